@@ -1,0 +1,1 @@
+"""AWARE: hotspot texts, behavioural priors and their prompts."""

@@ -1,0 +1,1 @@
+"""Check-ins, from a file to the queries that every method answers."""

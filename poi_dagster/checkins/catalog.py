@@ -1,0 +1,54 @@
+"""The places that methods may name."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from poi_dagster.checkins.geo import to_points
+
+CATALOG_COLUMNS = ["poi_id", "name", "category", "latitude", "longitude", "address", "area", "country", "fitted"]
+NEIGHBOURS = 64
+
+
+class Catalog:
+    """One row per place. Inside the library a place is its row number; users see `poi_id`.
+
+    Fitted places, which models may learn from, come first. The rest follow in order of first
+    sighting, so a place that turns up later never renumbers an earlier one.
+    """
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        self.table = table.reset_index(drop=True)
+        self.poi_ids: NDArray[np.object_] = self.table["poi_id"].to_numpy(object)
+        self.names: NDArray[np.object_] = self.table["name"].to_numpy(object)
+        self.categories: NDArray[np.object_] = self.table["category"].to_numpy(object)
+        self.addresses: NDArray[np.object_] = self.table["address"].to_numpy(object)
+        self.areas: NDArray[np.object_] = self.table["area"].to_numpy(object)
+        self.category_codes: NDArray[np.int32] = pd.factorize(self.categories)[0].astype(np.int32)
+        self.points = to_points(self.table["latitude"].to_numpy(), self.table["longitude"].to_numpy())
+        self.fitted_count = int(self.table["fitted"].sum())
+        self._index = pd.Index(self.poi_ids)
+
+    def __len__(self) -> int:
+        return len(self.poi_ids)
+
+    def places_of(self, poi_ids: pd.Series | NDArray[np.object_] | list[str]) -> NDArray[np.int32]:
+        """Row numbers for the user's own ids; -1 where the catalog has no such place."""
+        return self._index.get_indexer(poi_ids).astype(np.int32)
+
+    def label(self, place: int) -> str:
+        """What a person would call the place."""
+        return str(self.names[place] or self.categories[place] or "place")
+
+    @cached_property
+    def fitted_tree(self) -> KDTree:
+        return KDTree(self.points[: self.fitted_count])
+
+    @cached_property
+    def neighbours(self) -> NDArray[np.int32]:
+        """Each place's nearest fitted places. Later places stay out, or they would displace known ones."""
+        ranks = list(range(1, min(NEIGHBOURS, self.fitted_count) + 1))
+        return self.fitted_tree.query(self.points, k=ranks)[1].astype(np.int32)

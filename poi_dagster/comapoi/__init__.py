@@ -1,0 +1,1 @@
+"""CoMaPOI: Profiler, Forecaster, Predictor and reverse-reasoning fine-tuning."""

@@ -1,0 +1,1 @@
+"""The generative stack that sid, AWARE and CoMaPOI share."""

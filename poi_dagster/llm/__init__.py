@@ -1,0 +1,1 @@
+"""Chat models: an OpenAI-compatible endpoint or a local Hugging Face model."""

@@ -1,0 +1,1 @@
+"""The light methods: baselines, the ranker and fusion."""

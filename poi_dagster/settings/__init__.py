@@ -1,0 +1,1 @@
+"""What a city remembers, and the presets behind it."""
