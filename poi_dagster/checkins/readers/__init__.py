@@ -1,0 +1,1 @@
+"""Readers for the files that people bring: check-ins, places and events."""

@@ -1,0 +1,132 @@
+"""A Hugging Face causal LM that reads several tokens a position, and can copy a place from its prompt."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+from torch.nn import functional
+
+from poi_dagster.generative.samples import NOT_LISTED, Prompt, Sample
+from poi_dagster.generative.tokens import BLANK
+from poi_dagster.generative.trie import Trie
+
+IMPOSSIBLE = -1e9
+RUNNERS_UP_SHARE = 0.1
+"""Of a sample's loss, for the places that a teacher lists after the right one."""
+
+
+class Pointer(nn.Module):
+    """A distribution over the prompt's listed positions and, last, "none of them".
+
+    A small model never learns to spell out an id that it has just read; pointing at it is easy.
+    """
+
+    def __init__(self, width: int, size: int = 32) -> None:
+        super().__init__()
+        self.query, self.key = nn.Linear(width, size), nn.Linear(width, size)
+        self.elsewhere = nn.Linear(width, 1)
+
+    def forward(self, hidden: torch.Tensor, asking: torch.Tensor, listed: torch.Tensor) -> torch.Tensor:
+        keys = self.key(hidden)
+        logits = (keys @ self.query(asking)[..., None])[..., 0].float() / keys.shape[-1] ** 0.5
+        logits = logits.masked_fill(listed == NOT_LISTED, IMPOSSIBLE)
+        return torch.cat([logits, self.elsewhere(asking).float()], dim=1).log_softmax(-1)
+
+
+class Network(nn.Module):
+    def __init__(self, lm: Any) -> None:
+        super().__init__()
+        self.lm = lm
+        self.pointer = Pointer(lm.config.hidden_size)
+
+    @property
+    def device(self) -> torch.device:
+        return self.pointer.key.weight.device
+
+    def hidden(self, tokens: torch.Tensor, **inputs: Any) -> torch.Tensor:
+        """The last layer's states for `tokens`, which is [batch, position, slot]."""
+        embed = self.lm.get_input_embeddings()
+        if tokens.shape[2] == 1:
+            vectors = embed(tokens[..., 0].clamp(min=0))
+        else:
+            present = tokens != BLANK
+            counts = present.sum(-1).flatten()
+            used = torch.bincount(tokens[present]) > 0
+            rows = (used.cumsum(0) - 1)[tokens[present]]
+            sums = functional.embedding_bag(rows, embed(used.nonzero()[:, 0]), counts.cumsum(0) - counts, mode="sum")
+            vectors = (sums * counts.clamp(min=1).rsqrt()[:, None].to(sums.dtype)).unflatten(0, tokens.shape[:2])
+        causal_lm = self.lm.get_base_model() if hasattr(self.lm, "peft_config") else self.lm
+        # Padding is on the right, where causal attention never looks, so no mask is needed for it.
+        return causal_lm.base_model(inputs_embeds=vectors, use_cache="cache" in inputs, **inputs).last_hidden_state
+
+    def padded(self, arrays: Sequence[NDArray[np.int32]], fill: int, length: int = 1) -> torch.Tensor:
+        """Arrays of different shapes as one tensor, at least `length` long in its second dimension."""
+        shape = np.max([array.shape for array in arrays], axis=0)
+        block = np.full((len(arrays), max(shape[0], length), *shape[1:]), fill, np.int64)
+        for row, array in zip(block, arrays, strict=True):
+            row[tuple(map(slice, array.shape))] = array
+        return torch.from_numpy(block).to(self.device)
+
+    def point(self, hidden: torch.Tensor, prompts: Sequence[Prompt]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Each prompt's last state, the pointer's log-probabilities, and the place at each position."""
+        last = torch.tensor([len(prompt.tokens) - 1 for prompt in prompts], device=self.device)
+        asking = hidden[torch.arange(len(prompts), device=self.device), last]
+        listed = self.padded([prompt.listed for prompt in prompts], NOT_LISTED, hidden.shape[1])
+        return asking, self.pointer(hidden, asking, listed), listed
+
+    def forward(self, samples: Sequence[Sample], trie: Trie) -> torch.Tensor:
+        """The loss of each sample: minus the log-probability of its place, or the mean for its text's tokens."""
+        ids = trie.ids.cpu().numpy()
+        answers = [_spelled_answer(sample, ids) for sample in samples]
+        hidden = self.hidden(self.padded([_with_answer(s.prompt, a) for s, a in zip(samples, answers, strict=True)], BLANK))
+        _, pointing, listed = self.point(hidden, [sample.prompt for sample in samples])
+        wanted = self.padded([sample.places for sample in samples], NOT_LISTED - 1)
+        return self._copy_loss(pointing, listed, wanted) + self._spelling_loss(hidden, samples, answers, wanted, trie)
+
+    def _copy_loss(self, pointing: torch.Tensor, listed: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        hits = listed[:, None, :] == wanted[..., None]
+        found = hits.any(-1)
+        hits = torch.cat([hits, ~found[..., None]], dim=-1)
+        losses = -pointing[:, None, :].masked_fill(~hits, IMPOSSIBLE).logsumexp(-1)
+        runners_up = found[:, 1:] / found[:, 1:].sum(-1, keepdim=True).clamp(min=1)
+        return losses[:, 0] + RUNNERS_UP_SHARE * (losses[:, 1:] * runners_up).sum(-1)
+
+    def _spelling_loss(
+        self,
+        hidden: torch.Tensor,
+        samples: Sequence[Sample],
+        answers: list[NDArray[np.int32]],
+        wanted: torch.Tensor,
+        trie: Trie,
+    ) -> torch.Tensor:
+        tokens = self.padded(answers, BLANK)
+        row, step = (tokens != BLANK).nonzero(as_tuple=True)
+        starts = torch.tensor([len(sample.prompt.tokens) - 1 for sample in samples], device=self.device)
+        # Logits only where there is an answer: over a whole prompt they would cost more than the model.
+        logits = self.lm.get_output_embeddings()(hidden[row, starts[row] + step]).float()
+        # A compact prompt's answer is scored as it is decoded, among the ids that exist.
+        constrained = torch.tensor([sample.prompt.copies for sample in samples], device=self.device)[row]
+        free = ~constrained
+        losses = logits.new_zeros(len(row))
+        losses[free] = functional.cross_entropy(logits[free], tokens[row, step][free], reduction="none")
+        for level in range(trie.depth):
+            at = constrained & (step == level)
+            losses[at] = -trie.log_prob_of(logits[:, trie.span(level)][at], level, wanted[row[at], 0])
+        lengths = torch.tensor([max(len(sample.text), 1) for sample in samples], device=self.device)
+        return losses.new_zeros(len(samples)).index_add(0, row, losses) / lengths
+
+
+def _spelled_answer(sample: Sample, ids: NDArray[np.int64]) -> NDArray[np.int32]:
+    """Nothing is spelled for a place that can be copied, or that has no id."""
+    if not len(sample.places) or sample.places[0] in sample.prompt.listed or sample.places[0] >= len(ids):
+        return sample.text
+    return ids[sample.places[0]]
+
+
+def _with_answer(prompt: Prompt, answer: NDArray[np.int32]) -> NDArray[np.int32]:
+    rows = np.full((max(len(answer) - 1, 0), prompt.tokens.shape[1]), BLANK, np.int32)
+    rows[:, 0] = answer[:-1]
+    return np.concatenate([prompt.tokens, rows])

@@ -1,0 +1,106 @@
+"""The same few operations on one device and under DeepSpeed."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from poi_dagster.generative.models import device_for
+from poi_dagster.generative.network import Network
+from poi_dagster.generative.samples import Sample
+from poi_dagster.generative.training.job import Job
+from poi_dagster.generative.trie import Trie
+
+MAX_GRADIENT_NORM = 1.0
+
+
+class SingleDevice:
+    rank, ranks = 0, 1
+
+    def __init__(self, network: Network, job: Job) -> None:
+        self.device = device_for(job.hardware)
+        self.network, self.bf16 = network.to(self.device), job.hardware.bf16
+        self.trainable = {name: value for name, value in network.named_parameters() if value.requires_grad}
+        self.optimizer = torch.optim.AdamW(self.trainable.values(), weight_decay=job.training.weight_decay, fused=True)
+
+    def losses(self, samples: Sequence[Sample], trie: Trie) -> torch.Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+            return self.network(samples, trie)
+
+    def backward(self, loss: torch.Tensor, then_step: bool) -> None:
+        loss.backward()
+        if then_step:
+            torch.nn.utils.clip_grad_norm_(self.trainable.values(), MAX_GRADIENT_NORM, foreach=True)
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+
+    def total(self, value: float) -> float:
+        """The sum over all ranks, which also waits for them."""
+        return value
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        return {name: value.detach().cpu().clone() for name, value in self.trainable.items()}
+
+    def save(self, folder: Path) -> None:
+        states = self.optimizer.state_dict()["state"]
+        moments = {f"{index}/{name}": value for index, state in states.items() for name, value in state.items()}
+        save_file(self.weights(), folder / "weights.safetensors")
+        save_file(moments, folder / "optimizer.safetensors")
+
+    def load(self, folder: Path) -> None:
+        self.network.load_state_dict(load_file(folder / "weights.safetensors"), strict=False)
+        saved = self.optimizer.state_dict()
+        for key, value in load_file(folder / "optimizer.safetensors").items():
+            index, name = key.split("/")
+            saved["state"].setdefault(int(index), {})[name] = value.clone()
+        self.optimizer.load_state_dict(saved)
+
+
+class DeepSpeed(SingleDevice):
+    """ZeRO over the ranks that a launcher started."""
+
+    def __init__(self, network: Network, job: Job) -> None:
+        import deepspeed
+
+        super().__init__(network, job)
+        self.rank, self.ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        self._gathered = deepspeed.zero.GatheredParameters
+        config: dict[str, Any] = {
+            "train_micro_batch_size_per_gpu": job.training.micro_batch_size,
+            "gradient_accumulation_steps": micro_batches(job, self.ranks),
+            "gradient_clipping": MAX_GRADIENT_NORM,
+            "bf16": {"enabled": job.hardware.bf16},
+            "zero_optimization": {"stage": job.hardware.zero_stage, "reduce_bucket_size": 20_000_000},
+        }
+        self.engine, self.optimizer, _, _ = deepspeed.initialize(model=network, optimizer=self.optimizer, config=config)
+
+    def losses(self, samples: Sequence[Sample], trie: Trie) -> torch.Tensor:
+        return self.engine(samples, trie)
+
+    def backward(self, loss: torch.Tensor, then_step: bool) -> None:
+        # DeepSpeed takes the mean over ranks and micro-batches, and our loss is already a share of the step's.
+        self.engine.backward(loss * self.ranks * self.engine.gradient_accumulation_steps())
+        self.engine.step()
+
+    def total(self, value: float) -> float:
+        tensor = torch.tensor(value, dtype=torch.float64, device=self.device)
+        torch.distributed.all_reduce(tensor)
+        return tensor.item()
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        with self._gathered(list(self.trainable.values())):
+            return super().weights()
+
+    def save(self, folder: Path) -> None:
+        self.engine.save_checkpoint(str(folder), "ranks", save_latest=False, exclude_frozen_parameters=True)
+
+    def load(self, folder: Path) -> None:
+        self.engine.load_checkpoint(str(folder), "ranks", load_module_strict=False)
+
+
+def micro_batches(job: Job, ranks: int) -> int:
+    """How many passes each rank makes per step."""
+    return -(-job.training.batch_size // (job.training.micro_batch_size * ranks))

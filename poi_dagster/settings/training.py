@@ -1,0 +1,68 @@
+"""Settings of the generative stack. The defaults are the `cpu` preset."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from poi_dagster.settings.base import Section
+
+SMALL = "small"
+"""The model name that means: build a small one from a config."""
+
+
+class Training(Section):
+    samples: PositiveInt = 60_000
+    """How many train queries to draw, at most."""
+    epochs: PositiveFloat = 2
+    max_steps: PositiveInt | None = None
+    batch_size: PositiveInt = 64
+    """Samples per step, over all devices."""
+    micro_batch_size: PositiveInt = 64
+    """Samples that one device holds at a time."""
+    learning_rate: PositiveFloat = 4e-3
+    warmup_steps: NonNegativeInt = 50
+    weight_decay: NonNegativeFloat = 0.05
+    lora_rank: PositiveInt = 16
+    lora_alpha: PositiveInt = 16
+    checkpoints: PositiveInt = 8
+    """How many times to validate and save. The one with the lowest validation loss is kept."""
+    validation_samples: PositiveInt = 1500
+
+
+class SmallModel(Section):
+    """A Qwen3 architecture that trains from scratch on two cores."""
+
+    layers: PositiveInt = 2
+    width: int = Field(64, gt=0, multiple_of=32)
+
+
+class Backbone(Section):
+    small: SmallModel = SmallModel()
+    training: Training = Training(samples=50_000, epochs=1)
+
+
+class Generator(Section):
+    model: str = SMALL
+    """`small`, or any Hugging Face causal LM by name or folder."""
+    prompt: Literal["compact", "prose"] = "compact"
+    """`prose` is the papers' text. `compact` gives each place or check-in one position, and can copy it."""
+    history: PositiveInt = 64
+    """Check-ins in a prompt."""
+    max_tokens: int = Field(2048, ge=512)
+    """Of a prose prompt. The oldest history goes first."""
+    training: Training = Training()
+
+
+class Hardware(Section):
+    """Where and how to train."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    processes: PositiveInt = 1
+    """Per node, one for each GPU. More than one in all runs under DeepSpeed."""
+    nodes: PositiveInt = 1
+    hostfile: str | None = None
+    """DeepSpeed's list of the nodes, which it reaches by SSH."""
+    zero_stage: Literal[2, 3] = 2
+    bf16: bool = False
+    gradient_checkpointing: bool = False
+    load_in_4bit: bool = False
