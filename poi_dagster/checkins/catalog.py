@@ -27,6 +27,7 @@ class Catalog:
         self.categories: NDArray[np.object_] = self.table["category"].to_numpy(object)
         self.addresses: NDArray[np.object_] = self.table["address"].to_numpy(object)
         self.areas: NDArray[np.object_] = self.table["area"].to_numpy(object)
+        self.countries: NDArray[np.object_] = self.table["country"].to_numpy(object)
         self.category_codes: NDArray[np.int32] = pd.factorize(self.categories)[0].astype(np.int32)
         self.points = to_points(self.table["latitude"].to_numpy(), self.table["longitude"].to_numpy())
         self.fitted_count = int(self.table["fitted"].sum())
@@ -42,6 +43,11 @@ class Catalog:
     def label(self, place: int) -> str:
         """What a person would call the place."""
         return str(self.names[place] or self.categories[place] or "place")
+
+    @cached_property
+    def central_place(self) -> int:
+        """A place in the area that has the most fitted places."""
+        return int(self.table[self.table["fitted"]].groupby("area")["area"].transform("size").idxmax())
 
     @cached_property
     def fitted_tree(self) -> KDTree:

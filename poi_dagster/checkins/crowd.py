@@ -77,9 +77,10 @@ class Crowd:
 
     def next_places(self, origin: int, until: int) -> NDArray[np.int32]:
         """Where people went from `origin`, one entry per trip."""
-        starts, rows, times = self.arrays.by_origin
-        first, last = starts[origin], starts[origin + 1]
-        return self._visits.place[rows[first : first + np.searchsorted(times[first:last], until)]]
+        return self._visits.place[_before(self.arrays.by_origin, origin, until)]
+
+    def visits(self, place: int, until: int) -> int:
+        return len(_before(self.arrays.by_place, place, until))
 
     @cached_property
     def arrays(self) -> CrowdArrays:
@@ -111,3 +112,8 @@ def visits_of(rows: pd.DataFrame, catalog: Catalog) -> Visits:
 def _groups(keys: NDArray[np.int32], count: int, time: NDArray[np.int64]) -> Groups:
     rows = np.argsort(keys, kind="stable")
     return Groups(np.searchsorted(keys[rows], np.arange(count + 1)), rows, time[rows])
+
+
+def _before(groups: Groups, key: int, until: int) -> NDArray[np.int64]:
+    first, last = groups.starts[key], groups.starts[key + 1]
+    return groups.rows[first : first + np.searchsorted(groups.times[first:last], until)]

@@ -18,6 +18,8 @@ from poi_dagster.checkins.visits import seconds
 History = Literal["all", "train"]
 STALE_SHARE = 0.4
 """With history `train`, a train query's past ends up to this share of the train period before it."""
+TARGET_FAVOUR = 6.0
+"""Scored targets end a trajectory, so training draws such check-ins this many times as often."""
 
 
 def query_table(rows: pd.DataFrame, protocol: Protocol, history: History, seed: int) -> pd.DataFrame:

@@ -50,3 +50,8 @@ def weekday_of(local: NDArray[np.int64] | int) -> NDArray[np.int64]:
 def part_of_day(local: NDArray[np.int64] | int) -> NDArray[np.int64]:
     """An index into `PARTS_OF_DAY`, six hours each."""
     return hour_of(local) // 6
+
+
+def moment(local: int) -> str:
+    when = clock(local)
+    return f"{WEEKDAYS[when.weekday()]} {when:%Y-%m-%d %H:%M}"

@@ -7,18 +7,13 @@ import numpy as np
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.geo import distance_km
 from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.visits import WEEKDAYS, Visits, clock
+from poi_dagster.checkins.visits import Visits, moment
 from poi_dagster.checkins.words import plain
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.vocabulary import Piece, Vocabulary
 
 DISTANCE_WORDS = ((0.2, "next door"), (1.5, "nearby"), (5.0, "across the district"), (np.inf, "far away"))
-
-
-def moment(local: int) -> str:
-    when = clock(local)
-    return f"{WEEKDAYS[when.weekday()]} {when:%Y-%m-%d %H:%M}"
 
 
 def description(catalog: Catalog, place: int) -> str:

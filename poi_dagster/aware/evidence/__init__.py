@@ -1,0 +1,1 @@
+"""What the agent can look up: a local archive, and the web."""

@@ -1,0 +1,102 @@
+"""One hotspot text per user and period."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from poi_dagster.aware.anchor import Subject
+from poi_dagster.aware.evidence.source import Source
+from poi_dagster.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.timeline import Examples
+from poi_dagster.checkins.visits import Visits, clock
+from poi_dagster.settings.methods import Hotspots
+from poi_dagster.storage import digest
+
+COLUMNS = ["user_id", "period", "as_of", "history_end", "text", "writer", "sources", "interests", "inputs"]
+
+
+@dataclass(frozen=True)
+class Order:
+    """A text to be written."""
+
+    subject: Subject
+    period: str
+    as_of: int
+
+
+def period_of(local: int, settings: Hotspots) -> str:
+    return f"{clock(local):%Y-%m}" if settings.period == "month" else f"{clock(local):%G-W%V}"
+
+
+def order_for(query: Query, history: Visits, settings: Hotspots) -> Order:
+    subject = Subject(query.user_id, history, clock(query.local_now), query.catalog)
+    return Order(subject, period_of(query.local_now, settings), query.as_of)
+
+
+def orders_for(splits: Iterable[Examples], settings: Hotspots) -> list[Order]:
+    """Each as of its period's first query, from the history that every query of the period sees."""
+    first: dict[tuple[str, str], Query] = {}
+    shared: dict[tuple[str, str], np.ndarray] = {}
+    for examples in splits:
+        timeline = examples.timeline
+        for query, row, seen_until in zip(examples, examples.ids, examples.seen_until, strict=True):
+            key = query.user_id, period_of(query.local_now, settings)
+            if key not in first or query.as_of < first[key].as_of:
+                first[key] = query
+            rows = timeline.settled_rows(row, seen_until)
+            shared[key] = np.intersect1d(shared[key], rows, assume_unique=True) if key in shared else rows
+    return [order_for(first[key], timeline.visits[shared[key]], settings) for key in sorted(first)]
+
+
+def hotspot_table(orders: Sequence[Order], writer: RulesWriter, recipe: Any, earlier: pd.DataFrame | None) -> tuple[pd.DataFrame, int]:
+    """The texts, and how many are new. An `earlier` text with the same subject, evidence and `recipe` is kept."""
+    keys = [digest([recipe, order.as_of, *_inputs(order.subject, writer)]) for order in orders]
+    known = {} if earlier is None else {row["inputs"]: row for row in earlier.to_dict("records")}
+    missing = {key: order for key, order in zip(keys, orders, strict=True) if key not in known}
+    written = writer.write_all([order.subject for order in missing.values()])
+    for (key, order), hotspot in zip(missing.items(), written, strict=True):
+        times = order.subject.history.time
+        known[key] = {
+            "user_id": order.subject.user_id,
+            "period": order.period,
+            "as_of": pd.Timestamp(order.as_of, unit="s", tz="UTC"),
+            "history_end": pd.Timestamp(times[-1] if len(times) else 0, unit="s", tz="UTC"),
+            "text": hotspot.text,
+            "writer": hotspot.writer,
+            "sources": json.dumps([s.model_dump(mode="json", exclude_defaults=True) for s in hotspot.sources]),
+            "interests": json.dumps(hotspot.interests),
+            "inputs": key,
+        }
+    return pd.DataFrame([known[key] for key in keys], columns=COLUMNS), len(missing)
+
+
+def _inputs(subject: Subject, writer: RulesWriter) -> list[Any]:
+    anchor, history = writer.anchored(subject)[1], subject.history
+    evidence = [source.model_dump_json() for source in writer.archive.around(subject.now, anchor.points, anchor.country)]
+    return [subject.user_id, subject.catalog.poi_ids[history.place].tolist(), history.local.tolist(), anchor.sentences, evidence]
+
+
+class HotspotShelf:
+    """Finds a query's text. With a `writer`, as when serving, a missing one is written on the spot."""
+
+    def __init__(self, table: pd.DataFrame, settings: Hotspots, writer: RulesWriter | None = None) -> None:
+        self.settings, self.writer = settings, writer
+        self._rows = {(row["user_id"], row["period"]): row for row in table.to_dict("records")}
+        self._parsed = cache(self._parse)
+
+    def __call__(self, query: Query) -> Hotspot:
+        key = query.user_id, period_of(query.local_now, self.settings)
+        if key in self._rows and self._rows[key]["as_of"].timestamp() <= query.as_of:
+            return self._parsed(key)
+        return self.writer.write(order_for(query, query.history, self.settings).subject) if self.writer else NO_HOTSPOT
+
+    def _parse(self, key: tuple[str, str]) -> Hotspot:
+        row = self._rows[key]
+        sources = [Source.model_validate(source) for source in json.loads(row["sources"])]
+        return Hotspot(row["text"], row["writer"], sources, json.loads(row["interests"]))

@@ -1,0 +1,33 @@
+"""AWARE's three behavioural priors (section 3.2), from a query's own history."""
+
+import numpy as np
+
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.visits import Visits, weekday_of
+from poi_dagster.ranking.baselines import tally
+
+LISTED = 10
+
+
+def frequent_places(history: Visits) -> list[tuple[int, int]]:
+    """Places with their visit counts, ties to the most recent (Eq. 2)."""
+    return _ranked(history.place)
+
+
+def transitions(history: Visits) -> list[tuple[int, int]]:
+    """Where the user went from their latest place before, with counts (Eq. 3)."""
+    return _ranked(history.place[1:][history.place[:-1] == history.place[-1]]) if len(history) else []
+
+
+def selected_history(query: Query, budget: int, same_weekday_share: float) -> Visits:
+    """The latest `share * budget` check-ins on the target's weekday, then the latest of the others."""
+    history = query.history
+    same_day = np.flatnonzero(weekday_of(history.local) == weekday_of(query.local_now))[::-1]
+    periodic = same_day[: int(same_weekday_share * budget)]
+    recent = np.setdiff1d(np.arange(len(history)), periodic)[::-1][: budget - len(periodic)]
+    return history[np.union1d(periodic, recent)]
+
+
+def _ranked(places: np.ndarray) -> list[tuple[int, int]]:
+    distinct, counts = tally(places)
+    return [(int(distinct[i]), int(counts[i])) for i in np.argsort(-counts, kind="stable")[:LISTED]]

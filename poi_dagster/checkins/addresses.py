@@ -1,0 +1,42 @@
+"""Street addresses from a Nominatim server that the user names."""
+
+import time
+
+import httpx
+import pandas as pd
+
+from poi_dagster.errors import PoiError
+from poi_dagster.progress import tracked
+from poi_dagster.settings.services import Geocoding
+from poi_dagster.storage import DiskCache
+
+TRIES = 3
+
+
+def with_street_addresses(catalog: pd.DataFrame, settings: Geocoding, cache: DiskCache) -> pd.DataFrame:
+    """Fills in the addresses that are missing. Only positions are sent, in an order that tells nothing."""
+    wanted = catalog[(catalog["address"] == "") & catalog["fitted"]].sort_values(["latitude", "longitude"])
+    addresses = catalog["address"].copy()
+    with httpx.Client(headers={"User-Agent": "poi-dagster"}, timeout=30) as client:
+        for row, place in tracked(wanted.iterrows(), len(wanted), "street addresses"):
+            request = {"lat": place["latitude"], "lon": place["longitude"], "format": "jsonv2", "zoom": 18}
+            if (address := cache.get([settings.nominatim_url, request])) is None:
+                address = _reverse(client, settings, request)
+                cache.put([settings.nominatim_url, request], address)
+            addresses[row] = address
+    return catalog.assign(address=addresses)
+
+
+def _reverse(client: httpx.Client, settings: Geocoding, request: dict[str, str | float]) -> str:
+    for attempt in range(TRIES):
+        time.sleep(settings.pause_seconds * 3**attempt)
+        try:
+            parts = client.get(f"{settings.nominatim_url}/reverse", params=request).raise_for_status().json()
+        except (httpx.HTTPError, ValueError) as error:
+            cause = type(error).__name__
+        else:
+            return " ".join(filter(None, map(parts.get("address", {}).get, ("house_number", "road"))))
+    raise PoiError(
+        f"The Nominatim server {settings.nominatim_url} failed {TRIES} times ({cause}); check it and run again: "
+        "the addresses so far are cached."
+    )

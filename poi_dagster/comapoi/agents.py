@@ -1,0 +1,111 @@
+"""The Forecaster and the Predictor, on tuned adapters or on a chat model."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+from pydantic import BaseModel
+
+from poi_dagster.checkins.query import Query, Scored
+from poi_dagster.comapoi import wording
+from poi_dagster.comapoi.brief import Brief, Horizon, Places
+from poi_dagster.comapoi.profiler import NOTE_TOKENS
+from poi_dagster.comapoi.prompts import AgentPrompts
+from poi_dagster.generative.decoding import Decoder
+from poi_dagster.llm.chat import Chat, conversation
+from poi_dagster.progress import Tally
+from poi_dagster.ranking.baselines import tally as visit_counts
+from poi_dagster.settings.methods import Comapoi
+
+CHAT_RANKS = 20
+
+
+class Agents(Protocol):
+    def forecast(self, briefs: Sequence[Brief], horizon: Horizon) -> list[Places]: ...
+    def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]: ...
+    def explain(self, brief: Brief) -> str | None:
+        """The Predictor's own words, if it has any."""
+
+
+class AdapterAgents:
+    def __init__(self, prompts: AgentPrompts, decoder_of: Callable[[str], Decoder]) -> None:
+        self.prompts, self.decoder_of = prompts, decoder_of
+
+    def write(self, queries: Sequence[Query], horizon: Horizon) -> list[str | None]:
+        return [self.decoder_of("profiler").write(self.prompts.profiler(q, horizon), NOTE_TOKENS) for q in queries]
+
+    def forecast(self, briefs: Sequence[Brief], horizon: Horizon) -> list[Places]:
+        prompts, pools = [self.prompts.forecaster(brief, horizon) for brief in briefs], [brief.pool for brief in briefs]
+        scores, size = self.decoder_of("forecaster").score(prompts, pools), self.prompts.settings.set_size
+        return [pool[np.argsort(-score, kind="stable")[:size]] for pool, score in zip(pools, scores, strict=True)]
+
+    def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]:
+        return self.decoder_of("predictor").search([self.prompts.predictor(brief) for brief in briefs], k)
+
+    def explain(self, brief: Brief) -> None:
+        return None
+
+
+class Picks(BaseModel):
+    places: list[int]
+
+
+class Prediction(BaseModel):
+    places: list[int]
+    reason: str
+
+
+class ChatAgents:
+    def __init__(self, settings: Comapoi, chat: Chat) -> None:
+        self.settings, self.chat = settings, chat
+
+    def forecast(self, briefs: Sequence[Brief], horizon: Horizon) -> list[Places]:
+        size = self.settings.set_size
+        rule = f'Answer in JSON: {{"places": [the numbers of {size} different candidates, likeliest first]}}.'
+
+        def pick(brief: Brief) -> Places:
+            task = wording.forecaster_task(brief, horizon, wording.by_number).text()
+            answer = self.chat.json(conversation(rule, task), Picks, 8 * size + 40)
+            spare = by_visits(brief.query, brief.pool)
+            return repaired(answer.places if answer else [], brief.pool, spare, size, self.chat.tally)
+
+        return self.chat.each(pick, briefs, "Forecaster")
+
+    def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]:
+        def rank(brief: Brief) -> Scored:
+            answer, query = self._prediction(brief), brief.query
+            valid = np.union1d(np.arange(query.catalog.fitted_count), query.history.place)
+            spare = by_visits(query, brief.merged if brief.sets else brief.pool)
+            places = repaired(answer.places if answer else [], valid, spare, CHAT_RANKS, self.chat.tally)
+            return places, -np.log(np.arange(1.0, len(places) + 1))
+
+        return self.chat.each(rank, briefs, "Predictor")
+
+    def explain(self, brief: Brief) -> str | None:
+        answer = self._prediction(brief)
+        return answer.reason if answer else None
+
+    def _prediction(self, brief: Brief) -> Prediction | None:
+        rule = (
+            f'Answer in JSON: {{"places": [the numbers of {CHAT_RANKS} different places, likeliest first], '
+            '"reason": "one sentence on your first choice"}.'
+        )
+        task = wording.predictor_task(brief, wording.by_number, self.settings.history).text()
+        return self.chat.json(conversation(rule, task), Prediction, 8 * CHAT_RANKS + 120)
+
+
+def by_visits(query: Query, places: Places) -> Places:
+    counts = dict(zip(*visit_counts(query.history.place), strict=True))
+    return places[np.argsort([-counts.get(place, 0) for place in places], kind="stable")]
+
+
+def repaired(answer: list[int], valid: Places, spare: Places, size: int, tally: Tally) -> Places:
+    """A chat model's list without invented or repeated ids, filled up from `spare`. Every repair is counted."""
+    allowed = set(valid.tolist())
+    real = [place for place in answer if place in allowed]
+    distinct = list(dict.fromkeys(real))[:size]
+    filling = [place for place in spare.tolist() if place not in distinct][: size - len(distinct)]
+    tally.add("ids_invented", len(answer) - len(real))
+    tally.add("ids_repeated", len(real) - len(set(real)))
+    tally.add("ids_missing", len(filling))
+    return np.array(distinct + filling, np.int32)

@@ -1,0 +1,52 @@
+"""Method `comapoi`: Profiler, then Forecaster, then Predictor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from poi_dagster.checkins.query import Query, Recommender, Scored
+from poi_dagster.comapoi.agents import Agents
+from poi_dagster.comapoi.brief import HORIZONS, Brief, Note
+from poi_dagster.comapoi.profiler import Profiler
+from poi_dagster.comapoi.retrieval import Retriever
+from poi_dagster.comapoi.wording import TITLES
+from poi_dagster.ranking.reasons import reason
+from poi_dagster.settings.methods import Comapoi as Settings
+
+
+@dataclass
+class Comapoi(Recommender):
+    settings: Settings
+    retriever: Retriever
+    profiler: Profiler
+    agents: Agents
+
+    def profiled(self, queries: Sequence[Query]) -> list[Brief]:
+        briefs = [self.retriever(query) for query in queries]
+        if self.settings.profiler == "none":
+            return briefs
+        notes = {horizon: self.profiler.notes(queries, horizon) for horizon in HORIZONS}
+        return [replace(brief, notes={h: notes[h][row] for h in HORIZONS}) for row, brief in enumerate(briefs)]
+
+    def briefs(self, queries: Sequence[Query]) -> list[Brief]:
+        """All that the Predictor is given."""
+        briefs, size = self.profiled(queries), self.settings.set_size
+        if self.settings.forecaster == "none":
+            return briefs
+        if self.settings.forecaster == "no_refine":
+            return [replace(brief, sets=dict.fromkeys(HORIZONS, brief.initial[: 2 * size])) for brief in briefs]
+        sets = {horizon: self.agents.forecast(briefs, horizon) for horizon in HORIZONS}
+        return [replace(brief, sets={h: sets[h][row] for h in HORIZONS}) for row, brief in enumerate(briefs)]
+
+    def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
+        return self.agents.predict(self.briefs(queries), k)
+
+    def explanation(self, brief: Brief, place: int) -> Note:
+        """Why the Predictor chose `place`. An adapter only scores, so the rules state the facts for it."""
+        if own_words := self.agents.explain(brief):
+            return Note(own_words, "llm")
+        ranks = [
+            f"rank {places.tolist().index(place) + 1} by {TITLES[horizon].lower()}"
+            for horizon, places in brief.sets.items()
+            if place in places
+        ]
+        return Note("; ".join([*(ranks or ["outside the candidate sets"]), reason(brief.query, place)]), "rules")

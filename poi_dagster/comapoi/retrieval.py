@@ -1,0 +1,39 @@
+"""The Forecaster's first step: places whose descriptions resemble those of the current trajectory (Eq. 6)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from poi_dagster.checkins.catalog import Catalog
+from poi_dagster.checkins.query import Query
+from poi_dagster.comapoi.brief import Brief
+from poi_dagster.comapoi.tools import current_trajectory
+from poi_dagster.ranking.baselines import tally
+
+NEIGHBOURS = 64
+OWN_PLACES = 100
+
+
+def index_texts(catalog: Catalog) -> list[str]:
+    table = catalog.table[catalog.table["fitted"]]
+    return [
+        f"{catalog.label(place)}, {row['category']} in {row['area']} at {row['latitude']:.3f}, {row['longitude']:.3f}"
+        for place, row in enumerate(table.to_dict("records"))
+    ]
+
+
+@dataclass(frozen=True)
+class Retriever:
+    neighbours: NDArray[np.int32]
+    """[fitted place, rank], from the vector store."""
+    count: int
+
+    def __call__(self, query: Query) -> Brief:
+        """Takes every current place's nearest neighbour, then every second nearest, until there are `count`."""
+        current = pd.unique(current_trajectory(query).place[::-1])
+        initial = pd.unique(self.neighbours[current[current < len(self.neighbours)]].T.ravel())[: self.count]
+        own, counts = tally(query.history.place)
+        favourites = own[np.argsort(-counts, kind="stable")[:OWN_PLACES]]
+        return Brief(query, initial, pd.unique(np.concatenate([initial, current, favourites])))

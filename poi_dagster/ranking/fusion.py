@@ -1,0 +1,160 @@
+"""Method `fused`: the ranker's score plus a weighted vote from each part that earns one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from poi_dagster.bootstrap import Bootstrap
+from poi_dagster.checkins.query import Query, Recommender, Scored
+from poi_dagster.errors import PoiError
+from poi_dagster.ranking.ranker import Ranker
+
+FOLDS, MIN_USERS = 5, 10
+FROM_RANKER, FROM_EACH_PART = 50, 10
+FLOOR = -16.0
+"""The least log-probability that counts, and that of a place which a generator has never seen."""
+Weights = dict[str, float]
+Places = NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Part:
+    suggest: Callable[[Sequence[Query]], list[Places]]
+    """Places that it wants considered."""
+    score: Callable[[Sequence[Query], Sequence[Places]], list[NDArray[np.float64]]]
+
+
+class Fused(Recommender):
+    """`weights` has the ranker's and each part's. A part that is absent from it is never run."""
+
+    def __init__(self, ranker: Ranker, parts: Mapping[str, Part], weights: Weights) -> None:
+        self.ranker, self.weights = ranker, weights
+        self.parts = {name: parts[name] for name in weights if name != "ranker"}
+
+    def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
+        votes = Votes.gather(queries, self.ranker, self.parts)
+        return votes.scored(votes.log_probs(self.weights))
+
+
+@dataclass(frozen=True)
+class Votes:
+    """Arrays of [query, candidate]."""
+
+    places: Places
+    columns: dict[str, NDArray[np.float64]]
+    offered: dict[str, NDArray[np.bool_]]
+    """Who put each candidate forward. One counts only while a part that offered it is in use."""
+
+    @classmethod
+    def gather(cls, queries: Sequence[Query], ranker: Ranker, parts: Mapping[str, Part]) -> "Votes":
+        ranked = ranker.propose(queries, FROM_RANKER)
+        offers = {"ranker": [places[np.argsort(-scores, kind="stable")[:FROM_RANKER]] for places, scores in ranked]}
+        offers |= {name: [places[:FROM_EACH_PART] for places in part.suggest(queries)] for name, part in parts.items()}
+        pools = [pd.unique(np.concatenate(lists)).astype(np.int32) for lists in zip(*offers.values(), strict=True)]
+        scores = {name: part.score(queries, pools) for name, part in parts.items()}
+        # The ranker has no view of a place outside its candidates, and rates it with its worst.
+        scores["ranker"] = [
+            pd.Series(own, places).reindex(pool).fillna(own.min(initial=0)).to_numpy()
+            for (places, own), pool in zip(ranked, pools, strict=True)
+        ]
+        columns = {name: np.fmax(_padded(values, FLOOR), FLOOR) for name, values in scores.items()}
+        offered = {name: _padded(list(map(np.isin, pools, lists)), False) for name, lists in offers.items()}
+        return cls(_padded(pools, -1).astype(np.int32), columns, offered)
+
+    def take(self, rows: NDArray) -> "Votes":
+        return Votes(self.places[rows], *({n: a[rows] for n, a in d.items()} for d in (self.columns, self.offered)))
+
+    def in_play(self, names: Sequence[str]) -> NDArray[np.bool_]:
+        return np.logical_or.reduce([self.offered[name] for name in names])
+
+    def log_probs(self, weights: Weights) -> NDArray[np.float64]:
+        total = sum(weight * self.columns[name] for name, weight in weights.items())
+        in_play = self.in_play(list(weights))
+        return np.where(in_play, log_softmax(np.where(in_play, total, -1e9), axis=1), -np.inf)
+
+    def scored(self, log_probs: NDArray[np.float64]) -> list[Scored]:
+        return [(p[np.isfinite(s)], s[np.isfinite(s)]) for p, s in zip(self.places, log_probs, strict=True)]
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """Validation queries, which no part was trained on."""
+
+    votes: Votes
+    targets: Places
+    users: NDArray[np.object_]
+
+    def take(self, rows: NDArray) -> "Lessons":
+        return Lessons(self.votes.take(rows), self.targets[rows], self.users[rows])
+
+    def fit(self, parts: Sequence[str]) -> Weights:
+        """A conditional logit, pulled gently towards the ranker alone."""
+        names = ["ranker", *parts]
+        in_play = self.votes.in_play(names)
+        truth = in_play & (self.votes.places == self.targets[:, None])
+        rows = truth.any(axis=1)
+        values = np.stack([self.votes.columns[name][rows] for name in names], axis=-1)
+        in_play, truth, prior = in_play[rows], truth[rows], np.eye(len(names))[0]
+
+        def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+            log_probs = log_softmax(np.where(in_play, values @ weights, -1e9), axis=1)
+            gradient = np.einsum("qc,qcf->f", np.exp(log_probs) - truth, values) + weights - prior
+            return -log_probs[truth].sum() + 0.5 * ((weights - prior) ** 2).sum(), gradient
+
+        return dict(zip(names, minimize(loss, prior, jac=True, method="L-BFGS-B").x.tolist(), strict=True))
+
+    def cross_fitted(self, fit: Callable[["Lessons"], Weights]) -> NDArray[np.float64]:
+        """Each query's log-probabilities from weights that were fitted without its user."""
+        fold = pd.factorize(self.users, sort=True)[0] % FOLDS
+        log_probs = np.empty(self.votes.places.shape)
+        for held in np.unique(fold):
+            log_probs[fold == held] = self.votes.take(fold == held).log_probs(fit(self.take(fold != held)))
+        return log_probs
+
+    def outcomes(self, parts: Sequence[str]) -> dict[str, NDArray[np.float64]]:
+        log_probs = self.cross_fitted(lambda lessons: lessons.fit(parts))
+        true = np.where(self.votes.places == self.targets[:, None], log_probs, -np.inf).max(axis=1)
+        rank = np.where(np.isfinite(true), (log_probs >= true[:, None]).sum(axis=1), np.inf)
+        ndcg = np.where(rank <= 10, 1 / np.log2(rank + 1), 0)
+        # A miss costs what a long shot would, so that one lucky candidate cannot decide the matter.
+        return {"log_likelihood": np.maximum(true, FLOOR / 2), "hr@1": (rank == 1) * 1.0, "ndcg@10": ndcg}
+
+    def select(self) -> Weights:
+        """Adds the best part for as long as its gain in likelihood is clear of zero."""
+        chosen: list[str] = []
+        bootstrap, current = Bootstrap(self.users), self.outcomes([])["log_likelihood"]
+        while rest := [name for name in self.votes.columns if name not in ("ranker", *chosen)]:
+            tried = {name: self.outcomes([*chosen, name])["log_likelihood"] for name in rest}
+            clear = [name for name in rest if bootstrap.mean(tried[name] - current).ci_low > 0]
+            if not clear:
+                break
+            chosen.append(max(clear, key=lambda name: tried[name].mean()))
+            current = tried[chosen[-1]]
+        return self.fit(chosen)
+
+
+def fit_fusion(lessons: Lessons) -> tuple[Weights, list[Scored], list[dict[str, Any]]]:
+    """The weights; validation scores with even the choice of parts cross-fitted; what each part adds to the ranker."""
+    if len(set(lessons.users)) < MIN_USERS:
+        raise PoiError(f"Fusion needs validation queries from {MIN_USERS} users; add check-ins, or use the ranker.")
+    weights, alone, bootstrap = lessons.select(), lessons.outcomes([]), Bootstrap(lessons.users)
+    gains = [
+        {"part": name, "used": name in weights, "metric": metric, **bootstrap.mean(values - alone[metric])._asdict()}
+        for name in lessons.votes.columns
+        if name != "ranker"
+        for metric, values in lessons.outcomes([name]).items()
+    ]
+    return weights, lessons.votes.scored(lessons.cross_fitted(Lessons.select)), gains
+
+
+def _padded(rows: Sequence[NDArray], fill: float | bool) -> NDArray:
+    block = np.full((len(rows), max(1, *map(len, rows))), fill)
+    for line, row in zip(block, rows, strict=True):
+        line[: len(row)] = row
+    return block

@@ -1,0 +1,96 @@
+"""A city: a name, a source, a protocol and settings."""
+
+import re
+from importlib.resources import files
+from typing import Any, Literal, get_args
+
+import yaml
+from pydantic import Field, ValidationError, field_validator
+
+from poi_dagster.errors import PoiError
+from poi_dagster.settings.base import Section
+from poi_dagster.settings.methods import MINILM, Aware, Comapoi, Ranker
+from poi_dagster.settings.services import Geocoding, Llm, Web
+from poi_dagster.settings.source import BuiltIn, Source
+from poi_dagster.settings.training import Backbone, Generator, Hardware, Training
+
+BUILT_IN_CITIES: tuple[str, ...] = get_args(BuiltIn)
+Choices = dict[str, Any]
+"""What a user has set, nested like `Settings`. The preset supplies the rest."""
+
+
+class Settings(Section):
+    source: Source = Source()
+    protocol: Literal["temporal", "llm4poi", "last30"] = "temporal"
+    history: Literal["all", "train"] = "all"
+    preset: Literal["quick", "cpu", "paper"] = "cpu"
+    seed: int = Field(0, ge=0, lt=2**31)
+    trained_on: str | None = None
+    """Another city, whose models score this one."""
+    embedder: str = MINILM
+    """Embeds categories and names for the semantic ids."""
+    geocoding: Geocoding = Geocoding()
+    llm: Llm = Llm()
+    web: Web = Web()
+    hardware: Hardware = Hardware()
+    ranker: Ranker = Ranker()
+    backbone: Backbone = Backbone()
+    sid: Generator = Generator(training=Training(samples=50_000, epochs=1, learning_rate=2e-3))
+    aware: Aware = Aware()
+    comapoi: Comapoi = Comapoi()
+
+    @field_validator("trained_on")
+    @classmethod
+    def _is_a_name(cls, name: str | None) -> str | None:
+        return name and checked_name(name)
+
+    def writer(self, choice: str) -> str:
+        return choice if choice != "auto" else "llm" if self.llm.model else "rules"
+
+
+def checked_name(name: str) -> str:
+    """Names become folders. Lower case only, since some file systems would merge `Paris` and `paris`."""
+    if not re.fullmatch(r"[^\W_][\w-]{0,62}", name) or name != name.lower():
+        raise PoiError(f"{name!r} is not a city name; use up to 63 lower-case letters, digits, '-' and '_'.")
+    return name
+
+
+def merged(base: Choices, changes: Choices) -> Choices:
+    result = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if nested else value
+    return result
+
+
+def resolve(choices: Choices) -> Settings:
+    """Defaults, then the preset, then the user's choices."""
+    preset = choices.get("preset")
+    layers = Settings().model_dump()
+    if preset in ("quick", "paper"):
+        layers = merged(layers, yaml.safe_load((files(__package__) / f"{preset}.yaml").read_text("utf-8")))
+    try:
+        settings = Settings(**merged(layers, choices))
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = "no such setting" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
+        raise PoiError(f"Setting {'.'.join(map(str, first['loc']))}: {cause}; see docs/reference.md.") from None
+    if "protocol" not in choices and settings.source.built_in in ("nyc", "tky", "ca"):
+        settings = settings.model_copy(update={"protocol": "llm4poi"})
+    if "history" not in choices and settings.protocol == "llm4poi":
+        settings = settings.model_copy(update={"history": "train"})
+    _refuse_conflicts(settings)
+    return settings
+
+
+def _refuse_conflicts(settings: Settings) -> None:
+    comapoi = settings.comapoi
+    if settings.protocol == "last30" and settings.history == "train":
+        raise PoiError("Under last30 a query sees all of its user's earlier check-ins; use --history all.")
+    wants_llm = "llm" in (settings.aware.hotspots.writer, comapoi.profiler, comapoi.teacher) or comapoi.agents == "chat"
+    if wants_llm and not settings.llm.model:
+        raise PoiError("These settings need a chat model; set llm.model (and llm.url) in a --config file.")
+    if settings.web.enabled and settings.writer(settings.aware.hotspots.writer) != "llm":
+        raise PoiError("Only the llm writer can read the web; set llm.model, or switch web.enabled off.")
+    if comapoi.profiler == "adapter" and comapoi.agents != "adapters":
+        raise PoiError("comapoi.profiler 'adapter' needs comapoi.agents 'adapters'; change one of them.")

@@ -1,0 +1,63 @@
+"""Settings of each method. The defaults are the `cpu` preset."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from poi_dagster.settings.base import Section
+from poi_dagster.settings.training import Generator, Training
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+Writer = Literal["auto", "rules", "llm"]
+"""`auto` is `llm` once `llm.model` is set, and `rules` until then."""
+
+
+class Ranker(Section):
+    own_candidates: PositiveInt = 56
+    new_candidates: PositiveInt = 56
+    samples: PositiveInt = 80_000
+    """How many train queries to draw, at most."""
+    members: PositiveInt = 2
+    """Networks in the ensemble."""
+    epochs: PositiveFloat = 3
+    learning_rate: PositiveFloat = 5e-3
+    weight_decay: NonNegativeFloat = 0.1
+
+
+class Hotspots(Section):
+    writer: Writer = "auto"
+    words: int = Field(150, ge=20)
+    period: Literal["month", "week"] = "month"
+    knowledge: Literal["full", "no_synthesis", "no_retrieval", "impersonal", "none"] = "full"
+    """All but `full` are ablations."""
+
+
+class Aware(Generator):
+    history: PositiveInt = 6
+    same_weekday_share: float = Field(0.4, ge=0, le=1)
+    """The paper's β: the part of a prose prompt's history that is kept for the target's weekday."""
+    priors: tuple[Literal["frequency", "transition", "periodic"], ...] = ("frequency", "transition", "periodic")
+    own_candidates: PositiveInt = 24
+    new_candidates: PositiveInt = 12
+    hotspots: Hotspots = Hotspots()
+    training: Training = Training(samples=60_000, epochs=2)
+
+
+class Comapoi(Generator):
+    history: PositiveInt = 12
+    embedder: str = MINILM
+    initial_candidates: PositiveInt = 250
+    set_size: PositiveInt = 25
+    profiler: Literal["auto", "rules", "llm", "adapter", "none"] = "auto"
+    """Who writes profiles and patterns. `none` is an ablation."""
+    forecaster: Literal["refine", "no_refine", "none"] = "refine"
+    """All but `refine` are ablations."""
+    agents: Literal["adapters", "chat", "untuned"] = "adapters"
+    """What the Forecaster and Predictor run on. `chat` is the paper's "without RRF"; `untuned` is an ablation."""
+    teacher: Writer = "auto"
+    teacher_offers: PositiveInt = 3
+    predictor_inputs: Literal["auto", "teacher", "agents"] = "auto"
+    """What the Predictor is trained on. `auto` tries both and keeps the better on validation."""
+    one_adapter: bool = False
+    """The paper's light variant: one adapter for all three agents."""
+    training: Training = Training(samples=24_000, epochs=2)

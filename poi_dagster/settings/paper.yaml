@@ -1,0 +1,48 @@
+# Each paper's own models and settings. It needs GPUs. A value marked "ours" is one that the papers leave out.
+embedder: Qwen/Qwen3-Embedding-0.6B  # AWARE, section 4.1
+hardware:
+  bf16: true
+  gradient_checkpointing: true
+backbone:
+  # Ours. AWARE starts from the ROS backbone, whose recipe it does not give.
+  training: &aware_training
+    samples: 1000000         # every train query
+    epochs: 2                # AWARE, section 4.1, as are the rate, rank and alpha
+    learning_rate: 1.0e-4
+    lora_rank: 64
+    lora_alpha: 128
+    batch_size: 64           # ours
+    micro_batch_size: 1      # ours: prompts run to thousands of tokens
+    weight_decay: 0.01       # ours
+sid: &aware_model
+  model: Qwen/Qwen3-4B
+  prompt: prose
+  history: 150               # L
+  max_tokens: 8192           # ours: room for 150 check-ins
+  training: *aware_training
+aware:
+  <<: *aware_model
+  same_weekday_share: 0.4    # β
+  hotspots:
+    words: 150
+comapoi:                     # CoMaPOI, section 5.1
+  model: meta-llama/Llama-3.1-8B-Instruct
+  embedder: maidalun1020/bce-embedding-base_v1
+  prompt: prose
+  history: 29                # the whole current trajectory
+  max_tokens: 8192           # ours: room for 250 candidates
+  profiler: adapter
+  initial_candidates: 250
+  set_size: 25
+  training:
+    max_steps: 200
+    batch_size: 16
+    learning_rate: 1.0e-4
+    warmup_steps: 50
+    weight_decay: 0.01
+    samples: 6400            # ours: 200 steps of 16, for the Forecaster and for the Predictor
+    epochs: 1
+    micro_batch_size: 1      # ours
+    validation_samples: 200  # ours
+llm:
+  temperature: 0

@@ -1,0 +1,58 @@
+"""Settings of the services that a city may use. By default it uses none."""
+
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from poi_dagster.settings.base import Section
+
+
+def _bare_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("must be an http or https address")
+    if parts.username or parts.password or parts.query:
+        raise ValueError("must hold no credentials or query, since settings are stored and shown")
+    return url.rstrip("/")
+
+
+Url = Annotated[str, AfterValidator(_bare_url)]
+
+
+class Llm(Section):
+    """The key is read from POI_LLM_API_KEY, and is never a setting."""
+
+    model: str | None = None
+    """The model's name at `url`; with no `url`, a Hugging Face model to run here."""
+    url: Url | None = None
+    """An OpenAI-compatible endpoint, such as http://localhost:8000/v1."""
+    temperature: NonNegativeFloat = 0
+    concurrency: PositiveInt = 4
+    timeout_seconds: PositiveFloat = 120
+    retries: NonNegativeInt = 4
+    max_calls: NonNegativeInt | None = 20_000
+    """A run stops before it makes more new calls than this. Cached answers are free."""
+
+    @model_validator(mode="after")
+    def _url_has_a_model(self) -> "Llm":
+        if self.url and not self.model:
+            raise ValueError("llm.url needs llm.model")
+        return self
+
+
+class Web(Section):
+    enabled: bool = False
+    results: PositiveInt = 4
+    """Pages read per search."""
+    timeout_seconds: PositiveFloat = 10
+    max_bytes: PositiveInt = 2_000_000
+    retries: NonNegativeInt = 2
+    pause_seconds: NonNegativeFloat = 2
+    """Before the first retry of a search; it doubles each time."""
+
+
+class Geocoding(Section):
+    nominatim_url: Url | None = None
+    """A server that is sent each place's position and answers with a street address."""
+    pause_seconds: NonNegativeFloat = 1
