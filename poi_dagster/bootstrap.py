@@ -33,7 +33,9 @@ class Bootstrap:
         order = np.argsort(values)
         ordered, users = values[order], self._user[order]
         totals = (np.cumsum(draw[users]) for draw in self._draws)
-        resampled = np.array([ordered[np.searchsorted(total, np.multiply(shares, total[-1]))] for total in totals])
+        resampled = np.array(
+            [ordered[np.searchsorted(total, np.multiply(shares, total[-1]))] for total in totals]
+        )
         exact = np.quantile(values, shares, method="inverted_cdf")
         return [_estimate(float(value), column) for value, column in zip(exact, resampled.T, strict=True)]
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -50,6 +51,12 @@ class Tally:
         with self._lock:
             self._counts[name] += amount
             return self._counts[name]
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        before = self._counts.copy()
+        yield
+        self._counts = before
 
     def counts(self) -> dict[str, int]:
         return {name: count for name, count in sorted(self._counts.items()) if count}

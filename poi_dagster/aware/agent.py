@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 ROUNDS, SEARCHES_PER_ROUND, THEME_WORDS, ARCHIVE_SOURCES = 2, 3, 4, 12
 TURN_TOKENS = 500
-PRIVATE_WORDS = frozenset({"home", "homes", "house", "private", "residence", "residential", "apartment", "user"})
+PRIVATE_WORDS = frozenset(
+    {"home", "homes", "house", "private", "residence", "residential", "apartment", "user"}
+)
 CALLS_PER_TEXT = (2, 2 * (ROUNDS + 1) + 2)
 """The fewest, and the most when every answer needs a second try."""
 
@@ -45,7 +47,9 @@ class Agent(RulesWriter):
         self.chat.announce("hotspot texts", *(calls * len(subjects) for calls in CALLS_PER_TEXT))
         texts = self.chat.each(self.write, subjects, "hotspot texts")
         if len(texts) >= 10 and all(text.writer == "rules" for text in texts):
-            raise PoiError(f"{self.chat.settings.model} wrote no usable text ({self.tally.counts()}); try another model.")
+            raise PoiError(
+                f"{self.chat.settings.model} wrote no usable text ({self.tally.counts()}); try another model."
+            )
         return texts
 
     def write(self, subject: Subject) -> Hotspot:
@@ -71,11 +75,16 @@ class Agent(RulesWriter):
         self.tally.add("claims_dropped", len(backing) - len(verified))
         self.tally.add("claims_kept", len(verified))
         # A new conversation, so that no page, and nothing unverified that was said after one, reaches the text.
-        messages = conversation(prompts.synthesis(words), prompts.findings(subject, anchor, turn.profile, verified))
+        messages = conversation(
+            prompts.synthesis(words), prompts.findings(subject, anchor, turn.profile, verified)
+        )
         text = self.chat.text(messages, 3 * words)
         if text and len(text.split()) > words:
             self.tally.add("texts_rewritten")
-            messages += [{"role": "assistant", "content": text}, {"role": "user", "content": prompts.shorten(words)}]
+            messages += [
+                {"role": "assistant", "content": text},
+                {"role": "user", "content": prompts.shorten(words)},
+            ]
             text = self.chat.text(messages, 3 * words) or text
             self.tally.add("texts_truncated", len(text.split()) > words)
         cited = list(dict.fromkeys(source for _, backed in backing for source in backed))
@@ -99,8 +108,13 @@ class Agent(RulesWriter):
                 if source not in sources.values():
                     sources[len(sources) + 1] = source
                     shown[len(sources)] = source
-            results = prompts.results(shown, in_full) + (f"\n{prompts.LAST_ROUND}" if rounds_done == ROUNDS else "")
-            messages += [{"role": "assistant", "content": turn.model_dump_json()}, {"role": "user", "content": results}]
+            results = prompts.results(shown, in_full) + (
+                f"\n{prompts.LAST_ROUND}" if rounds_done == ROUNDS else ""
+            )
+            messages += [
+                {"role": "assistant", "content": turn.model_dump_json()},
+                {"role": "user", "content": results},
+            ]
         return None
 
     def _search(self, subject: Subject, anchor: Anchor, themes: list[str]) -> list[Source]:
@@ -122,6 +136,11 @@ def public_theme(theme: str, subject: Subject) -> str:
         return re.findall(r"\w+", " ".join(texts).casefold())
 
     catalog, places = subject.catalog, subject.history.place
-    names = set(words(*catalog.names[places], *catalog.addresses[places])) - set(words(*catalog.categories[places]))
+    names = set(words(*catalog.names[places], *catalog.addresses[places])) - set(
+        words(*catalog.categories[places])
+    )
     private = PRIVATE_WORDS | names | set(words(subject.user_id))
-    return " ".join([word for word in words(theme) if word.isalpha() and word not in private][:THEME_WORDS]) or "events"
+    return (
+        " ".join([word for word in words(theme) if word.isalpha() and word not in private][:THEME_WORDS])
+        or "events"
+    )

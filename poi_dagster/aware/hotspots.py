@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -47,17 +48,22 @@ def orders_for(splits: Iterable[Examples], settings: Hotspots) -> list[Order]:
         timeline = examples.timeline
         for query, row, seen_until in zip(examples, examples.ids, examples.seen_until, strict=True):
             key = query.user_id, period_of(query.local_now, settings)
-            if key not in first or query.as_of < first[key].as_of:
-                first[key] = query
+            # Across time zones, the first query is not always the earliest on the wall clock.
+            seen = first.get(key, query)
+            first[key] = replace(
+                seen, as_of=min(seen.as_of, query.as_of), local_now=min(seen.local_now, query.local_now)
+            )
             rows = timeline.settled_rows(row, seen_until)
             shared[key] = np.intersect1d(shared[key], rows, assume_unique=True) if key in shared else rows
     return [order_for(first[key], timeline.visits[shared[key]], settings) for key in sorted(first)]
 
 
-def hotspot_table(orders: Sequence[Order], writer: RulesWriter, recipe: Any, earlier: pd.DataFrame | None) -> tuple[pd.DataFrame, int]:
+def hotspot_table(
+    orders: Sequence[Order], writer: RulesWriter, recipe: Any, earlier: Iterable[pd.DataFrame | None]
+) -> tuple[pd.DataFrame, int]:
     """The texts, and how many are new. An `earlier` text with the same subject, evidence and `recipe` is kept."""
     keys = [digest([recipe, order.as_of, *_inputs(order.subject, writer)]) for order in orders]
-    known = {} if earlier is None else {row["inputs"]: row for row in earlier.to_dict("records")}
+    known = {row["inputs"]: row for table in earlier if table is not None for row in table.to_dict("records")}
     missing = {key: order for key, order in zip(keys, orders, strict=True) if key not in known}
     written = writer.write_all([order.subject for order in missing.values()])
     for (key, order), hotspot in zip(missing.items(), written, strict=True):
@@ -69,7 +75,9 @@ def hotspot_table(orders: Sequence[Order], writer: RulesWriter, recipe: Any, ear
             "history_end": pd.Timestamp(times[-1] if len(times) else 0, unit="s", tz="UTC"),
             "text": hotspot.text,
             "writer": hotspot.writer,
-            "sources": json.dumps([s.model_dump(mode="json", exclude_defaults=True) for s in hotspot.sources]),
+            "sources": json.dumps(
+                [s.model_dump(mode="json", exclude_defaults=True) for s in hotspot.sources]
+            ),
             "interests": json.dumps(hotspot.interests),
             "inputs": key,
         }
@@ -78,8 +86,37 @@ def hotspot_table(orders: Sequence[Order], writer: RulesWriter, recipe: Any, ear
 
 def _inputs(subject: Subject, writer: RulesWriter) -> list[Any]:
     anchor, history = writer.anchored(subject)[1], subject.history
-    evidence = [source.model_dump_json() for source in writer.archive.around(subject.now, anchor.points, anchor.country)]
-    return [subject.user_id, subject.catalog.poi_ids[history.place].tolist(), history.local.tolist(), anchor.sentences, evidence]
+    evidence = [
+        source.model_dump_json()
+        for source in writer.archive.around(subject.now, anchor.points, anchor.country)
+    ]
+    return [
+        subject.user_id,
+        subject.catalog.poi_ids[history.place].tolist(),
+        history.local.tolist(),
+        anchor.sentences,
+        evidence,
+    ]
+
+
+def texts_that_see_too_much(table: pd.DataFrame, splits: Iterable[Examples], settings: Hotspots) -> list[str]:
+    """Texts that are newer than a query that reads them, or that rest on a check-in or source it cannot know."""
+    rows = {(row["user_id"], row["period"]): row for row in table.to_dict("records")}
+    published = {
+        key: max((s["published"] for s in json.loads(row["sources"])), default="")
+        for key, row in rows.items()
+    }
+    faulty = set()
+    for query in chain(*splits):
+        key = query.user_id, period_of(query.local_now, settings)
+        latest = rows[key]["history_end"].timestamp()
+        too_new = (
+            rows[key]["as_of"].timestamp() > query.as_of
+            or published[key] > clock(query.local_now).isoformat()
+        )
+        if too_new or (latest and latest not in query.history.time):
+            faulty.add(" ".join(key))
+    return sorted(faulty)
 
 
 class HotspotShelf:
@@ -94,7 +131,11 @@ class HotspotShelf:
         key = query.user_id, period_of(query.local_now, self.settings)
         if key in self._rows and self._rows[key]["as_of"].timestamp() <= query.as_of:
             return self._parsed(key)
-        return self.writer.write(order_for(query, query.history, self.settings).subject) if self.writer else NO_HOTSPOT
+        return (
+            self.writer.write(order_for(query, query.history, self.settings).subject)
+            if self.writer
+            else NO_HOTSPOT
+        )
 
     def _parse(self, key: tuple[str, str]) -> Hotspot:
         row = self._rows[key]

@@ -17,19 +17,36 @@ from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.tokens import Bucketer
 from poi_dagster.generative.vocabulary import Piece, Vocabulary
-from poi_dagster.ranking.features import Candidates, candidates
+from poi_dagster.ranking.features import candidates
 from poi_dagster.settings.methods import Aware
 
-INSTRUCTION = "From this user's habits, surroundings and check-ins, name the id of the place that comes next.\n"
+INSTRUCTION = (
+    "From this user's habits, surroundings and check-ins, name the id of the place that comes next.\n"
+)
 PRIOR_EVIDENCE = {
     "frequency": ("visits_sum", "visits_share", "recent_50_share", "recent_12_share", "ends_day_share"),
     "transition": (
         *("after_sum", "after_share", "after_recent_share", "after_gap_share", "soon_after_share"),
         *("same_lag_share", "same_context_share", "trips_alike"),
     ),
-    "periodic": ("hour_day_type_share", "hour_close_share", "hour_recent_share", "weekday_hour_share", "crowd_hour_fit"),
+    "periodic": (
+        "hour_day_type_share",
+        "hour_close_share",
+        "hour_recent_share",
+        "weekday_hour_share",
+        "crowd_hour_fit",
+    ),
 }
-OTHER_EVIDENCE = ("since_visit", "places_since", "today_sum", "km_last", "speed", "gap_now", "crowd_month", "history")
+OTHER_EVIDENCE = (
+    "since_visit",
+    "places_since",
+    "today_sum",
+    "km_last",
+    "speed",
+    "gap_now",
+    "crowd_month",
+    "history",
+)
 AT_VENUE_KM, NEAR_VENUE_KM = 0.3, 1.5
 ARRIVING = timedelta(hours=2)
 _TEXT_FACTS = Bucketer("event", "in_text")
@@ -38,13 +55,23 @@ Event = tuple[NDArray[np.float64], bool]
 
 
 class AwarePrompter:
-    def __init__(self, settings: Aware, vocabulary: Vocabulary, ids: SemanticIds, hotspot_of: Callable[[Query], Hotspot]) -> None:
+    def __init__(
+        self,
+        settings: Aware,
+        vocabulary: Vocabulary,
+        ids: SemanticIds,
+        hotspot_of: Callable[[Query], Hotspot],
+    ) -> None:
         self.settings, self.vocabulary, self.ids, self.hotspot_of = settings, vocabulary, ids, hotspot_of
-        self._evidence = compact.Evidence([*OTHER_EVIDENCE, *(n for p in settings.priors for n in PRIOR_EVIDENCE[p])])
+        self._evidence = compact.Evidence(
+            [*OTHER_EVIDENCE, *(n for p in settings.priors for n in PRIOR_EVIDENCE[p])]
+        )
 
     def __call__(self, query: Query) -> Prompt:
         hotspot = self.hotspot_of(query)
-        return self._prose(query, hotspot) if self.settings.prompt == "prose" else self._compact(query, hotspot)
+        return (
+            self._prose(query, hotspot) if self.settings.prompt == "prose" else self._compact(query, hotspot)
+        )
 
     def _prose(self, query: Query, hotspot: Hotspot) -> Prompt:
         settings, catalog = self.settings, query.catalog
@@ -56,21 +83,26 @@ class AwarePrompter:
             if prior in settings.priors:
                 head.append(f"{title}:\n")
                 for place, count in ranked(query.history):
-                    head += [f"{plain(catalog.label(place))} ", self.ids.of(place), f", {counted(count, noun)}\n"]
+                    head += [
+                        f"{plain(catalog.label(place))} ",
+                        self.ids.of(place),
+                        f", {counted(count, noun)}\n",
+                    ]
         head += [f"Context: {hotspot.text}\n"] if hotspot.text else []
         share = settings.same_weekday_share if "periodic" in settings.priors else 0
         lines = prose.visit_lines(priors.selected_history(query, settings.history, share), catalog, self.ids)
-        return prose.fitted(self.vocabulary, [*head, "Check-ins:\n"], lines, prose.question(query), settings.max_tokens)
+        return prose.fitted(
+            self.vocabulary, [*head, "Check-ins:\n"], lines, prose.question(query), settings.max_tokens
+        )
 
     def _compact(self, query: Query, hotspot: Hotspot) -> Prompt:
         events = todays_events(query, hotspot)
-        found = listed_places(query, events, self.settings)
-        facts = np.zeros((len(found.places), 2))
-        for point, is_on in events:
-            km = distance_km(query.catalog.points[found.places], point)
-            level = np.select([km <= AT_VENUE_KM, km <= NEAR_VENUE_KM], [3, 2] if is_on else [1, 0])
-            facts[:, 0] = np.maximum(facts[:, 0], level)
-        facts[:, 1] = [category in hotspot.interests for category in query.catalog.categories[found.places]]
+        # The places nearest today's venues, then the user's favourites, then promising new places.
+        found = candidates(
+            query, self.settings.own_candidates, self.settings.new_candidates, venue_places(query, events)
+        )
+        expected = [category in hotspot.interests for category in query.catalog.categories[found.places]]
+        facts = np.stack([event_levels(query, events, found.places), expected], axis=1)
         return compact.assembled(
             self.vocabulary,
             (compact.visit_rows(query, self.settings.history, self.ids), None),
@@ -89,14 +121,23 @@ def todays_events(query: Query, hotspot: Hotspot) -> list[Event]:
     ]
 
 
-def listed_places(query: Query, events: list[Event], settings: Aware) -> Candidates:
-    """The places nearest today's venues, then the user's favourites, then promising new places."""
+def venue_places(query: Query, events: list[Event]) -> NDArray[np.int32]:
     venues = []
     for point, _ in events:
         km, places = query.catalog.fitted_tree.query(point, k=[1, 2, 3], distance_upper_bound=AT_VENUE_KM)
         venues += places[np.isfinite(km)].tolist()
-    given = np.array(list(dict.fromkeys(venues)), np.int32)
-    return candidates(query, settings.own_candidates, settings.new_candidates, given)
+    return np.array(list(dict.fromkeys(venues)), np.int32)
+
+
+def event_levels(query: Query, events: list[Event], places: NDArray[np.int32]) -> NDArray[np.float64]:
+    """3 at the venue of an event that is on, 2 near it, 1 at a venue at another hour of the day, else 0."""
+    levels = np.zeros(len(places))
+    for point, is_on in events:
+        km = distance_km(query.catalog.points[places], point)
+        levels = np.maximum(
+            levels, np.select([km <= AT_VENUE_KM, km <= NEAR_VENUE_KM], [3, 2] if is_on else [1, 0])
+        )
+    return levels
 
 
 class ListOrder(Recommender):
@@ -106,5 +147,8 @@ class ListOrder(Recommender):
         self.settings = settings
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        lists = [listed_places(query, [], self.settings).places for query in queries]
+        lists = [
+            candidates(query, self.settings.own_candidates, self.settings.new_candidates).places
+            for query in queries
+        ]
         return [(places, -np.arange(len(places), dtype=np.float64)) for places in lists]

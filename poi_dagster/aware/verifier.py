@@ -29,5 +29,7 @@ def support(claim: Claim, sources: Mapping[int, Source], now: dt.datetime) -> li
     archived = [s for s in known if s.start and s.end and s.start.date() <= day <= s.end.date()]
     pages = [source for source in known if source.kind == "web"]
     # One site saying it twice, or one text on two sites, is one source.
-    independent = min(len({extract_domain(page.origin) for page in pages}), len({page.text for page in pages}))
+    independent = min(
+        len({extract_domain(page.origin) for page in pages}), len({page.text for page in pages})
+    )
     return archived + (pages if independent >= 2 else [])

@@ -52,9 +52,13 @@ class RulesWriter:
         local = [source for source in sources if source.latitude is not None]
         sentences = [*anchor.sentences, *(_event_sentence(source, anchor) for source in local[:EVENTS_NAMED])]
         if more := len(local[EVENTS_NAMED:]):
-            sentences.append(f"The archive lists at least {counted(more, 'more event')} in the region within 30 days.")
+            sentences.append(
+                f"The archive lists at least {counted(more, 'more event')} in the region within 30 days."
+            )
         sentences += [f"{s.start:%d %B}: {plain(s.title)}." for s in sources if s.latitude is None]
-        return Hotspot(within_budget(" ".join(sentences), self.settings.words), "rules", sources, anchor.interests)
+        return Hotspot(
+            within_budget(" ".join(sentences), self.settings.words), "rules", sources, anchor.interests
+        )
 
     def anchored(self, subject: Subject) -> tuple[Subject, Anchor]:
         if self.settings.knowledge == "impersonal":

@@ -9,7 +9,17 @@ from scipy.spatial import KDTree
 
 from poi_dagster.checkins.geo import to_points
 
-CATALOG_COLUMNS = ["poi_id", "name", "category", "latitude", "longitude", "address", "area", "country", "fitted"]
+CATALOG_COLUMNS = [
+    "poi_id",
+    "name",
+    "category",
+    "latitude",
+    "longitude",
+    "address",
+    "area",
+    "country",
+    "fitted",
+]
 NEIGHBOURS = 64
 
 

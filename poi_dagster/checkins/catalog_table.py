@@ -21,7 +21,9 @@ def extended(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     new = rows[~rows["poi_id"].isin(table["poi_id"])].drop_duplicates("poi_id")
     if new.empty:
         return table
-    return pd.concat([table, _with_areas(new[["poi_id", *PLACE_FIELDS]].assign(fitted=False))], ignore_index=True)
+    return pd.concat(
+        [table, _with_areas(new[["poi_id", *PLACE_FIELDS]].assign(fitted=False))], ignore_index=True
+    )
 
 
 def _with_areas(places: pd.DataFrame) -> pd.DataFrame:
@@ -29,4 +31,6 @@ def _with_areas(places: pd.DataFrame) -> pd.DataFrame:
     found = reverse_geocode.search(places[["latitude", "longitude"]].to_numpy())
     texts = {name: places[name].where(places[name].notna(), "") for name in ("name", "category", "address")}
     areas = [", ".join(filter(None, (town["city"], town.get("state")))) for town in found]
-    return places.assign(**texts, area=areas, country=[town["country_code"] for town in found])[CATALOG_COLUMNS]
+    return places.assign(**texts, area=areas, country=[town["country_code"] for town in found])[
+        CATALOG_COLUMNS
+    ]

@@ -51,7 +51,11 @@ def _fetch(download: Download, folder: Path) -> Path:
         if not (folder / download.name).exists():
             log.info("Downloading %s", url)
         try:
-            return Path(pooch.retrieve(url, download.sha256, download.name, folder, downloader=pooch.HTTPDownloader(timeout=30)))
+            return Path(
+                pooch.retrieve(
+                    url, download.sha256, download.name, folder, downloader=pooch.HTTPDownloader(timeout=30)
+                )
+            )
         except OSError as error:
             causes.append(type(error).__name__)
         except ValueError:
@@ -71,7 +75,9 @@ def _california(folder: Path) -> Path:
     try:
         for chunk in pd.read_csv(source, sep="\t", header=None, dtype=str, chunksize=500_000):
             rows += len(chunk)
-            parts.append(chunk[chunk[2].astype(float).between(32, 42.1) & chunk[3].astype(float).between(-125, -114)])
+            parts.append(
+                chunk[chunk[2].astype(float).between(32, 42.1) & chunk[3].astype(float).between(-125, -114)]
+            )
     except (OSError, EOFError, ValueError, KeyError) as error:
         raise PoiError(f"{source} is damaged ({error}); delete it and run again.") from error
     # A margin, in case the published count leaves out a few malformed rows.
@@ -79,5 +85,7 @@ def _california(folder: Path) -> Path:
         raise PoiError(f"{source} has {rows:,} rows, not about {GOWALLA.rows:,}; delete it and run again.")
     table = pd.concat(parts)
     states = [town.get("state") for town in reverse_geocode.search(table[[2, 3]].astype(float).to_numpy())]
-    table[pd.Index(states).isin(["California", "Nevada"])].to_csv(folder / "ca.draft", sep="\t", header=False, index=False)
+    table[pd.Index(states).isin(["California", "Nevada"])].to_csv(
+        folder / "ca.draft", sep="\t", header=False, index=False
+    )
     return (folder / "ca.draft").replace(cut)

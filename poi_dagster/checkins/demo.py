@@ -13,7 +13,16 @@ from poi_dagster.checkins.readers.events import events_table
 FIRST_DAY = datetime(2024, 1, 8)
 CENTRE = (64.13, -21.87)
 """Reykjavik, whose clock is UTC all year. The places and people are made up."""
-KINDS = {"Home": 25, "Office": 10, "Coffee Shop": 14, "Restaurant": 20, "Bar": 10, "Gym": 5, "Park": 6, "Shop": 10}
+KINDS = {
+    "Home": 25,
+    "Office": 10,
+    "Coffee Shop": 14,
+    "Restaurant": 20,
+    "Bar": 10,
+    "Gym": 5,
+    "Park": 6,
+    "Shop": 10,
+}
 VENUES, EVENT_CHANCE, ATTENDANCE, EXPLORATION, ACTIVE = 6, 0.3, 0.5, 0.15, 0.5
 # Hour, kind, chance, and whether it is near the office.
 WEEKDAY = (
@@ -34,7 +43,9 @@ class DemoCity:
 
 def simulate(users: int = 150, places: int = 500, days: int = 120, seed: int = 0) -> DemoCity:
     dice, generator = random.Random(seed), np.random.default_rng(seed)
-    others = generator.choice(list(KINDS), places - VENUES - len(KINDS), p=np.array(list(KINDS.values())) / 100)
+    others = generator.choice(
+        list(KINDS), places - VENUES - len(KINDS), p=np.array(list(KINDS.values())) / 100
+    )
     kinds = np.array(["Arena"] * VENUES + list(KINDS) + list(others), object)
     spread = 0.02 * (places / 500) ** 0.25
     positions = CENTRE + generator.normal(0, spread, (places, 2)) * (1, 2.3)
@@ -52,7 +63,9 @@ def simulate(users: int = 150, places: int = 500, days: int = 120, seed: int = 0
                 if dice.random() < chance and not (attends and hour > 18):
                     known = regulars.setdefault((kind, by_office), [])
                     explores = not known or (kind not in ("Home", "Office") and dice.random() < EXPLORATION)
-                    known.append(dice.choice(nearby[kind][office if by_office else home] if explores else known))
+                    known.append(
+                        dice.choice(nearby[kind][office if by_office else home] if explores else known)
+                    )
                     visits.append((user, known[-1], 24 * day + hour + early + dice.gauss(0, 0.3)))
             if attends:
                 visits.append((user, shows[day], 24 * day + 19.5 + dice.gauss(0, 0.3)))

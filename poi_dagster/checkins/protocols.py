@@ -28,11 +28,15 @@ class Funnel:
         dropped = {f"{name}_dropped": int(before[name]) - count for name, count in left.items()}
         self.steps.append({"step": step, **left, **dropped})
         if rows.empty:
-            raise PoiError(f"No check-ins are left after the step '{step}'; add data, or use --protocol temporal.")
+            raise PoiError(
+                f"No check-ins are left after the step '{step}'; add data, or use --protocol temporal."
+            )
         return rows
 
 
-def apply_protocol(checkins: pd.DataFrame, protocol: Protocol, data_set: str | None = None) -> tuple[pd.DataFrame, Funnel]:
+def apply_protocol(
+    checkins: pd.DataFrame, protocol: Protocol, data_set: str | None = None
+) -> tuple[pd.DataFrame, Funnel]:
     """The check-ins that are kept, in time order, each with `trajectory_id`, `split` and `is_target`.
 
     `split` is also `current` under `last30`: rows that queries see and that nothing is fitted on.
@@ -54,8 +58,12 @@ def apply_protocol(checkins: pd.DataFrame, protocol: Protocol, data_set: str | N
     return rows.reset_index(drop=True), funnel
 
 
+def without_duplicates(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.drop_duplicates(["user_id", "poi_id", "time"])
+
+
 def _temporal(rows: pd.DataFrame, funnel: Funnel) -> pd.DataFrame:
-    rows = funnel.record("drop exact duplicates", rows.drop_duplicates(["user_id", "poi_id", "time"]))
+    rows = funnel.record("drop exact duplicates", without_duplicates(rows))
     return _given_split(rows) if "split" in rows else _with_trajectories(_cut_by_time(rows))
 
 
@@ -95,7 +103,9 @@ def _drop_rare(rows: pd.DataFrame, funnel: Funnel) -> pd.DataFrame:
 
 
 def _drop_short(rows: pd.DataFrame, funnel: Funnel, shortest: int) -> pd.DataFrame:
-    return funnel.record(f"keep trajectories of {shortest} or more", _frequent(rows, "trajectory_id", shortest))
+    return funnel.record(
+        f"keep trajectories of {shortest} or more", _frequent(rows, "trajectory_id", shortest)
+    )
 
 
 def _frequent(rows: pd.DataFrame, column: str, least: int = MIN_CHECKINS) -> pd.DataFrame:

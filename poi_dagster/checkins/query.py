@@ -65,10 +65,15 @@ class Recommender(ABC):
         rankings = []
         for start in range(0, len(queries), self.batch_size):
             batch = queries[start : start + self.batch_size]
-            for query, scored in zip(batch, self.propose(batch, k), strict=True):
-                places, scores = top(query, scored, k)
-                rankings.append(Ranking(query.catalog.poi_ids[places].tolist(), scores.tolist()))
+            rankings += [
+                ranking(q, scored, k) for q, scored in zip(batch, self.propose(batch, k), strict=True)
+            ]
         return rankings
+
+
+def ranking(query: Query, scored: Scored, k: int) -> Ranking:
+    places, scores = top(query, scored, k)
+    return Ranking(query.catalog.poi_ids[places].tolist(), scores.tolist())
 
 
 def top(query: Query, scored: Scored, k: int) -> Scored:

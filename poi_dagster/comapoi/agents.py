@@ -32,12 +32,19 @@ class AdapterAgents:
         self.prompts, self.decoder_of = prompts, decoder_of
 
     def write(self, queries: Sequence[Query], horizon: Horizon) -> list[str | None]:
-        return [self.decoder_of("profiler").write(self.prompts.profiler(q, horizon), NOTE_TOKENS) for q in queries]
+        return [
+            self.decoder_of("profiler").write(self.prompts.profiler(q, horizon), NOTE_TOKENS) for q in queries
+        ]
 
     def forecast(self, briefs: Sequence[Brief], horizon: Horizon) -> list[Places]:
-        prompts, pools = [self.prompts.forecaster(brief, horizon) for brief in briefs], [brief.pool for brief in briefs]
+        prompts, pools = (
+            [self.prompts.forecaster(brief, horizon) for brief in briefs],
+            [brief.pool for brief in briefs],
+        )
         scores, size = self.decoder_of("forecaster").score(prompts, pools), self.prompts.settings.set_size
-        return [pool[np.argsort(-score, kind="stable")[:size]] for pool, score in zip(pools, scores, strict=True)]
+        return [
+            pool[np.argsort(-score, kind="stable")[:size]] for pool, score in zip(pools, scores, strict=True)
+        ]
 
     def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]:
         return self.decoder_of("predictor").search([self.prompts.predictor(brief) for brief in briefs], k)

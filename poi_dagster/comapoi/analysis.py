@@ -10,19 +10,26 @@ from poi_dagster.comapoi.agents import Agents
 from poi_dagster.comapoi.brief import HORIZONS, Brief
 
 
-def candidate_analysis(agents: Agents, briefs: Sequence[Brief], targets: np.ndarray) -> dict[str, float | bool | None]:
+def candidate_analysis(
+    agents: Agents, briefs: Sequence[Brief], targets: np.ndarray
+) -> dict[str, float | bool | None]:
     def held(lists: Sequence[np.ndarray]) -> np.ndarray:
         return np.array([target in places for target, places in zip(targets, lists, strict=True)])
 
     def right(given: Sequence[Brief]) -> np.ndarray:
-        return held([top(b.query, scored, 10)[0] for b, scored in zip(given, agents.predict(given, 10), strict=True)])
+        return held(
+            [top(b.query, scored, 10)[0] for b, scored in zip(given, agents.predict(given, 10), strict=True)]
+        )
 
     merged, with_sets = held([brief.merged for brief in briefs]), right(briefs)
     without_sets = float(right([replace(brief, sets={}) for brief in briefs]).mean())
     inside, outside = (float(with_sets[rows].mean()) if rows.any() else 0.0 for rows in (merged, ~merged))
     return {
         "hit_rate_initial": float(held([brief.initial for brief in briefs]).mean()),
-        **{f"hit_rate_{h}": float(held([brief.sets.get(h, np.empty(0)) for brief in briefs]).mean()) for h in HORIZONS},
+        **{
+            f"hit_rate_{h}": float(held([brief.sets.get(h, np.empty(0)) for brief in briefs]).mean())
+            for h in HORIZONS
+        },
         "hit_rate_merged": float(merged.mean()),
         "posterior_global": without_sets,
         "posterior_in_set": inside,

@@ -22,10 +22,12 @@ class Comapoi(Recommender):
 
     def profiled(self, queries: Sequence[Query]) -> list[Brief]:
         briefs = [self.retriever(query) for query in queries]
-        if self.settings.profiler == "none":
+        if not self.settings.reads_notes:
             return briefs
         notes = {horizon: self.profiler.notes(queries, horizon) for horizon in HORIZONS}
-        return [replace(brief, notes={h: notes[h][row] for h in HORIZONS}) for row, brief in enumerate(briefs)]
+        return [
+            replace(brief, notes={h: notes[h][row] for h in HORIZONS}) for row, brief in enumerate(briefs)
+        ]
 
     def briefs(self, queries: Sequence[Query]) -> list[Brief]:
         """All that the Predictor is given."""
@@ -33,7 +35,9 @@ class Comapoi(Recommender):
         if self.settings.forecaster == "none":
             return briefs
         if self.settings.forecaster == "no_refine":
-            return [replace(brief, sets=dict.fromkeys(HORIZONS, brief.initial[: 2 * size])) for brief in briefs]
+            return [
+                replace(brief, sets=dict.fromkeys(HORIZONS, brief.initial[: 2 * size])) for brief in briefs
+            ]
         sets = {horizon: self.agents.forecast(briefs, horizon) for horizon in HORIZONS}
         return [replace(brief, sets={h: sets[h][row] for h in HORIZONS}) for row, brief in enumerate(briefs)]
 
@@ -49,4 +53,6 @@ class Comapoi(Recommender):
             for horizon, places in brief.sets.items()
             if place in places
         ]
-        return Note("; ".join([*(ranks or ["outside the candidate sets"]), reason(brief.query, place)]), "rules")
+        return Note(
+            "; ".join([*(ranks or ["outside the candidate sets"]), reason(brief.query, place)]), "rules"
+        )

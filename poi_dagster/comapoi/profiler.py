@@ -25,17 +25,22 @@ class Profiler:
         self.writer, self._write, self.tally, self._recipe = writer, write, tally, recipe
         self._known: dict[str, Note] = {}
 
-    def remember(self, table: pd.DataFrame) -> None:
-        self._known |= {row["inputs"]: Note(row["text"], row["writer"]) for row in table.to_dict("records")}
+    def remember(self, table: pd.DataFrame | None) -> None:
+        rows = [] if table is None else table.to_dict("records")
+        self._known |= {row["inputs"]: Note(row["text"], row["writer"]) for row in rows}
 
     def notes(self, queries: Sequence[Query], horizon: Horizon) -> list[Note]:
         if self._write is None:
             return [Note(note_facts(query, horizon), "rules") for query in queries]
         keys = self._keys(queries, horizon)
         missing = {key: query for key, query in zip(keys, queries, strict=True) if key not in self._known}
-        for (key, query), text in zip(missing.items(), self._write(list(missing.values()), horizon), strict=True):
+        for (key, query), text in zip(
+            missing.items(), self._write(list(missing.values()), horizon), strict=True
+        ):
             self.tally.add("notes_left_to_rules", not text)
-            self._known[key] = Note(plain(text, 2000), self.writer) if text else Note(note_facts(query, horizon), "rules")
+            self._known[key] = (
+                Note(plain(text, 2000), self.writer) if text else Note(note_facts(query, horizon), "rules")
+            )
         return [self._known[key] for key in keys]
 
     def table(self, queries: Sequence[Query], horizon: Horizon) -> pd.DataFrame:
@@ -50,7 +55,9 @@ class Profiler:
         return pd.DataFrame(columns)
 
     def _keys(self, queries: Sequence[Query], horizon: Horizon) -> list[str]:
-        return [digest([self.writer, self._recipe, profiler_task(query, horizon).text()]) for query in queries]
+        return [
+            digest([self.writer, self._recipe, profiler_task(query, horizon).text()]) for query in queries
+        ]
 
 
 def chat_writer(chat: Chat) -> Write:
@@ -59,6 +66,8 @@ def chat_writer(chat: Chat) -> Write:
             task = profiler_task(query, horizon).text()
             return chat.text(conversation("You describe how people move about a city.", task), NOTE_TOKENS)
 
+        if len(queries) > 1:
+            chat.announce("Profiler", len(queries), len(queries))
         return chat.each(one, queries, "Profiler")
 
     return write

@@ -44,17 +44,21 @@ class AgentPrompts:
         if self.settings.prompt == "prose":
             return self._prose(wording.forecaster_task(brief, horizon, self.ids.of))
         found = candidates(brief.query, 0, 0, brief.shuffled(brief.pool))
-        evidence = _EVIDENCE[horizon] if brief.notes else _NO_EVIDENCE
+        evidence = _NO_EVIDENCE if self.settings.profiler == "none" else _EVIDENCE[horizon]
         question = compact.question_row(brief.query, self.ids, horizon)
-        return compact.assembled(self.vocabulary, (evidence.rows(found, self.ids), found.places), (question, None))
+        return compact.assembled(
+            self.vocabulary, (evidence.rows(found, self.ids), found.places), (question, None)
+        )
 
     def predictor(self, brief: Brief) -> Prompt:
         query, history = brief.query, self.settings.history
         if self.settings.prompt == "prose":
             return self._prose(wording.predictor_task(brief, self.ids.of, history))
         found = candidates(query, 0, 0, brief.shuffled(brief.merged))
-        member = np.stack([np.isin(found.places, brief.sets.get(horizon, [])) for horizon in HORIZONS], axis=1)
-        evidence = _ALL_EVIDENCE if brief.notes else _NO_EVIDENCE
+        member = np.stack(
+            [np.isin(found.places, brief.sets.get(horizon, [])) for horizon in HORIZONS], axis=1
+        )
+        evidence = _NO_EVIDENCE if self.settings.profiler == "none" else _ALL_EVIDENCE
         return compact.assembled(
             self.vocabulary,
             (compact.visit_rows(query, history, self.ids), query.history.place[-history:]),

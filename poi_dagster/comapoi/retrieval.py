@@ -13,6 +13,7 @@ from poi_dagster.comapoi.tools import current_trajectory
 from poi_dagster.ranking.baselines import tally
 
 NEIGHBOURS = 64
+NEIGHBOURS_FILE = "neighbours.safetensors"
 OWN_PLACES = 100
 
 

@@ -45,7 +45,9 @@ class Curriculum:
     def forecaster(self, examples: Examples, taught: bool = True) -> Iterator[Sample]:
         """One sample a query, for each horizon in turn."""
         ideal = self.lessons.set_index(["query_id", "horizon"])["places"]
-        for row, (brief, target) in enumerate(self._walk(examples, lambda chunk: self.method.profiled(list(chunk)))):
+        for row, (brief, target) in enumerate(
+            self._walk(examples, lambda chunk: self.method.profiled(list(chunk)))
+        ):
             horizon = HORIZONS[row % 2]
             answer = ideal[examples.ids[row], horizon][: 1 + RUNNERS_UP] if taught else [target]
             # It only ever picks from its pool, so a place outside it teaches nothing.
@@ -62,15 +64,21 @@ class Curriculum:
         return taught_briefs(self.method.profiled(list(examples)), examples.ids.tolist(), self.lessons)
 
     def _taught_without_profiler(self, examples: Examples) -> list[Brief]:
-        return taught_briefs(rule_briefs(self.method.retriever, examples), examples.ids.tolist(), self.lessons)
+        return taught_briefs(
+            rule_briefs(self.method.retriever, examples), examples.ids.tolist(), self.lessons
+        )
 
-    def _walk(self, examples: Examples, make: Callable[[Examples], list[Brief]]) -> Iterator[tuple[Brief, int]]:
+    def _walk(
+        self, examples: Examples, make: Callable[[Examples], list[Brief]]
+    ) -> Iterator[tuple[Brief, int]]:
         for start in range(0, len(examples), CHUNK):
             chunk = examples.take(slice(start, start + CHUNK))
             yield from zip(make(chunk), chunk.targets.tolist(), strict=True)
 
 
-def tune_agents(curriculum: Curriculum, train: Examples, validation: Examples, tune: Tune, roles: dict[str, str]) -> dict[str, float]:
+def tune_agents(
+    curriculum: Curriculum, train: Examples, validation: Examples, tune: Tune, roles: dict[str, str]
+) -> dict[str, float]:
     """Trains the adapters in order, and returns their validation losses.
 
     `roles` says which adapter plays each agent. It is filled in as they are trained, because each
@@ -88,7 +96,9 @@ def tune_agents(curriculum: Curriculum, train: Examples, validation: Examples, t
         roles["profiler"] = "profiler"
     if refines:
         earlier.append(lambda: curriculum.forecaster(train.take(first)))
-        losses["forecaster"] = tune("forecaster", earlier[-1](), curriculum.forecaster(validation, taught=False))
+        losses["forecaster"] = tune(
+            "forecaster", earlier[-1](), curriculum.forecaster(validation, taught=False)
+        )
         roles["forecaster"] = "forecaster"
     asked = ["agents", "teacher"] if settings.predictor_inputs == "auto" else [settings.predictor_inputs]
     checks, tried = list(curriculum.predictor(validation, "agents")), {}
@@ -116,11 +126,22 @@ def chat_records(
     for start in range(0, len(examples), CHUNK):
         chunk = examples.take(slice(start, start + CHUNK))
         blind = rule_briefs(retriever, chunk)
-        for brief, ideal, target in zip(blind, taught_briefs(blind, chunk.ids.tolist(), lessons), chunk.targets, strict=True):
+        for brief, ideal, target in zip(
+            blind, taught_briefs(blind, chunk.ids.tolist(), lessons), chunk.targets, strict=True
+        ):
             turns = [("predictor", wording.predictor_task(ideal, name, history), name(target))]
             for h in HORIZONS:
                 turns.append(("profiler", wording.profiler_task(brief.query, h), ideal.notes[h].text))
-                turns.append(("forecaster", wording.forecaster_task(brief, h, name), " ".join(map(name, ideal.sets[h]))))
+                turns.append(
+                    (
+                        "forecaster",
+                        wording.forecaster_task(brief, h, name),
+                        " ".join(map(name, ideal.sets[h])),
+                    )
+                )
             for agent, task, answer in turns:
-                messages = [{"role": "user", "content": task.text()}, {"role": "assistant", "content": answer}]
+                messages = [
+                    {"role": "user", "content": task.text()},
+                    {"role": "assistant", "content": answer},
+                ]
                 yield {"agent": agent, "messages": messages}

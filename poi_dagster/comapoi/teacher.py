@@ -46,26 +46,39 @@ def teach(examples: Examples, retriever: Retriever, settings: Comapoi, chat: Cha
         for horizon in HORIZONS:
             scores = [alignment(*offer[horizon], brief, target) for offer in offers]
             note, places = offers[int(np.argmax(scores))][horizon]
-            rows.append([examples.ids[row], horizon, note.text, note.writer, _first(target, places), max(scores)])
+            rows.append(
+                [examples.ids[row], horizon, note.text, note.writer, _first(target, places), max(scores)]
+            )
         return rows
 
     every = range(len(examples))
     if chat:
-        chat.announce("RRF teacher", settings.teacher_offers * len(every), 2 * settings.teacher_offers * len(every))
-    lessons = chat.each(lesson, every, "RRF teacher") if chat else tracked(map(lesson, every), len(every), "RRF teacher")
+        chat.announce(
+            "RRF teacher", settings.teacher_offers * len(every), 2 * settings.teacher_offers * len(every)
+        )
+    lessons = (
+        chat.each(lesson, every, "RRF teacher")
+        if chat
+        else tracked(map(lesson, every), len(every), "RRF teacher")
+    )
     return pd.DataFrame([row for rows in lessons for row in rows], columns=LESSON_COLUMNS)
 
 
 def alignment(note: Note, places: Places, brief: Brief, target: int) -> float:
     """The paper leaves S open. Ours: the note names the target's category and area, and the set ranks it high."""
     catalog = brief.query.catalog
-    named = sum(plain(word) in note.text for word in (catalog.categories[target], catalog.areas[target]) if word)
+    named = sum(
+        plain(word) in note.text for word in (catalog.categories[target], catalog.areas[target]) if word
+    )
     return named + (1 / (places.tolist().index(target) + 1) if target in places else 0.0)
 
 
 def taught_briefs(briefs: Sequence[Brief], ids: Sequence[int], lessons: pd.DataFrame) -> list[Brief]:
     """The same briefs with the teacher's notes and sets in place of the agents'."""
-    rows = {(row["query_id"], row["horizon"]): row for row in lessons[lessons["query_id"].isin(ids)].to_dict("records")}
+    rows = {
+        (row["query_id"], row["horizon"]): row
+        for row in lessons[lessons["query_id"].isin(ids)].to_dict("records")
+    }
     return [
         replace(
             brief,
@@ -89,7 +102,9 @@ def _rule_offers(brief: Brief, target: int, settings: Comapoi) -> list[Offer]:
     offers: list[Offer] = [{} for _ in range(settings.teacher_offers)]
     for horizon, visits in zip(HORIZONS, (long_history(query), current_trajectory(query)), strict=True):
         familiar = np.log1p((visits.place[-300:, None] == pool).sum(axis=0))
-        places = _first(target, pool[np.argsort(-(likeness + 2 * familiar), kind="stable")[: settings.set_size]])
+        places = _first(
+            target, pool[np.argsort(-(likeness + 2 * familiar), kind="stable")[: settings.set_size]]
+        )
         for halvings, offer in enumerate(offers):
             stretch = visits[-max(len(visits) >> halvings, 1) :]
             lead = f"Of the latest {len(stretch)}: " if len(stretch) < len(visits) else ""
@@ -105,11 +120,21 @@ def _chat_offers(brief: Brief, target: int, settings: Comapoi, chat: Chat) -> li
             f"This is draft {attempt}; make it differ from the others. Answer in JSON with the keys profile and "
             "pattern (text), and by_profile and by_pattern (lists of candidate numbers, likeliest first)."
         )
-        if answer := chat.json(conversation(rule, teacher_task(brief, target, size)), Lesson, 400 + 16 * size):
-            said = zip(HORIZONS, (answer.profile, answer.pattern), (answer.by_profile, answer.by_pattern), strict=True)
+        if answer := chat.json(
+            conversation(rule, teacher_task(brief, target, size)), Lesson, 400 + 16 * size
+        ):
+            said = zip(
+                HORIZONS,
+                (answer.profile, answer.pattern),
+                (answer.by_profile, answer.by_pattern),
+                strict=True,
+            )
             offers.append(
                 {
-                    horizon: (Note(plain(text, 2000), "llm"), repaired(places, valid, brief.pool, size, chat.tally))
+                    horizon: (
+                        Note(plain(text, 2000), "llm"),
+                        repaired(places, valid, brief.pool, size, chat.tally),
+                    )
                     for horizon, text, places in said
                 }
             )

@@ -23,7 +23,9 @@ def long_history(query: Query) -> Visits:
 
 def place_frequency(visits: Visits, catalog: Catalog) -> str:
     counts = Counter(visits.place.tolist())
-    top = [f"{plain(catalog.label(p))} in {plain(catalog.areas[p])} ({n})" for p, n in counts.most_common(NAMED)]
+    top = [
+        f"{plain(catalog.label(p))} in {plain(catalog.areas[p])} ({n})" for p, n in counts.most_common(NAMED)
+    ]
     return f"{counted(len(visits), 'check-in')} at {counted(len(counts), 'place')}, most at {'; '.join(top)}."
 
 

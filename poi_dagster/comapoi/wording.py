@@ -54,12 +54,16 @@ def forecaster_task(brief: Brief, horizon: Horizon, name: Naming) -> Task:
 
 
 def predictor_task(brief: Brief, name: Naming, history: int) -> Task:
-    head: list[Piece] = ["Predict this user's next place. It is usually among the candidates, but need not be.\n"]
+    head: list[Piece] = [
+        "Predict this user's next place. It is usually among the candidates, but need not be.\n"
+    ]
     head += _notes(brief, *brief.notes)
     for horizon, places in brief.sets.items():
         head += [f"Candidates by {TITLES[horizon].lower()}:\n"]
         head += [piece for line in _candidate_lines(brief, places, name) for piece in line]
-    return Task([*head, "Current trajectory:\n"], _visit_lines(brief.query, name, history), question(brief.query))
+    return Task(
+        [*head, "Current trajectory:\n"], _visit_lines(brief.query, name, history), question(brief.query)
+    )
 
 
 def teacher_task(brief: Brief, target: int, size: int) -> str:
@@ -83,7 +87,10 @@ def _notes(brief: Brief, *horizons: Horizon) -> list[Piece]:
 
 def _candidate_lines(brief: Brief, places: Places, name: Naming) -> list[list[Piece]]:
     catalog = brief.query.catalog
-    return [[name(p), f" {plain(catalog.label(p))} in {plain(catalog.areas[p])}\n"] for p in brief.shuffled(places)]
+    return [
+        [name(p), f" {plain(catalog.label(p))} in {plain(catalog.areas[p])}\n"]
+        for p in brief.shuffled(places)
+    ]
 
 
 def _visit_lines(query: Query, name: Naming, count: int) -> list[list[Piece]]:

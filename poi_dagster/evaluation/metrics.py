@@ -15,7 +15,11 @@ Ranks = NDArray[np.float64]
 """The true place's rank from 1; infinite for a miss."""
 METRIC_COLUMNS = ["method", "split", "slice", "metric", "value", "ci_low", "ci_high", "n"]
 EASY_WINDOW, LONG_HISTORY = 5, 50
-SLICES = {"is_easy": ("easy", "hard"), "is_revisit": ("revisit", "new_place"), "is_long": ("long_history", "short_history")}
+SLICES = {
+    "is_easy": ("easy", "hard"),
+    "is_revisit": ("revisit", "new_place"),
+    "is_long": ("long_history", "short_history"),
+}
 
 
 def hit_rate(ranks: Ranks, k: int) -> Ranks:
@@ -58,7 +62,9 @@ def outcome_table(predictions: pd.DataFrame, examples: Examples) -> pd.DataFrame
     right = predictions[predictions["poi_id"] == predictions["true_poi_id"]].set_index("query_id")["rank"]
     first = predictions[predictions["rank"] == 1].set_index("query_id")["poi_id"].loc[examples.ids]
     targets, seen = examples.targets, [query.history.place for query in examples]
-    truth = np.where(targets[:, None] >= 0, catalog.points[targets], to_points(rows["latitude"], rows["longitude"]))
+    truth = np.where(
+        targets[:, None] >= 0, catalog.points[targets], to_points(rows["latitude"], rows["longitude"])
+    )
     return pd.DataFrame(
         {
             "query_id": examples.ids,
@@ -66,7 +72,9 @@ def outcome_table(predictions: pd.DataFrame, examples: Examples) -> pd.DataFrame
             "user_id": rows["user_id"].to_numpy(),
             "rank": right.reindex(examples.ids).fillna(np.inf).to_numpy(float),
             "distance_km": distance_km(catalog.points[catalog.places_of(first)], truth),
-            "is_easy": [target in places[-EASY_WINDOW:] for target, places in zip(targets, seen, strict=True)],
+            "is_easy": [
+                target in places[-EASY_WINDOW:] for target, places in zip(targets, seen, strict=True)
+            ],
             "is_revisit": [target in places for target, places in zip(targets, seen, strict=True)],
             "is_long": [len(places) >= LONG_HISTORY for places in seen],
         }
@@ -76,18 +84,28 @@ def outcome_table(predictions: pd.DataFrame, examples: Examples) -> pd.DataFrame
 def metric_table(method: str, outcomes: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for split, name, chosen in _slices(outcomes):
-        bootstrap, ranks, km = Bootstrap(chosen["user_id"]), chosen["rank"].to_numpy(), chosen["distance_km"].to_numpy()
+        bootstrap, ranks, km = (
+            Bootstrap(chosen["user_id"]),
+            chosen["rank"].to_numpy(),
+            chosen["distance_km"].to_numpy(),
+        )
         estimates = {metric: bootstrap.mean(of(ranks)) for metric, of in METRICS.items()}
         estimates["distance_km_mean"] = bootstrap.mean(km)
         quantiles = bootstrap.quantiles(km, [0.5, 0.75, 0.9])
-        estimates |= {f"distance_km_p{share}": found for share, found in zip((50, 75, 90), quantiles, strict=True)}
-        rows += [(method, split, name, metric, *estimate, len(chosen)) for metric, estimate in estimates.items()]
+        estimates |= {
+            f"distance_km_p{share}": found for share, found in zip((50, 75, 90), quantiles, strict=True)
+        }
+        rows += [
+            (method, split, name, metric, *estimate, len(chosen)) for metric, estimate in estimates.items()
+        ]
     return pd.DataFrame(rows, columns=METRIC_COLUMNS)
 
 
 def difference_table(label: str, outcomes: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
     """`outcomes` minus `others`, query by query."""
-    paired = outcomes.merge(others[["query_id", "rank"]], on="query_id", suffixes=("", "_other"), validate="1:1")
+    paired = outcomes.merge(
+        others[["query_id", "rank"]], on="query_id", suffixes=("", "_other"), validate="1:1"
+    )
     rows = []
     for split, name, chosen in _slices(paired):
         bootstrap = Bootstrap(chosen["user_id"])

@@ -16,7 +16,9 @@ RANKS = 20
 
 def rank_all(recommender: Recommender, queries: Sequence[Query], what: str, k: int = RANKS) -> list[Ranking]:
     size = recommender.batch_size
-    batches = (recommender.recommend(queries[start : start + size], k) for start in range(0, len(queries), size))
+    batches = (
+        recommender.recommend(queries[start : start + size], k) for start in range(0, len(queries), size)
+    )
     return list(tracked((ranking for batch in batches for ranking in batch), len(queries), what))
 
 
@@ -24,7 +26,12 @@ def prediction_table(method: str, examples: Examples, rankings: Sequence[Ranking
     lengths = [len(ranking.poi_ids) for ranking in rankings]
     ids = np.repeat(examples.ids, lengths)
     targets = examples.timeline.rows.iloc[ids].reset_index(drop=True)
-    columns = {"split": targets["split"], "query_id": ids, "user_id": targets["user_id"], "time": targets["time"]}
+    columns = {
+        "split": targets["split"],
+        "query_id": ids,
+        "user_id": targets["user_id"],
+        "time": targets["time"],
+    }
     return pd.DataFrame({"method": method, **columns, "true_poi_id": targets["poi_id"]}).assign(
         rank=[rank for length in lengths for rank in range(1, length + 1)],
         poi_id=[poi_id for ranking in rankings for poi_id in ranking.poi_ids],
@@ -36,7 +43,9 @@ def leaking_queries(recommender: Recommender, examples: Examples) -> list[int]:
     """The ids of those whose ranking changes once all that they may not see is gone."""
     leaking = []
     for query, row in zip(examples, examples.ids.tolist(), strict=True):
-        (whole,), (alone,) = (recommender.recommend([asked]) for asked in (query, isolated(examples.timeline, row)))
+        (whole,), (alone,) = (
+            recommender.recommend([asked]) for asked in (query, isolated(examples.timeline, row))
+        )
         if whole.poi_ids != alone.poi_ids or not np.allclose(whole.scores, alone.scores, atol=1e-4):
             leaking.append(row)
     return leaking
@@ -56,9 +65,13 @@ def isolated(timeline: Timeline, row: int) -> Query:
     if not (timeline.sees_all and timeline.time_given):
         others &= rows["split"] == "train"
     seen, fitted = rows[own | others], timeline.catalog.table.head(timeline.catalog.fitted_count)
-    decoy = rows.iloc[[row]].assign(poi_id=fitted["poi_id"].iloc[int(fitted["poi_id"].iloc[0] == target["poi_id"]) % len(fitted)])
+    decoy = rows.iloc[[row]].assign(
+        poi_id=fitted["poi_id"].iloc[int(fitted["poi_id"].iloc[0] == target["poi_id"]) % len(fitted)]
+    )
     if not timeline.time_given:
-        decoy = decoy.assign(time=decoy["time"] + pd.Timedelta(hours=7), local_time=decoy["local_time"] + pd.Timedelta(hours=7))
+        decoy = decoy.assign(
+            time=decoy["time"] + pd.Timedelta(hours=7), local_time=decoy["local_time"] + pd.Timedelta(hours=7)
+        )
     city = Timeline(
         pd.concat([seen, decoy], ignore_index=True),
         Catalog(extended(fitted, seen)),

@@ -10,7 +10,10 @@ _LLM4POI_HR1 = {
     "STHGCN": (0.2734, 0.2950, 0.1730),
 }
 _LLM4POI_NYC_METRICS = ("hr@5", "hr@10", "hr@20", "ndcg@10")
-_LLM4POI_NYC = {"AWARE": (0.6538, 0.7173, 0.7436, 0.5689), "ROS, pretraining only": (0.5791, 0.6192, 0.6420, 0.5163)}
+_LLM4POI_NYC = {
+    "AWARE": (0.6538, 0.7173, 0.7436, 0.5689),
+    "ROS, pretraining only": (0.5791, 0.6192, 0.6420, 0.5163),
+}
 _LAST30_METRICS = ("hr@5", "hr@10", "ndcg@10", "mrr@10")
 _LAST30 = {
     "nyc": {"CoMaPOI": (0.5162, 0.5901, 0.4282, 0.3767), "MTNet": (0.4757, 0.5324, 0.3769, 0.3340)},
@@ -35,9 +38,14 @@ def published_results(data_set: str | None, protocol: str) -> pd.DataFrame:
     """One row per method and one column per metric; empty if the papers have nothing for this city."""
     rows: dict[str, dict[str, float]] = {}
     if data_set in _LAST30 and protocol == "last30":
-        rows = {name: dict(zip(_LAST30_METRICS, values, strict=True)) for name, values in _LAST30[data_set].items()}
+        rows = {
+            name: dict(zip(_LAST30_METRICS, values, strict=True))
+            for name, values in _LAST30[data_set].items()
+        }
     elif data_set in _LAST30 and protocol == "llm4poi":
-        rows = {name: {"hr@1": values[list(_LAST30).index(data_set)]} for name, values in _LLM4POI_HR1.items()}
+        rows = {
+            name: {"hr@1": values[list(_LAST30).index(data_set)]} for name, values in _LLM4POI_HR1.items()
+        }
         for name, values in _LLM4POI_NYC.items() if data_set == "nyc" else ():
             rows[name] |= dict(zip(_LLM4POI_NYC_METRICS, values, strict=True))
     return pd.DataFrame.from_dict(rows, orient="index")

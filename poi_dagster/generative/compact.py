@@ -59,7 +59,9 @@ def question_row(query: Query, ids: SemanticIds, kind: str = "ask") -> NDArray[n
 
 def assembled(vocabulary: Vocabulary, *blocks: Block) -> Prompt:
     listed = [np.full(len(rows), NOT_LISTED) if places is None else places for rows, places in blocks]
-    return Prompt(vocabulary.own(stacked([rows for rows, _ in blocks])), np.concatenate(listed).astype(np.int32))
+    return Prompt(
+        vocabulary.own(stacked([rows for rows, _ in blocks])), np.concatenate(listed).astype(np.int32)
+    )
 
 
 def _rows(kind: str, *columns: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -67,9 +67,14 @@ class Decoder:
         return [results[row] for row in range(len(prompts))]
 
     @torch.inference_mode()
-    def score(self, prompts: Sequence[Prompt], places: Sequence[NDArray[np.int32]]) -> list[NDArray[np.float64]]:
+    def score(
+        self, prompts: Sequence[Prompt], places: Sequence[NDArray[np.int32]]
+    ) -> list[NDArray[np.float64]]:
         """The log-probability of each given place, in one pass. NaN for one that is not listed and has no id."""
-        spelled = [p[~np.isin(p, prompt.listed) & (p < self.trie.size)] for prompt, p in zip(prompts, places, strict=True)]
+        spelled = [
+            p[~np.isin(p, prompt.listed) & (p < self.trie.size)]
+            for prompt, p in zip(prompts, places, strict=True)
+        ]
         results = {}
         for rows in _batches(prompts, max(map(len, spelled), default=0) * (self.trie.depth - 1)):
             read = self._read([prompts[row] for row in rows])
@@ -86,7 +91,11 @@ class Decoder:
         ids = torch.tensor(prompt.tokens.T, dtype=torch.long, device=self.network.device)
         ours = range(self.vocabulary.offset, self.network.lm.get_output_embeddings().weight.shape[0])
         written = self.network.lm.generate(
-            ids, attention_mask=torch.ones_like(ids), max_new_tokens=most, do_sample=False, suppress_tokens=list(ours)
+            ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=most,
+            do_sample=False,
+            suppress_tokens=list(ours),
         )
         return self.vocabulary.decode(written[0, ids.shape[1] :].tolist()).strip().partition("\n")[0]
 
@@ -106,11 +115,17 @@ class Decoder:
 
     def _logits(self, hidden: torch.Tensor, level: int) -> torch.Tensor:
         head, span = self.network.lm.get_output_embeddings(), self.trie.span(level)
-        return torch.nn.functional.linear(hidden, head.weight[span], None if head.bias is None else head.bias[span])
+        return torch.nn.functional.linear(
+            hidden, head.weight[span], None if head.bias is None else head.bias[span]
+        )
 
-    def _extend(self, read: _Read, tokens: torch.Tensor, levels: torch.Tensor | int, visible: torch.Tensor) -> torch.Tensor:
+    def _extend(
+        self, read: _Read, tokens: torch.Tensor, levels: torch.Tensor | int, visible: torch.Tensor
+    ) -> torch.Tensor:
         positions = (read.lengths[:, None] + levels).expand_as(tokens)
-        return self.network.hidden(tokens[..., None], cache=read.cache, position_ids=positions, attention_mask=visible[:, None])
+        return self.network.hidden(
+            tokens[..., None], cache=read.cache, position_ids=positions, attention_mask=visible[:, None]
+        )
 
     def _beam_search(self, read: _Read, beams: int) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
         trie, hidden, visible = self.trie, read.asking, read.visible
@@ -123,7 +138,9 @@ class Decoder:
             # A beam with nowhere to go keeps a score of minus infinity, parked on node 0.
             nodes = trie.children[level][nodes[batch, parents], codes].clamp(min=0).long()
             if level < trie.depth - 1:
-                itself = torch.eye(best.shape[1], dtype=torch.bool, device=best.device).expand(len(best), -1, -1)
+                itself = torch.eye(best.shape[1], dtype=torch.bool, device=best.device).expand(
+                    len(best), -1, -1
+                )
                 visible = torch.cat([visible[batch, parents], itself], dim=2)
                 hidden = self._extend(read, codes + trie.first[level], level, visible)
         return nodes.int().cpu().numpy(), scores.double().cpu().numpy()
@@ -133,10 +150,14 @@ class Decoder:
         places = self.network.padded(wanted, 0)
         slot = torch.arange(places.shape[1] * steps, device=places.device)
         own_prefix = (slot[:, None] // steps == slot // steps) & (slot[:, None] >= slot)
-        visible = torch.cat([read.visible.expand(-1, len(slot), -1), own_prefix.expand(len(places), -1, -1)], dim=2)
+        visible = torch.cat(
+            [read.visible.expand(-1, len(slot), -1), own_prefix.expand(len(places), -1, -1)], dim=2
+        )
         hidden = self._extend(read, trie.ids[places, :steps].flatten(1), slot % steps, visible)
         states = [read.asking.expand(-1, places.shape[1], -1), *hidden.unflatten(1, (-1, steps)).unbind(2)]
-        levels = [trie.log_prob_of(self._logits(state, level), level, places) for level, state in enumerate(states)]
+        levels = [
+            trie.log_prob_of(self._logits(state, level), level, places) for level, state in enumerate(states)
+        ]
         return torch.stack(levels).sum(0).double().cpu().numpy()
 
 

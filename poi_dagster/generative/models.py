@@ -23,7 +23,9 @@ transformers.logging.disable_progress_bar()
 
 def device_for(hardware: Hardware) -> torch.device:
     if hardware.device == "cuda" and not torch.cuda.is_available():
-        raise PoiError("hardware.device is 'cuda' but PyTorch sees no GPU; install a CUDA build, or use 'cpu'.")
+        raise PoiError(
+            "hardware.device is 'cuda' but PyTorch sees no GPU; install a CUDA build, or use 'cpu'."
+        )
     on_gpu = hardware.device != "cpu" and torch.cuda.is_available()
     return torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
 
@@ -33,8 +35,12 @@ def create_base(name: str, small: SmallModel, texts: Iterable[str], seed: int, f
     torch.manual_seed(seed)
     lm, tokenizer = _small_model(small, texts) if name == SMALL else pretrained(name)
     offset = len(tokenizer)
-    if tokenizer.add_tokens(TOKENS, special_tokens=True) != len(TOKENS) or len(tokenizer) != offset + len(TOKENS):
-        raise PoiError(f"The model '{name}' already has some of our tokens; name the model that it was made from.")
+    if tokenizer.add_tokens(TOKENS, special_tokens=True) != len(TOKENS) or len(tokenizer) != offset + len(
+        TOKENS
+    ):
+        raise PoiError(
+            f"The model '{name}' already has some of our tokens; name the model that it was made from."
+        )
     lm.resize_token_embeddings(len(tokenizer), mean_resizing=False)
     with torch.no_grad():
         for layer in (lm.get_input_embeddings(), lm.get_output_embeddings()):
@@ -46,10 +52,14 @@ def create_base(name: str, small: SmallModel, texts: Iterable[str], seed: int, f
 
 def pretrained(name: str) -> tuple[Any, Any]:
     try:
-        return transformers.AutoModelForCausalLM.from_pretrained(name), transformers.AutoTokenizer.from_pretrained(name)
+        return transformers.AutoModelForCausalLM.from_pretrained(
+            name
+        ), transformers.AutoTokenizer.from_pretrained(name)
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
-        raise PoiError(f"The model '{name}' cannot be loaded ({cause}); check its name and your access to it.") from error
+        raise PoiError(
+            f"The model '{name}' cannot be loaded ({cause}); check its name and your access to it."
+        ) from error
 
 
 def _small_model(small: SmallModel, texts: Iterable[str]) -> tuple[Any, Any]:
@@ -76,7 +86,9 @@ def _new_embeddings(width: int) -> torch.Tensor:
     vectors = torch.randn(len(TOKENS), width)
     for name, scale in SCALES.items():
         waves = torch.cos(torch.linspace(0, torch.pi, scale.buckets)[:, None] * torch.arange(1, 4))
-        vectors[first_of(name) : first_of(name) + scale.buckets] = (waves / torch.arange(1, 4)) @ torch.randn(3, width)
+        vectors[first_of(name) : first_of(name) + scale.buckets] = (waves / torch.arange(1, 4)) @ torch.randn(
+            3, width
+        )
     return vectors
 
 
@@ -99,7 +111,9 @@ def add_lora(network: Network, training: Training, offset: int) -> None:
     lm = network.lm
     rows = list(range(offset, offset + len(TOKENS)))
     names = {module: name for name, module in lm.named_modules()}
-    layers = [lm.get_input_embeddings()] + ([] if lm.config.tie_word_embeddings else [lm.get_output_embeddings()])
+    layers = [lm.get_input_embeddings()] + (
+        [] if lm.config.tie_word_embeddings else [lm.get_output_embeddings()]
+    )
     config = LoraConfig(
         r=training.lora_rank,
         lora_alpha=training.lora_alpha,

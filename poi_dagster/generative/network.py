@@ -56,11 +56,17 @@ class Network(nn.Module):
             counts = present.sum(-1).flatten()
             used = torch.bincount(tokens[present]) > 0
             rows = (used.cumsum(0) - 1)[tokens[present]]
-            sums = functional.embedding_bag(rows, embed(used.nonzero()[:, 0]), counts.cumsum(0) - counts, mode="sum")
-            vectors = (sums * counts.clamp(min=1).rsqrt()[:, None].to(sums.dtype)).unflatten(0, tokens.shape[:2])
+            sums = functional.embedding_bag(
+                rows, embed(used.nonzero()[:, 0]), counts.cumsum(0) - counts, mode="sum"
+            )
+            vectors = (sums * counts.clamp(min=1).rsqrt()[:, None].to(sums.dtype)).unflatten(
+                0, tokens.shape[:2]
+            )
         causal_lm = self.lm.get_base_model() if hasattr(self.lm, "peft_config") else self.lm
         # Padding is on the right, where causal attention never looks, so no mask is needed for it.
-        return causal_lm.base_model(inputs_embeds=vectors, use_cache="cache" in inputs, **inputs).last_hidden_state
+        return causal_lm.base_model(
+            inputs_embeds=vectors, use_cache="cache" in inputs, **inputs
+        ).last_hidden_state
 
     def padded(self, arrays: Sequence[NDArray[np.int32]], fill: int, length: int = 1) -> torch.Tensor:
         """Arrays of different shapes as one tensor, at least `length` long in its second dimension."""
@@ -70,7 +76,9 @@ class Network(nn.Module):
             row[tuple(map(slice, array.shape))] = array
         return torch.from_numpy(block).to(self.device)
 
-    def point(self, hidden: torch.Tensor, prompts: Sequence[Prompt]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    def point(
+        self, hidden: torch.Tensor, prompts: Sequence[Prompt]
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Each prompt's last state, the pointer's log-probabilities, and the place at each position."""
         last = torch.tensor([len(prompt.tokens) - 1 for prompt in prompts], device=self.device)
         asking = hidden[torch.arange(len(prompts), device=self.device), last]
@@ -81,10 +89,14 @@ class Network(nn.Module):
         """The loss of each sample: minus the log-probability of its place, or the mean for its text's tokens."""
         ids = trie.ids.cpu().numpy()
         answers = [_spelled_answer(sample, ids) for sample in samples]
-        hidden = self.hidden(self.padded([_with_answer(s.prompt, a) for s, a in zip(samples, answers, strict=True)], BLANK))
+        hidden = self.hidden(
+            self.padded([_with_answer(s.prompt, a) for s, a in zip(samples, answers, strict=True)], BLANK)
+        )
         _, pointing, listed = self.point(hidden, [sample.prompt for sample in samples])
         wanted = self.padded([sample.places for sample in samples], NOT_LISTED - 1)
-        return self._copy_loss(pointing, listed, wanted) + self._spelling_loss(hidden, samples, answers, wanted, trie)
+        return self._copy_loss(pointing, listed, wanted) + self._spelling_loss(
+            hidden, samples, answers, wanted, trie
+        )
 
     def _copy_loss(self, pointing: torch.Tensor, listed: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
         hits = listed[:, None, :] == wanted[..., None]

@@ -22,7 +22,10 @@ def description(catalog: Catalog, place: int) -> str:
 
 def visit_lines(visits: Visits, catalog: Catalog, ids: SemanticIds) -> list[list[Piece]]:
     points = catalog.points[visits.place]
-    hops = [next(word for limit, word in DISTANCE_WORDS if km < limit) for km in distance_km(points[1:], points[:-1])]
+    hops = [
+        next(word for limit, word in DISTANCE_WORDS if km < limit)
+        for km in distance_km(points[1:], points[:-1])
+    ]
     return [
         [moment(local), f": {description(catalog, place)} ", ids.of(place), f", {hop}\n" if hop else "\n"]
         for place, local, hop in zip(visits.place, visits.local, ["", *hops], strict=False)
@@ -33,7 +36,9 @@ def question(query: Query) -> str:
     return f"On {moment(query.local_now)} the user goes to " if query.time_given else "Next the user goes to "
 
 
-def fitted(vocabulary: Vocabulary, head: Sequence[Piece], lines: Sequence[Sequence[Piece]], tail: str, most: int) -> Prompt:
+def fitted(
+    vocabulary: Vocabulary, head: Sequence[Piece], lines: Sequence[Sequence[Piece]], tail: str, most: int
+) -> Prompt:
     """A prompt of at most `most` tokens. The oldest lines go first, and only then the end of the head."""
     first, last = vocabulary.encode(head), vocabulary.encode([tail])
     room = most - len(last) - len(first)

@@ -2,9 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
 from poi_dagster.checkins.query import Query, Recommender, Scored
 from poi_dagster.generative.decoding import Decoder
 from poi_dagster.generative.sid import Prompter
@@ -18,6 +15,3 @@ class GenerativeRecommender(Recommender):
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
         return self.decoder.search([self.prompter(query) for query in queries], k)
-
-    def score(self, queries: Sequence[Query], places: Sequence[NDArray[np.int32]]) -> list[NDArray[np.float64]]:
-        return self.decoder.score([self.prompter(query) for query in queries], places)

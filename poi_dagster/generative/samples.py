@@ -1,6 +1,6 @@
 """Prompts, training samples, and how they are stored."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -58,16 +58,17 @@ def write_samples(samples: Iterable[Sample], path: Path) -> int:
     count, remaining = 0, iter(samples)
     with pq.ParquetWriter(path, _SCHEMA) as writer:
         while chunk := list(islice(remaining, 2048)):
-            rows = [(s.prompt.tokens.shape[1], s.prompt.tokens.ravel(), s.prompt.listed, s.places, s.text) for s in chunk]
+            rows = [
+                (s.prompt.tokens.shape[1], s.prompt.tokens.ravel(), s.prompt.listed, s.places, s.text)
+                for s in chunk
+            ]
             writer.write_table(pa.table([list(column) for column in zip(*rows, strict=True)], schema=_SCHEMA))
             count += len(chunk)
     return count
 
 
-def read_samples(path: Path) -> list[Sample]:
-    samples = []
+def read_samples(path: Path) -> Iterator[Sample]:
     for chunk in pq.ParquetFile(path).iter_batches(2048):
         columns = [chunk[name].to_numpy(zero_copy_only=False) for name in ("width", *_LISTS)]
         for width, tokens, listed, places, text in zip(*columns, strict=True):
-            samples.append(Sample(Prompt(tokens.reshape(-1, width), listed), places, text))
-    return samples
+            yield Sample(Prompt(tokens.reshape(-1, width), listed), places, text)

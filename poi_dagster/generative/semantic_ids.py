@@ -39,7 +39,9 @@ class Codebook:
 
     def encode(self, vectors: NDArray[np.float32]) -> NDArray[np.int64]:
         clusters = _nearest(vectors, self.centres)
-        children = [_nearest(v[None], self.child_centres[c])[0] for v, c in zip(vectors, clusters, strict=True)]
+        children = [
+            _nearest(v[None], self.child_centres[c])[0] for v, c in zip(vectors, clusters, strict=True)
+        ]
         return np.stack([clusters, children], axis=1)
 
 
@@ -52,10 +54,14 @@ class SemanticIds:
     codebook: Codebook
 
     @classmethod
-    def build(cls, catalog: pd.DataFrame, embed: Embed, seed: int, codebook: Codebook | None = None) -> "SemanticIds":
+    def build(
+        cls, catalog: pd.DataFrame, embed: Embed, seed: int, codebook: Codebook | None = None
+    ) -> "SemanticIds":
         """With another city's `codebook`, the meaning tokens are that city's and the geography is no city's."""
         places = catalog[catalog["fitted"]]
-        text_of, texts = pd.factorize((places["category"] + " " + places["name"]).str.strip().replace("", "place"))
+        text_of, texts = pd.factorize(
+            (places["category"] + " " + places["name"]).str.strip().replace("", "place")
+        )
         vectors = embed(list(texts))
         families = ["m", "n", "a", "b"] if codebook is None else ["x", "x", "a", "b"]
         codebook = codebook or Codebook.fit(vectors, seed)
@@ -67,7 +73,9 @@ class SemanticIds:
         firsts = [first_of(family) for family in families + ["c"] * len(digits)]
         tokens = (np.column_stack([codes, *digits]) + firsts).tolist()
         names = ["".join(TOKENS[token] for token in row) for row in tokens]
-        return cls(pd.DataFrame({"poi_id": places["poi_id"], "semantic_id": names, "tokens": tokens}), codebook)
+        return cls(
+            pd.DataFrame({"poi_id": places["poi_id"], "semantic_id": names, "tokens": tokens}), codebook
+        )
 
     @cached_property
     def tokens(self) -> NDArray[np.int32]:
@@ -88,13 +96,17 @@ class SemanticIds:
 
     @classmethod
     def load(cls, folder: Path) -> "SemanticIds":
-        return cls(pd.read_parquet(folder / "table.parquet"), Codebook(**load_file(folder / "codebook.safetensors")))
+        return cls(
+            pd.read_parquet(folder / "table.parquet"), Codebook(**load_file(folder / "codebook.safetensors"))
+        )
 
 
 def _geography(places: pd.DataFrame) -> NDArray[np.int64]:
     """Regions are the finest S2 cells of which at most 256 hold places, so no two share a token."""
     positions = zip(places["latitude"], places["longitude"], strict=True)
-    leaves = np.array([s2sphere.CellId.from_lat_lng(s2sphere.LatLng.from_degrees(*p)).id() for p in positions], np.uint64)
+    leaves = np.array(
+        [s2sphere.CellId.from_lat_lng(s2sphere.LatLng.from_degrees(*p)).id() for p in positions], np.uint64
+    )
     for level in range(FINEST_REGION_LEVEL, -1, -1):
         shift = 2 * (s2sphere.CellId.MAX_LEVEL - level) + 1
         regions, region_of = np.unique(leaves >> np.uint64(shift), return_inverse=True)

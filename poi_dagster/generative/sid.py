@@ -12,6 +12,7 @@ from poi_dagster.generative import compact, prose
 from poi_dagster.generative.samples import Prompt, Sample
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.vocabulary import Vocabulary
+from poi_dagster.progress import tracked
 from poi_dagster.settings.training import Generator
 
 Prompter = Callable[[Query], Prompt]
@@ -28,23 +29,31 @@ class HistoryPrompter:
         visits = query.history[-self.settings.history :]
         if self.settings.prompt == "prose":
             lines = prose.visit_lines(visits, query.catalog, self.ids)
-            return prose.fitted(self.vocabulary, [INSTRUCTION], lines, prose.question(query), self.settings.max_tokens)
+            return prose.fitted(
+                self.vocabulary, [INSTRUCTION], lines, prose.question(query), self.settings.max_tokens
+            )
         rows = compact.visit_rows(query, self.settings.history, self.ids)
-        return compact.assembled(self.vocabulary, (rows, visits.place), (compact.question_row(query, self.ids), None))
+        return compact.assembled(
+            self.vocabulary, (rows, visits.place), (compact.question_row(query, self.ids), None)
+        )
 
 
 def next_place_samples(examples: Examples, prompter: Prompter) -> Iterator[Sample]:
-    for query, target in zip(examples, examples.targets, strict=True):
+    for query, target in tracked(zip(examples, examples.targets, strict=True), len(examples), "prompts"):
         if target >= 0:
             yield Sample(prompter(query), places=np.array([target], np.int32))
 
 
-def alignment_samples(catalog: Catalog, vocabulary: Vocabulary, ids: SemanticIds, most: int) -> Iterator[Sample]:
+def alignment_samples(
+    catalog: Catalog, vocabulary: Vocabulary, ids: SemanticIds, most: int
+) -> Iterator[Sample]:
     """From a place's description to its id, and back."""
     for place in np.unique(np.linspace(0, catalog.fitted_count - 1, max(most // 2, 1)).astype(np.int32)):
         text = prose.description(catalog, place)
         yield Sample(Prompt(vocabulary.encode([f"{text} has the id "])[:, None]), places=np.array([place]))
-        yield Sample(Prompt(vocabulary.encode([ids.of(place), " is"])[:, None]), text=vocabulary.encode([f" {text}\n"]))
+        yield Sample(
+            Prompt(vocabulary.encode([ids.of(place), " is"])[:, None]), text=vocabulary.encode([f" {text}\n"])
+        )
 
 
 def tokenizer_texts(catalog: Catalog) -> Iterator[str]:

@@ -38,7 +38,9 @@ SCALES = {
     **dict.fromkeys(("visits_sum", "today_sum", "after_sum", "days_sum", "trips_alike", "peers"), _COUNT),
     **dict.fromkeys(("crowd_month", "crowd_visitors"), _COUNT),
     **dict.fromkeys(("visits_share", "recent_50_share", "recent_12_share", "recent_200_share"), _SHARE),
-    **dict.fromkeys(("hour_day_type_share", "hour_close_share", "hour_recent_share", "weekday_hour_share"), _SHARE),
+    **dict.fromkeys(
+        ("hour_day_type_share", "hour_close_share", "hour_recent_share", "weekday_hour_share"), _SHARE
+    ),
     **dict.fromkeys(("after_share", "after_recent_share", "after_gap_share", "soon_after_share"), _SHARE),
     **dict.fromkeys(("after_nearby_share", "same_context_share", "same_lag_share"), _SHARE),
     **dict.fromkeys(("ends_day_share", "category_visits", "category_hour", "exploring"), _SHARE),

@@ -49,7 +49,10 @@ class Endpoint:
 
         request: dict[str, Any] = {"messages": messages, "max_tokens": max_tokens}
         if schema:
-            request["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+            request["response_format"] = {
+                "type": "json_schema",
+                "json_schema": {"name": "answer", "schema": schema},
+            }
         # Errors are raised from None and quote no body, because servers echo the key that they reject.
         try:
             raw = self.client.chat.completions.with_raw_response.create(
@@ -63,7 +66,9 @@ class Endpoint:
                 raise Refused from None
             raise self._failure(f"answered HTTP {error.status_code}") from None
         except openai.APIConnectionError as error:
-            raise self._failure("timed out" if isinstance(error, openai.APITimeoutError) else "is unreachable") from None
+            raise self._failure(
+                "timed out" if isinstance(error, openai.APITimeoutError) else "is unreachable"
+            ) from None
         except (AttributeError, IndexError, TypeError, ValueError):
             raise self._failure("answered with something other than a chat completion") from None
         return Reply(text, usage.prompt_tokens if usage else 0, usage.completion_tokens if usage else 0)
@@ -90,20 +95,30 @@ class LocalModel:
             loaded = pipeline("text-generation", model=self.settings.model, dtype="auto")
         except (OSError, ValueError) as error:
             cause = str(error).splitlines()[0]
-            raise PoiError(f"llm.model '{self.settings.model}' cannot be loaded ({cause}); check it, or set llm.url.") from error
+            raise PoiError(
+                f"llm.model '{self.settings.model}' cannot be loaded ({cause}); check it, or set llm.url."
+            ) from error
         if not loaded.tokenizer.chat_template:
-            raise PoiError(f"llm.model '{self.settings.model}' has no chat template; name an instruction-tuned model.")
+            raise PoiError(
+                f"llm.model '{self.settings.model}' has no chat template; name an instruction-tuned model."
+            )
         return loaded
 
     def reply(self, messages: Messages, max_tokens: int, schema: dict[str, Any] | None) -> Reply:
         with self._one_at_a_time:
             model, tokenizer = self._pipeline.model, self._pipeline.tokenizer
             inputs = tokenizer.apply_chat_template(
-                messages, add_generation_prompt=True, enable_thinking=False, return_tensors="pt", return_dict=True
+                messages,
+                add_generation_prompt=True,
+                enable_thinking=False,
+                return_tensors="pt",
+                return_dict=True,
             ).to(model.device)
             length, temperature = inputs["input_ids"].shape[1], self.settings.temperature
             if length + max_tokens > model.config.max_position_embeddings:
                 raise Refused
-            sampling = {"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}
+            sampling = (
+                {"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}
+            )
             written = model.generate(**inputs, max_new_tokens=max_tokens, **sampling)[0, length:]
             return Reply(tokenizer.decode(written, skip_special_tokens=True), length, len(written))

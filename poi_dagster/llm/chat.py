@@ -24,7 +24,9 @@ def conversation(system: str, user: str) -> Messages:
 class Chat:
     """A dead endpoint or a spent budget stops the run. A bad answer is counted, and comes back as None."""
 
-    def __init__(self, settings: Llm, cache: DiskCache, tally: Tally, spend: Callable[[], int] | None = None) -> None:
+    def __init__(
+        self, settings: Llm, cache: DiskCache, tally: Tally, spend: Callable[[], int] | None = None
+    ) -> None:
         """`spend` records one new call and returns how many the run has made."""
         self.settings, self.cache, self.tally = settings, cache, tally
         own = Tally()
@@ -63,8 +65,14 @@ class Chat:
             except ValidationError:
                 self.tally.add("llm_bad_json")
                 keys = ", ".join(answer_type.model_fields)
-                reminder = f"That was not the JSON asked for. Answer with one short object that has the keys {keys}."
-                messages = [*messages, {"role": "assistant", "content": text}, {"role": "user", "content": reminder}]
+                reminder = (
+                    f"That was not the JSON asked for. Answer with one short object that has the keys {keys}."
+                )
+                messages = [
+                    *messages,
+                    {"role": "assistant", "content": text},
+                    {"role": "user", "content": reminder},
+                ]
         return None
 
     def each(self, work: Callable[[Item], Result], items: Sequence[Item], what: str) -> list[Result]:
@@ -78,4 +86,6 @@ class Chat:
     def announce(self, what: str, least: int, most: int) -> None:
         calls = f"{least:,}" if least == most else f"{least:,} to {most:,}"
         budget = "none" if self.settings.max_calls is None else f"{self.settings.max_calls:,}"
-        log.info("%s: %s calls to %s, less those cached (budget: %s)", what, calls, self.settings.model, budget)
+        log.info(
+            "%s: %s calls to %s, less those cached (budget: %s)", what, calls, self.settings.model, budget
+        )

@@ -52,7 +52,9 @@ class Markov(Baseline):
         others = query.crowd.next_places(int(own[-1]), query.crowd_until)
         # The two shares add up to less than one trip of the user's own.
         shares = [np.full(len(part), 0.49 / max(len(part), 1)) for part in (others, own)]
-        return tally(np.concatenate([others, own, followed]), np.concatenate([*shares, np.ones(len(followed))]))
+        return tally(
+            np.concatenate([others, own, followed]), np.concatenate([*shares, np.ones(len(followed))])
+        )
 
 
 class Habit(Baseline):
@@ -67,4 +69,9 @@ class Habit(Baseline):
         return tally(history.place, weights)
 
 
-BASELINES: dict[str, type[Baseline]] = {"popular": Popular, "frequent": Frequent, "markov": Markov, "habit": Habit}
+BASELINES: dict[str, type[Baseline]] = {
+    "popular": Popular,
+    "frequent": Frequent,
+    "markov": Markov,
+    "habit": Habit,
+}

@@ -45,4 +45,6 @@ def candidates(query: Query, own: int, new: int, given: NDArray[np.int32] = NO_P
         query.crowd_until,
     )
     places = Places(catalog.points, catalog.category_codes, catalog.neighbours)
-    return Candidates(*describe(moment, places, crowd.arrays, given.astype(np.int32), own, new, _scratch.slots))
+    return Candidates(
+        *describe(moment, places, crowd.arrays, given.astype(np.int32), own, new, _scratch.slots)
+    )

@@ -54,9 +54,16 @@ class Votes:
     @classmethod
     def gather(cls, queries: Sequence[Query], ranker: Ranker, parts: Mapping[str, Part]) -> "Votes":
         ranked = ranker.propose(queries, FROM_RANKER)
-        offers = {"ranker": [places[np.argsort(-scores, kind="stable")[:FROM_RANKER]] for places, scores in ranked]}
-        offers |= {name: [places[:FROM_EACH_PART] for places in part.suggest(queries)] for name, part in parts.items()}
-        pools = [pd.unique(np.concatenate(lists)).astype(np.int32) for lists in zip(*offers.values(), strict=True)]
+        offers = {
+            "ranker": [places[np.argsort(-scores, kind="stable")[:FROM_RANKER]] for places, scores in ranked]
+        }
+        offers |= {
+            name: [places[:FROM_EACH_PART] for places in part.suggest(queries)]
+            for name, part in parts.items()
+        }
+        pools = [
+            pd.unique(np.concatenate(lists)).astype(np.int32) for lists in zip(*offers.values(), strict=True)
+        ]
         scores = {name: part.score(queries, pools) for name, part in parts.items()}
         # The ranker has no view of a place outside its candidates, and rates it with its worst.
         scores["ranker"] = [
@@ -68,7 +75,9 @@ class Votes:
         return cls(_padded(pools, -1).astype(np.int32), columns, offered)
 
     def take(self, rows: NDArray) -> "Votes":
-        return Votes(self.places[rows], *({n: a[rows] for n, a in d.items()} for d in (self.columns, self.offered)))
+        return Votes(
+            self.places[rows], *({n: a[rows] for n, a in d.items()} for d in (self.columns, self.offered))
+        )
 
     def in_play(self, names: Sequence[str]) -> NDArray[np.bool_]:
         return np.logical_or.reduce([self.offered[name] for name in names])
@@ -142,10 +151,17 @@ class Lessons:
 def fit_fusion(lessons: Lessons) -> tuple[Weights, list[Scored], list[dict[str, Any]]]:
     """The weights; validation scores with even the choice of parts cross-fitted; what each part adds to the ranker."""
     if len(set(lessons.users)) < MIN_USERS:
-        raise PoiError(f"Fusion needs validation queries from {MIN_USERS} users; add check-ins, or use the ranker.")
+        raise PoiError(
+            f"Fusion needs validation queries from {MIN_USERS} users; add check-ins, or use the ranker."
+        )
     weights, alone, bootstrap = lessons.select(), lessons.outcomes([]), Bootstrap(lessons.users)
     gains = [
-        {"part": name, "used": name in weights, "metric": metric, **bootstrap.mean(values - alone[metric])._asdict()}
+        {
+            "part": name,
+            "used": name in weights,
+            "metric": metric,
+            **bootstrap.mean(values - alone[metric])._asdict(),
+        }
         for name in lessons.votes.columns
         if name != "ranker"
         for metric, values in lessons.outcomes([name]).items()

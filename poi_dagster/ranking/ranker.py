@@ -34,7 +34,9 @@ class Scorer(nn.Module):
 
     def __init__(self, width: int = 96) -> None:
         super().__init__()
-        self.encode = nn.Sequential(nn.Linear(len(FEATURES), width), nn.SiLU(), nn.Linear(width, width // 2), nn.SiLU())
+        self.encode = nn.Sequential(
+            nn.Linear(len(FEATURES), width), nn.SiLU(), nn.Linear(width, width // 2), nn.SiLU()
+        )
         self.own, self.rivals = nn.Linear(width // 2, width // 2), nn.Linear(width // 2, width // 2)
         self.first, self.second = nn.Linear(width // 2, 1), nn.Linear(width // 2, 1)
 
@@ -96,27 +98,38 @@ class Ranker(Recommender):
         return found.places, self.ensemble(found.features).double().numpy()
 
 
-def fit_ranker(train: Examples, validation: Examples, settings: Settings, seed: int) -> tuple[Ranker, dict[str, float]]:
+def fit_ranker(
+    train: Examples, validation: Examples, settings: Settings, seed: int
+) -> tuple[Ranker, dict[str, float]]:
     """The ranker, and facts about its training. Each member keeps its best checkpoint on validation."""
     train = train.sample(settings.samples, seed, TARGET_FAVOUR)
     held_out = validation.sample(5000, seed)
-    lists, checks = _labelled(train, settings, "ranker features"), _labelled(held_out, settings, "ranker validation")
+    lists, checks = (
+        _labelled(train, settings, "ranker features"),
+        _labelled(held_out, settings, "ranker validation"),
+    )
     usable, checked = [one for one in lists if one], [one for one in checks if one]
     if len(usable) < MIN_LISTS or not checked:
         raise PoiError(
             f"Only {len(usable)} train and {len(checked)} validation queries have their place among the candidates, "
             f"and the ranker needs {MIN_LISTS} and 1; add check-ins, or use --trained-on with a larger city."
         )
-    odds = np.where(train.timeline.resembles_target(train.ids), TARGET_FAVOUR, 1.0)[[bool(one) for one in lists]]
+    odds = np.where(train.timeline.resembles_target(train.ids), TARGET_FAVOUR, 1.0)[
+        [bool(one) for one in lists]
+    ]
     torch.manual_seed(seed)
     ensemble = Ensemble(settings.members)
     some = np.concatenate([features for features, _ in usable[:: len(usable) // 2000 + 1]]).astype(np.float32)
     ensemble.centre, ensemble.spread = torch.tensor(some.mean(0)), torch.tensor(some.std(0) + 0.05)
     steps = max(math.ceil(settings.epochs * len(usable) / BATCH_SIZE), MIN_STEPS)
-    draws = np.random.default_rng(seed).choice(len(usable), (settings.members, steps, BATCH_SIZE), p=odds / odds.sum())
+    draws = np.random.default_rng(seed).choice(
+        len(usable), (settings.members, steps, BATCH_SIZE), p=odds / odds.sum()
+    )
 
     def fit(index: int) -> float:
-        batches = tracked(([usable[row] for row in rows] for rows in draws[index]), steps, f"ranker {index + 1}")
+        batches = tracked(
+            ([usable[row] for row in rows] for rows in draws[index]), steps, f"ranker {index + 1}"
+        )
         return _fit_member(ensemble, ensemble.members[index], batches, steps, checked, settings)
 
     with _threads() as each:
@@ -137,14 +150,21 @@ def _labelled(examples: Examples, settings: Settings, what: str) -> list[Labelle
 
 
 def _fit_member(
-    ensemble: Ensemble, member: nn.Module, batches: Iterator[list[Labelled]], steps: int, checked: list[Labelled], settings: Settings
+    ensemble: Ensemble,
+    member: nn.Module,
+    batches: Iterator[list[Labelled]],
+    steps: int,
+    checked: list[Labelled],
+    settings: Settings,
 ) -> float:
     def loss(batch: list[Labelled]) -> torch.Tensor:
         log_probs = member(*ensemble.inputs([features for features, _ in batch]))
         return functional.nll_loss(log_probs, torch.tensor([row for _, row in batch]), reduction="sum")
 
     optimizer = torch.optim.AdamW(member.parameters(), weight_decay=settings.weight_decay, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, settings.learning_rate, total_steps=steps, pct_start=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, settings.learning_rate, total_steps=steps, pct_start=0.1
+    )
     lowest, kept = math.inf, member.state_dict()
     for step, batch in enumerate(batches, start=1):
         optimizer.zero_grad()
@@ -153,7 +173,9 @@ def _fit_member(
         schedule.step()
         if (steps - step) % (steps // CHECKPOINTS) == 0:
             with torch.no_grad():
-                total = sum(loss(checked[i : i + BATCH_SIZE]).item() for i in range(0, len(checked), BATCH_SIZE))
+                total = sum(
+                    loss(checked[i : i + BATCH_SIZE]).item() for i in range(0, len(checked), BATCH_SIZE)
+                )
             if total < lowest:
                 lowest, kept = total, {name: value.clone() for name, value in member.state_dict().items()}
     member.load_state_dict(kept)

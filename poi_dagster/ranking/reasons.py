@@ -19,7 +19,9 @@ def reason(query: Query, place: int) -> str:
     else:
         km = float(distance_km(catalog.points[place], catalog.points[history.place[-1]]))
         where = f"{round(km * 1000, -1):.0f} m away" if km < 0.995 else f"{km:.1f} km away"
-    facts = [_routine(query, place), _followed(query, place)] if place in history.place else [_new(query, place)]
+    facts = (
+        [_routine(query, place), _followed(query, place)] if place in history.place else [_new(query, place)]
+    )
     return "; ".join([*(list(filter(None, facts)) or [_visited(query, place)]), where])
 
 
@@ -32,14 +34,20 @@ def _routine(query: Query, place: int) -> str | None:
     times = len(np.unique(days_back[alike & (days_back > 0) & (days_back <= 7 * weeks)]))
     if times < 2 or not query.time_given:
         return None
-    return f"here on {times} of the last {weeks} {WEEKDAYS[weekday_of(query.local_now)]} {PARTS_OF_DAY[part]}s"
+    return (
+        f"here on {times} of the last {weeks} {WEEKDAYS[weekday_of(query.local_now)]} {PARTS_OF_DAY[part]}s"
+    )
 
 
 def _followed(query: Query, place: int) -> str | None:
     own = query.history.place
     after = own[1:][own[:-1] == own[-1]]
     times = int((after == place).sum())
-    return f"came next after {query.catalog.label(own[-1])} {times} of {len(after)} times" if times >= 2 else None
+    return (
+        f"came next after {query.catalog.label(own[-1])} {times} of {len(after)} times"
+        if times >= 2
+        else None
+    )
 
 
 def _visited(query: Query, place: int) -> str:
@@ -53,5 +61,7 @@ def _new(query: Query, place: int) -> str:
     last = int(query.history.place[-1])
     trips = int((query.crowd.next_places(last, query.crowd_until) == place).sum())
     if trips:
-        return f"new to this user; {counted(trips, 'trip')} by others from {query.catalog.label(last)} to here"
+        return (
+            f"new to this user; {counted(trips, 'trip')} by others from {query.catalog.label(last)} to here"
+        )
     return f"new to this user; {counted(query.crowd.visits(place, query.crowd_until), 'check-in')} by others"

@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError, field_validator
 
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.base import Section
-from poi_dagster.settings.methods import MINILM, Aware, Comapoi, Ranker
+from poi_dagster.settings.methods import MINILM, Ablations, Aware, Comapoi, Ranker
 from poi_dagster.settings.services import Geocoding, Llm, Web
 from poi_dagster.settings.source import BuiltIn, Source
 from poi_dagster.settings.training import Backbone, Generator, Hardware, Training
@@ -38,6 +38,7 @@ class Settings(Section):
     sid: Generator = Generator(training=Training(samples=50_000, epochs=1, learning_rate=2e-3))
     aware: Aware = Aware()
     comapoi: Comapoi = Comapoi()
+    ablations: Ablations = Ablations()
 
     @field_validator("trained_on")
     @classmethod
@@ -73,8 +74,14 @@ def resolve(choices: Choices) -> Settings:
         settings = Settings(**merged(layers, choices))
     except ValidationError as error:
         first = error.errors()[0]
-        cause = "no such setting" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
-        raise PoiError(f"Setting {'.'.join(map(str, first['loc']))}: {cause}; see docs/reference.md.") from None
+        cause = (
+            "no such setting"
+            if first["type"] == "extra_forbidden"
+            else first["msg"].removeprefix("Value error, ")
+        )
+        raise PoiError(
+            f"Setting {'.'.join(map(str, first['loc']))}: {cause}; see docs/reference.md."
+        ) from None
     if "protocol" not in choices and settings.source.built_in in ("nyc", "tky", "ca"):
         settings = settings.model_copy(update={"protocol": "llm4poi"})
     if "history" not in choices and settings.protocol == "llm4poi":
@@ -87,7 +94,10 @@ def _refuse_conflicts(settings: Settings) -> None:
     comapoi = settings.comapoi
     if settings.protocol == "last30" and settings.history == "train":
         raise PoiError("Under last30 a query sees all of its user's earlier check-ins; use --history all.")
-    wants_llm = "llm" in (settings.aware.hotspots.writer, comapoi.profiler, comapoi.teacher) or comapoi.agents == "chat"
+    wants_llm = (
+        "llm" in (settings.aware.hotspots.writer, comapoi.profiler, comapoi.teacher)
+        or comapoi.agents == "chat"
+    )
     if wants_llm and not settings.llm.model:
         raise PoiError("These settings need a chat model; set llm.model (and llm.url) in a --config file.")
     if settings.web.enabled and settings.writer(settings.aware.hotspots.writer) != "llm":

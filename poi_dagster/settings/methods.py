@@ -36,7 +36,11 @@ class Aware(Generator):
     history: PositiveInt = 6
     same_weekday_share: float = Field(0.4, ge=0, le=1)
     """The paper's β: the part of a prose prompt's history that is kept for the target's weekday."""
-    priors: tuple[Literal["frequency", "transition", "periodic"], ...] = ("frequency", "transition", "periodic")
+    priors: tuple[Literal["frequency", "transition", "periodic"], ...] = (
+        "frequency",
+        "transition",
+        "periodic",
+    )
     own_candidates: PositiveInt = 24
     new_candidates: PositiveInt = 12
     hotspots: Hotspots = Hotspots()
@@ -61,3 +65,14 @@ class Comapoi(Generator):
     one_adapter: bool = False
     """The paper's light variant: one adapter for all three agents."""
     training: Training = Training(samples=24_000, epochs=2)
+
+    @property
+    def reads_notes(self) -> bool:
+        """A compact prompt holds the facts behind the profile and pattern, and not their prose."""
+        return self.profiler != "none" and (self.prompt == "prose" or self.agents == "chat")
+
+
+class Ablations(Section):
+    set_sizes: tuple[PositiveInt, ...] = (5, 10, 50)
+    backbones: tuple[str, ...] = ()
+    """Models to run CoMaPOI on, each with and without its adapters."""

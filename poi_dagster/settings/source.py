@@ -22,6 +22,10 @@ class Reading(Section):
     timezone: str | None = None
     """The zone of time stamps that carry none."""
 
+    @property
+    def named(self) -> dict[str, str]:
+        return {str(name): source for name, source in self.columns.items()}
+
     @field_validator("timezone")
     @classmethod
     def _is_a_zone(cls, zone: str | None) -> str | None:

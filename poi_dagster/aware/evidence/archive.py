@@ -20,9 +20,15 @@ MOST_LOCAL, MOST_CITY_WIDE = 40, 3
 class Archive:
     def __init__(self, events: pd.DataFrame) -> None:
         events = events.assign(published=events["published"].fillna(events["start"] - NOTICE))
-        self._start, self._end, self._published = (events[name].to_numpy() for name in ("start", "end", "published"))
+        self._start, self._end, self._published = (
+            events[name].to_numpy() for name in ("start", "end", "published")
+        )
         self._points = to_points(events["latitude"].to_numpy(), events["longitude"].to_numpy())
-        rows = events.astype(object).where(events.notna(), None).rename(columns={"source": "origin", "category": "text"})
+        rows = (
+            events.astype(object)
+            .where(events.notna(), None)
+            .rename(columns={"source": "origin", "category": "text"})
+        )
         self._sources = [Source.model_validate({"kind": "archive", **row}) for row in rows.to_dict("records")]
 
     def around(self, now: datetime, points: NDArray[np.float64], country: str) -> list[Source]:
@@ -32,10 +38,18 @@ class Archive:
         coming = np.flatnonzero(known & located & (self._end > np.datetime64(now)))
         km = distance_km(self._points[coming, None], points).min(axis=1, initial=np.inf)
         near = coming[np.argsort(km, kind="stable")][: min(MOST_LOCAL, (km <= REACH_KM).sum())]
-        city_wide = [self._sources[row] for row in np.flatnonzero(known & ~located & (self._end > np.datetime64(now - NOTICE)))]
+        city_wide = [
+            self._sources[row]
+            for row in np.flatnonzero(known & ~located & (self._end > np.datetime64(now - NOTICE)))
+        ]
         city_wide.sort(key=lambda source: abs((source.start or now) - now))
         years = {now.year, (now + WINDOW).year}
-        days = [s for year in sorted(years) for s in _holidays(country, year) if s.end and now < s.end <= now + WINDOW]
+        days = [
+            s
+            for year in sorted(years)
+            for s in _holidays(country, year)
+            if s.end and now < s.end <= now + WINDOW
+        ]
         return [self._sources[row] for row in near] + days[:MOST_CITY_WIDE] + city_wide[:MOST_CITY_WIDE]
 
 
@@ -48,5 +62,7 @@ def _holidays(country: str, year: int) -> list[Source]:
     for day, name in sorted(holidays.country_holidays(country, years=year, language="en_US").items()):
         start = datetime.combine(day, datetime.min.time())
         when = {"published": start - WINDOW, "start": start, "end": start + timedelta(days=1)}
-        sources.append(Source.model_validate({"kind": "archive", "title": name, "origin": "public holidays", **when}))
+        sources.append(
+            Source.model_validate({"kind": "archive", "title": name, "origin": "public holidays", **when})
+        )
     return sources

@@ -22,7 +22,9 @@ T = TypeVar("T")
 
 
 class WebEvidence:
-    def __init__(self, settings: Web, cache: DiskCache, tally: Tally, allowed: AddressPolicy = is_public) -> None:
+    def __init__(
+        self, settings: Web, cache: DiskCache, tally: Tally, allowed: AddressPolicy = is_public
+    ) -> None:
         self.settings, self.cache, self.tally, self.allowed = settings, cache, tally, allowed
 
     def search(self, area: str, theme: str, now: datetime) -> list[Source]:
@@ -37,7 +39,9 @@ class WebEvidence:
                 self.cache.put(request, addresses)
         pages = [page for address in addresses or [] if (page := self.page(address))]
         self.tally.add("web_pages_undated", sum(page.published is None for page in pages))
-        self.tally.add("web_pages_from_the_future", sum(bool(p.published and p.published > now) for p in pages))
+        self.tally.add(
+            "web_pages_from_the_future", sum(bool(p.published and p.published > now) for p in pages)
+        )
         return [page for page in pages if page.known_by(now)]
 
     def page(self, address: str) -> Source | None:

@@ -1,20 +1,29 @@
 """A file of check-ins, or a folder of train, val and test files, as one clean table."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from poi_dagster.checkins.readers.columns import CHECKIN, Table, read_table
+from poi_dagster.checkins.readers.folders import split_files
 from poi_dagster.checkins.readers.places import PLACE_FIELDS, commonest, place_fields
 from poi_dagster.checkins.readers.times import parse_stamps
 from poi_dagster.checkins.readers.zones import settle_times
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.source import Reading
 
-CHECKIN_COLUMNS = ["user_id", "poi_id", "time", "local_time", "category", "latitude", "longitude", "name", "address"]
-SPLIT_WORDS = {"train": {"train", "training"}, "validation": {"val", "valid", "validation", "dev"}, "test": {"test"}}
+CHECKIN_COLUMNS = [
+    "user_id",
+    "poi_id",
+    "time",
+    "local_time",
+    "category",
+    "latitude",
+    "longitude",
+    "name",
+    "address",
+]
 CLOCK_ONLY = r"\d\d?:\d\d.*"
 
 
@@ -43,25 +52,14 @@ def read_history(path: Path, reading: Reading, places: pd.DataFrame) -> Checkins
     return Checkins(_by_time(history.table[CHECKIN_COLUMNS]), history.notes)
 
 
-def split_files(folder: Path) -> dict[str, Path]:
-    found = {}
-    files = sorted(file for file in folder.iterdir() if file.is_file() and not file.name.startswith((".", "~$")))
-    for split, words in SPLIT_WORDS.items():
-        matches = [file for file in files if words & set(re.split(r"[^a-z]+", file.name.lower()))]
-        if len(matches) != 1:
-            names = ", ".join(file.name for file in matches) or "none"
-            raise PoiError(f"{folder} needs one file with '{min(words, key=len)}' in its name; found {names}.")
-        found[split] = matches[0]
-    return found
-
-
 def _by_time(table: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values("time", kind="stable", ignore_index=True)
 
 
-def _read_file(path: Path, reading: Reading, places: pd.DataFrame | None, one_person: bool = False) -> Checkins:
-    named = {str(name): source for name, source in reading.columns.items()}
-    table = read_table(path, CHECKIN, named, strict=not one_person, may_be_empty=one_person)
+def _read_file(
+    path: Path, reading: Reading, places: pd.DataFrame | None, one_person: bool = False
+) -> Checkins:
+    table = read_table(path, CHECKIN, reading.named, strict=not one_person, may_be_empty=one_person)
     ids = ["poi_id"] if one_person and "user_id" not in table.cells else ["user_id", "poi_id"]
     table.require(*ids, *([] if "date" in table.cells else ["time"]))
     if places is None:
@@ -70,7 +68,7 @@ def _read_file(path: Path, reading: Reading, places: pd.DataFrame | None, one_pe
         table.check_ids(name)
     stamps = parse_stamps(_time_text(table, reading), path, reading.time_format)
     table.reject(stamps["wall"].isna(), "an unreadable time")
-    rows = _with_places(table, places, trusted="latitude" in named)
+    rows = _with_places(table, places, trusted="latitude" in reading.columns)
     table.reject(rows["latitude"].isna(), "no position for the place")
     table.account()
     rows = rows.loc[table.cells.index]
@@ -83,7 +81,9 @@ def _time_text(table: Table, reading: Reading) -> pd.Series:
     time, date = table.column("time"), table.column("date")
     if "time" not in table.cells:
         time = date
-    elif "date" in table.cells and (time.head(100).str.fullmatch(CLOCK_ONLY).any() or "date" in reading.columns):
+    elif "date" in table.cells and (
+        time.head(100).str.fullmatch(CLOCK_ONLY).any() or "date" in reading.columns
+    ):
         # A spreadsheet's date cell comes with a midnight of its own.
         time = (date.str.replace(r"[T ]00:00(:00)?$", "", regex=True) + " " + time).where(time != "", "")
     sample = time[time != ""].head(1000)

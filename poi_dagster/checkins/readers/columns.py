@@ -35,7 +35,10 @@ PLACE: Spellings = {
     "address": ("address streetaddress fulladdress addr", "street"),
 }
 CHECKIN: Spellings = {
-    "user_id": ("userid uid customerid visitorid memberid personid", "user customer visitor username deviceid"),
+    "user_id": (
+        "userid uid customerid visitorid memberid personid",
+        "user customer visitor username deviceid",
+    ),
     "time": (
         "utctime timeutc utctimestamp timestamputc utcdatetime datetimeutc checkintimeutc",
         "time timestamp datetime checkintime checkedinat checkinat visitedat visittime eventtime ts epoch "
@@ -43,7 +46,10 @@ CHECKIN: Spellings = {
         "createdat localtime localdatetime timelocal",
     ),
     "date": ("date checkindate visitdate localdate utcdate",),
-    "utc_offset": ("utcoffset timezoneoffset tzoffset offset utcoffsetminutes timezoneoffsetinminutes", "timezone tz"),
+    "utc_offset": (
+        "utcoffset timezoneoffset tzoffset offset utcoffsetminutes timezoneoffsetinminutes",
+        "timezone tz",
+    ),
     "trajectory_id": ("trajectoryid pseudosessiontrajectoryid",),
     **PLACE,
 }
@@ -105,7 +111,13 @@ class Table:
         return [f"{self.path.name}: {note}" for note in self.notes + [f"rows left out: {c}" for c in causes]]
 
 
-def read_table(path: Path, spellings: Spellings, named: Mapping[str, str], strict: bool = True, may_be_empty: bool = False) -> Table:
+def read_table(
+    path: Path,
+    spellings: Spellings,
+    named: Mapping[str, str],
+    strict: bool = True,
+    may_be_empty: bool = False,
+) -> Table:
     """`named` is the user's `--column` choices. Unless `strict`, those that this file lacks are for another."""
     grid = read_grid(path)
     named = {name: source for name, source in named.items() if name in spellings}
@@ -126,8 +138,12 @@ def read_table(path: Path, spellings: Spellings, named: Mapping[str, str], stric
         positions = {n: p for n, p in _by_layout(body).items() if p not in chosen.values()} | chosen
     if body.empty and not may_be_empty:
         raise PoiError(f"{path} has a header and no rows; export it again.")
-    cells = pd.DataFrame({name: body[position].fillna("") for name, position in positions.items()}, body.index)
-    table = Table(path, cells, {n: header[p] if p < len(header) else f"column {p + 1}" for n, p in positions.items()})
+    cells = pd.DataFrame(
+        {name: body[position].fillna("") for name, position in positions.items()}, body.index
+    )
+    table = Table(
+        path, cells, {n: header[p] if p < len(header) else f"column {p + 1}" for n, p in positions.items()}
+    )
     width = len(header) or int(body.notna().sum(axis=1).mode()[0])
     table.reject(body.iloc[:, width:].fillna("").ne("").any(axis=1), "more cells than there are columns")
     return table
@@ -153,7 +169,9 @@ def _position(source: str, header: list[str], width: int) -> int | None:
     return next((p for p, text in enumerate(header) if simplified(text) == simplified(source)), None)
 
 
-def _by_spelling(header: list[str], spellings: Spellings, chosen: dict[str, int], path: Path) -> dict[str, int]:
+def _by_spelling(
+    header: list[str], spellings: Spellings, chosen: dict[str, int], path: Path
+) -> dict[str, int]:
     free = {p: simplified(text) for p, text in enumerate(header) if p not in chosen.values()}
     positions = {}
     for name, tiers in spellings.items():

@@ -16,7 +16,10 @@ from poi_dagster.errors import PoiError
 
 EVENT_COLUMNS = ["title", "category", "venue", "latitude", "longitude", "start", "end", "published", "source"]
 EVENT: Spellings = {
-    "date": ("start startdate starts begin dtstart startsat startdatetime", "date eventdate day datetime when"),
+    "date": (
+        "start startdate starts begin dtstart startsat startdatetime",
+        "date eventdate day datetime when",
+    ),
     "time": ("starttime time",),
     "end": ("end enddate ends dtend endsat enddatetime until",),
     "end_time": ("endtime",),
@@ -49,7 +52,9 @@ def read_events(path: Path, zone: str, first: datetime, last: datetime) -> tuple
     timed = texts.apply(lambda text: text.str.contains(r":|^\d{9}") & ~text.str.endswith(" 00:00:00"))
     # A day with no clock means the whole of it.
     times["end"] = times["end"].where(timed["end"], times["end"] + DAY)
-    times["end"] = times["end"].fillna(times["start"] + timed["start"].map({True: DEFAULT_LENGTH, False: DAY}))
+    times["end"] = times["end"].fillna(
+        times["start"] + timed["start"].map({True: DEFAULT_LENGTH, False: DAY})
+    )
     table.reject(times["end"] <= times["start"], "an end before the start")
     words = {name: table.column(name) for name in ("title", "category", "venue", "source")}
     rows = pd.DataFrame(words).join(read_positions(table)).join(times)
@@ -57,7 +62,10 @@ def read_events(path: Path, zone: str, first: datetime, last: datetime) -> tuple
 
 
 def events_table(rows: pd.DataFrame | list[dict[str, object]]) -> pd.DataFrame:
-    types = dict.fromkeys(["start", "end", "published"], "datetime64[ns]") | {"latitude": "float", "longitude": "float"}
+    types = dict.fromkeys(["start", "end", "published"], "datetime64[ns]") | {
+        "latitude": "float",
+        "longitude": "float",
+    }
     table = pd.DataFrame(rows, columns=EVENT_COLUMNS).astype(types)
     return table.drop_duplicates().sort_values(["start", "title"], ignore_index=True)
 
@@ -72,7 +80,9 @@ def _wall_clocks(table: Table, texts: pd.DataFrame, zone: str) -> pd.DataFrame:
     return pd.DataFrame(times)
 
 
-def _calendar_rows(text: str, path: Path, zone: str, first: datetime, last: datetime) -> list[dict[str, object]]:
+def _calendar_rows(
+    text: str, path: Path, zone: str, first: datetime, last: datetime
+) -> list[dict[str, object]]:
     def wall(moment: date | None) -> pd.Timestamp | None:
         if isinstance(moment, datetime) and moment.tzinfo:
             moment = moment.astimezone(ZoneInfo(zone)).replace(tzinfo=None)

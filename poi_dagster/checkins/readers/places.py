@@ -30,7 +30,11 @@ def place_fields(table: Table, trusted: bool) -> pd.DataFrame:
     """Name, category, address and position of each row. An unusable position is NaN."""
     category = table.column("category")
     labels = {text: _category_label(text) for text in category.unique()}
-    texts = {"name": table.column("name"), "category": category.map(labels), "address": table.column("address")}
+    texts = {
+        "name": table.column("name"),
+        "category": category.map(labels),
+        "address": table.column("address"),
+    }
     return pd.DataFrame(texts).join(read_positions(table, trusted))
 
 
@@ -65,7 +69,9 @@ def commonest(rows: pd.DataFrame, fields: list[str]) -> pd.DataFrame:
     result = pd.DataFrame(index=pd.Index(rows["poi_id"].unique(), name="poi_id"))
     position = [name for name in fields if name in ("latitude", "longitude")]
     for group in [*([name] for name in fields if name not in position), position]:
-        counts = rows.groupby(["poi_id", *group], sort=False).size().sort_values(ascending=False, kind="stable")
+        counts = (
+            rows.groupby(["poi_id", *group], sort=False).size().sort_values(ascending=False, kind="stable")
+        )
         result = result.join(counts.reset_index().drop_duplicates("poi_id").set_index("poi_id")[group])
     return result
 
@@ -78,7 +84,11 @@ def _category_label(text: str) -> str:
 def _degrees(text: pd.Series) -> pd.Series:
     def degrees(cell: str) -> float:
         match = re.fullmatch(r"([+-]?\d*[.,]?\d+(?:[eE][+-]?\d+)?) ?°? ?([NSEW]?)", cell.replace("−", "-"))
-        return float(match[1].replace(",", ".")) * (-1 if match[2] in ("S", "W") else 1) if match else float("nan")
+        return (
+            float(match[1].replace(",", ".")) * (-1 if match[2] in ("S", "W") else 1)
+            if match
+            else float("nan")
+        )
 
     return text.map({cell: degrees(cell) for cell in text.unique()}).astype(float)
 
@@ -89,7 +99,9 @@ def _on_globe(positions: pd.DataFrame) -> pd.Series:
 
 def _share_on_land(positions: pd.DataFrame) -> float:
     inhabited = positions[_on_globe(positions) & positions["latitude"].between(-60, 78)]
-    return float((~zones_at(inhabited).str.startswith("Etc/")).sum() / len(positions)) if len(inhabited) else 0.0
+    return (
+        float((~zones_at(inhabited).str.startswith("Etc/")).sum() / len(positions)) if len(inhabited) else 0.0
+    )
 
 
 def _swapped_rows(positions: pd.DataFrame, centre: pd.Series) -> pd.Series:

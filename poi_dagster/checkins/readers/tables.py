@@ -37,12 +37,16 @@ def read_bytes(path: Path) -> bytes:
     except (OSError, EOFError, ValueError, ImportError, BadZipFile, lzma.LZMAError, zlib.error) as error:
         raise PoiError(f"{path} cannot be read ({error}); unpack it or export it again.") from error
     if len(data) > MAX_BYTES:
-        raise PoiError(f"{path} holds more than {MAX_BYTES >> 30} GiB, the limit; split it by city or by period.")
+        raise PoiError(
+            f"{path} holds more than {MAX_BYTES >> 30} GiB, the limit; split it by city or by period."
+        )
     return bytes(data)
 
 
 def decode(data: bytes, path: Path) -> str:
-    match = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    match = charset_normalizer.from_bytes(
+        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
+    ).best()
     if match is None:
         raise PoiError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8.")
     return str(match).removeprefix("\ufeff")
@@ -129,7 +133,9 @@ def _json_lines(text: str, path: Path) -> Iterator[Line]:
             # Numbers stay as written: a 19-digit id does not fit a float.
             record = json.loads(line, parse_int=str, parse_float=str, parse_constant=lambda _: None)
         except json.JSONDecodeError as error:
-            raise PoiError(f"{path}, line {number}: not JSON ({error.msg}); write one object a line.") from error
+            raise PoiError(
+                f"{path}, line {number}: not JSON ({error.msg}); write one object a line."
+            ) from error
         if not isinstance(record, dict):
             raise PoiError(f"{path}, line {number}: not a JSON object; write one object a line.")
         header.update(dict.fromkeys(record))
@@ -143,7 +149,9 @@ def _parquet_lines(data: bytes, path: Path) -> Iterator[Line]:
     file = pq.ParquetFile(pa.BufferReader(data))
     _refuse_past_limit(file.metadata.num_rows, path)
     yield 0, file.schema_arrow.names
-    batches = (zip(*(column.to_pylist() for column in batch.columns), strict=True) for batch in file.iter_batches())
+    batches = (
+        zip(*(column.to_pylist() for column in batch.columns), strict=True) for batch in file.iter_batches()
+    )
     for number, row in enumerate((row for batch in batches for row in batch), start=1):
         yield number, [_cell(value) for value in row]
 

@@ -76,7 +76,9 @@ def _by_format(text: pd.Series, time_format: str) -> tuple[pd.Series, pd.Series]
     try:
         instant = pd.to_datetime(text, format=time_format, errors="coerce", utc=True).dt.tz_localize(None)
     except (ValueError, re.error) as error:
-        raise PoiError(f"--time-format '{time_format}' is not valid ({error}); use strptime codes.") from error
+        raise PoiError(
+            f"--time-format '{time_format}' is not valid ({error}); use strptime codes."
+        ) from error
     if "%z" not in time_format.lower():
         return instant, pd.Series(np.nan, text.index)
     offset = offset_minutes(text.str.extract(r"([+-]\d\d:?\d\d)(?: |$)")[0].fillna("Z"))
@@ -86,14 +88,21 @@ def _by_format(text: pd.Series, time_format: str) -> tuple[pd.Series, pd.Series]
 def _assemble(parts: pd.DataFrame) -> pd.Series:
     fields = parts.drop(columns="half").replace("", "0").astype("int64")
     half = parts["half"].str.lower()
-    sane = (fields["hour"] < np.where(half == "", 24, 13)) & (fields["minute"] < 60) & (fields["second"] <= 60)
+    sane = (
+        (fields["hour"] < np.where(half == "", 24, 13)) & (fields["minute"] < 60) & (fields["second"] <= 60)
+    )
     fields["hour"] = fields["hour"].where(half == "", fields["hour"] % 12 + 12 * (half == "pm"))
     fields["year"] += np.select([fields["year"] < 70, fields["year"] < 100], [2000, 1900], 0)
     return pd.to_datetime(fields[sane], errors="coerce")
 
 
 def _year_first(text: pd.Series, path: Path) -> pd.Series:
-    return _assemble(_extract(_replace(text, r"^(\d{4})(\d\d)(\d\d)[T ]?(\d\d):?(\d\d):?(\d\d)$", r"\1-\2-\3 \4:\5:\6"), YEAR_FIRST))
+    return _assemble(
+        _extract(
+            _replace(text, r"^(\d{4})(\d\d)(\d\d)[T ]?(\d\d):?(\d\d):?(\d\d)$", r"\1-\2-\3 \4:\5:\6"),
+            YEAR_FIRST,
+        )
+    )
 
 
 def _year_last(text: pd.Series, path: Path) -> pd.Series:

@@ -41,7 +41,9 @@ def to_utc(wall: pd.Series, zones: pd.Series) -> tuple[pd.Series, pd.Series]:
     return utc, in_change
 
 
-def settle_times(table: Table, stamps: pd.DataFrame, positions: pd.DataFrame, timezone: str | None) -> pd.DataFrame:
+def settle_times(
+    table: Table, stamps: pd.DataFrame, positions: pd.DataFrame, timezone: str | None
+) -> pd.DataFrame:
     """Columns `time` (UTC) and `local_time` for each row of the table."""
     header = simplified(table.headers.get("time", "") + table.headers.get("date", ""))
     wall, written = stamps["wall"], stamps["offset"]
@@ -86,7 +88,9 @@ def _offset_column(table: Table) -> tuple[pd.Series, pd.Series]:
         largest = number.abs().max()
         unit = 60 if largest <= 14 else 1 if largest <= MAX_OFFSET_MINUTES else 1 / 60
         minutes = (number * unit).round(6).fillna(offset_minutes(values))
-    unreadable = values[~named & (values != "") & ~((minutes % 15 == 0) & (minutes.abs() <= MAX_OFFSET_MINUTES))]
+    unreadable = values[
+        ~named & (values != "") & ~((minutes % 15 == 0) & (minutes.abs() <= MAX_OFFSET_MINUTES))
+    ]
     if len(unreadable):
         raise PoiError(
             f"{table.path}, line {text.isin(unreadable).idxmax()}: '{text[text.isin(unreadable)].iloc[0]}' is not a "

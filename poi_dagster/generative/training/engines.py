@@ -24,7 +24,9 @@ class SingleDevice:
         self.device = device_for(job.hardware)
         self.network, self.bf16 = network.to(self.device), job.hardware.bf16
         self.trainable = {name: value for name, value in network.named_parameters() if value.requires_grad}
-        self.optimizer = torch.optim.AdamW(self.trainable.values(), weight_decay=job.training.weight_decay, fused=True)
+        self.optimizer = torch.optim.AdamW(
+            self.trainable.values(), weight_decay=job.training.weight_decay, fused=True
+        )
 
     def losses(self, samples: Sequence[Sample], trie: Trie) -> torch.Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
@@ -46,7 +48,9 @@ class SingleDevice:
 
     def save(self, folder: Path) -> None:
         states = self.optimizer.state_dict()["state"]
-        moments = {f"{index}/{name}": value for index, state in states.items() for name, value in state.items()}
+        moments = {
+            f"{index}/{name}": value for index, state in states.items() for name, value in state.items()
+        }
         save_file(self.weights(), folder / "weights.safetensors")
         save_file(moments, folder / "optimizer.safetensors")
 
@@ -75,7 +79,9 @@ class DeepSpeed(SingleDevice):
             "bf16": {"enabled": job.hardware.bf16},
             "zero_optimization": {"stage": job.hardware.zero_stage, "reduce_bucket_size": 20_000_000},
         }
-        self.engine, self.optimizer, _, _ = deepspeed.initialize(model=network, optimizer=self.optimizer, config=config)
+        self.engine, self.optimizer, _, _ = deepspeed.initialize(
+            model=network, optimizer=self.optimizer, config=config
+        )
 
     def losses(self, samples: Sequence[Sample], trie: Trie) -> torch.Tensor:
         return self.engine(samples, trie)

@@ -8,6 +8,9 @@ from pydantic import BaseModel
 
 from poi_dagster.settings.training import Hardware, Training
 
+REPORT_MARK = "poi-report "
+"""Starts the lines in which a worker process reports."""
+
 
 class Job(BaseModel, frozen=True):
     base: Path

@@ -26,7 +26,7 @@ BATCHES_SORTED_TOGETHER = 16
 
 
 def train(job: Job, on_report: OnReport, engine_type: type[SingleDevice] = SingleDevice) -> None:
-    samples, held_out = read_samples(job.train), read_samples(job.validation)
+    samples, held_out = list(read_samples(job.train)), list(read_samples(job.validation))
     if not samples or not held_out:
         raise PoiError(
             f"There are {len(samples)} train and {len(held_out)} validation samples, too few to train on; add check-ins."
@@ -59,7 +59,9 @@ def export(job: Job, folder: Path, merge: bool) -> None:
     network = load_network(job.base)
     if job.tune == "lora":
         add_lora(network, job.training, vocabulary_of(job.base).offset)
-    network.load_state_dict(load_file(job.work / f"best-{best(read_history(job)).step}.safetensors"), strict=False)
+    network.load_state_dict(
+        load_file(job.work / f"best-{best(read_history(job)).step}.safetensors"), strict=False
+    )
     if merge and job.tune == "lora":
         network.lm = network.lm.merge_and_unload()
     save_network(network, folder)
@@ -81,7 +83,9 @@ def schedule(samples: Sequence[Sample], training: Training, seed: int) -> list[N
     """Every step's samples. Those of like length share a step, so that little is padding."""
     size, random = training.batch_size, np.random.default_rng(seed)
     steps = min(math.ceil(training.epochs * len(samples) / size), training.max_steps or 2**62)
-    order = np.concatenate([random.permutation(len(samples)) for _ in range(math.ceil(steps * size / len(samples)))])
+    order = np.concatenate(
+        [random.permutation(len(samples)) for _ in range(math.ceil(steps * size / len(samples)))]
+    )
     lengths = np.array([len(sample.prompt.tokens) + len(sample.text) for sample in samples])
     batches: list[NDArray[np.int64]] = []
     for start in range(0, steps * size, size * BATCHES_SORTED_TOGETHER):
@@ -94,7 +98,9 @@ def _trainable_network(job: Job) -> Network:
     torch.manual_seed(job.seed)
     hardware = job.hardware
     # Frozen weights may be coarse; those that learn stay in 32 bits.
-    loading: dict[str, Any] = {"dtype": torch.bfloat16 if hardware.bf16 and job.tune == "lora" else torch.float32}
+    loading: dict[str, Any] = {
+        "dtype": torch.bfloat16 if hardware.bf16 and job.tune == "lora" else torch.float32
+    }
     if hardware.load_in_4bit and job.tune == "lora":
         from transformers import BitsAndBytesConfig
 
@@ -139,7 +145,10 @@ def _validate(engine: SingleDevice, samples: list[Sample], trie: Trie, job: Job)
 
 def _checkpoint(engine: SingleDevice, job: Job, history: list[Report]) -> None:
     """The history is replaced last and names the files that count, so a kill at any point loses nothing."""
-    latest, chosen = job.work / f"step-{history[-1].step}", job.work / f"best-{best(history).step}.safetensors"
+    latest, chosen = (
+        job.work / f"step-{history[-1].step}",
+        job.work / f"best-{best(history).step}.safetensors",
+    )
     latest.mkdir(parents=True, exist_ok=True)
     engine.save(latest)
     weights = engine.weights() if best(history) is history[-1] else None

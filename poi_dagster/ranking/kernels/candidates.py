@@ -5,7 +5,18 @@ from numpy.typing import NDArray
 
 from poi_dagster.checkins.crowd import CrowdArrays
 from poi_dagster.checkins.visits import HOUR
-from poi_dagster.ranking.kernels.shared import Floats, Ints, Moment, Places, bell, compiled, km, leaf, log_minutes, span
+from poi_dagster.ranking.kernels.shared import (
+    Floats,
+    Ints,
+    Moment,
+    Places,
+    bell,
+    compiled,
+    km,
+    leaf,
+    log_minutes,
+    span,
+)
 
 SOURCES = (
     *("trips", "trips_alike", "trips_earlier", "trips_reverse", "trips_nearby", "trips_own_places"),
@@ -28,7 +39,13 @@ def pooled(place: int, slot: Ints, pool: Ints) -> int:
 
 @compiled
 def gather(
-    moment: Moment, places: Places, crowd: CrowdArrays, favourites: Ints, slot: Ints, pool: Ints, votes: Floats
+    moment: Moment,
+    places: Places,
+    crowd: CrowdArrays,
+    favourites: Ints,
+    slot: Ints,
+    pool: Ints,
+    votes: Floats,
 ) -> None:
     """Adds places to the pool, with each source's vote for them."""
     place, until = moment.place, moment.until
@@ -44,7 +61,11 @@ def gather(
     first, end = span(crowd.by_place, last, until)
     for row in crowd.by_place.rows[max(first, end - 200) : end]:
         before = crowd.previous[row]
-        if before >= 0 and crowd.user[row] != moment.user and crowd.time[row] - crowd.time[before] < 12 * HOUR:
+        if (
+            before >= 0
+            and crowd.user[row] != moment.user
+            and crowd.time[row] - crowd.time[before] < 12 * HOUR
+        ):
             votes[pooled(crowd.place[before], slot, pool), REVERSE] += 1
     for origins, source, depth in (
         (place[-4:-1].copy(), EARLIER, 100),
@@ -55,7 +76,9 @@ def gather(
             first, end = span(crowd.by_origin, origin, until)
             for row in crowd.by_origin.rows[max(first, end - depth) : end]:
                 if crowd.user[row] != moment.user:
-                    votes[pooled(crowd.place[row], slot, pool), source] += 1 / np.sqrt(min(end - first, depth))
+                    votes[pooled(crowd.place[row], slot, pool), source] += 1 / np.sqrt(
+                        min(end - first, depth)
+                    )
     for neighbour in places.neighbours[last]:
         pooled(neighbour, slot, pool)
     for favourite in favourites[:12]:
@@ -68,7 +91,9 @@ def gather(
 
 
 @compiled
-def _peer_votes(moment: Moment, crowd: CrowdArrays, favourites: Ints, slot: Ints, pool: Ints, votes: Floats) -> None:
+def _peer_votes(
+    moment: Moment, crowd: CrowdArrays, favourites: Ints, slot: Ints, pool: Ints, votes: Floats
+) -> None:
     """Peers share the user's places; a place with few visitors says more than a station does."""
     users, shares = np.empty(30 * 40, np.int32), np.empty(30 * 40, np.float64)
     found = 0
@@ -105,7 +130,9 @@ def _holds(values: Ints, wanted: int) -> bool:
 
 
 @compiled
-def promise(moment: Moment, places: Places, crowd: CrowdArrays, pool: Ints, votes: Floats) -> NDArray[np.float64]:
+def promise(
+    moment: Moment, places: Places, crowd: CrowdArrays, pool: Ints, votes: Floats
+) -> NDArray[np.float64]:
     """A rough score that decides which new places get the full features."""
     last = moment.place[-1]
     minutes = (moment.now - moment.time[-1]) / 60 if moment.time_given else 120.0
@@ -115,7 +142,9 @@ def promise(moment: Moment, places: Places, crowd: CrowdArrays, pool: Ints, vote
         vote = votes[i]
         first, end = span(crowd.by_place, place, moment.until)
         visitors = crowd.visitors[crowd.by_place.rows[end - 1]] if end > first else 0
-        support = 0.1 + 0.5 * vote[TRIPS] + vote[ALIKE] + 0.5 * vote[REVERSE] + vote[EARLIER] + 0.5 * vote[NEARBY]
+        support = (
+            0.1 + 0.5 * vote[TRIPS] + vote[ALIKE] + 0.5 * vote[REVERSE] + vote[EARLIER] + 0.5 * vote[NEARBY]
+        )
         support += 0.5 * vote[OWN_PLACES] + 0.5 * vote[PEERS] + 5 * vote[PEERS_NOW] + 0.15 * vote[TRENDING]
         distance = km(places.points, place, last)
         scores[i] = np.log(support) + 0.3 * np.log1p(visitors) - (0.2 + hurry) * np.log(0.1 + distance)

@@ -31,17 +31,44 @@ from poi_dagster.ranking.kernels.shared import (
     span,
 )
 
-OWN = ("is_new", "is_last", "since_visit", "visits_since", "places_since", "since_first", "overdue", "hour_miss")
+OWN = (
+    "is_new",
+    "is_last",
+    "since_visit",
+    "visits_since",
+    "places_since",
+    "since_first",
+    "overdue",
+    "hour_miss",
+)
 SPACE = (
     *("km_last", "km_before_last", "km_favourite", "speed", "km_own", "own_within_300m", "own_within_2km"),
     *("own_near_at_hour", "same_category", "category_trips", "category_places"),
 )
 CROWD = (
-    *("crowd_visits", "crowd_visitors", "crowd_since", "crowd_age", "crowd_hours", "crowd_week", "crowd_month"),
+    *(
+        "crowd_visits",
+        "crowd_visitors",
+        "crowd_since",
+        "crowd_age",
+        "crowd_hours",
+        "crowd_week",
+        "crowd_month",
+    ),
     *("crowd_hour_fit", "crowd_day_fit", "crowd_newcomers", "crowd_gap_fit", "crowd_repeats"),
 )
 CONTEXT = (
-    *("history", "variety", "exploring", "repeating", "gap_now", "gap_before", "hour_sin", "hour_cos", "weekend"),
+    *(
+        "history",
+        "variety",
+        "exploring",
+        "repeating",
+        "gap_now",
+        "gap_before",
+        "hour_sin",
+        "hour_cos",
+        "weekend",
+    ),
     *("visits_today", "staleness", "last_visits", "last_trips", "km_last_hop", "km_last_favourite"),
 )
 FEATURES = (
@@ -56,14 +83,22 @@ FEATURES = (
 )
 FEATURE_COUNT, SOURCE_COUNT = len(FEATURES), len(SOURCES)
 AT_CATEGORY = 2 * KERNEL_COUNT
-AT_SOURCES, AT_OWN, AT_SPACE, AT_CROWD, AT_CONTEXT = (FEATURES.index(g[0]) for g in (SOURCES, OWN, SPACE, CROWD, CONTEXT))
+AT_SOURCES, AT_OWN, AT_SPACE, AT_CROWD, AT_CONTEXT = (
+    FEATURES.index(g[0]) for g in (SOURCES, OWN, SPACE, CROWD, CONTEXT)
+)
 NEVER = 15.0
 """Stands in for the log of a time, in minutes, since something that never happened."""
 
 
 @compiled
 def describe(
-    moment: Moment, places: Places, crowd: CrowdArrays, given: Ints, own_limit: int, new_limit: int, slot: Ints
+    moment: Moment,
+    places: Places,
+    crowd: CrowdArrays,
+    given: Ints,
+    own_limit: int,
+    new_limit: int,
+    slot: Ints,
 ) -> tuple[Ints, Floats]:
     """Candidates and their features: the `given` places, then up to the limits of own and new ones.
 
@@ -233,7 +268,13 @@ def _crowd_features(moment: Moment, crowd: CrowdArrays, place: int, out: Floats)
 
 @compiled
 def _context_features(
-    moment: Moment, places: Places, crowd: CrowdArrays, favourites: Ints, slot: Ints, sums: Floats, features: Floats
+    moment: Moment,
+    places: Places,
+    crowd: CrowdArrays,
+    favourites: Ints,
+    slot: Ints,
+    sums: Floats,
+    features: Floats,
 ) -> None:
     place, count = moment.place, len(moment.place)
     last, before = place[-1], max(count - 2, 0)

@@ -21,9 +21,35 @@ from poi_dagster.ranking.kernels.shared import (
 KERNELS = (
     *("visits", "recent_50", "hour", "hour_day_type", "after_category", "gap", "today", "ends_day"),
     *("day_1", "day_7", "day_30", "recent_3", "recent_12", "recent_200", "hour_close", "hour_recent"),
-    *("weekday", "weekday_hour", "day_type", "after", "after_recent", "after_hour", "after_gap", "after_pair"),
-    *("gap_hour", "soon_after", "before", "after_nearby", "ends_trajectory", "same_context", "days", "all_alike"),
-    *("minute", "after_same_gap", "same_lag", "same_lag_before", "same_interval", "in_trajectory", "opens_day"),
+    *(
+        "weekday",
+        "weekday_hour",
+        "day_type",
+        "after",
+        "after_recent",
+        "after_hour",
+        "after_gap",
+        "after_pair",
+    ),
+    *(
+        "gap_hour",
+        "soon_after",
+        "before",
+        "after_nearby",
+        "ends_trajectory",
+        "same_context",
+        "days",
+        "all_alike",
+    ),
+    *(
+        "minute",
+        "after_same_gap",
+        "same_lag",
+        "same_lag_before",
+        "same_interval",
+        "in_trajectory",
+        "opens_day",
+    ),
     *("after_earlier", "same_day_so_far"),
 )
 CATEGORY_KERNELS = 8

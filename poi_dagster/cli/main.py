@@ -1,0 +1,177 @@
+"""The `poi` command's arguments. Each command imports what it needs when it runs, so `--help` is instant."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from poi_dagster.errors import PoiError
+from poi_dagster.progress import log
+
+app = typer.Typer(
+    help="Next-place recommendation. Everything is kept under POI_HOME (default: .poi).",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+City = Annotated[str, typer.Argument(metavar="CITY")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _option(help_text: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=help_text, metavar=metavar, show_default=False)
+
+
+@app.command()
+def run(
+    city: City = "demo",
+    checkins: Annotated[
+        str | None, _option("A file, or a folder of train, val and test files.", "PATH")
+    ] = None,
+    places: Annotated[
+        str | None, _option("Names, addresses, categories or positions by place id.", "PATH")
+    ] = None,
+    events: Annotated[str | None, _option("Dated events, as CSV or iCalendar.", "PATH")] = None,
+    column: Annotated[
+        list[str] | None, _option("A header or a 1-based position. Repeatable.", "NAME=SOURCE")
+    ] = None,
+    time_format: Annotated[str | None, _option("In strptime codes.", "FORMAT")] = None,
+    timezone: Annotated[str | None, _option("The zone of time stamps that carry none.", "ZONE")] = None,
+    protocol: Annotated[
+        Literal["temporal", "llm4poi", "last30"] | None, _option("How to clean and split.")
+    ] = None,
+    history: Annotated[Literal["all", "train"] | None, _option("What a query sees.")] = None,
+    methods: Annotated[str | None, _option("Default: every method.", "A,B,...")] = None,
+    preset: Annotated[Literal["quick", "cpu", "paper"] | None, _option("Default: cpu.")] = None,
+    config: Annotated[Path | None, _option("A YAML file of settings.", "FILE")] = None,
+    seed: Annotated[int | None, _option("Default: 0.", "N")] = None,
+    like: Annotated[str | None, _option("Start from that city's source and settings.", "CITY")] = None,
+    trained_on: Annotated[str | None, _option("Score with that city's models.", "CITY")] = None,
+) -> None:
+    """Build all that is missing or stale, then print the leaderboard. A city remembers all but --methods."""
+    from poi_dagster.cli.run import run_city
+    from poi_dagster.planning.registration import read_config
+    from poi_dagster.settings.city import merged
+
+    source = _given(checkins=checkins, places=places, events=events, columns=_columns(column))
+    source |= {
+        name: value or None for name, value in _given(time_format=time_format, timezone=timezone).items()
+    }
+    options = _given(protocol=protocol, history=history, preset=preset, seed=seed, trained_on=trained_on)
+    run_city(city, merged(read_config(config) if config else {}, options | {"source": source}), like, methods)
+
+
+@app.command()
+def ui(port: Annotated[int, typer.Option(help="On 127.0.0.1.")] = 3000) -> None:
+    """Start the Dagster web UI and daemon."""
+    from poi_dagster.cli.instance import serve_ui
+
+    serve_ui(port)
+
+
+@app.command()
+def metrics(
+    city: City,
+    as_json: AsJson = False,
+    compare: Annotated[str | None, _option("Print method A minus method B, paired by query.", "A,B")] = None,
+) -> None:
+    """Print a city's results."""
+    from poi_dagster.cli.results import print_metrics
+
+    print_metrics(city, as_json, compare)
+
+
+@app.command()
+def recommend(
+    city: City,
+    user: Annotated[str | None, _option("A known user.", "ID")] = None,
+    history: Annotated[Path | None, _option("The check-ins of someone never seen.", "FILE")] = None,
+    everyone: Annotated[bool, typer.Option("--all", help="Every known user.")] = False,
+    at: Annotated[str | None, _option("Default: an hour after the user's latest check-in.", "TIME")] = None,
+    k: Annotated[int, typer.Option("-k", help="How many places.")] = 10,
+    method: Annotated[str | None, _option("Default: the best on validation.", "M")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say where a user will go next, and why."""
+    if (user is not None) + (history is not None) + everyone != 1:
+        raise PoiError("Say who it is for, with exactly one of --user, --history and --all.")
+    from poi_dagster.cli.recommend import print_recommendations
+    from poi_dagster.serving import NextPlaces
+
+    places = NextPlaces(city, method)
+    if user is not None:
+        table = places.for_user(user, at, k, explain=True)
+    else:
+        table = places.for_history(history, at, k, explain=True) if history else places.for_all(at, k)
+    print_recommendations(table, as_json)
+
+
+@app.command()
+def refresh(city: City) -> None:
+    """Take in new check-ins and events for `poi recommend`, without retraining."""
+    from poi_dagster.cli.run import refresh_city
+
+    refresh_city(city)
+
+
+@app.command()
+def export(city: City, asset: str, file: Path) -> None:
+    """Write an asset's table as .csv, .parquet, .md or .tex; rrf_samples also as chat .jsonl."""
+    from poi_dagster.cli.export import export_asset
+
+    export_asset(city, asset, file)
+
+
+@app.command()
+def ablate(city: City, method: Literal["aware", "comapoi"]) -> None:
+    """Run a paper's ablation table. Each row retrains the method."""
+    from poi_dagster.cli.run import ablate_city
+
+    ablate_city(city, method)
+
+
+@app.command()
+def report(
+    city: City, out: Annotated[Path | None, _option("Default: in POI_HOME/reports.", "FILE")] = None
+) -> None:
+    """Write one HTML file, and print its path."""
+    from poi_dagster.cli.export import export_report
+
+    export_report(city, out)
+
+
+@app.command()
+def doctor(city: Annotated[str | None, typer.Argument(metavar="[CITY]")] = None) -> None:
+    """Check the install, models, device, endpoint and disk."""
+    from poi_dagster.cli.doctor import examine
+
+    examine(city)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _columns(pairs: list[str] | None) -> dict[str, str] | None:
+    if bad := [pair for pair in pairs or () if "=" not in pair]:
+        raise PoiError(f"--column '{bad[0]}' is not NAME=SOURCE; write it like --column user_id=customer.")
+    return dict(pair.split("=", 1) for pair in pairs) if pairs else None
+
+
+def main() -> None:
+    progress = logging.StreamHandler(sys.stderr)
+    progress.setLevel(logging.INFO)
+    log.addHandler(progress)
+    log.setLevel(logging.DEBUG)
+    log.propagate = False
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    try:
+        app()
+    except PoiError as error:
+        sys.exit(f"Error: {' '.join(str(error).splitlines())}")
+    except OSError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,119 @@
+"""Charts, as SVG that needs no network."""
+
+import base64
+import io
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from poi_dagster.evaluation.contents import Case
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CASE_VISITS = 8
+KM_PER_DEGREE = 111.2
+
+
+def loss_curve(history: pd.DataFrame) -> str:
+    """As a Markdown image."""
+    figure, axes = _figure(5, 2.6)
+    axes.plot(history["step"], history["loss"], marker=".", label="train")
+    axes.plot(history["step"], history["validation_loss"], marker=".", label="validation")
+    axes.set(xlabel="step", ylabel="loss")
+    axes.legend(frameon=False)
+    return f"![loss curve]({_data_url(figure, 'png')})"
+
+
+def interval_chart(rows: pd.DataFrame, published: Mapping[str, float], metric: str) -> str:
+    figure, axes = _figure(7, 0.9 + 0.3 * (len(rows) + len(published)))
+    errors = [rows["value"] - rows["ci_low"], rows["ci_high"] - rows["value"]]
+    axes.errorbar(rows["value"], rows["method"], xerr=errors, fmt="o", color="#1f5fa8", capsize=3)
+    axes.plot(
+        list(published.values()),
+        [f"{name} (published)" for name in published],
+        "D",
+        color="#a8641f",
+        mfc="none",
+    )
+    axes.invert_yaxis()
+    axes.set(xlabel=f"test {metric.upper()}, with 95% intervals", xlim=(0, None))
+    return _data_url(figure)
+
+
+def distance_curve(outcomes: Mapping[str, pd.DataFrame]) -> str:
+    figure, axes = _figure(7, 3.6)
+    limits = np.geomspace(0.05, 100, 60)
+    for method, rows in outcomes.items():
+        km = rows.loc[rows["split"] == "test", "distance_km"].to_numpy()
+        axes.plot(limits, (km[:, None] <= limits).mean(axis=0), label=method)
+    axes.set(
+        xscale="log",
+        xlabel="km from the first guess to the true place",
+        ylabel="share of test queries",
+        ylim=(0, 1),
+    )
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.legend(frameon=False, ncols=2, loc="lower right")
+    return _data_url(figure)
+
+
+def case_map(case: Case) -> str:
+    table, recent = case.query.catalog.table, case.query.history.place[-CASE_VISITS:]
+    latitude, longitude = case.truth["latitude"], case.truth["longitude"]
+
+    def km(places: np.ndarray) -> np.ndarray:
+        east = (table["longitude"].to_numpy()[places] - longitude + 180) % 360 - 180
+        return KM_PER_DEGREE * np.stack(
+            [east * np.cos(np.radians(latitude)), table["latitude"].to_numpy()[places] - latitude]
+        )
+
+    shown = np.hstack([km(recent), km(case.predicted), [[0], [0]]])
+    centre, reach = (shown.max(axis=1) + shown.min(axis=1)) / 2, max(np.ptp(shown, axis=1).max() * 0.6, 0.5)
+    city = km(np.arange(len(table)))
+    figure, axes = _figure(4.6, 5.1)
+    axes.scatter(
+        *city[:, (np.abs(city - centre[:, None]) < reach).all(axis=0)][:, :3000],
+        s=4,
+        c="#cfd4da",
+        linewidths=0,
+        rasterized=True,
+    )
+    if len(case.candidates):
+        axes.scatter(
+            *km(case.candidates), s=26, facecolors="none", edgecolors="#3a9a6b", label="candidate sets"
+        )
+    axes.plot(*km(recent), ".-", color="#555", linewidth=0.8, label="latest check-ins")
+    axes.scatter(0, 0, s=260, marker="*", c="#e0a020", label="truth", zorder=3)
+    axes.scatter(*km(case.predicted), s=30, c="#1f5fa8", label="predictions", zorder=4)
+    for rank, point in enumerate(km(case.predicted).T, start=1):
+        axes.annotate(
+            str(rank), point, xytext=(5, 4), textcoords="offset points", color="#1f5fa8", weight="bold"
+        )
+    axes.set(
+        xlim=centre[0] + [-reach, reach],
+        ylim=centre[1] + [-reach, reach],
+        aspect=1,
+        xlabel="km east",
+        ylabel="km north",
+    )
+    figure.legend(frameon=False, ncols=2, loc="outside lower center")
+    return _data_url(figure)
+
+
+def _figure(width: float, height: float) -> tuple["Figure", Any]:
+    from matplotlib.figure import Figure  # slow to import
+
+    figure = Figure((width, height), layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.2)
+    return figure, axes
+
+
+def _data_url(figure: "Figure", kind: str = "svg") -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format=kind, dpi=150 if kind == "svg" else 80)
+    return f"data:image/{'svg+xml' if kind == 'svg' else kind};base64,{base64.b64encode(image.getvalue()).decode()}"

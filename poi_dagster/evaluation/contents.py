@@ -1,0 +1,41 @@
+"""What a report is made from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from poi_dagster.checkins.query import Query
+from poi_dagster.settings.city import Settings
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    method: str
+    query: Query
+    predicted: NDArray[np.int32]
+    candidates: NDArray[np.int32]
+    truth: pd.Series
+    """The target's row of `trajectories`."""
+    rank: float
+    texts: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Contents:
+    city: str
+    settings: Settings
+    metrics: pd.DataFrame
+    outcomes: dict[str, pd.DataFrame]
+    """By method, the best on validation first."""
+    data: dict[str, Any]
+    notes: list[str]
+    costs: pd.DataFrame
+    list_order: dict[str, float]
+    candidates: dict[str, dict[str, Any]]
+    fusion: dict[str, Any]
+    ablations: dict[str, pd.DataFrame]
+    cases: list[Case]

@@ -1,0 +1,132 @@
+"""The report: one HTML file with no script and nothing to fetch."""
+
+import jinja2
+import pandas as pd
+
+from poi_dagster.checkins.visits import moment
+from poi_dagster.evaluation import charts, tables
+from poi_dagster.evaluation.contents import Contents
+from poi_dagster.evaluation.metrics import difference_table
+from poi_dagster.evaluation.published import published_results
+from poi_dagster.ranking.reasons import reason
+
+ANALYSIS_LABELS = {
+    "hit_rate_initial": "Initial candidates hold the target",
+    "hit_rate_long_term": "The set by profile holds it",
+    "hit_rate_short_term": "The set by pattern holds it",
+    "hit_rate_merged": "The merged set holds it",
+    "posterior_global": "HR@10 with no candidate sets",
+    "posterior_in_set": "HR@10 when the merged set holds it",
+    "posterior_outside_set": "HR@10 when it does not",
+    "eq17_bound": "Hit rate needed for the sets to help (Eq. 17)",
+    "eq17_holds": "Eq. 17 holds",
+}
+
+
+def render(contents: Contents) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters |= {
+        "cells": tables.cells,
+        "markdown": tables.markdown,
+        "latex": tables.latex,
+        "moment": moment,
+    }
+    metrics, settings, methods = contents.metrics, contents.settings, list(contents.outcomes)
+    published = published_results(settings.source.built_in, settings.protocol)
+    lead = "hr@10" if settings.protocol == "last30" else "hr@1"
+    test = metrics[metrics["split"] == "test"]
+    headline = (
+        test[(test["slice"] == "all") & (test["metric"] == lead)]
+        .set_index("method")
+        .loc[methods]
+        .reset_index()
+    )
+    return environment.get_template("report.html.j2").render(
+        c=contents,
+        best=headline.iloc[0],
+        leaderboard=tables.leaderboard_table(metrics, "test", ("hr@1", "hr@10", "ndcg@10")),
+        validation=tables.leaderboard_table(metrics, "validation"),
+        provenance=tables.provenance_lines(metrics),
+        published=published.rename(columns=str.upper)
+        .rename(index="{} (published)".format)
+        .reset_index(names="method"),
+        counts=pd.DataFrame(
+            [(n, contents.data[n], v) for n, v in contents.data["published"].items()],
+            columns=["count", "ours", "published"],
+        ),
+        interval_chart=charts.interval_chart(
+            headline, published[lead].to_dict() if len(published) else {}, lead
+        ),
+        differences=_differences(contents),
+        funnel=pd.DataFrame(contents.data["funnel"]).rename(columns=lambda name: name.replace("_", " ")),
+        slices={metric.upper(): _slices(test, metric, methods) for metric in ("hr@1", "hr@10")},
+        distances=_distances(test, methods),
+        distance_curve=charts.distance_curve(contents.outcomes),
+        candidates=pd.DataFrame(contents.candidates)
+        .rename(index=ANALYSIS_LABELS)
+        .reset_index(names="measure"),
+        gains=_gains(pd.DataFrame(contents.fusion.get("gains", []))),
+        ablations={method: tables.ablation_table(table) for method, table in contents.ablations.items()},
+        case_map=charts.case_map,
+        case_visits=charts.CASE_VISITS,
+        reason=reason,
+    )
+
+
+def _differences(contents: Contents) -> pd.DataFrame:
+    (best, outcomes), *others = contents.outcomes.items()
+    parts = [difference_table(f"{best} − {method}", outcomes, theirs) for method, theirs in others]
+    if not parts:
+        return pd.DataFrame()
+    rows = pd.concat(parts, ignore_index=True).query("split == 'test' and slice == 'all'")
+    return _wide(
+        rows.assign(cell=tables.with_interval(rows, sign="+")),
+        "method",
+        "metric",
+        ["hr@1", "hr@10", "ndcg@10"],
+    )
+
+
+def _slices(test: pd.DataFrame, metric: str, methods: list[str]) -> pd.DataFrame:
+    rows = test[(test["metric"] == metric) & (test["slice"] != "all")]
+    names = rows["slice"].str.replace("_", " ") + " (n=" + rows["n"].astype(str) + ")"
+    return (
+        rows.assign(name=names)
+        .pivot(index="method", columns="name", values="value")
+        .loc[methods, names.unique()]
+        .reset_index()
+    )
+
+
+def _distances(test: pd.DataFrame, methods: list[str]) -> pd.DataFrame:
+    rows = test[(test["slice"] == "all") & test["metric"].str.startswith("distance")]
+    wide = rows.assign(km=rows["value"].map("{:.2f}".format)).pivot(
+        index="method", columns="metric", values="km"
+    )
+    return (
+        wide.loc[methods]
+        .rename(columns=lambda name: name.removeprefix("distance_km_") + " (km)")
+        .reset_index()
+    )
+
+
+def _gains(rows: pd.DataFrame) -> pd.DataFrame:
+    if rows.empty:
+        return rows
+    rows = rows.assign(
+        cell=tables.with_interval(rows, sign="+"),
+        part=rows["part"] + rows["used"].map({True: " (used)", False: ""}),
+    )
+    return _wide(rows, "part", "metric", ["log_likelihood", "hr@1", "ndcg@10"])
+
+
+def _wide(rows: pd.DataFrame, index: str, columns: str, order: list[str]) -> pd.DataFrame:
+    wide = rows.pivot(index=index, columns=columns, values="cell").loc[rows[index].unique(), order]
+    return wide.rename(
+        columns=lambda name: name.upper() if "@" in name else name.replace("_", "-")
+    ).reset_index()
