@@ -20,13 +20,13 @@ class Progress:
 
     def __init__(self, what: str) -> None:
         self.what = what
-        self._start = self._last_line = time.monotonic()
+        self._start = self._last_line = 0.0
         self._first: int | None = None
 
     def update(self, done: int, total: int, detail: str = "") -> None:
         now = time.monotonic()
         if self._first is None:
-            self._first, self._start = done, now
+            self._first, self._start, self._last_line = done, now, now
         elif done > self._first and now - self._last_line >= SECONDS_BETWEEN_LINES:
             left = tqdm.format_interval((now - self._start) * (total - done) / (done - self._first))
             log.info("%s: %s of %s, %s left%s", self.what, f"{done:,}", f"{total:,}", left, detail)

@@ -18,7 +18,7 @@ CROSS_FITTED = "validation.parquet"
 @city_asset("ranking", "pytorch")
 def ranker_model(city: BuiltCity, out: Path) -> Made:
     """A small ensemble that ranks candidates by features which carry no ids."""
-    from poi_dagster.ranking.ranker import fit_ranker
+    from poi_dagster.ranking.fitting import fit_ranker
 
     ranker, facts = fit_ranker(
         city.examples("train"), city.examples("validation"), city.settings.ranker, city.settings.seed

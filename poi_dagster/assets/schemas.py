@@ -1,5 +1,6 @@
 """The columns of each table, as dagster-pandas checks them and as the UI shows them."""
 
+import warnings
 from functools import partial
 
 import dagster as dg
@@ -23,7 +24,8 @@ _KINDS = {
 
 class Schema:
     def __init__(self, **kinds: str) -> None:
-        self.columns = [_KINDS[kind](name) for name, kind in kinds.items()]
+        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+            self.columns = [_KINDS[kind](name) for name, kind in kinds.items()]
         self.shown = dg.TableSchema([dg.TableColumn(name, kind) for name, kind in kinds.items()])
 
 

@@ -1,11 +1,11 @@
 """The places that methods may name."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from poi_dagster.checkins.geo import to_points
 
@@ -39,6 +39,7 @@ class Catalog:
         self.areas: NDArray[np.object_] = self.table["area"].to_numpy(object)
         self.countries: NDArray[np.object_] = self.table["country"].to_numpy(object)
         self.category_codes: NDArray[np.int32] = pd.factorize(self.categories)[0].astype(np.int32)
+        self.category_count = int(self.category_codes.max()) + 1
         self.points = to_points(self.table["latitude"].to_numpy(), self.table["longitude"].to_numpy())
         self.fitted_count = int(self.table["fitted"].sum())
         self._index = pd.Index(self.poi_ids)
@@ -60,7 +61,9 @@ class Catalog:
         return int(self.table[self.table["fitted"]].groupby("area")["area"].transform("size").idxmax())
 
     @cached_property
-    def fitted_tree(self) -> KDTree:
+    def fitted_tree(self) -> Any:
+        from scipy.spatial import KDTree  # slow to import
+
         return KDTree(self.points[: self.fitted_count])
 
     @cached_property

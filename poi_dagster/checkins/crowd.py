@@ -8,35 +8,40 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.visits import DAY, Visits, seconds
+from poi_dagster.checkins.visits import DAY, DAY_TURNS, HOUR, Visits, seconds, weekday_of
 
 POPULAR_COUNT = 256
+ROW = np.dtype(
+    [
+        ("time", np.int64),
+        ("user", np.int32),
+        ("place", np.int32),
+        ("origin", np.int32),  # the user's place before this one, or -1
+        ("visitors", np.int32),  # how many different people had been to the place, this row included
+        ("gap", np.float32),  # since the user's check-in before, as log(1 + minutes)
+        ("hour", np.float32),
+        ("is_weekend", np.bool_),
+        ("is_first_visit", np.bool_),
+    ],
+    align=True,
+)
+"""A check-in as compiled code reads it. Each value depends on that row and earlier ones only."""
 
 
 class Groups(NamedTuple):
-    """Row numbers by key. Group `g` is `rows[starts[g]:starts[g + 1]]`, oldest first, at `times`."""
+    """Group `g` is `rows[starts[g]:starts[g + 1]]`, oldest first."""
 
     starts: NDArray[np.int64]
-    rows: NDArray[np.int64]
-    times: NDArray[np.int64]
+    rows: NDArray[np.void]
 
 
 class CrowdArrays(NamedTuple):
-    """The crowd as compiled code reads it. Each value of a row depends on that row and earlier ones only."""
-
-    user: NDArray[np.int32]
-    place: NDArray[np.int32]
-    time: NDArray[np.int64]
-    local: NDArray[np.int64]
-    previous: NDArray[np.int64]
-    """The same user's row before this one, or -1."""
-    visitors: NDArray[np.int32]
-    """How many different people had been to the place, this row included."""
-    first_visit: NDArray[np.bool_]
+    everyone: Groups
+    """One group."""
     by_place: Groups
     by_user: Groups
     by_origin: Groups
-    """Rows by the place that the user came from, within a day."""
+    """By the place that the user came from, within a day."""
     by_origin_category: Groups
 
 
@@ -77,31 +82,30 @@ class Crowd:
 
     def next_places(self, origin: int, until: int) -> NDArray[np.int32]:
         """Where people went from `origin`, one entry per trip."""
-        return self._visits.place[_before(self.arrays.by_origin, origin, until)]
+        return _before(self.arrays.by_origin, origin, until)["place"]
 
     def visits(self, place: int, until: int) -> int:
         return len(_before(self.arrays.by_place, place, until))
 
     @cached_property
     def arrays(self) -> CrowdArrays:
-        place, time = self._visits.place, self._visits.time
+        place, time, local = self._visits.place, self._visits.time, self._visits.local
         frame = pd.DataFrame({"user": self._user, "place": place, "row": np.arange(len(place))})
-        previous = frame.groupby("user")["row"].shift(fill_value=-1).to_numpy(np.int64, copy=True)
-        first_visit = ~frame.duplicated(["user", "place"])
-        is_trip = (previous >= 0) & (time - time[previous] <= DAY)
-        categories = self.catalog.category_codes
+        previous = frame.groupby("user")["row"].shift(fill_value=-1).to_numpy()
+        gap = np.where(previous >= 0, time - time[previous], 100 * 365 * DAY)
+        is_first_visit = ~frame.duplicated(["user", "place"])
+        rows = np.zeros(len(place), ROW)
+        rows["time"], rows["user"], rows["place"] = time, self._user, place
+        rows["origin"], rows["gap"] = np.where(previous >= 0, place[previous], -1), np.log1p(gap / 60)
+        rows["hour"], rows["is_weekend"] = local % DAY / HOUR, weekday_of(local - DAY_TURNS) >= 5
+        rows["is_first_visit"], rows["visitors"] = is_first_visit, is_first_visit.groupby(place).cumsum()
+        trips, categories = rows[gap <= DAY], self.catalog.category_codes
         return CrowdArrays(
-            self._user,
-            place,
-            time,
-            self._visits.local,
-            previous,
-            first_visit.groupby(frame["place"]).cumsum().to_numpy(np.int32, copy=True),
-            first_visit.to_numpy(copy=True),
-            _groups(place, len(self.catalog), time),
-            _groups(self._user, len(self._users), time),
-            _groups(np.where(is_trip, place[previous], -1), len(self.catalog), time),
-            _groups(np.where(is_trip, categories[place[previous]], -1), int(categories.max()) + 1, time),
+            Groups(np.array([0, len(rows)]), rows),
+            _groups(rows, place, len(self.catalog)),
+            _groups(rows, self._user, len(self._users)),
+            _groups(trips, trips["origin"], len(self.catalog)),
+            _groups(trips, categories[trips["origin"]], self.catalog.category_count),
         )
 
 
@@ -109,11 +113,11 @@ def visits_of(rows: pd.DataFrame, catalog: Catalog) -> Visits:
     return Visits(catalog.places_of(rows["poi_id"]), seconds(rows["time"]), seconds(rows["local_time"]))
 
 
-def _groups(keys: NDArray[np.int32], count: int, time: NDArray[np.int64]) -> Groups:
-    rows = np.argsort(keys, kind="stable")
-    return Groups(np.searchsorted(keys[rows], np.arange(count + 1)), rows, time[rows])
+def _groups(rows: NDArray[np.void], keys: NDArray[np.int32], count: int) -> Groups:
+    order = np.argsort(keys, kind="stable")
+    return Groups(np.searchsorted(keys[order], np.arange(count + 1)), rows[order])
 
 
-def _before(groups: Groups, key: int, until: int) -> NDArray[np.int64]:
-    first, last = groups.starts[key], groups.starts[key + 1]
-    return groups.rows[first : first + np.searchsorted(groups.times[first:last], until)]
+def _before(groups: Groups, key: int, until: int) -> NDArray[np.void]:
+    rows = groups.rows[groups.starts[key] : groups.starts[key + 1]]
+    return rows[: np.searchsorted(rows["time"], until)]

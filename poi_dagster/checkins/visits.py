@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 HOUR = 3600
 DAY = 24 * HOUR
+DAY_TURNS = 4 * HOUR
+"""For habits, days turn at 04:00, so that a night out belongs to its evening."""
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 PARTS_OF_DAY = ("night", "morning", "afternoon", "evening")
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import warnings
+from contextlib import redirect_stdout
 from importlib.resources import files
 
 import dagster as dg
@@ -42,8 +43,8 @@ def materialize(instance: dg.DagsterInstance, job: str, city: str, keys: list[st
     """Runs the assets in this process. Returns the cause for each that failed."""
     from poi_dagster.definitions import defs
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", dg.BetaWarning)
+    # Standard output is for results, whatever a library prints.
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning), redirect_stdout(sys.stderr):
         result = defs.resolve_job_def(job).execute_in_process(
             run_config={"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
             instance=instance,

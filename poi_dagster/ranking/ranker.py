@@ -1,6 +1,5 @@
-"""Method `ranker`: a small listwise network over each query's candidates."""
+"""Method `ranker`: small listwise networks over each query's candidates."""
 
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,187 +8,82 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from safetensors.torch import load_file, save_file
-from torch import nn
-from torch.nn import functional
+from safetensors.numpy import load_file, save_file
+from threadpoolctl import ThreadpoolController
 
 from poi_dagster.checkins.query import Query, Recommender, Scored
-from poi_dagster.checkins.timeline import TARGET_FAVOUR, Examples
-from poi_dagster.errors import PoiError
-from poi_dagster.progress import tracked
 from poi_dagster.ranking.features import FEATURES, NO_PLACES, candidates
 from poi_dagster.settings.methods import Ranker as Settings
 
-BATCH_SIZE, MIN_STEPS, MIN_LISTS, CHECKPOINTS = 128, 300, 20, 6
 WEIGHTS_FILE = "weights.safetensors"
-Labelled = tuple[NDArray[np.float16], int]
-"""A query's features, and the row of its true place."""
+Floats = NDArray[np.float32]
 T = TypeVar("T")
 
 
-class Scorer(nn.Module):
-    """Scores each candidate alone, then again beside a summary of its likeliest rivals."""
-
-    def __init__(self, width: int = 96) -> None:
-        super().__init__()
-        self.encode = nn.Sequential(
-            nn.Linear(len(FEATURES), width), nn.SiLU(), nn.Linear(width, width // 2), nn.SiLU()
-        )
-        self.own, self.rivals = nn.Linear(width // 2, width // 2), nn.Linear(width // 2, width // 2)
-        self.first, self.second = nn.Linear(width // 2, 1), nn.Linear(width // 2, 1)
-
-    def forward(self, features: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
-        """`features` holds the rows of every list end to end; `present` is [list, position]."""
-        lists = present.nonzero()[:, 0]
-        hidden = self.encode(features)
-        first = torch.full(present.shape, -1e4).masked_scatter(present, self.first(hidden))
-        weighted = hidden * first.softmax(1)[present][:, None]
-        rivals = self.rivals(hidden.new_zeros(len(present), hidden.shape[1]).index_add(0, lists, weighted))
-        second = self.second(functional.silu(self.own(hidden) + rivals.index_select(0, lists)))
-        return (first + torch.zeros(present.shape).masked_scatter(present, second)).log_softmax(1)
-
-
-class Ensemble(nn.Module):
-    centre: torch.Tensor
-    spread: torch.Tensor
-
-    def __init__(self, members: int) -> None:
-        super().__init__()
-        self.members = nn.ModuleList(Scorer() for _ in range(members))
-        self.register_buffer("centre", torch.zeros(len(FEATURES)))
-        self.register_buffer("spread", torch.ones(len(FEATURES)))
-
-    def inputs(self, lists: Sequence[NDArray]) -> tuple[torch.Tensor, torch.Tensor]:
-        sizes = torch.tensor([len(features) for features in lists])
-        features = torch.from_numpy(np.concatenate(lists)).float().sub_(self.centre).div_(self.spread)
-        return features, torch.arange(int(sizes.max())) < sizes[:, None]
-
-    def forward(self, features: NDArray[np.float32]) -> torch.Tensor:
-        inputs = self.inputs([features])
-        return torch.stack([member(*inputs)[0] for member in self.members]).mean(0).log_softmax(0)
-
-
 class Ranker(Recommender):
-    """Scores are log-probabilities among the candidates."""
+    """Scores are log-probabilities among the candidates.
 
-    def __init__(self, ensemble: Ensemble, settings: Settings) -> None:
-        self.ensemble, self.settings = ensemble.requires_grad_(False), settings
+    This is `fitting.Scorer` in NumPy: on one short list PyTorch's overhead is three times the arithmetic.
+    """
+
+    def __init__(self, weights: dict[str, Floats], settings: Settings) -> None:
+        self.weights, self.settings = weights, settings
+        self._blas = ThreadpoolController()
+        members = [f"members.{index}" for index in range(settings.members)]
+        self._layers = {
+            layer: (
+                np.stack([weights[f"{member}.{layer}.weight"].T for member in members]),
+                np.stack([weights[f"{member}.{layer}.bias"][None] for member in members]),
+            )
+            for layer in ("encode.0", "encode.2", "first", "own", "rivals", "second")
+        }
 
     @classmethod
     def load(cls, folder: Path, settings: Settings) -> "Ranker":
-        ensemble = Ensemble(settings.members)
-        ensemble.load_state_dict(load_file(folder / WEIGHTS_FILE))
-        return cls(ensemble, settings)
+        return cls(load_file(folder / WEIGHTS_FILE), settings)
 
     def save(self, folder: Path) -> None:
-        save_file(self.ensemble.state_dict(), folder / WEIGHTS_FILE, {"features": ",".join(FEATURES)})
+        save_file(self.weights, folder / WEIGHTS_FILE, {"features": ",".join(FEATURES)})
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        with _threads() as each:
+        with self._blas.limit(limits=1, user_api="blas"), threads() as each:
             return list(each(self.scores, queries))
 
     def scores(self, query: Query, also: NDArray[np.int32] = NO_PLACES) -> Scored:
         """One query at a time, so that its batch cannot change its scores by a single bit."""
         found = candidates(query, self.settings.own_candidates, self.settings.new_candidates, also)
-        if not len(found.places):
-            return found.places, np.empty(0)
-        return found.places, self.ensemble(found.features).double().numpy()
+        return found.places, self.log_probs(found.features) if len(found.places) else np.empty(0)
+
+    def log_probs(self, features: Floats) -> NDArray[np.float64]:
+        inputs = (features - self.weights["centre"]) / self.weights["spread"]
+        hidden = _silu(self._linear("encode.2", _silu(self._linear("encode.0", inputs))))
+        first = self._linear("first", hidden)
+        rivals = self._linear("rivals", np.exp(_log_softmax(first.mT)) @ hidden)
+        second = self._linear("second", _silu(self._linear("own", hidden) + rivals))
+        return _log_softmax((first + second).mean(axis=0, dtype=np.float64)[:, 0])
+
+    def _linear(self, layer: str, inputs: Floats) -> Floats:
+        """[member, candidate, unit]"""
+        weight, bias = self._layers[layer]
+        return inputs @ weight + bias
 
 
-def fit_ranker(
-    train: Examples, validation: Examples, settings: Settings, seed: int
-) -> tuple[Ranker, dict[str, float]]:
-    """The ranker, and facts about its training. Each member keeps its best checkpoint on validation."""
-    train = train.sample(settings.samples, seed, TARGET_FAVOUR)
-    held_out = validation.sample(5000, seed)
-    lists, checks = (
-        _labelled(train, settings, "ranker features"),
-        _labelled(held_out, settings, "ranker validation"),
-    )
-    usable, checked = [one for one in lists if one], [one for one in checks if one]
-    if len(usable) < MIN_LISTS or not checked:
-        raise PoiError(
-            f"Only {len(usable)} train and {len(checked)} validation queries have their place among the candidates, "
-            f"and the ranker needs {MIN_LISTS} and 1; add check-ins, or use --trained-on with a larger city."
-        )
-    odds = np.where(train.timeline.resembles_target(train.ids), TARGET_FAVOUR, 1.0)[
-        [bool(one) for one in lists]
-    ]
-    torch.manual_seed(seed)
-    ensemble = Ensemble(settings.members)
-    some = np.concatenate([features for features, _ in usable[:: len(usable) // 2000 + 1]]).astype(np.float32)
-    ensemble.centre, ensemble.spread = torch.tensor(some.mean(0)), torch.tensor(some.std(0) + 0.05)
-    steps = max(math.ceil(settings.epochs * len(usable) / BATCH_SIZE), MIN_STEPS)
-    draws = np.random.default_rng(seed).choice(
-        len(usable), (settings.members, steps, BATCH_SIZE), p=odds / odds.sum()
-    )
-
-    def fit(index: int) -> float:
-        batches = tracked(
-            ([usable[row] for row in rows] for rows in draws[index]), steps, f"ranker {index + 1}"
-        )
-        return _fit_member(ensemble, ensemble.members[index], batches, steps, checked, settings)
-
-    with _threads() as each:
-        losses = list(each(fit, range(settings.members)))
-    facts = {"train_queries": len(usable), "steps": steps, "validation_loss": float(np.mean(losses))}
-    return Ranker(ensemble, settings), facts | {"validation_candidate_recall": len(checked) / len(checks)}
+def _silu(values: Floats) -> Floats:
+    half = 0.5 * values
+    return half + half * np.tanh(half)
 
 
-def _labelled(examples: Examples, settings: Settings, what: str) -> list[Labelled | None]:
-    def label(index: int) -> Labelled | None:
-        found = candidates(examples[index], settings.own_candidates, settings.new_candidates)
-        rows = np.flatnonzero(found.places == targets[index])
-        return (torch.from_numpy(found.features).half().numpy(), int(rows[0])) if len(rows) else None
-
-    targets = examples.targets
-    with _threads() as each:
-        return list(tracked(each(label, range(len(examples))), len(examples), what))
-
-
-def _fit_member(
-    ensemble: Ensemble,
-    member: nn.Module,
-    batches: Iterator[list[Labelled]],
-    steps: int,
-    checked: list[Labelled],
-    settings: Settings,
-) -> float:
-    def loss(batch: list[Labelled]) -> torch.Tensor:
-        log_probs = member(*ensemble.inputs([features for features, _ in batch]))
-        return functional.nll_loss(log_probs, torch.tensor([row for _, row in batch]), reduction="sum")
-
-    optimizer = torch.optim.AdamW(member.parameters(), weight_decay=settings.weight_decay, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, settings.learning_rate, total_steps=steps, pct_start=0.1
-    )
-    lowest, kept = math.inf, member.state_dict()
-    for step, batch in enumerate(batches, start=1):
-        optimizer.zero_grad()
-        (loss(batch) / len(batch)).backward()
-        optimizer.step()
-        schedule.step()
-        if (steps - step) % (steps // CHECKPOINTS) == 0:
-            with torch.no_grad():
-                total = sum(
-                    loss(checked[i : i + BATCH_SIZE]).item() for i in range(0, len(checked), BATCH_SIZE)
-                )
-            if total < lowest:
-                lowest, kept = total, {name: value.clone() for name, value in member.state_dict().items()}
-    member.load_state_dict(kept)
-    return lowest / len(checked)
+def _log_softmax(values: NDArray) -> NDArray:
+    shifted = values - values.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
 
 @contextmanager
-def _threads() -> Iterator[Callable[[Callable[..., T], Sequence], Iterator[T]]]:
-    """A parallel `map`. The pieces of work are too small for PyTorch to split, so each thread takes whole ones."""
-    before, workers = torch.get_num_threads(), min(os.cpu_count() or 1, 4)
-    torch.set_num_threads(1)
-    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
+def threads() -> Iterator[Callable[[Callable[..., T], Sequence], Iterator[T]]]:
+    """A parallel `map`."""
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
     try:
         yield lambda work, items: pool.map(work, items) if len(items) > 1 else map(work, items)
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(before)

@@ -4,41 +4,44 @@ import numpy as np
 
 from poi_dagster.checkins.crowd import CrowdArrays
 from poi_dagster.checkins.visits import DAY, HOUR
-from poi_dagster.ranking.kernels.candidates import POOL_LIMIT, SOURCES, gather, pooled, promise
+from poi_dagster.ranking.kernels.candidates import SOURCES, gather, rate_promise
 from poi_dagster.ranking.kernels.habits import (
     ALL_ALIKE,
     CATEGORY_KERNELS,
+    FINAL,
+    FIRST,
+    HISTORY,
     HOUR_FIT,
     KERNEL_COUNT,
     KERNELS,
     RECENT_50,
     RECENT_200,
-    visit_weights,
+    sum_kernels,
 )
 from poi_dagster.ranking.kernels.shared import (
     Floats,
     Ints,
     Moment,
     Places,
+    Scratch,
+    before,
     bell,
+    best_first,
     compiled,
     day_of,
+    entry,
+    hour_of,
     hours_apart,
     is_weekend,
     km,
-    leaf,
+    ln,
     log_minutes,
-    span,
+    numbered,
+    put,
 )
 
 OWN = (
-    "is_new",
-    "is_last",
-    "since_visit",
-    "visits_since",
-    "places_since",
-    "since_first",
-    "overdue",
+    *("is_new", "is_last", "since_visit", "visits_since", "places_since", "since_first", "overdue"),
     "hour_miss",
 )
 SPACE = (
@@ -46,30 +49,13 @@ SPACE = (
     *("own_near_at_hour", "same_category", "category_trips", "category_places"),
 )
 CROWD = (
-    *(
-        "crowd_visits",
-        "crowd_visitors",
-        "crowd_since",
-        "crowd_age",
-        "crowd_hours",
-        "crowd_week",
-        "crowd_month",
-    ),
-    *("crowd_hour_fit", "crowd_day_fit", "crowd_newcomers", "crowd_gap_fit", "crowd_repeats"),
+    *("crowd_visits", "crowd_visitors", "crowd_since", "crowd_age", "crowd_hours", "crowd_week"),
+    *("crowd_month", "crowd_hour_fit", "crowd_day_fit", "crowd_newcomers", "crowd_gap_fit", "crowd_repeats"),
 )
 CONTEXT = (
-    *(
-        "history",
-        "variety",
-        "exploring",
-        "repeating",
-        "gap_now",
-        "gap_before",
-        "hour_sin",
-        "hour_cos",
-        "weekend",
-    ),
-    *("visits_today", "staleness", "last_visits", "last_trips", "km_last_hop", "km_last_favourite"),
+    *("history", "variety", "exploring", "repeating", "gap_now", "gap_before", "hour_sin", "hour_cos"),
+    *("weekend", "visits_today", "staleness", "last_visits", "last_trips", "km_last_hop"),
+    "km_last_favourite",
 )
 FEATURES = (
     *(f"{name}_sum" for name in KERNELS),
@@ -81,189 +67,189 @@ FEATURES = (
     *CROWD,
     *CONTEXT,
 )
-FEATURE_COUNT, SOURCE_COUNT = len(FEATURES), len(SOURCES)
-AT_CATEGORY = 2 * KERNEL_COUNT
+FEATURE_COUNT, SOURCE_COUNT, AT_CATEGORY = len(FEATURES), len(SOURCES), 2 * KERNEL_COUNT
 AT_SOURCES, AT_OWN, AT_SPACE, AT_CROWD, AT_CONTEXT = (
-    FEATURES.index(g[0]) for g in (SOURCES, OWN, SPACE, CROWD, CONTEXT)
+    FEATURES.index(group[0]) for group in (SOURCES, OWN, SPACE, CROWD, CONTEXT)
 )
 NEVER = 15.0
 """Stands in for the log of a time, in minutes, since something that never happened."""
+CATEGORY_PLACES, CATEGORY_TRIPS = CATEGORY_KERNELS, CATEGORY_KERNELS + 1
+"""The columns of `by_category` after the kernels."""
 
 
-@compiled
+@entry
 def describe(
     moment: Moment,
     places: Places,
     crowd: CrowdArrays,
-    given: Ints,
-    own_limit: int,
-    new_limit: int,
-    slot: Ints,
-) -> tuple[Ints, Floats]:
-    """Candidates and their features: the `given` places, then up to the limits of own and new ones.
+    scratch: Scratch,
+    by_category: Floats,
+    limits: tuple[int, int, int],
+    chosen: Ints,
+    features: Floats,
+) -> int:
+    """Fills `chosen` and `features`, which is zeros, and returns how many rows they have.
 
-    `slot` is scratch space, one zero per catalog place, and is left as it was found.
+    `limits` are how many places `chosen` already starts with, and how many own and new ones to add.
     """
-    pool = np.zeros(POOL_LIMIT + len(given), np.int32)
-    votes = np.zeros((len(pool), SOURCE_COUNT), np.float32)
-    # Pooling the newest first makes a place's slot its rank by recency.
-    for place in moment.place[::-1]:
-        pooled(place, slot, pool)
-    own = pool[0]
-    weights = visit_weights(moment, places, slot)
-    sums = np.zeros((own + 1, KERNEL_COUNT), np.float32)
-    for j, place in enumerate(moment.place):
-        for k in range(KERNEL_COUNT):
-            sums[slot[place], k] += weights[j, k]
-    liking = sums[1:, RECENT_50] + 0.3 * sums[1:, RECENT_200] + 3 * sums[1:, ALL_ALIKE]
-    favourites = pool[1 : own + 1][np.argsort(-liking, kind="mergesort")]
-    gather(moment, places, crowd, favourites, slot, pool, votes)
-    new = pool[own + 1 : pool[0] + 1]
+    slot, pool, sums, (count, own_limit, new_limit) = scratch.slot, scratch.pool, scratch.sums, limits
+    for j in range(len(moment.place) - 1, -1, -1):
+        numbered(moment.place[j], slot, pool)
+    own = np.int64(pool[0])
+    sum_kernels(moment, places, scratch, scratch.scores)
+    for number in range(1, own + 1):
+        liking = sums[number, RECENT_50] + 0.3 * sums[number, RECENT_200] + 3 * sums[number, ALL_ALIKE]
+        scratch.scores[number] = liking
+    favourites = best_first(scratch.scores, 1, own, scratch.order[: max(own_limit, 48)])
+    gather(moment, places, crowd, favourites, scratch)
     if new_limit:
-        new = new[np.argsort(-promise(moment, places, crowd, new, votes[own + 1 :]), kind="mergesort")]
-    found = np.concatenate((favourites[:own_limit], new[:new_limit]))
-    taken = np.zeros(len(pool), np.bool_)
-    for place in given:
-        taken[pooled(place, slot, pool)] = True
-    chosen = np.concatenate((given, found[~taken[slot[found]]]))
+        rate_promise(moment, places, own + 1, scratch)
+    new = best_first(scratch.scores, own + 1, pool[0], scratch.order[HISTORY:][:new_limit])
+    given = chosen[:count]
+    for numbers in (favourites[:own_limit], new):
+        for number in numbers:
+            chosen[count] = pool[number]
+            count += 1
+            for place in given:
+                if place == pool[number]:
+                    count -= 1
+                    break
 
-    features = np.zeros((len(chosen), FEATURE_COUNT), np.float32)
-    slots = slot[chosen]
-    _habit_features(moment, slots, slot, sums, features)
-    _space_features(moment, places, crowd, chosen, favourites, slot, sums, features)
-    for i, place in enumerate(chosen):
+    trips = before(crowd.by_origin_category, places.category[moment.place[-1]], moment.until)[-300:]
+    for trip in trips:
+        by_category[places.category[trip.place], CATEGORY_TRIPS] += 1
+    for number in range(1, own + 1):
+        totals = by_category[places.category[pool[number]]]
+        totals[CATEGORY_PLACES] += 1
+        for k in range(CATEGORY_KERNELS):
+            totals[k] += sums[number, k]
+    _context_features(moment, places, crowd, pool[favourites[0]], own, scratch, features[0])
+    misses = scratch.scores
+    for number in range(own + 1):
+        misses[number] = 12
+    for j in range(len(moment.place)):
+        apart = hours_apart(hour_of(moment.local[j]), hour_of(moment.local_now))
+        misses[slot[moment.place[j]]] = min(misses[slot[moment.place[j]]], apart)
+    for i in range(count):
+        place, row = chosen[i], features[i]
+        number = slot[place] if slot[place] <= own else 0
+        _habit_features(moment, number, misses[number], scratch, row)
+        _space_features(moment, places, place, favourites, by_category, len(trips), scratch, row)
+        _crowd_features(moment, crowd, place, row)
         for k in range(SOURCE_COUNT):
-            features[i, AT_SOURCES + k] = np.log1p(4 * votes[slots[i], k])
-        _crowd_features(moment, crowd, place, features[i, AT_CROWD:])
-    _context_features(moment, places, crowd, favourites, slot, sums, features)
-    slot[pool[1 : pool[0] + 1]] = 0
-    return chosen, features
+            if scratch.votes[slot[place], k]:
+                row[AT_SOURCES + k] = ln(1 + 4 * scratch.votes[slot[place], k])
+        for k in range(AT_CONTEXT, FEATURE_COUNT):
+            row[k] = features[0, k]
+
+    for number in range(1, pool[0] + 1):
+        slot[pool[number]] = 0
+        for k in range(SOURCE_COUNT):
+            scratch.votes[number, k] = 0
+    pool[0] = 0
+    return count
 
 
 @compiled
-def _habit_features(moment: Moment, slots: Ints, slot: Ints, sums: Floats, features: Floats) -> None:
-    own, totals = len(sums) - 1, sums.sum(axis=0)
-    first, latest, miss = np.full(own + 1, -1), np.zeros(own + 1, np.int64), np.full(own + 1, 12.0)
-    for j, place in enumerate(moment.place):
-        at = slot[place]
-        first[at], latest[at] = j if first[at] < 0 else first[at], j
-        miss[at] = min(miss[at], hours_apart(moment.local[j], moment.local_now))
-    for i, at in enumerate(slots):
-        values = (1.0, 0.0, NEVER, 7.0, 6.0, NEVER, 0.0, np.log1p(48.0))
-        if at <= own:
-            for k in range(KERNEL_COUNT):
-                features[i, k] = np.log1p(4 * sums[at, k])
-                features[i, KERNEL_COUNT + k] = np.sqrt(sums[at, k] / (totals[k] + 0.02))
-            since = log_minutes(moment.now - moment.time[latest[at]])
-            usual = (moment.time[latest[at]] - moment.time[first[at]]) / max(sums[at, 0] - 1, 1)
-            values = (
-                0.0,
-                1.0 * (at == 1),
-                since,
-                np.log(len(moment.place) - latest[at]),
-                np.log(at * 1.0),
-                log_minutes(moment.now - moment.time[first[at]]),
-                since - log_minutes(usual) if sums[at, 0] > 1 else 0.0,
-                np.log1p(4 * miss[at]),
-            )
-        for k in range(len(values)):
-            features[i, AT_OWN + k] = values[k]
+def _habit_features(moment: Moment, number: int, hour_miss: float, scratch: Scratch, row: Floats) -> None:
+    """`number` is 0 for a place that is new to the user."""
+    values = (1.0, 0.0, NEVER, 7.0, 6.0, NEVER, 0.0, 1.0 * ln(49.0))
+    if number:
+        sums, first, final = scratch.sums, scratch.visits[number, FIRST], scratch.visits[number, FINAL]
+        for k in range(KERNEL_COUNT):
+            if sums[number, k] > 1e-9:
+                row[k] = ln(1 + 4 * sums[number, k])
+                row[KERNEL_COUNT + k] = np.sqrt(sums[number, k] / (sums[0, k] + np.float32(0.02)))
+        since = log_minutes(moment.now - moment.time[final])
+        usual = (moment.time[final] - moment.time[first]) // max(np.int64(sums[number, 0]) - 1, 1)
+        values = (
+            0.0,
+            1.0 * (number == 1),
+            1.0 * since,
+            1.0 * ln(1.0 * len(moment.place) - final),
+            1.0 * ln(1.0 * number),
+            1.0 * log_minutes(moment.now - moment.time[first]),
+            since - log_minutes(usual) if first < final else 0.0,
+            1.0 * ln(1 + 4 * hour_miss),
+        )
+    put(row, AT_OWN, values)
 
 
 @compiled
 def _space_features(
     moment: Moment,
     places: Places,
-    crowd: CrowdArrays,
-    chosen: Ints,
+    place: int,
     favourites: Ints,
-    slot: Ints,
-    sums: Floats,
-    features: Floats,
+    by_category: Floats,
+    trips: int,
+    scratch: Scratch,
+    row: Floats,
 ) -> None:
     """Distances, and habits at the level of the category."""
-    points, category = places.points, places.category
+    points, sums, alike = places.points, scratch.sums, by_category[places.category[place]]
     last, before_last = moment.place[-1], moment.place[max(len(moment.place) - 2, 0)]
-    hours = (moment.now - moment.time[-1]) / HOUR
-    totals = sums.sum(axis=0)
-    first, end = span(crowd.by_origin_category, category[last], moment.until)
-    next_categories = category[crowd.place[crowd.by_origin_category.rows[max(first, end - 300) : end]]]
-    own_categories = category[favourites]
-    for i, place in enumerate(chosen):
-        nearest, close, around, at_hour, alike, trips = 100.0, 0.0, 0.0, 0.0, 0.0, 0
-        for other in favourites[:48]:
-            if other != place:
-                distance, at = km(points, place, other), slot[other]
-                nearest = min(nearest, distance)
-                close += sums[at, RECENT_200] * bell(distance, 0.3)
-                around += sums[at, RECENT_200] * bell(distance, 2.0)
-                at_hour += sums[at, HOUR_FIT] * bell(distance, 0.8)
-        for j, own_category in enumerate(own_categories):
-            if own_category == category[place]:
-                alike += 1
-                for k in range(CATEGORY_KERNELS):
-                    features[i, AT_CATEGORY + k] += sums[slot[favourites[j]], k]
-        for k in range(CATEGORY_KERNELS):
-            features[i, AT_CATEGORY + k] = np.sqrt(features[i, AT_CATEGORY + k] / (totals[k] + 0.02))
-        for next_category in next_categories:
-            trips += next_category == category[place]
-        distance = km(points, place, last)
-        values = (
-            np.log(0.03 + distance),
-            np.log(0.03 + km(points, place, before_last)),
-            np.log(0.03 + km(points, place, favourites[0])),
-            np.log1p(distance / (hours + 0.03)),
-            np.log(0.03 + nearest),
-            np.log(1e-3 + close / totals[RECENT_200]),
-            np.log(1e-3 + around / totals[RECENT_200]),
-            np.log(1e-3 + at_hour / (totals[HOUR_FIT] + 0.02)),
-            1.0 * (category[place] == category[last]),
-            np.log((trips + 0.5) / (len(next_categories) + 20)),
-            np.log1p(alike),
-        )
-        for k in range(len(values)):
-            features[i, AT_SPACE + k] = values[k]
+    nearest, close, around, at_hour = np.float32(100), np.float32(0), np.float32(0), np.float32(0)
+    for number in favourites[:48]:
+        if scratch.pool[number] != place:
+            distance = km(points, place, scratch.pool[number])
+            nearest = min(nearest, distance)
+            close += sums[number, RECENT_200] * bell(distance, 0.3)
+            around += sums[number, RECENT_200] * bell(distance, 2.0)
+            at_hour += sums[number, HOUR_FIT] * bell(distance, 0.8)
+    for k in range(CATEGORY_KERNELS):
+        row[AT_CATEGORY + k] = np.sqrt(alike[k] / (sums[0, k] + np.float32(0.02)))
+    distance = km(points, place, last)
+    values = (
+        ln(0.03 + distance),
+        ln(0.03 + km(points, place, before_last)),
+        ln(0.03 + km(points, place, scratch.pool[favourites[0]])),
+        ln(1 + distance / ((moment.now - moment.time[-1]) / HOUR + 0.03)),
+        ln(0.03 + nearest),
+        ln(1e-3 + close / sums[0, RECENT_200]),
+        ln(1e-3 + around / sums[0, RECENT_200]),
+        ln(1e-3 + at_hour / (sums[0, HOUR_FIT] + 0.02)),
+        np.float32(places.category[place] == places.category[last]),
+        ln((alike[CATEGORY_TRIPS] + 0.5) / (trips + 20)),
+        ln(1.0 + alike[CATEGORY_PLACES]),
+    )
+    put(row, AT_SPACE, values)
 
 
-@leaf
+@compiled
 def _crowd_features(moment: Moment, crowd: CrowdArrays, place: int, out: Floats) -> None:
-    first, end = span(crowd.by_place, place, moment.until)
-    rows = crowd.by_place.rows[max(first, end - 40) : end]
-    gap_now = log_minutes(moment.now - moment.time[-1])
+    every = before(crowd.by_place, place, moment.until)
+    rows, gap_now = every[-40:], log_minutes(moment.now - moment.time[-1])
     hours = week = month = hour_fit = day_fit = newcomers = gap_fit = repeats = 0.0
     # With no target time, the next check-in is most often an hour or two on.
     local_now = moment.local_now + (0 if moment.time_given else 2 * HOUR)
-    shortest, longest = 60 * np.expm1(gap_now - 0.8), 60 * np.expm1(gap_now + 0.8)
+    hour, weekend = hour_of(local_now), is_weekend(day_of(local_now))
     for row in rows:
-        age = (moment.until - crowd.time[row]) / DAY
-        if crowd.user[row] != moment.user:
-            hours += bell((moment.now - crowd.time[row]) / HOUR, 3.0)
-            week += bell(age, 7.0)
-            month += bell(age, 45.0)
-        hour_fit += bell(hours_apart(crowd.local[row], local_now), 2.5)
-        day_fit += is_weekend(crowd.local[row]) == is_weekend(local_now)
-        newcomers += crowd.first_visit[row]
-        before = crowd.previous[row]
-        if before >= 0:
-            gap_fit += shortest <= crowd.time[row] - crowd.time[before] <= longest
-            repeats += crowd.place[before] == place
+        age, others = (moment.until - row.time) / DAY, row.user != moment.user
+        hours += others * bell((moment.now - row.time) / HOUR, 3.0)
+        week += others * bell(age, 7.0)
+        month += others * bell(age, 45.0)
+        hour_fit += bell(hours_apart(1.0 * row.hour, hour), 2.5)
+        day_fit += row.is_weekend == weekend
+        newcomers += row.is_first_visit
+        gap_fit += abs(row.gap - gap_now) <= 0.8
+        repeats += row.origin == place
     seen = len(rows)
     values = (
-        np.log1p(end - first),
-        np.log1p(crowd.visitors[rows[-1]] if seen else 0),
-        log_minutes(moment.until - crowd.time[rows[-1]]) if seen else NEVER,
-        log_minutes(moment.until - crowd.by_place.times[first]) if seen else 0.0,
-        np.log1p(4 * hours),
-        np.log1p(4 * week),
-        np.log1p(4 * month),
-        np.log((hour_fit + 0.3) / (seen + 2)),
-        np.log((day_fit + 1) / (seen + 2)),
-        (newcomers + 0.5) / (seen + 1),
-        np.log((gap_fit + 0.4) / (seen + 2)),
-        (repeats + 0.1) / (seen + 2),
+        ln(1.0 + len(every)),
+        ln(1.0 + (rows[-1].visitors if seen else 0)),
+        np.float32(log_minutes(moment.until - rows[-1].time) if seen else NEVER),
+        log_minutes(moment.until - every[0].time if seen else 0),
+        ln(1 + 4 * hours),
+        ln(1 + 4 * week),
+        ln(1 + 4 * month),
+        ln((hour_fit + 0.3) / (seen + 2)),
+        ln((day_fit + 1) / (seen + 2)),
+        np.float32((newcomers + 0.5) / (seen + 1)),
+        ln((gap_fit + 0.4) / (seen + 2)),
+        np.float32((repeats + 0.1) / (seen + 2)),
     )
-    for k in range(len(values)):
-        out[k] = values[k]
+    put(out, AT_CROWD, values)
 
 
 @compiled
@@ -271,40 +257,35 @@ def _context_features(
     moment: Moment,
     places: Places,
     crowd: CrowdArrays,
-    favourites: Ints,
-    slot: Ints,
-    sums: Floats,
-    features: Floats,
+    favourite: int,
+    own: int,
+    scratch: Scratch,
+    row: Floats,
 ) -> None:
     place, count = moment.place, len(moment.place)
-    last, before = place[-1], max(count - 2, 0)
-    seen = np.zeros(len(sums), np.bool_)
+    last, second_last = place[-1], max(count - 2, 0)
     exploring = repeating = weight = today = 0.0
     for j in range(count):
         weight = 0.97 * weight + 1
-        exploring = 0.97 * exploring + (not seen[slot[place[j]]])
+        exploring = 0.97 * exploring + (scratch.visits[scratch.slot[place[j]], FIRST] == j)
         repeating = 0.97 * repeating + (j > 0 and place[j] == place[j - 1])
         today += day_of(moment.local[j]) == day_of(moment.local_now)
-        seen[slot[place[j]]] = True
-    first, end = span(crowd.by_origin, last, moment.until)
-    angle = 2 * np.pi * (moment.local_now % DAY) / DAY
+    angle = 2 * np.pi * hour_of(moment.local_now) / 24
     values = (
-        np.log(count * 1.0),
-        len(favourites) / count,
-        exploring / weight,
-        repeating / weight,
+        ln(1.0 * count),
+        np.float32(own / count),
+        np.float32(exploring / weight),
+        np.float32(repeating / weight),
         log_minutes(moment.now - moment.time[-1]),
-        log_minutes(moment.time[-1] - moment.time[before]),
-        np.sin(angle),
-        np.cos(angle),
-        1.0 * is_weekend(moment.local_now),
-        np.log1p(today),
-        np.log1p((moment.now - moment.until) / DAY),
-        np.log(np.float64(sums[1, 0])),
-        np.log1p(end - first),
-        np.log(0.03 + km(places.points, last, place[before])),
-        np.log(0.03 + km(places.points, last, favourites[0])),
+        log_minutes(moment.time[-1] - moment.time[second_last]),
+        np.float32(np.sin(angle)),
+        np.float32(np.cos(angle)),
+        np.float32(is_weekend(day_of(moment.local_now))),
+        ln(1 + today),
+        ln(1 + (moment.now - moment.until) / DAY),
+        ln(1.0 * scratch.sums[1, 0]),
+        ln(1.0 + len(before(crowd.by_origin, last, moment.until))),
+        ln(0.03 + km(places.points, last, place[second_last])),
+        ln(0.03 + km(places.points, last, favourite)),
     )
-    for i in range(len(features)):
-        for k in range(len(values)):
-            features[i, AT_CONTEXT + k] = values[k]
+    put(row, AT_CONTEXT, values)
