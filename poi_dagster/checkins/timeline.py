@@ -31,11 +31,13 @@ def query_table(rows: pd.DataFrame, protocol: Protocol, history: History, seed: 
     if history == "train" and protocol != "last30":
         # A held-out query is weeks past the end of what it sees. Train queries must look the same.
         fitting = (targets["split"] == "train").to_numpy()
-        span = np.ptp(seconds(rows.loc[train, "time"]))
-        lag = np.random.default_rng(seed).uniform(0, STALE_SHARE * span, fitting.sum())
-        seen_until[fitting] -= lag.astype(np.int64)
+        seen_until[fitting] -= _lags(seconds(rows.loc[train, "time"]), fitting.sum(), seed)
     columns = targets[["split", "user_id", "time", "poi_id"]].rename(columns={"poi_id": "true_poi_id"})
     return columns.assign(query_id=targets.index, seen_until=seen_until).reset_index(drop=True)
+
+
+def _lags(train_times: NDArray[np.int64], count: int, seed: int) -> NDArray[np.int64]:
+    return np.random.default_rng(seed).uniform(0, STALE_SHARE * np.ptp(train_times), count).astype(np.int64)
 
 
 class Timeline:
@@ -136,6 +138,13 @@ class Examples(Sequence[Query]):
 
     def take(self, index: slice | NDArray[np.integer] | NDArray[np.bool_]) -> "Examples":
         return Examples(self.timeline, self.ids[index], self.seen_until[index])
+
+    def with_other_pasts(self, copies: int, seed: int) -> "Examples":
+        """Adds copies of the train queries that resemble targets, each with a past that ends elsewhere."""
+        again = np.tile(self.ids[self.timeline.resembles_target(self.ids)], copies)
+        times = self.timeline.visits.time
+        seen_until = times[again] + 1 - _lags(times[self.ids], len(again), seed + 1)
+        return Examples(self.timeline, np.append(self.ids, again), np.append(self.seen_until, seen_until))
 
     def sample(self, count: int, seed: int, favour: float = 1.0) -> "Examples":
         """At most `count`, in time order. Those like the protocol's targets are `favour` times as likely."""

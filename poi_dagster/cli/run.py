@@ -139,7 +139,5 @@ def ablate_city(city: str, method: str) -> None:
         builder.require([f"ablations/{method}"], "ablate")
         builder.require(results_of([]))
         synthetic = " (synthetic)" if builder.built.settings.source.synthetic else ""
-        print(
-            f"{city}{synthetic}: {method} on the test split. Changes are paired with the full method, with 95% intervals."
-        )
+        print(f"{city}{synthetic}: {method} on the test split. Changes are paired, with 95% intervals.")
         print(plain_text(ablation_table(builder.built.table(f"ablations/{method}"))))

@@ -18,6 +18,7 @@ from poi_dagster.ranking.ranker import Ranker, threads
 from poi_dagster.settings.methods import Ranker as Settings
 
 BATCH_SIZE, MIN_STEPS, MIN_LISTS, CHECKPOINTS = 128, 300, 20, 6
+OTHER_PASTS = 2
 Labelled = tuple[NDArray[np.float16], int]
 """A query's features, and the row of its true place."""
 
@@ -64,7 +65,8 @@ def fit_ranker(
     train: Examples, validation: Examples, settings: Settings, seed: int
 ) -> tuple[Ranker, dict[str, float]]:
     """The ranker, and facts about its training. Each member keeps its best checkpoint on validation."""
-    train = train.sample(settings.samples, seed, TARGET_FAVOUR)
+    copies = 0 if train.timeline.sees_all else OTHER_PASTS
+    train = train.sample(settings.samples, seed, TARGET_FAVOUR).with_other_pasts(copies, seed)
     held_out = validation.sample(5000, seed)
     lists, checks = (
         _labelled(train, settings, "ranker features"),
@@ -76,7 +78,7 @@ def fit_ranker(
             f"Only {len(usable)} train and {len(checked)} validation queries have their place among the candidates, "
             f"and the ranker needs {MIN_LISTS} and 1; add check-ins, or use --trained-on with a larger city."
         )
-    odds = np.where(train.timeline.resembles_target(train.ids), TARGET_FAVOUR, 1.0)[
+    odds = np.where(train.timeline.resembles_target(train.ids), TARGET_FAVOUR / (1 + copies), 1.0)[
         [bool(one) for one in lists]
     ]
     torch.manual_seed(seed)

@@ -33,7 +33,7 @@ def to_utc(wall: pd.Series, zones: pd.Series) -> tuple[pd.Series, pd.Series]:
     for zone, times in wall.groupby(zones):
         instant = times.dt.tz_localize(str(zone), ambiguous="NaT", nonexistent="NaT")
         unclear = times[instant.isna()]
-        instant = instant.dt.tz_convert(None)
+        instant = instant.dt.tz_convert(None).copy()
         for line, stamp in unclear.items():
             day_before = (stamp - pd.Timedelta(days=1)).tz_localize(str(zone))
             instant[line] = stamp - day_before.utcoffset()

@@ -29,7 +29,7 @@ def train(job: Job, on_report: OnReport, engine_type: type[SingleDevice] = Singl
     samples, held_out = list(read_samples(job.train)), list(read_samples(job.validation))
     if not samples or not held_out:
         raise PoiError(
-            f"There are {len(samples)} train and {len(held_out)} validation samples, too few to train on; add check-ins."
+            f"There are {len(samples)} train and {len(held_out)} validation samples, too few; add check-ins."
         )
     engine = engine_type(_trainable_network(job), job)
     trie = Trie(vocabulary_of(job.base).own(SemanticIds.load(job.semantic_ids).tokens), engine.device)
@@ -110,7 +110,7 @@ def _trainable_network(job: Job) -> Network:
         )
     network = load_network(job.base, **loading)
     if hardware.gradient_checkpointing:
-        network.lm.gradient_checkpointing_enable({"use_reentrant": False})
+        network.lm.activation_checkpointing_enable({"use_reentrant": False})
     if job.tune == "lora":
         add_lora(network, job.training, vocabulary_of(job.base).offset)
     return network.train()

@@ -1,0 +1,67 @@
+"""The ranker against RecTools' SASRec on a city's queries: python -m benchmarks.sasrec CITY
+
+RecTools needs NumPy 1, so it runs in an environment of its own, which the first run creates.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import typer
+
+from benchmarks.common import built, timed
+from poi_dagster.checkins.query import Ranking
+from poi_dagster.evaluation.metrics import METRICS, outcome_table
+from poi_dagster.evaluation.predictions import prediction_table
+from poi_dagster.ranking.fitting import fit_ranker
+
+ENVIRONMENT = Path(__file__).parents[1] / ".venv" / "rectools"
+
+
+def rectools_python() -> Path:
+    if not (ENVIRONMENT / "installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
+        wanted = ["rectools[torch]==0.19.0", f"torch=={version('torch').partition('+')[0]}"]
+        subprocess.run([ENVIRONMENT / "bin" / "pip", "install", "--quiet", *wanted], check=True)
+        (ENVIRONMENT / "installed").touch()
+    return ENVIRONMENT / "bin" / "python"
+
+
+def main(city: str) -> None:
+    source, python = built(city), rectools_python()
+    train, validation, test = map(source.examples, ("train", "validation", "test"))
+    rows = train.timeline.rows.query("split == 'train'")
+    task = {
+        "train": [source.catalog.places_of(own).tolist() for _, own in rows.groupby("user_id")["poi_id"]],
+        "validation": [query.history.place.tolist() for query in validation],
+        "validation_targets": validation.targets.tolist(),
+        "test": [query.history.place.tolist() for query in test],
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "task.json").write_text(json.dumps(task))
+        subprocess.run([python, "-I", Path(__file__).with_name("sasrec_peer.py")], cwd=folder, check=True)
+        peer = json.loads((Path(folder) / "result.json").read_text())
+    theirs = [
+        Ranking(source.catalog.poi_ids[places].tolist(), [0.0] * len(places)) for places in peer["rankings"]
+    ]
+    settings = source.settings
+    ours, seconds = timed(
+        lambda: fit_ranker(train, validation, settings.ranker, settings.seed)[0].recommend(test)
+    )
+    print(
+        f"SASRec's best on validation: {peer['settings']}; the whole search took {peer['search_seconds']:.0f} s"
+    )
+    for name, rankings, spent in (("ranker", ours, seconds), ("SASRec", theirs, peer["seconds"])):
+        ranks = outcome_table(prediction_table(name, test, rankings), test)["rank"].to_numpy()
+        figures = ", ".join(
+            f"{m.upper()} {np.mean(METRICS[m](ranks)):.4f}" for m in ("hr@1", "hr@10", "ndcg@10")
+        )
+        print(f"{name}: test {figures}; {spent:.0f} s to fit and predict")
+
+
+if __name__ == "__main__":
+    typer.run(main)

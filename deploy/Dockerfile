@@ -1,0 +1,16 @@
+# From the project's root: docker build --file deploy/Dockerfile --tag poi-dagster .
+# For GPUs add --build-arg EXTRAS=deploy,gpu. DeepSpeed compiles at first use, so that needs a CUDA toolkit in BASE.
+ARG BASE=python:3.11-slim
+FROM ${BASE}
+ARG EXTRAS=deploy
+
+WORKDIR /app
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY poi_dagster poi_dagster
+RUN pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]" && rm -r /app/*
+
+RUN useradd --create-home --uid 1000 poi && install --directory --owner poi /poi /dagster /dagster/storage
+COPY deploy/dagster.yaml deploy/workspace.yaml /dagster/
+USER poi
+ENV POI_HOME=/poi DAGSTER_HOME=/dagster HF_HOME=/poi/cache/huggingface NUMBA_CACHE_DIR=/poi/cache/numba
+CMD ["dagster", "code-server", "start", "--host", "0.0.0.0", "--port", "4000", "--module-name", "poi_dagster.definitions"]

@@ -1,0 +1,60 @@
+import os
+
+# Two workers share two cores, and models this small gain nothing from threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import shutil
+
+import pytest
+from filelock import FileLock
+from hypothesis import HealthCheck, settings
+
+from tests.support.cities import build_town
+from tests.support.servers import Server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    suppress_health_check=HealthCheck,
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    """No test touches a real POI_HOME, store or key."""
+    for name in ("POI_ARTIFACT_URL", "POI_CHROMA_URL", "POI_LLM_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("POI_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def built_home(tmp_path_factory):
+    """`built_home(city)` is a POI_HOME with every method built. Workers share it, so only read it."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def home_of(city):
+        with FileLock(root / f"{city}.lock"):
+            if not (root / f"{city}.done").exists():
+                build_town(root / city, city)
+                (root / f"{city}.done").touch()
+        return root / city
+
+    return home_of
+
+
+@pytest.fixture
+def town(built_home, own_home):
+    """The test's own copy of the built city `town`, as its POI_HOME."""
+    return shutil.copytree(built_home("town"), own_home)
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running

@@ -1,0 +1,116 @@
+import json
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+import numpy as np
+import pytest
+
+from poi_dagster.aware import priors
+from poi_dagster.aware.anchor import Subject, anchor_of
+from poi_dagster.aware.evidence.archive import Archive
+from poi_dagster.aware.hotspots import HotspotShelf, hotspot_table, orders_for, texts_that_see_too_much
+from poi_dagster.aware.prompt import AwarePrompter
+from poi_dagster.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter, within_budget
+from poi_dagster.checkins.readers.events import events_table
+from poi_dagster.checkins.visits import clock, weekday_of
+from poi_dagster.settings.methods import Aware, Hotspots
+from tests.support.cities import examples_of, last_query, simulated
+from tests.support.models import untrained
+
+
+def writer(**settings):
+    return RulesWriter(Hotspots(**settings), Archive(simulated().events))
+
+
+def test_frequency_and_transition_priors():
+    query = last_query(*(("u", place, hour) for hour, place in enumerate("abacabaz")))
+    named = query.catalog.poi_ids
+    assert [(named[p], n) for p, n in priors.frequent_places(query.history)] == [("a", 4), ("b", 2), ("c", 1)]
+    assert [(named[p], n) for p, n in priors.transitions(query.history)] == [("b", 2), ("c", 1)]
+
+
+def test_a_share_of_the_history_is_kept_for_the_targets_weekday():
+    query = last_query(*(("u", "a", 24 * day) for day in range(71)))
+    chosen = priors.selected_history(query, budget=10, same_weekday_share=0.4)
+    assert ((query.local_now - chosen.local) // 86400).tolist() == [28, 21, 14, 7, 6, 5, 4, 3, 2, 1]
+    assert (weekday_of(chosen.local) == weekday_of(query.local_now)).sum() == 4
+
+
+def test_the_anchor_weights_recent_visits_and_states_plain_counts():
+    query = last_query(*(("u", "a" if hour < 40 else "b", hour) for hour in range(71)))
+    anchor = anchor_of(Subject("u", query.history, clock(query.local_now), query.catalog))
+    assert anchor.interests == ["kind of b", "kind of a"]
+    assert "kind of b (30 visits) and kind of a (40 visits)" in anchor.sentences[1]
+
+
+def test_the_archive_holds_only_what_was_known_and_is_near_in_time():
+    now, query = datetime(2024, 6, 1), last_query(("u", "a", 0), ("u", "a", 1))
+    days = {"announced": (20, -1), "not yet announced": (3, 1), "too far off": (31, -1), "over": (-2, -9)}
+    days |= {"undated, in a week": (6, None), "undated, later": (8, None)}
+    rows = [
+        {"title": title, "category": "", "venue": "", "source": "", "latitude": 64.1, "longitude": -21.9}
+        | {"start": now + timedelta(start), "end": now + timedelta(start, 3600)}
+        | {"published": published and now + timedelta(published)}
+        for title, (start, published) in days.items()
+    ]
+    found = Archive(events_table(rows)).around(now, query.catalog.points, "IS")
+    assert [source.title for source in found] == ["undated, in a week", "announced", "National Day"]
+
+
+def test_a_long_text_is_cut_at_a_sentence():
+    assert within_budget("One two. Three\nfour. Five six.", 5) == "One two. Three four."
+    assert within_budget("no end in sight here", 3) == "no end in"
+
+
+@pytest.mark.parametrize("protocol", [("temporal", "all"), ("llm4poi", "train"), ("last30", "all")])
+def test_one_text_per_user_and_month_and_none_sees_too_much(protocol):
+    splits = list(examples_of(None, *protocol).values())
+    table, _ = hotspot_table(orders_for(splits, Hotspots()), writer(words=80), "", [])
+    asked = {(query.user_id, f"{clock(query.local_now):%Y-%m}") for split in splits for query in split}
+    assert sorted(asked) == list(zip(table["user_id"], table["period"], strict=True))
+    assert table["text"].str.split().str.len().max() <= 80
+    assert any(json.loads(sources) for sources in table["sources"])
+    assert texts_that_see_too_much(table, splits, Hotspots()) == []
+    for column in ("as_of", "history_end"):
+        late = table.assign(**{column: table[column] + timedelta(days=99)})
+        assert len(texts_that_see_too_much(late, splits, Hotspots())) == len(table)
+
+
+def test_new_check_ins_add_only_the_missing_periods():
+    train = examples_of()["train"]
+    earlier, first = hotspot_table(orders_for([train.take(slice(0, 600))], Hotspots()), writer(), "", [])
+    table, added = hotspot_table(orders_for([train], Hotspots()), writer(), "", [earlier])
+    assert 0 < added == len(table) - first
+
+
+def test_a_prose_prompt_has_every_block_and_loses_its_oldest_history_first(tmp_path):
+    sid, query = untrained(tmp_path)("prose"), examples_of()["test"][0]
+
+    def prompt(max_tokens):
+        settings = Aware(prompt="prose", history=150, max_tokens=max_tokens)
+        text = Hotspot("A fair is on.", "rules", [], [])
+        tokens = AwarePrompter(settings, sid.vocabulary, sid.ids, lambda _: text)(query).tokens
+        assert len(tokens) <= max_tokens
+        return sid.vocabulary.show(tokens).split("Check-ins:\n")
+
+    (head, history), (short_head, short_history) = prompt(20_000), prompt(1000)
+    assert all(block in head for block in ("Most visited", "Went next", "Context: A fair is on."))
+    assert "nearby" in history and history.endswith(f"{clock(query.local_now):%H:%M} the user goes to ")
+    assert short_head == head and history.endswith(short_history) and len(short_history) < len(history)
+
+
+def test_an_event_reaches_the_compact_prompt_on_its_evening_only(tmp_path):
+    sid, train = untrained(tmp_path)("compact"), examples_of()["train"]
+    catalog = train.timeline.catalog
+    row = np.flatnonzero(catalog.categories[train.targets] == "Arena")[-1]
+    shelf = HotspotShelf(hotspot_table(orders_for([train], Hotspots()), writer(), "", [])[0], Hotspots())
+
+    def at_venue(query, hotspot_of):
+        prompt = AwarePrompter(Aware(), sid.vocabulary, sid.ids, hotspot_of)(query)
+        lines = sid.vocabulary.show(prompt.tokens).splitlines()
+        return [place for place, line in zip(prompt.listed, lines, strict=True) if "<event_3>" in line]
+
+    query = train[int(row)]
+    assert train.targets[row] in at_venue(query, shelf)
+    assert not at_venue(query, lambda _: NO_HOTSPOT)
+    assert not at_venue(replace(query, local_now=query.local_now - 8 * 3600), shelf)

@@ -1,0 +1,151 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from poi_dagster.built import generators
+from poi_dagster.checkins.query import top
+from poi_dagster.checkins.timeline import Examples, Timeline
+from poi_dagster.comapoi import tools
+from poi_dagster.comapoi.agents import ChatAgents, repaired
+from poi_dagster.comapoi.brief import Brief
+from poi_dagster.comapoi.prompts import AgentPrompts
+from poi_dagster.comapoi.retrieval import Retriever
+from poi_dagster.comapoi.rrf import Curriculum
+from poi_dagster.comapoi.teacher import teach
+from poi_dagster.llm.chat import Chat
+from poi_dagster.progress import Tally
+from poi_dagster.settings.methods import Comapoi
+from poi_dagster.settings.services import Llm
+from poi_dagster.storage import DiskCache
+from tests.support.cities import last_query, opened
+from tests.support.commands import poi
+from tests.support.servers import completion, obliging_model
+
+
+@pytest.fixture(scope="module")
+def city(built_home):
+    return opened(built_home("town-last30"), "town-last30")
+
+
+@pytest.fixture
+def chat(server, tmp_path):
+    return Chat(Llm(model="m", url=server.url, concurrency=1), DiskCache(tmp_path), Tally())
+
+
+def relabelled(examples, rows):
+    """The same queries in a city where those rows name other places."""
+    timeline = examples.timeline
+    table = timeline.rows.copy()
+    table.loc[rows, "poi_id"] = timeline.catalog.poi_ids[(timeline.visits.place[rows] + 1) % 50]
+    return Examples(Timeline(table, timeline.catalog, "last30", "all"), examples.ids, examples.seen_until)
+
+
+def test_the_four_tools_count():
+    query = last_query(("u", "a", 8), ("u", "a", 9), ("u", "b", 139), ("u", "a", 140))
+    text = tools.facts(query.history, query.catalog)
+    for fact in ("3 check-ins at 2 places", "kind of a (2); kind of b (1)", "morning (2); evening (1); 1 on"):
+        assert fact in text
+    assert "By area: " in text
+    assert (len(tools.long_history(query)), len(tools.current_trajectory(query))) == (2, 1)
+
+
+def test_retrieval_unites_each_current_places_neighbours():
+    query = last_query(
+        *(("v", place, 0) for place in "abcdef"), ("u", "f", 1), *(("u", p, 50) for p in "abc")
+    )
+    brief = Retriever(np.array([[0, 2, 4], [1, 3, 2], *[[5, 5, 5]] * 4]), count=4)(query)
+    assert (brief.initial.tolist(), brief.pool.tolist()) == ([1, 0, 3, 2], [1, 0, 3, 2, 5])
+
+
+def test_no_held_out_label_reaches_a_teacher(city, server, chat, tmp_path):
+    server.answer, settings, retriever = obliging_model, city.settings.comapoi, generators.retriever(city)
+    train = city.examples("train").take(slice(-6, None))
+    other = relabelled(train, train.timeline.rows.query("split != 'train'").index)
+    pd.testing.assert_frame_equal(
+        *(teach(examples, retriever, settings, None) for examples in (train, other))
+    )
+    teach(train, retriever, settings, chat)
+    asked = len(server.requests)
+    teach(other, retriever, settings, chat)
+    assert len(server.requests) == asked == chat.tally.counts()["llm_cached"]
+    with pytest.raises(ValueError, match="train labels only"):
+        teach(city.examples("validation"), retriever, settings, None)
+
+
+def test_the_best_aligned_offer_is_kept(city, server, chat):
+    train = city.examples("train").take(slice(-1, None))
+    category, lists = city.catalog.categories[train.targets[0]], {"by_profile": [], "by_pattern": []}
+    offers = [("vague", f"{category} next"), (f"likes {category}", "vague"), ("vague", "vague")]
+    server.script(
+        *(completion({"profile": profile, "pattern": pattern} | lists) for profile, pattern in offers)
+    )
+    lessons = teach(train, generators.retriever(city), city.settings.comapoi, chat)
+    assert lessons["text"].tolist() == [f"likes {category}", f"{category} next"]
+
+
+@pytest.mark.parametrize("style", ["compact", "prose"])
+def test_a_train_label_changes_answers_and_not_the_profilers_or_forecasters_prompts(city, style):
+    method, train = generators.load_comapoi(city), city.examples("train").take(slice(-1, None))
+    settings = method.settings.model_copy(update={"prompt": style})
+    everything = Retriever(np.tile(np.arange(city.catalog.fitted_count), (city.catalog.fitted_count, 1)), 999)
+    method = replace(method, settings=settings, retriever=everything)
+    prompts = AgentPrompts(settings, method.agents.prompts.vocabulary, city.ids)
+
+    def samples(examples):
+        curriculum = Curriculum(method, prompts, teach(examples, everything, settings, None))
+        return [*curriculum.profiler(examples), *curriculum.forecaster(examples)]
+
+    before, after = samples(train), samples(relabelled(train, train.ids))
+    assert [s.prompt.tokens.tolist() for s in before] == [s.prompt.tokens.tolist() for s in after]
+    assert len(before) == 3 and before[-1].places[0] != after[-1].places[0]
+
+
+def test_the_teachers_lists_reach_the_predictor_shuffled(city):
+    method, train = (
+        generators.load_comapoi(city),
+        city.train_examples(city.settings.comapoi.training, "comapoi"),
+    )
+    curriculum = Curriculum(method, method.agents.prompts, city.table("rrf_samples"))
+    history, spots = city.settings.comapoi.history, []
+    for sample in curriculum.predictor(train, "teacher"):
+        listed = sample.prompt.listed[history:-1].tolist()
+        spots += [listed.index(sample.places[0]) / (len(listed) - 1)] if sample.places[0] in listed else []
+    assert len(spots) > 200 and np.mean(spots) == pytest.approx(0.5, abs=0.08)
+
+
+def test_shuffling_a_candidate_list_barely_moves_the_predictor(city, monkeypatch):
+    method, examples = generators.load_comapoi(city), city.examples("train").take(slice(-300, None))
+    briefs = method.briefs(list(examples))
+
+    def hit_rate():
+        scored = zip(briefs, method.agents.predict(briefs, 5), examples.targets, strict=True)
+        return np.mean([target in top(brief.query, scores, 5)[0] for brief, scores, target in scored])
+
+    usual = hit_rate()
+    monkeypatch.setattr(Brief, "shuffled", lambda self, places: np.random.default_rng(1).permutation(places))
+    assert usual > 0.3 and hit_rate() == pytest.approx(usual, abs=0.04)
+
+
+def test_a_chat_models_ids_are_repaired_and_counted():
+    tally = Tally()
+    assert repaired([4, 99, 4, -1, 2], np.arange(9), np.array([2, 7, 8]), 3, tally).tolist() == [4, 2, 7]
+    assert tally.counts() == {"ids_invented": 2, "ids_missing": 1, "ids_repeated": 1}
+
+
+def test_a_chat_predictor_may_go_outside_the_sets_and_explains_itself(city, server, chat):
+    (brief,) = generators.load_comapoi(city).briefs(city.examples("test")[:1])
+    outside = int(np.setdiff1d(np.arange(50), brief.merged)[0])
+    server.script(completion({"places": [outside], "reason": "A change is due."}))
+    agents = ChatAgents(Comapoi(), chat)
+    assert agents.predict([brief], 20)[0][0][0] == outside
+    assert agents.explain(brief) == "A change is due."
+
+
+def test_samples_export_as_chats(city, tmp_path):
+    poi("export", "town-last30", "rrf_samples", tmp_path / "rrf.jsonl", home=city.plan.home.path)
+    records = [json.loads(line) for line in (tmp_path / "rrf.jsonl").read_text("utf-8").splitlines()]
+    assert {record["agent"] for record in records} == {"profiler", "forecaster", "predictor"}
+    assert {tuple(m["role"] for m in record["messages"]) for record in records} == {("user", "assistant")}

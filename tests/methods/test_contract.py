@@ -1,0 +1,90 @@
+"""What every method promises, under every protocol."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from poi_dagster.built.methods import load_method
+from poi_dagster.checkins.catalog import Catalog
+from poi_dagster.checkins.catalog_table import extended
+from poi_dagster.checkins.timeline import Timeline
+from poi_dagster.evaluation.predictions import leaking_queries
+from poi_dagster.planning.graph import METHODS
+from poi_dagster.ranking.baselines import Baseline, tally
+from tests.support.cities import TOWNS, examples_of, opened
+
+
+@cache
+def loaded(home, city, method):
+    built = opened(home, city)
+    return built, load_method(built, method)
+
+
+@pytest.fixture(params=[(city, method) for city in TOWNS for method in METHODS], ids="-".join)
+def city_and_method(request, built_home):
+    city, method = request.param
+    return loaded(built_home(city), city, method)
+
+
+@pytest.mark.parametrize("k", [1, 20, 60])
+def test_k_distinct_catalog_places_best_first(city_and_method, k):
+    city, method = city_and_method
+    asked = city.examples("test")[:4]
+    for ranking in method.recommend([*asked, replace(asked[0], history=asked[0].history[:0])], k):
+        assert len(set(ranking.poi_ids)) == len(ranking.scores) == k
+        assert set(ranking.poi_ids) <= set(city.catalog.poi_ids)
+        assert np.isfinite(ranking.scores).all()
+        assert ranking.scores == sorted(ranking.scores, reverse=True)
+
+
+def test_the_batch_changes_nothing(city_and_method):
+    city, method = city_and_method
+    asked = city.examples("test")[:6]
+    for query, together in zip(asked, method.recommend(asked), strict=True):
+        (alone,) = method.recommend([query])
+        assert alone.poi_ids == together.poi_ids
+        assert alone.scores == pytest.approx(together.scores, abs=1e-4)
+
+
+def hidden_from(rows, row, city):
+    """The rows that docs/protocols.md says this query may not see."""
+    target, is_train = rows.loc[row], rows["split"] == "train"
+    own = (rows["user_id"] == target["user_id"]) & (rows.index < row)
+    if city.settings.protocol == "last30":
+        return ~(own | is_train & (rows["time"] < rows.loc[own, "time"].max()))
+    if city.settings.history == "train":
+        return ~(is_train | own & (rows["trajectory_id"] == target["trajectory_id"]))
+    return ~(own | (rows["time"] < target["time"]))
+
+
+@settings(max_examples=6)
+@given(seed=st.integers(0, 2**32), split=st.sampled_from(["validation", "test"]))
+def test_changing_or_deleting_what_a_query_may_not_see_changes_nothing(city_and_method, seed, split):
+    city, method = city_and_method
+    dice, examples = np.random.default_rng(seed), city.examples(split)
+    index = int(dice.integers(len(examples)))
+    row, rows = examples.ids[index], examples.timeline.rows.copy()
+    hidden = hidden_from(rows, row, city)
+    rows.loc[hidden, "poi_id"] = dice.choice([*city.catalog.poi_ids, "elsewhere"], hidden.sum())
+    if city.settings.protocol == "last30":
+        rows.loc[row, ["time", "local_time"]] += pd.Timedelta(hours=5)
+    rows = rows[~hidden | (dice.random(len(rows)) < 0.5) | (rows.index == row)]
+    catalog = Catalog(extended(city.catalog.table.query("fitted"), rows))
+    other = Timeline(rows.reset_index(drop=True), catalog, city.settings.protocol, city.settings.history)
+    (before,) = method.recommend([examples[index]])
+    (after,) = method.recommend([other.query(rows.index.get_loc(row), 2**40)])
+    assert after.poi_ids == before.poi_ids
+    assert after.scores == pytest.approx(before.scores, abs=1e-5)
+
+
+def test_the_asset_check_catches_a_method_that_peeks():
+    class Peeking(Baseline):
+        def scores(self, query):
+            return tally(query.crowd.next_places(int(query.history.place[-1]), query.crowd.end))
+
+    assert leaking_queries(Peeking(), examples_of()["validation"].sample(5, 0))

@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+import torch
+
+from poi_dagster.ranking.baselines import BASELINES
+from poi_dagster.ranking.features import COLUMN, candidates
+from poi_dagster.ranking.fitting import Ensemble, fit_ranker
+from poi_dagster.ranking.fusion import Lessons, Votes, fit_fusion
+from poi_dagster.ranking.ranker import Ranker
+from poi_dagster.ranking.reasons import reason
+from poi_dagster.settings.methods import Ranker as Settings
+from tests.support.cities import examples_of, last_query, simulated
+
+OTHERS = [("v", "d", hour) for hour in range(5)]
+OWN = [("u", "a", 20), ("u", "b", 21), ("u", "a", 22), ("u", "c", 32), ("u", "a", 44)]
+
+
+@pytest.mark.parametrize(
+    ("method", "order"), [("popular", "dabc"), ("frequent", "acbd"), ("markov", "cbad"), ("habit", "cabd")]
+)
+def test_baselines_rank_as_defined(method, order):
+    (ranking,) = BASELINES[method]().recommend([last_query(*OTHERS, *OWN, ("u", "b", 56))], 4)
+    assert "".join(ranking.poi_ids) == order
+
+
+def test_features_have_the_values_that_their_names_say():
+    query = last_query(("v", "a", 0), ("v", "d", 1), *OWN, ("u", "b", 46))
+    found = candidates(query, 10, 10)
+    of = dict(zip(query.catalog.poi_ids[found.places], found.features, strict=True))
+    assert list(of) in (list("abcd"), list("acbd"))
+    expected = {
+        ("a", "visits_sum"): np.log1p(4 * 3),
+        ("a", "is_last"): 1,
+        ("b", "after_sum"): np.log1p(4),
+        ("b", "since_visit"): np.log1p(25 * 60),
+        ("b", "km_last"): np.log(0.03 + 1.112),
+        ("b", "crowd_visits"): np.log1p(1),
+        ("a", "crowd_visitors"): np.log1p(2),
+        ("d", "is_new"): 1,
+        ("d", "trips"): np.log1p(4),
+        ("d", "gap_now"): np.log1p(120),
+    }
+    assert {key: of[key[0]][COLUMN[key[1]]] for key in expected} == pytest.approx(expected, abs=1e-3)
+
+
+def test_given_places_come_first_and_once():
+    query = examples_of()["test"][0]
+    plain = candidates(query, 5, 5)
+    more = candidates(query, 5, 5, plain.places[[7, 2]])
+    order = [7, 2, 0, 1, 3, 4, 5, 6, 8, 9]
+    assert more.places.tolist() == plain.places[order].tolist()
+    assert (more.features == plain.features[order]).all()
+
+
+def test_numpy_scores_as_the_trained_networks_do():
+    torch.manual_seed(0)
+    ensemble, features = (
+        Ensemble(2).requires_grad_(False),
+        candidates(examples_of()["test"][0], 20, 20).features,
+    )
+    ranker = Ranker(
+        {name: value.numpy() for name, value in ensemble.state_dict().items()}, Settings(members=2)
+    )
+    theirs = torch.stack([member(*ensemble.inputs([features]))[0] for member in ensemble.members])
+    assert ranker.log_probs(features) == pytest.approx(theirs.mean(0).log_softmax(0).numpy(), abs=1e-5)
+
+
+def test_without_categories_the_ranker_beats_the_baselines_in_a_city_it_never_saw():
+    home, away = (examples_of(simulated(seed).checkins.assign(category="")) for seed in (0, 1))
+    small = Settings(samples=1500, members=1, own_candidates=20, new_candidates=10)
+    ranker, _ = fit_ranker(home["train"], home["validation"], small, seed=0)
+    asked = away["train"].take(slice(-400, None))
+
+    def hits(method):
+        firsts = [ranking.poi_ids[0] for ranking in method.recommend(asked, 1)]
+        return (asked.timeline.catalog.poi_ids[asked.targets] == firsts).sum()
+
+    assert hits(ranker) > max(hits(baseline()) for baseline in BASELINES.values())
+
+
+def test_reasons_state_true_counts():
+    mondays = [("u", place, 168 * week + hour) for week in (0, 1, 3) for place, hour in (("a", 7), ("b", 9))]
+    query = last_query(
+        ("v", "a", 0), ("v", "d", 1), *mondays, ("u", "c", 600), ("u", "a", 679), ("u", "b", 681)
+    )
+    b, c, d = query.catalog.places_of(list("bcd"))
+    assert reason(query, b) == (
+        "here on 3 of the last 4 Monday mornings; came next after kind of a 3 of 3 times; 1.1 km away"
+    )
+    assert reason(query, c) == "1 visit, last 3 days ago; 2.2 km away"
+    assert reason(query, d) == "new to this user; 1 trip by others from kind of a to here; 3.3 km away"
+
+
+def test_fusion_takes_a_part_that_knows_more_and_leaves_one_that_does_not():
+    dice = np.random.default_rng(0)
+    columns = {name: dice.normal(size=(600, 8)) for name in ("ranker", "informed", "noise")}
+    targets = (columns["ranker"] + 2 * columns["informed"] + dice.gumbel(size=(600, 8))).argmax(axis=1)
+    votes = Votes(np.tile(np.arange(8), (600, 1)), columns, dict.fromkeys(columns, np.ones((600, 8), bool)))
+    weights, _, gains = fit_fusion(Lessons(votes, targets, (np.arange(600) % 100).astype(object)))
+    assert weights == pytest.approx({"ranker": 1, "informed": 2}, abs=0.25)
+    clear = {gain["part"] for gain in gains if gain["metric"] == "log_likelihood" and gain["ci_low"] > 0}
+    assert clear == {"informed"}
+
+
+def test_a_users_own_answers_do_not_shape_their_cross_fitted_scores():
+    dice = np.random.default_rng(0)
+    columns = {name: dice.normal(size=(200, 8)) for name in ("ranker", "part")}
+    votes = Votes(np.tile(np.arange(8), (200, 1)), columns, dict.fromkeys(columns, np.ones((200, 8), bool)))
+    users, targets = np.arange(200) % 20, columns["part"].argmax(axis=1)
+    one, other = (
+        fit_fusion(Lessons(votes, answers, users.astype(object)))[1]
+        for answers in (targets, np.where(users == 0, 0, targets))
+    )
+    assert (one[0][1] == other[0][1]).all()
+    assert (one[1][1] != other[1][1]).any()

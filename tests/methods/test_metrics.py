@@ -1,0 +1,61 @@
+import ir_measures
+import numpy as np
+import pytest
+
+from poi_dagster.bootstrap import Bootstrap
+from poi_dagster.evaluation.metrics import difference_table, metric_table, outcome_table
+from poi_dagster.evaluation.predictions import prediction_table
+from poi_dagster.ranking.baselines import BASELINES
+from tests.support.cities import checkins_from, examples_of
+
+
+def scored(method, examples):
+    predictions = prediction_table(method, examples, BASELINES[method]().recommend(examples))
+    return predictions, outcome_table(predictions, examples)
+
+
+def whole(table):
+    return table[table["slice"] == "all"].set_index("metric")
+
+
+@pytest.mark.parametrize("method", ["popular", "habit"])
+def test_metrics_agree_with_ir_measures(method):
+    predictions, outcomes = scored(method, examples_of()["test"])
+    rows = list(predictions.itertuples())
+    truth = {str(row.query_id): {row.true_poi_id: 1} for row in rows}
+    run = [ir_measures.ScoredDoc(str(row.query_id), row.poi_id, -float(row.rank)) for row in rows]
+    names = {"hr": "Success", "ndcg": "nDCG", "mrr": "RR"}
+    ours = whole(metric_table(method, outcomes))["value"].filter(like="@")
+    assert len(ours) == 8
+    for metric, value in ours.items():
+        family, k = metric.split("@")
+        measure = ir_measures.parse_measure(f"{names[family]}@{k}")
+        assert value == pytest.approx(ir_measures.calc_aggregate([measure], truth, run)[measure])
+
+
+def test_slices_distances_and_a_target_that_nobody_could_know():
+    habit = [("u", "b", 0), *(("u", "a", hour) for hour in range(1, 27))]
+    examples = examples_of(checkins_from(*habit, ("u", "a", 100), ("u", "b", 200), ("u", "z", 300)))["test"]
+    outcomes = scored("frequent", examples)[1]
+    assert outcomes["rank"].tolist() == [1, 2, np.inf]
+    assert outcomes["is_easy"].tolist() == [True, False, False]
+    assert outcomes["is_revisit"].tolist() == [True, True, False]
+    assert outcomes["distance_km"].tolist() == pytest.approx([0, 1.112, 27.8], abs=0.01)
+    table = metric_table("", outcomes).set_index(["slice", "metric"])
+    assert table.loc[("hard", "hr@5"), ["value", "n"]].tolist() == [0.5, 2]
+    assert table.loc[("all", "distance_km_p50"), "value"] == pytest.approx(1.112, abs=0.01)
+
+
+def test_intervals_resample_users_and_not_queries():
+    values = np.repeat(np.arange(100) % 2, 25)
+    by_user, by_query = (Bootstrap(ids).mean(values) for ids in (np.repeat(range(100), 25), range(2500)))
+    assert by_user.ci_high - by_user.ci_low == pytest.approx(2 * 1.96 * 0.05, rel=0.15)
+    assert by_query.ci_high - by_query.ci_low == pytest.approx(2 * 1.96 * 0.01, rel=0.15)
+
+
+def test_differences_are_paired_by_query():
+    habit, popular = (scored(method, examples_of()["test"])[1] for method in ("habit", "popular"))
+    assert not whole(difference_table("", habit, habit[::-1]))[["value", "ci_low", "ci_high"]].any(axis=None)
+    gain = whole(difference_table("", habit, popular)).loc["hr@5"]
+    assert gain["value"] == pytest.approx((habit["rank"] <= 5).mean() - (popular["rank"] <= 5).mean())
+    assert gain["ci_low"] > 0

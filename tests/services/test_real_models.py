@@ -1,0 +1,62 @@
+"""The agents on SmolLM2-135M. Its answers are poor; these tests are about the plumbing."""
+
+import pytest
+
+from poi_dagster.aware.agent import Agent
+from poi_dagster.aware.evidence.archive import Archive
+from poi_dagster.aware.hotspots import order_for
+from poi_dagster.built import generators
+from poi_dagster.comapoi.agents import ChatAgents
+from poi_dagster.comapoi.pipeline import Comapoi
+from poi_dagster.comapoi.profiler import Profiler, chat_writer
+from poi_dagster.llm.chat import Chat, conversation
+from poi_dagster.progress import Tally
+from poi_dagster.settings.methods import Hotspots
+from poi_dagster.settings.services import Llm
+from poi_dagster.storage import DiskCache
+from tests.support.cities import examples_of, opened, simulated
+from tests.support.gguf_model import write_gguf
+from tests.support.programs import free_port, program, running
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CAPITAL = conversation("Answer briefly.", "What is the capital of France?")
+
+
+@pytest.fixture(scope="module")
+def llama_server(tmp_path_factory):
+    folder, port, binary = tmp_path_factory.mktemp("llama"), free_port(), program("llama-server")
+    command = [binary, "-m", write_gguf(MODEL, folder / "model.gguf"), "--port", port, "-t", 1, "-c", 4096]
+    with running(command, folder / "log", f"http://127.0.0.1:{port}/health"):
+        yield f"http://127.0.0.1:{port}/v1"
+
+
+@pytest.fixture
+def chat(llama_server, tmp_path):
+    return Chat(Llm(model=MODEL, url=llama_server, concurrency=1), DiskCache(tmp_path), Tally())
+
+
+def test_a_local_hugging_face_model_answers(tmp_path):
+    assert "Paris" in Chat(Llm(model=MODEL), DiskCache(tmp_path), Tally()).text(CAPITAL, 10)
+
+
+def test_the_server_answers(chat):
+    assert "Paris" in chat.text(CAPITAL, 10)
+
+
+def test_the_agent_writes_a_hotspot_text(chat):
+    query, settings = examples_of()["test"][0], Hotspots(words=40)
+    subject = order_for(query, query.history[-5:], settings).subject
+    hotspot = Agent(settings, Archive(simulated().events), chat, None).write(subject)
+    assert hotspot.writer == "llm", chat.tally.counts()
+    assert 0 < len(hotspot.text.split()) <= 40
+
+
+def test_comapoi_chats_its_way_to_a_ranking(chat, built_home):
+    city = opened(built_home("town"))
+    settings = city.settings.comapoi.model_copy(update={"agents": "chat", "set_size": 3})
+    profiler = Profiler("llm", chat_writer(chat), chat.tally)
+    method = Comapoi(settings, generators.retriever(city), profiler, ChatAgents(settings, chat))
+    asked = city.examples("train")[:1]
+    assert len(set(method.recommend(asked)[0].poi_ids)) == 20
+    assert profiler.notes(asked, "short_term")[0].writer == "llm"
+    assert chat.tally.counts()["llm_calls"] >= 5 and "llm_refused" not in chat.tally.counts()

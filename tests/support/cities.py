@@ -1,0 +1,95 @@
+"""Small synthetic cities, as files and as objects."""
+
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+from poi_dagster.built.city import BuiltCity
+from poi_dagster.checkins.catalog import Catalog
+from poi_dagster.checkins.catalog_table import catalog_table
+from poi_dagster.checkins.demo import simulate
+from poi_dagster.checkins.protocols import apply_protocol
+from poi_dagster.checkins.timeline import Timeline, query_table
+from poi_dagster.planning.home import Home
+from poi_dagster.planning.plan import Plan
+from poi_dagster.resources.services import Services
+from poi_dagster.settings.city import merged
+from tests.support.commands import poi
+
+SHARED = Path(__file__).parents[3] / "shared" / "data"
+needs_real_data = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="the research data is not beside the project"
+)
+FEW_STEPS = {"samples": 320, "epochs": 1, "batch_size": 16, "checkpoints": 2, "validation_samples": 32}
+TINY = {
+    "ranker": {"samples": 600, "members": 1, "own_candidates": 20, "new_candidates": 10},
+    "backbone": {"training": FEW_STEPS},
+    "sid": {"history": 16, "training": FEW_STEPS},
+    "aware": {"training": FEW_STEPS},
+    "comapoi": {"initial_candidates": 20, "set_size": 8, "training": FEW_STEPS},
+}
+TOWNS = {
+    "town": ["--protocol", "temporal"],
+    "town-llm4poi": ["--protocol", "llm4poi"],
+    "town-last30": ["--protocol", "last30"],
+}
+FILE_COLUMNS = ["user_id", "poi_id", "time", "latitude", "longitude", "category"]
+
+
+@cache
+def simulated(seed=0):
+    return simulate(users=30, places=90, days=70, seed=seed)
+
+
+def write_checkins(file, checkins=None):
+    (simulated().checkins if checkins is None else checkins)[FILE_COLUMNS].to_csv(file, index=False)
+    return file
+
+
+def write_config(folder, changes=None):
+    (folder / "config.yaml").write_text(yaml.safe_dump(merged(TINY, changes or {})))
+    return folder / "config.yaml"
+
+
+def build_town(home, city):
+    """Its files are inside the home, so that a copy of the home stands alone."""
+    home.mkdir(exist_ok=True)
+    simulated().events.to_csv(home / "events.csv", index=False)
+    files = ["--checkins", write_checkins(home / "checkins.csv"), "--events", home / "events.csv"]
+    poi("run", city, *files, "--config", write_config(home), *TOWNS[city], home=home)
+
+
+def opened(home, city="town"):
+    return BuiltCity(Plan.live(Home(home), city), Services())
+
+
+def examples_of(checkins=None, protocol="temporal", history="all"):
+    rows, _ = apply_protocol(simulated().checkins if checkins is None else checkins, protocol)
+    timeline = Timeline(rows, Catalog(catalog_table(rows, protocol)), protocol, history)
+    queries = query_table(rows, protocol, history, seed=0)
+    return {split: timeline.examples(queries, split) for split in ("train", "validation", "test")}
+
+
+def checkins_from(*visits):
+    """From (user, place, hours since a Monday's midnight). Place "a" is at 64.10 N, "b" at 64.11 N, and so on."""
+    table = pd.DataFrame(visits, columns=["user_id", "poi_id", "hours"]).sort_values("hours", kind="stable")
+    local = pd.Timestamp("2024-01-08") + pd.to_timedelta(table.pop("hours"), unit="h")
+    return table.assign(
+        time=local.dt.tz_localize("UTC"),
+        local_time=local,
+        category="kind of " + table["poi_id"],
+        latitude=[64.1 + 0.01 * (ord(name[0]) - ord("a")) for name in table["poi_id"]],
+        longitude=-21.9,
+        name="",
+        address="",
+    ).reset_index(drop=True)
+
+
+def last_query(*visits):
+    """The query whose answer is the last of the visits."""
+    rows = checkins_from(*visits).assign(split="train", trajectory_id="")
+    timeline = Timeline(rows, Catalog(catalog_table(rows, "temporal")), "temporal", "all")
+    return timeline.query(len(rows) - 1, 2**40)

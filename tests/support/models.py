@@ -1,0 +1,44 @@
+"""A tiny untrained model, and samples that it can learn."""
+
+import numpy as np
+
+from poi_dagster.generative import sid
+from poi_dagster.generative.models import create_base, vocabulary_of
+from poi_dagster.generative.samples import write_samples
+from poi_dagster.generative.semantic_ids import SemanticIds
+from poi_dagster.generative.training.job import Job
+from poi_dagster.settings.training import Generator, Hardware, SmallModel, Training
+from tests.support.cities import examples_of
+
+
+def by_letters(texts):
+    """Stands in for an embedder where the meaning of a cluster does not matter."""
+    return np.array([np.bincount([ord(c) % 16 for c in text], minlength=16) for text in texts], np.float32)
+
+
+def untrained(folder, model="small"):
+    """Writes `base` and `ids` into the folder, and returns a maker of prompters."""
+    catalog = examples_of()["train"].timeline.catalog
+    ids = SemanticIds.build(catalog.table, by_letters, seed=0)
+    (folder / "ids").mkdir()
+    ids.save(folder / "ids")
+    create_base(model, SmallModel(width=32), sid.tokenizer_texts(catalog), 0, folder / "base")
+    vocabulary = vocabulary_of(folder / "base")
+    return lambda prompt: sid.HistoryPrompter(Generator(prompt=prompt, history=6), vocabulary, ids)
+
+
+def job_in(folder, prompter, **training):
+    examples = examples_of()
+    for split, count in (("train", 400), ("validation", 30)):
+        write_samples(sid.next_place_samples(examples[split].sample(count, 0), prompter), folder / split)
+    return Job(
+        base=folder / "base",
+        semantic_ids=folder / "ids",
+        train=folder / "train",
+        validation=folder / "validation",
+        work=folder / "work",
+        tune="lora",
+        training=Training(**{"batch_size": 16, "max_steps": 24, "checkpoints": 4} | training),
+        hardware=Hardware(device="cpu"),
+        seed=0,
+    )
