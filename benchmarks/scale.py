@@ -15,7 +15,7 @@ SIZES = {"small": (850, 5_000), "large": (8_500, 50_000)}
 SIMULATE = """
 import sys
 from poi_dagster.checkins.demo import simulate
-table = simulate(int(sys.argv[2]), int(sys.argv[3])).checkins
+table = simulate(int(sys.argv[2]), int(sys.argv[3]), days=120).checkins
 table[["user_id", "poi_id", "time", "latitude", "longitude", "category"]].to_csv(sys.argv[1], index=False)
 print(f"{len(table):,} synthetic check-ins at {table['poi_id'].nunique():,} places")
 """

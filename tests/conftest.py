@@ -4,6 +4,7 @@ import os
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import shutil
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -34,9 +35,13 @@ def own_home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def built_home(tmp_path_factory):
-    """`built_home(city)` is a POI_HOME with every method built. Workers share it, so only read it."""
+    """`built_home(city)` is a POI_HOME with every method built. Workers share it, so only read it.
+
+    POI_TEST_CITIES names a folder that keeps them from one test run to the next.
+    """
     root = tmp_path_factory.getbasetemp()
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+    root = Path(os.environ.get("POI_TEST_CITIES", root))
 
     def home_of(city):
         with FileLock(root / f"{city}.lock"):

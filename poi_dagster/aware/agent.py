@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import BaseModel
 
@@ -14,7 +14,7 @@ from poi_dagster.aware.evidence.source import Source
 from poi_dagster.aware.verifier import Claim, support
 from poi_dagster.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter, within_budget
 from poi_dagster.errors import PoiError
-from poi_dagster.llm.chat import Chat, conversation
+from poi_dagster.llm.chat import Chat, at_most, conversation
 from poi_dagster.settings.methods import Hotspots
 
 if TYPE_CHECKING:
@@ -30,8 +30,8 @@ CALLS_PER_TEXT = (2, 2 * (ROUNDS + 1) + 2)
 
 
 class Turn(BaseModel):
-    profile: str
-    web_search: list[str]
+    profile: Annotated[str, at_most(200)]
+    web_search: list[Annotated[str, at_most(30)]]
     web_fetch: list[int]
     claims: list[Claim]
 
@@ -95,7 +95,7 @@ class Agent(RulesWriter):
         messages = conversation(prompts.RESEARCH, prompts.situation(subject, anchor))
         sources: dict[int, Source] = {}
         profile, rounds_done = None, 0
-        while turn := self.chat.json(messages, Turn, TURN_TOKENS):
+        while turn := self.chat.json(messages, Turn, TURN_TOKENS, SEARCHES_PER_ROUND):
             profile = turn.profile if profile is None else profile
             wants_more = bool(turn.web_search or turn.web_fetch)
             if not wants_more or rounds_done == ROUNDS:

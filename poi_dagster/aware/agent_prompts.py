@@ -20,8 +20,8 @@ Answer every message with one JSON object that has these keys:
 - "web_search": up to three themes to look up, two or three words each, such as "live music". The area and \
 the month are added for you. Name no person, home or address.
 - "web_fetch": the numbers of sources that you want to read in full.
-- "claims": the events or conditions that the sources show and that matter to this person. Each has a \
-"statement", the "date" that it describes as YYYY-MM-DD, and the numbers of its "sources". Cite one archive \
+- "claims": up to three events or conditions that the sources show and that matter to this person. Each has \
+a "statement", the "date" that it describes as YYYY-MM-DD, and the numbers of its "sources". Cite one archive \
 source, or two web sources from different sites.
 
 You get two rounds of searching and fetching, so ask for everything at once. Leave both lists empty to finish.

@@ -2,16 +2,18 @@
 
 import datetime as dt
 from collections.abc import Mapping
+from typing import Annotated
 
 from courlan import extract_domain
 from pydantic import BaseModel
 
 from poi_dagster.aware.evidence.source import WINDOW, Source
+from poi_dagster.llm.chat import at_most
 
 
 class Claim(BaseModel):
-    statement: str
-    date: str
+    statement: Annotated[str, at_most(160)]
+    date: Annotated[str, at_most(10)]
     """The day that it describes, as YYYY-MM-DD."""
     sources: list[int]
 

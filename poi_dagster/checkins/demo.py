@@ -41,7 +41,7 @@ class DemoCity:
     events: pd.DataFrame
 
 
-def simulate(users: int = 150, places: int = 500, days: int = 120, seed: int = 0) -> DemoCity:
+def simulate(users: int = 80, places: int = 300, days: int = 90, seed: int = 0) -> DemoCity:
     dice, generator = random.Random(seed), np.random.default_rng(seed)
     others = generator.choice(
         list(KINDS), places - VENUES - len(KINDS), p=np.array(list(KINDS.values())) / 100

@@ -1,7 +1,7 @@
 """The Forecaster and the Predictor, on tuned adapters or on a chat model."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,7 +12,7 @@ from poi_dagster.comapoi.brief import Brief, Horizon, Places
 from poi_dagster.comapoi.profiler import NOTE_TOKENS
 from poi_dagster.comapoi.prompts import AgentPrompts
 from poi_dagster.generative.decoding import Decoder
-from poi_dagster.llm.chat import Chat, conversation
+from poi_dagster.llm.chat import Chat, at_most, conversation
 from poi_dagster.progress import Tally
 from poi_dagster.ranking.baselines import tally as visit_counts
 from poi_dagster.settings.methods import Comapoi
@@ -59,7 +59,7 @@ class Picks(BaseModel):
 
 class Prediction(BaseModel):
     places: list[int]
-    reason: str
+    reason: Annotated[str, at_most(240)]
 
 
 class ChatAgents:
@@ -72,7 +72,7 @@ class ChatAgents:
 
         def pick(brief: Brief) -> Places:
             task = wording.forecaster_task(brief, horizon, wording.by_number).text()
-            answer = self.chat.json(conversation(rule, task), Picks, 8 * size + 40)
+            answer = self.chat.json(conversation(rule, task), Picks, 8 * size + 40, size)
             spare = by_visits(brief.query, brief.pool)
             return repaired(answer.places if answer else [], brief.pool, spare, size, self.chat.tally)
 
@@ -98,7 +98,7 @@ class ChatAgents:
             '"reason": "one sentence on your first choice"}.'
         )
         task = wording.predictor_task(brief, wording.by_number, self.settings.history).text()
-        return self.chat.json(conversation(rule, task), Prediction, 8 * CHAT_RANKS + 120)
+        return self.chat.json(conversation(rule, task), Prediction, 8 * CHAT_RANKS + 120, CHAT_RANKS)
 
 
 def by_visits(query: Query, places: Places) -> Places:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from poi_dagster.comapoi.brief import HORIZONS, Brief, Horizon, Note, Places
 from poi_dagster.comapoi.retrieval import Retriever
 from poi_dagster.comapoi.tools import current_trajectory, facts, long_history
 from poi_dagster.comapoi.wording import teacher_task
-from poi_dagster.llm.chat import Chat, conversation
+from poi_dagster.llm.chat import Chat, at_most, conversation
 from poi_dagster.progress import tracked
 from poi_dagster.settings.methods import Comapoi
 
@@ -24,8 +25,8 @@ LESSON_COLUMNS = ["query_id", "horizon", "text", "writer", "places", "alignment"
 
 
 class Lesson(BaseModel):
-    profile: str
-    pattern: str
+    profile: Annotated[str, at_most(600)]
+    pattern: Annotated[str, at_most(600)]
     by_profile: list[int]
     by_pattern: list[int]
 
@@ -121,7 +122,7 @@ def _chat_offers(brief: Brief, target: int, settings: Comapoi, chat: Chat) -> li
             "pattern (text), and by_profile and by_pattern (lists of candidate numbers, likeliest first)."
         )
         if answer := chat.json(
-            conversation(rule, teacher_task(brief, target, size)), Lesson, 400 + 16 * size
+            conversation(rule, teacher_task(brief, target, size)), Lesson, 400 + 16 * size, size
         ):
             said = zip(
                 HORIZONS,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from poi_dagster.errors import PoiError
 from poi_dagster.llm.backends import Backend, Endpoint, LocalModel, Messages, Refused
@@ -19,6 +19,11 @@ JSON_TRIES = 2
 
 def conversation(system: str, user: str) -> Messages:
     return [{"role": "system", "content": system}, {"role": "user", "content": user}]
+
+
+def at_most(characters: int) -> Any:
+    """A bound for a server that enforces schemas: a small model would ramble until its JSON is cut off."""
+    return Field(json_schema_extra={"maxLength": characters})
 
 
 class Chat:
@@ -55,8 +60,14 @@ class Chat:
         self.cache.put(request, reply.text.strip())
         return reply.text.strip() or None
 
-    def json(self, messages: Messages, answer_type: type[Answer], max_tokens: int) -> Answer | None:
+    def json(
+        self, messages: Messages, answer_type: type[Answer], max_tokens: int, max_items: int
+    ) -> Answer | None:
+        """`max_items` bounds every list, for a server that enforces schemas."""
         schema = answer_type.model_json_schema()
+        for model in (schema, *schema.get("$defs", {}).values()):
+            for field in model["properties"].values():
+                field |= {"maxItems": max_items} if field["type"] == "array" else {}
         for _ in range(JSON_TRIES):
             text = self.text(messages, max_tokens, schema) or ""
             try:

@@ -143,7 +143,7 @@ def _precision(s: Settings) -> Any:
 def lineage() -> dict[str, list[str]]:
     """Each asset's inputs under any settings, which is what the UI draws."""
     apart = {"aware": {"model": "a"}, "comapoi": {"model": "b", "profiler": "adapter"}}
-    graphs = [graph(Settings()), graph(Settings.model_validate(apart))]
+    graphs = [graph(Settings.model_validate(choices)) for choices in ({}, apart, {"trained_on": "other"})]
     return {
         key: sorted({name for g in graphs for name in g[key].inputs + g[key].optional}) for key in graphs[0]
     }

@@ -86,8 +86,10 @@ def fit_ranker(
     some = np.concatenate([features for features, _ in usable[:: len(usable) // 2000 + 1]]).astype(np.float32)
     ensemble.centre, ensemble.spread = torch.tensor(some.mean(0)), torch.tensor(some.std(0) + 0.05)
     steps = max(math.ceil(settings.epochs * len(usable) / BATCH_SIZE), MIN_STEPS)
+    # A small city takes as many steps, and smaller ones.
+    size = max(min(math.ceil(settings.epochs * len(usable) / steps), BATCH_SIZE), BATCH_SIZE // 8)
     draws = np.random.default_rng(seed).choice(
-        len(usable), (settings.members, steps, BATCH_SIZE), p=odds / odds.sum()
+        len(usable), (settings.members, steps, size), p=odds / odds.sum()
     )
 
     def fit(index: int) -> float:

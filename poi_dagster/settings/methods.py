@@ -19,7 +19,7 @@ class Ranker(Section):
     """How many train queries to draw, at most."""
     members: PositiveInt = 2
     """Networks in the ensemble."""
-    epochs: PositiveFloat = 3
+    epochs: PositiveFloat = 2.4
     learning_rate: PositiveFloat = 5e-3
     weight_decay: NonNegativeFloat = 0.1
 
@@ -60,11 +60,11 @@ class Comapoi(Generator):
     """What the Forecaster and Predictor run on. `chat` is the paper's "without RRF"; `untuned` is an ablation."""
     teacher: Writer = "auto"
     teacher_offers: PositiveInt = 3
-    predictor_inputs: Literal["auto", "teacher", "agents"] = "auto"
-    """What the Predictor is trained on. `auto` tries both and keeps the better on validation."""
+    predictor_inputs: Literal["auto", "teacher", "agents"] = "agents"
+    """What the Predictor is trained on. `agents` was far better on validation; `auto` tries both."""
     one_adapter: bool = False
     """The paper's light variant: one adapter for all three agents."""
-    training: Training = Training(samples=24_000, epochs=2)
+    training: Training = Training(samples=15_000, epochs=2)
 
     @property
     def reads_notes(self) -> bool:

@@ -34,7 +34,7 @@ def test_every_table_exports(built_home, tmp_path, asset):
 
 def test_metrics_and_differences_as_json(built_home):
     metrics = pd.DataFrame(poi_json("metrics", "town", home=built_home("town")))
-    assert {"all", "easy", "hard", "revisit", "new_place", "short_history"} <= set(metrics["slice"])
+    assert {"all", "easy", "hard", "revisit", "new_place", "long_history"} <= set(metrics["slice"])
     assert metrics["value"].between(metrics["ci_low"], metrics["ci_high"]).all()
     where = "split == 'test' and slice == 'all' and metric == 'hr@1'"
     value = metrics.query(where).set_index("method")["value"]

@@ -93,7 +93,7 @@ def test_a_refresh_serves_new_check_ins_and_adds_only_the_missing_texts(town, tm
         user_id="newcomer", poi_id="just opened", time=pd.Timestamp("2024-03-20 09:00Z")
     )
     write_checkins(town / "checkins.csv", pd.concat([checkins, new]))
-    assert "1 new hotspot texts, 0 new user profiles, 1 new mobility patterns" in poi("refresh", "town")
+    assert "1 new hotspot texts, 1 new user profiles, 1 new mobility patterns" in poi("refresh", "town")
     assert rebuilt(before, versions(town, "town")) == {"checkins", "events", "latest_texts"}
     assert poi("metrics", "town") == results
     for method in ("ranker", "aware"):

@@ -64,13 +64,13 @@ def test_changing_the_last_days_changes_no_earlier_ranking_of_any_method(town):
     cut, place = checkins["time"].iloc[-80], ["poi_id", "latitude", "longitude", "category"]
     late = checkins["time"] >= cut
     checkins.loc[late, place] = checkins.loc[late, place].to_numpy()[::-1]
-    expected = {method: before.table(f"predictions/{method}").query("time < @cut") for method in METHODS}
+    expected = {method: before.table(f"predictions/{method}") for method in METHODS}
     write_checkins(town / "checkins.csv", checkins)
     poi("run", "town")
     for method in METHODS:
         found = opened(town).table(f"predictions/{method}").query("time < @cut")
         assert (found["split"] == "test").sum() > 200
-        pd.testing.assert_frame_equal(found, expected[method], atol=1e-4, obj=method)
+        pd.testing.assert_frame_equal(found, expected[method].query("time < @cut"), atol=1e-4, obj=method)
 
 
 def test_another_citys_models_score_this_one(town, tmp_path):

@@ -62,8 +62,8 @@ def test_a_failing_endpoint_stops_the_run_and_is_not_cached(server, chat_with, r
 def test_bad_json_is_asked_for_again_then_counted(server, chat_with):
     server.script(completion("three"), completion('Sure:\n```json\n{"count": 3}\n```'), completion("{"))
     chat = chat_with()
-    assert chat.json(HELLO, Count, 9) == Count(count=3)
-    assert chat.json(conversation("", "Again"), Count, 9) is None
+    assert chat.json(HELLO, Count, 9, 1) == Count(count=3)
+    assert chat.json(conversation("", "Again"), Count, 9, 1) is None
     assert chat.tally.counts()["llm_bad_json"] == 3
 
 

@@ -26,13 +26,19 @@ CAPITAL = conversation("Answer briefly.", "What is the capital of France?")
 def llama_server(tmp_path_factory):
     folder, port, binary = tmp_path_factory.mktemp("llama"), free_port(), program("llama-server")
     command = [binary, "-m", write_gguf(MODEL, folder / "model.gguf"), "--port", port, "-t", 1, "-c", 4096]
+    # A build for old processors converts 16-bit numbers in software, which is ten times as slow.
+    command += ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off"]
     with running(command, folder / "log", f"http://127.0.0.1:{port}/health"):
         yield f"http://127.0.0.1:{port}/v1"
 
 
 @pytest.fixture
 def chat(llama_server, tmp_path):
-    return Chat(Llm(model=MODEL, url=llama_server, concurrency=1), DiskCache(tmp_path), Tally())
+    return Chat(
+        Llm(model=MODEL, url=llama_server, concurrency=1, retries=0, timeout_seconds=300),
+        DiskCache(tmp_path),
+        Tally(),
+    )
 
 
 def test_a_local_hugging_face_model_answers(tmp_path):

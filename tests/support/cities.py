@@ -29,7 +29,7 @@ TINY = {
     "backbone": {"training": FEW_STEPS},
     "sid": {"history": 16, "training": FEW_STEPS},
     "aware": {"training": FEW_STEPS},
-    "comapoi": {"initial_candidates": 20, "set_size": 8, "training": FEW_STEPS},
+    "comapoi": {"initial_candidates": 20, "set_size": 8, "predictor_inputs": "auto", "training": FEW_STEPS},
 }
 TOWNS = {
     "town": ["--protocol", "temporal"],

@@ -15,9 +15,9 @@ MAX_OFFSET_MINUTES = 14 * 60
 
 def zones_at(positions: pd.DataFrame) -> pd.Series:
     """The time zone at each row's latitude and longitude."""
-    pairs = pd.MultiIndex.from_frame(positions[["longitude", "latitude"]])
-    codes, distinct = pairs.factorize()
-    return pd.Series(np.array([tzfpy.get_tz(*pair) for pair in distinct], object)[codes], positions.index)
+    codes, distinct = pd.factorize(positions["longitude"].to_numpy() + 1j * positions["latitude"].to_numpy())
+    zones = np.array([tzfpy.get_tz(point.real, point.imag) for point in distinct], object)
+    return pd.Series(zones[codes], positions.index)
 
 
 def to_local(utc: pd.Series, zones: pd.Series) -> pd.Series:
