@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-# AWARE: Ding et al., arXiv:2605.11807, Tables 1, 4 and 5. CoMaPOI: Zhong et al., Table 1.
+# AWARE: Ding et al., arXiv:2605.11807, Tables 1, 4 and 5. CoMaPOI: Zhong et al., SIGIR 2025, Table 1.
 _LLM4POI_HR1 = {
     "AWARE": (0.4160, 0.3599, 0.3038),
     "ROS, pretraining only": (0.3925, 0.3380, 0.2703),

@@ -47,7 +47,7 @@ def bucket(tmp_path, monkeypatch):
     environment |= {"AWS_EC2_METADATA_DISABLED": "true", "XDG_CACHE_HOME": str(tmp_path / "cache")}
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
-    with running(command, tmp_path / "log", endpoint, cwd=tmp_path / "s3"):
+    with running(command, tmp_path / "log", endpoint, seconds_to_stop=0, cwd=tmp_path / "s3"):
         files = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
         files.mkdir("poi")
         wait_for(lambda: files.exists("poi"), "the bucket")

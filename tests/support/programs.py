@@ -39,7 +39,7 @@ def answers(url):
 
 
 @contextmanager
-def running(command, log, ready, **options):
+def running(command, log, ready, seconds_to_stop=30, **options):
     """`ready` is an address that answers once the program is up, or a function that says so."""
     with log.open("w") as output:
         process = subprocess.Popen(
@@ -56,7 +56,7 @@ def running(command, log, ready, **options):
     finally:
         process.terminate()
         try:
-            process.wait(30)
+            process.wait(seconds_to_stop)
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
