@@ -156,6 +156,6 @@ def report_after_failure(
     )
 
 
-JOBS = [retrain, refresh, ablate, configure_city]
+JOBS: list[Any] = [retrain, refresh, ablate, configure_city]
 SCHEDULES = [_backfill(data_set) for data_set in (*BUILT_IN_CITIES, OWN_CITIES)]
 SENSORS = [watch_cities, refresh_changed_cities, report_after_failure]

@@ -101,7 +101,8 @@ class NextPlaces:
         if self._city.settings.source.synthetic:
             table["synthetic"] = True
         if explain and table["method"][0] in ("aware", "comapoi"):
-            table["context"] = [self._context(queries[0], table["poi_id"][0]), *[None] * (len(table) - 1)]
+            contexts: list[Any] = [self._context(queries[0], table["poi_id"][0])]
+            table["context"] = contexts + [None] * (len(table) - 1)
         if trouble := self._city.tally.counts():
             log.info("So far: %s", ", ".join(f"{name} {count}" for name, count in trouble.items()))
         return table

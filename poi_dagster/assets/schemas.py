@@ -1,12 +1,13 @@
 """The columns of each table, as dagster-pandas checks them and as the UI shows them."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 
 import dagster as dg
 from dagster_pandas import PandasColumn
 
-_KINDS = {
+_KINDS: dict[str, Callable[[str], PandasColumn]] = {
     "text": partial(PandasColumn.string_column, non_nullable=True),
     "unique text": partial(PandasColumn.string_column, non_nullable=True, unique=True),
     "integer": partial(PandasColumn.integer_column, non_nullable=True),

@@ -86,7 +86,7 @@ def _comapoi_parts(city: BuiltCity) -> tuple[Part, Part]:
     membership = Part(
         lambda queries: [np.empty(0, np.int32) for _ in queries],
         lambda queries, pools: [
-            sum((np.isin(pool, places) for places in brief.sets.values()), np.zeros(len(pool)))
+            np.sum([np.zeros(len(pool)), *(np.isin(pool, places) for places in brief.sets.values())], axis=0)
             for brief, pool in zip(briefs(queries), pools, strict=True)
         ],
     )

@@ -10,6 +10,7 @@ from poi_dagster.checkins.crowd import Crowd, visits_of
 from poi_dagster.checkins.protocols import without_duplicates
 from poi_dagster.checkins.query import MAX_HISTORY, Query
 from poi_dagster.checkins.readers.zones import to_local, to_utc, zones_at
+from poi_dagster.checkins.timeline import rows_by
 from poi_dagster.checkins.visits import HOUR, Visits, seconds
 from poi_dagster.errors import PoiError
 
@@ -22,12 +23,12 @@ class Present:
         table = extended(city.catalog.table, rows)
         self.catalog = Catalog(table if history is None else extended(table, history))
         self._crowd, self._visits = Crowd(rows, self.catalog), visits_of(rows, self.catalog)
-        self._rows_of = rows.groupby("user_id").indices
+        self._rows_of = rows_by(rows, "user_id")
         self._city = city.plan.city
 
     @property
     def user_ids(self) -> list[str]:
-        return [str(user_id) for user_id in self._rows_of]
+        return list(self._rows_of)
 
     def query(self, user_id: str, at: pd.Timestamp | None = None) -> Query:
         if user_id not in self._rows_of:

@@ -18,8 +18,9 @@ def with_street_addresses(catalog: pd.DataFrame, settings: Geocoding, cache: Dis
     wanted = catalog[(catalog["address"] == "") & catalog["fitted"]].sort_values(["latitude", "longitude"])
     addresses = catalog["address"].copy()
     with httpx.Client(headers={"User-Agent": "poi-dagster"}, timeout=30) as client:
-        for row, place in tracked(wanted.iterrows(), len(wanted), "street addresses"):
-            request = {"lat": place["latitude"], "lon": place["longitude"], "format": "jsonv2", "zoom": 18}
+        places = zip(wanted.index, wanted["latitude"], wanted["longitude"], strict=True)
+        for row, latitude, longitude in tracked(places, len(wanted), "street addresses"):
+            request = {"lat": latitude, "lon": longitude, "format": "jsonv2", "zoom": 18}
             if (address := cache.get([settings.nominatim_url, request])) is None:
                 address = _reverse(client, settings, request)
                 cache.put([settings.nominatim_url, request], address)

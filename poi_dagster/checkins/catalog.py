@@ -49,7 +49,7 @@ class Catalog:
 
     def places_of(self, poi_ids: pd.Series | NDArray[np.object_] | list[str]) -> NDArray[np.int32]:
         """Row numbers for the user's own ids; -1 where the catalog has no such place."""
-        return self._index.get_indexer(poi_ids).astype(np.int32)
+        return self._index.get_indexer(poi_ids).astype(np.int32)  # type: ignore[arg-type]
 
     def label(self, place: int) -> str:
         """What a person would call the place."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, overload
+from typing import Literal, cast, overload
 
 import numpy as np
 import pandas as pd
@@ -40,6 +40,10 @@ def _lags(train_times: NDArray[np.int64], count: int, seed: int) -> NDArray[np.i
     return np.random.default_rng(seed).uniform(0, STALE_SHARE * np.ptp(train_times), count).astype(np.int64)
 
 
+def rows_by(rows: pd.DataFrame, column: str) -> dict[str, NDArray[np.intp]]:
+    return cast(dict[str, NDArray[np.intp]], rows.groupby(column).indices)
+
+
 class Timeline:
     """A city's kept check-ins under one protocol. A query's id is the row number of its target."""
 
@@ -52,7 +56,7 @@ class Timeline:
         self._trajectory_ids = rows["trajectory_id"].to_numpy()
         self._is_train = (rows["split"] == "train").to_numpy()
         self._ends_trajectory = ~rows.duplicated(["trajectory_id", "split"], keep="last").to_numpy()
-        self._by_user = rows.groupby("user_id").indices
+        self._by_user = rows_by(rows, "user_id")
         self._train_by_user = {user: own[self._is_train[own]] for user, own in self._by_user.items()}
 
     def examples(self, queries: pd.DataFrame, split: str) -> "Examples":
@@ -96,8 +100,8 @@ class Timeline:
         return self._ends_trajectory[rows]
 
     @cached_property
-    def _by_trajectory(self) -> dict:
-        return self.rows.groupby("trajectory_id").indices
+    def _by_trajectory(self) -> dict[str, NDArray[np.intp]]:
+        return rows_by(self.rows, "trajectory_id")
 
     @cached_property
     def _train_crowd(self) -> Crowd:

@@ -60,7 +60,7 @@ def outcome_table(predictions: pd.DataFrame, examples: Examples) -> pd.DataFrame
     """One row per query: the true place's rank, how far off the first guess was, and the query's slices."""
     catalog, rows = examples.timeline.catalog, examples.timeline.rows.iloc[examples.ids]
     right = predictions[predictions["poi_id"] == predictions["true_poi_id"]].set_index("query_id")["rank"]
-    first = predictions[predictions["rank"] == 1].set_index("query_id")["poi_id"].loc[examples.ids]
+    first = predictions[predictions["rank"] == 1].set_index("query_id")["poi_id"].loc[pd.Index(examples.ids)]
     targets, seen = examples.targets, [query.history.place for query in examples]
     truth = np.where(
         targets[:, None] >= 0, catalog.points[targets], to_points(rows["latitude"], rows["longitude"])

@@ -59,9 +59,7 @@ def render(contents: Contents) -> str:
             [(n, contents.data[n], v) for n, v in contents.data["published"].items()],
             columns=["count", "ours", "published"],
         ),
-        interval_chart=charts.interval_chart(
-            headline, published[lead].to_dict() if len(published) else {}, lead
-        ),
+        interval_chart=charts.interval_chart(headline, dict(published.get(lead, {})), lead),
         differences=_differences(contents),
         funnel=pd.DataFrame(contents.data["funnel"]).rename(columns=lambda name: name.replace("_", " ")),
         slices={metric.upper(): _slices(test, metric, methods) for metric in ("hr@1", "hr@10")},

@@ -79,7 +79,7 @@ def cells(table: pd.DataFrame) -> list[list[str]]:
             return "" if value != value else f"{value:.4f}"
         return printable(str(value))
 
-    return [list(map(text, row)) for row in (table.columns, *table.itertuples(index=False))]
+    return [list(map(text, row)) for row in [tuple(table.columns), *table.itertuples(index=False)]]
 
 
 def markdown(table: pd.DataFrame, most: int | None = None) -> str:

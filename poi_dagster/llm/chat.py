@@ -13,7 +13,8 @@ from poi_dagster.settings.services import Llm
 from poi_dagster.storage import DiskCache
 
 Answer = TypeVar("Answer", bound=BaseModel)
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 JSON_TRIES = 2
 
 

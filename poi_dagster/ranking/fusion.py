@@ -27,7 +27,7 @@ Places = NDArray[np.int32]
 class Part:
     suggest: Callable[[Sequence[Query]], list[Places]]
     """Places that it wants considered."""
-    score: Callable[[Sequence[Query], Sequence[Places]], list[NDArray[np.float64]]]
+    score: Callable[[Sequence[Query], Sequence[Places]], Sequence[NDArray[np.floating]]]
 
 
 class Fused(Recommender):

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 from threadpoolctl import ThreadpoolController
 
 from poi_dagster.checkins.query import Query, Recommender, Scored
-from poi_dagster.ranking.features import FEATURES, NO_PLACES, candidates
+from poi_dagster.ranking.features import FEATURES, candidates
 from poi_dagster.settings.methods import Ranker as Settings
 
 WEIGHTS_FILE = "weights.safetensors"
@@ -50,9 +50,9 @@ class Ranker(Recommender):
         with self._blas.limit(limits=1, user_api="blas"), threads() as each:
             return list(each(self.scores, queries))
 
-    def scores(self, query: Query, also: NDArray[np.int32] = NO_PLACES) -> Scored:
+    def scores(self, query: Query) -> Scored:
         """One query at a time, so that its batch cannot change its scores by a single bit."""
-        found = candidates(query, self.settings.own_candidates, self.settings.new_candidates, also)
+        found = candidates(query, self.settings.own_candidates, self.settings.new_candidates)
         return found.places, self.log_probs(found.features) if len(found.places) else np.empty(0)
 
     def log_probs(self, features: Floats) -> NDArray[np.float64]:

@@ -24,7 +24,7 @@ class Settings(Section):
     protocol: Literal["temporal", "llm4poi", "last30"] = "temporal"
     history: Literal["all", "train"] = "all"
     preset: Literal["quick", "cpu", "paper"] = "cpu"
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     trained_on: str | None = None
     """Another city, whose models score this one."""
     embedder: str = MINILM

@@ -26,7 +26,7 @@ class Ranker(Section):
 
 class Hotspots(Section):
     writer: Writer = "auto"
-    words: int = Field(150, ge=20)
+    words: int = Field(default=150, ge=20)
     period: Literal["month", "week"] = "month"
     knowledge: Literal["full", "no_synthesis", "no_retrieval", "impersonal", "none"] = "full"
     """All but `full` are ablations."""
@@ -34,7 +34,7 @@ class Hotspots(Section):
 
 class Aware(Generator):
     history: PositiveInt = 6
-    same_weekday_share: float = Field(0.4, ge=0, le=1)
+    same_weekday_share: float = Field(default=0.4, ge=0, le=1)
     """The paper's β: the part of a prose prompt's history that is kept for the target's weekday."""
     priors: tuple[Literal["frequency", "transition", "periodic"], ...] = (
         "frequency",

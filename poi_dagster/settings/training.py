@@ -33,7 +33,7 @@ class SmallModel(Section):
     """A Qwen3 architecture that trains from scratch on two cores."""
 
     layers: PositiveInt = 2
-    width: int = Field(64, gt=0, multiple_of=32)
+    width: int = Field(default=64, gt=0, multiple_of=32)
 
 
 class Backbone(Section):
@@ -48,7 +48,7 @@ class Generator(Section):
     """`prose` is the papers' text. `compact` gives each place or check-in one position, and can copy it."""
     history: PositiveInt = 64
     """Check-ins in a prompt."""
-    max_tokens: int = Field(2048, ge=512)
+    max_tokens: int = Field(default=2048, ge=512)
     """Of a prose prompt. The oldest history goes first."""
     training: Training = Training()
 

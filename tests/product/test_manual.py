@@ -27,7 +27,9 @@ def blocks(page, language):
 def test_the_readmes_commands_and_the_python_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_checkins(tmp_path / "visits.csv")
-    lines = [shlex.split(line, comments=True) for block in blocks("README.md", "sh") for line in block.splitlines()]
+    lines = [
+        shlex.split(line, comments=True) for block in blocks("README.md", "sh") for line in block.splitlines()
+    ]
     commands = [line[1:] for line in lines if line[:1] == ["poi"] and line[1] != "ui"]
     assert len(commands) >= 4
     # Other tests train every method.
@@ -55,12 +57,25 @@ def test_links_lead_somewhere(page):
 
 def test_a_built_wheel_runs_by_itself(tmp_path):
     source, installed = tmp_path / "source", tmp_path / "installed"
-    shutil.copytree(ROOT / "poi_dagster", source / "poi_dagster", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        ROOT / "poi_dagster", source / "poi_dagster", ignore=shutil.ignore_patterns("__pycache__")
+    )
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", installed, source], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", installed, source], check=True
+    )
     # -S leaves out the checkout's editable install, and the path brings back only its dependencies.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(installed), *site.getsitepackages()])}
-    command = [sys.executable, "-S", installed / "bin" / "poi", "run", "--preset", "quick", "--methods", "habit"]
+    command = [
+        sys.executable,
+        "-S",
+        installed / "bin" / "poi",
+        "run",
+        "--preset",
+        "quick",
+        "--methods",
+        "habit",
+    ]
     assert "demo (synthetic)" in subprocess.check_output(command, env=environment, cwd=tmp_path, text=True)
     assert list(Path(os.environ["POI_HOME"]).glob("artifacts/demo/report/*/report.html"))

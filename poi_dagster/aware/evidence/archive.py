@@ -26,7 +26,7 @@ class Archive:
         self._points = to_points(events["latitude"].to_numpy(), events["longitude"].to_numpy())
         rows = (
             events.astype(object)
-            .where(events.notna(), None)
+            .where(events.notna(), None)  # type: ignore[call-overload]
             .rename(columns={"source": "origin", "category": "text"})
         )
         self._sources = [Source.model_validate({"kind": "archive", **row}) for row in rows.to_dict("records")]

@@ -122,7 +122,7 @@ def read_table(
     grid = read_grid(path)
     named = {name: source for name, source in named.items() if name in spellings}
     header_line = _header_line(grid, spellings, named)
-    header = [] if header_line is None else grid.loc[header_line].dropna().tolist()
+    header = [] if header_line is None else grid.loc[[header_line]].iloc[0].dropna().tolist()
     body = grid if header_line is None else grid[grid.index > header_line]
     chosen = {}
     for name, source in named.items():
@@ -145,7 +145,7 @@ def read_table(
         path, cells, {n: header[p] if p < len(header) else f"column {p + 1}" for n, p in positions.items()}
     )
     width = len(header) or int(body.notna().sum(axis=1).mode()[0])
-    table.reject(body.iloc[:, width:].fillna("").ne("").any(axis=1), "more cells than there are columns")
+    table.reject((body.iloc[:, width:].fillna("") != "").any(axis=1), "more cells than there are columns")
     return table
 
 

@@ -83,15 +83,15 @@ def _wall_clocks(table: Table, texts: pd.DataFrame, zone: str) -> pd.DataFrame:
 def _calendar_rows(
     text: str, path: Path, zone: str, first: datetime, last: datetime
 ) -> list[dict[str, object]]:
-    def wall(moment: date | None) -> pd.Timestamp | None:
+    def wall(moment: date) -> pd.Timestamp:
         if isinstance(moment, datetime) and moment.tzinfo:
             moment = moment.astimezone(ZoneInfo(zone)).replace(tzinfo=None)
-        return None if moment is None else pd.Timestamp(moment)
+        return pd.Timestamp(moment)
 
     try:
         rows: list[dict[str, object]] = []
         for event in recurring_ical_events.of(icalendar.Calendar.from_ical(text)).between(first, last):
-            start, end, geo = pd.Timestamp(wall(event.start)), wall(event.end), event.get("GEO")
+            start, end, geo = wall(event.start), wall(event.end), event.get("GEO")
             rows.append(
                 {
                     "title": str(event.get("SUMMARY", "Untitled event")),
@@ -102,7 +102,7 @@ def _calendar_rows(
                     "start": start,
                     "end": start + DEFAULT_LENGTH if end == start else end,
                     # DTSTAMP is when the file was exported, which says nothing about when people knew.
-                    "published": wall(event.decoded("CREATED", None)),
+                    "published": wall(event.decoded("CREATED")) if "CREATED" in event else None,
                     "source": str(event.get("URL", path.name)),
                 }
             )

@@ -149,7 +149,7 @@ def _numeric(text: pd.Series, path: Path) -> tuple[pd.Series, pd.Series]:
     for per_second in (1, 1e3, 1e6, 1e9):
         epoch = epoch.fillna((number / per_second).where((number / per_second).between(1e8, 4.1e9)))
     sheet_seconds = ((number - 25569) * 86400).round().where(number.between(30_000, 73_000))
-    wall = pd.to_datetime(np.floor(epoch.fillna(sheet_seconds)), unit="s")
+    wall = pd.to_datetime(epoch.fillna(sheet_seconds) // 1, unit="s")
     compact = text[text.str.fullmatch(r"(?:19|20)\d{6}")]
     wall[compact.index] = pd.to_datetime(compact, format="%Y%m%d", errors="coerce")
     return wall, epoch.notna()

@@ -142,7 +142,7 @@ def hours_apart(a: float, b: float) -> float:
 
 
 @compiled
-def bell(distance: float, width: float) -> float:
+def bell(distance: float, width: float) -> Any:
     """1 at distance 0, a quarter at `width`, with a long tail. Much cheaper than a Gaussian."""
     root = np.float32(width * width) / np.float32(width * width + distance * distance)
     return root * root
