@@ -27,7 +27,7 @@ def ranker_model(city: BuiltCity, out: Path) -> Made:
     return Made(facts=dict(facts))
 
 
-@city_asset("ranking", "scipy")
+@city_asset("predictions", "scipy")
 def fused_model(city: BuiltCity, out: Path) -> Made:
     """A weight for the ranker and for each current part that adds to it, fitted on validation."""
     from poi_dagster.built.fusion import available_parts, load_parts

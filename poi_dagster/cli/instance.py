@@ -74,7 +74,7 @@ def serve_ui(port: int) -> None:
     code = ["-m", "poi_dagster.definitions"]
     commands = [
         [sys.executable, "-m", "dagster_webserver", *code, "--host", "127.0.0.1", "--port", str(port)],
-        [sys.executable, "-m", "dagster.daemon", "run", *code],
+        [sys.executable, "-m", "dagster._daemon", "run", *code],
     ]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     services = [subprocess.Popen(command, env=environment) for command in commands]

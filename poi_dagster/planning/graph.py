@@ -144,6 +144,14 @@ def lineage() -> dict[str, list[str]]:
     """Each asset's inputs under any settings, which is what the UI draws."""
     apart = {"aware": {"model": "a"}, "comapoi": {"model": "b", "profiler": "adapter"}}
     graphs = [graph(Settings.model_validate(choices)) for choices in ({}, apart, {"trained_on": "other"})]
-    return {
-        key: sorted({name for g in graphs for name in g[key].inputs + g[key].optional}) for key in graphs[0]
-    }
+    return {key: sorted({name for steps in graphs for name in _drawn(steps, key)}) for key in graphs[0]}
+
+
+def _drawn(steps: dict[str, Step], key: str) -> set[str]:
+    """Nearly everything reads the data, so those edges are left out wherever another input implies them."""
+
+    def above(name: str) -> set[str]:
+        return {found for parent in steps[name].inputs for found in (parent, *above(parent))}
+
+    implied = {found for parent in steps[key].inputs for found in above(parent)}
+    return {*steps[key].inputs, *steps[key].optional} - (implied & set(DATA))

@@ -58,14 +58,14 @@ class Markov(Baseline):
 
 
 class Habit(Baseline):
-    """The user's visits, weighted by how recent they are and how near this time of day."""
+    """The user's visits, weighted by how recent they are and how near this time of day. Tuned on NYC's validation."""
 
     def scores(self, query: Query) -> Scored:
         history = query.history
-        weights = 0.5 ** ((query.as_of - history.time) / (30 * DAY))
+        weights = 0.5 ** (np.arange(len(history))[::-1] / 60)
         if query.time_given:
             hours_apart = np.abs((history.local - query.local_now + DAY // 2) % DAY - DAY // 2) / HOUR
-            weights *= 0.1 + np.exp(-0.5 * (hours_apart / 1.5) ** 2)
+            weights *= 0.03 + np.exp(-0.5 * (hours_apart / 2) ** 2)
         return tally(history.place, weights)
 
 

@@ -126,12 +126,10 @@ def test_a_browser_materializes_an_asset_and_opens_its_lineage(ui):
     with browser_page() as page:
         page.add_init_script("localStorage.setItem('communityNux', '1')")
         page.goto(f"{ui.url}/assets/checkins?view=partitions&partition=demo")
-        page.get_by_test_id("materialize-button").first.click()
-        page.get_by_role("dialog").get_by_placeholder(re.compile("partition")).fill("demo")
-        page.get_by_role("dialog").get_by_text("demo", exact=True).last.click()
-        page.get_by_test_id("launch-button").click()
+        page.get_by_role("button", name=re.compile("Materialize")).first.click()
+        page.get_by_role("button", name="Launch 1 run").click()
         wait_for(lambda: "checkins" in versions(ui.home, "demo"), "the run")
         page.goto(f"{ui.url}/assets/trajectories?view=lineage&lineageScope=neighbors")
         for neighbour in ("checkins", "queries", "poi_catalog"):
-            page.locator("#graph-container").get_by_text(neighbour, exact=True).wait_for()
-        assert page.locator("#graph-container").get_by_text("semantic_ids", exact=True).count() == 0
+            page.locator("foreignObject").get_by_text(neighbour, exact=True).wait_for()
+        assert page.locator("foreignObject").get_by_text("semantic_ids", exact=True).count() == 0

@@ -4,13 +4,14 @@ import json
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @dataclass
 class Request:
     path: str
-    headers: dict
+    headers: Message
     body: bytes
 
     @property
@@ -36,7 +37,7 @@ class Server:
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                server.requests.append(request := Request(self.path, dict(self.headers), body))
+                server.requests.append(request := Request(self.path, self.headers, body))
                 response = server.answer(request)
                 server._stopping.wait(response.delay)
                 is_json = isinstance(response.body, dict)
