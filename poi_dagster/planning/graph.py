@@ -154,4 +154,6 @@ def _drawn(steps: dict[str, Step], key: str) -> set[str]:
         return {found for parent in steps[name].inputs for found in (parent, *above(parent))}
 
     implied = {found for parent in steps[key].inputs for found in above(parent)}
-    return {*steps[key].inputs, *steps[key].optional} - (implied & set(DATA))
+    # With an edge from ablations, which few cities have, the UI would warn before every build.
+    optional = {name for name in steps[key].optional if not name.startswith("ablations/")}
+    return {*steps[key].inputs, *optional} - (implied & set(DATA))

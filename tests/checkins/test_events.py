@@ -36,6 +36,18 @@ def test_a_table_on_the_citys_clock(tmp_path):
     assert "1 with an unreadable start date (line 4)" in notes[0]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "title,start,end\nFair,45444.75,45444.875",
+        "title,start,end\nFair,2024-06-01 18.00,2024-06-01 21.00",
+        "title,date,time,end time\nFair,2024-06-01 00:00:00,18:00:00,21:00:00",
+    ],
+)
+def test_a_spreadsheets_times_keep_their_clock(tmp_path, content):
+    assert spans(read(tmp_path, content)[0]) == ["01 18:00 to 01 21:00"]
+
+
 def test_a_calendar_with_repeats(tmp_path):
     table, _ = read(tmp_path, CALENDAR)
     assert spans(table) == ["01 10:00 to 01 14:00", "08 10:00 to 08 14:00"]

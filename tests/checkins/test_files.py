@@ -54,6 +54,7 @@ def test_a_clean_file(tmp_path):
         FRAME.iloc[::-1, ::-1].to_csv(index=True, quoting=1),
         FRAME.to_json(orient="records", lines=True),
         FRAME.to_parquet(),
+        CLEAN.replace("48.86,", "４８．８６,"),
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),

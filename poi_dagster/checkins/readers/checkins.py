@@ -8,7 +8,7 @@ import pandas as pd
 from poi_dagster.checkins.readers.columns import CHECKIN, Table, read_table
 from poi_dagster.checkins.readers.folders import split_files
 from poi_dagster.checkins.readers.places import PLACE_FIELDS, commonest, place_fields
-from poi_dagster.checkins.readers.times import parse_stamps
+from poi_dagster.checkins.readers.times import joined, parse_stamps
 from poi_dagster.checkins.readers.zones import settle_times
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.source import Reading
@@ -84,8 +84,7 @@ def _time_text(table: Table, reading: Reading) -> pd.Series:
     elif "date" in table.cells and (
         time.head(100).str.fullmatch(CLOCK_ONLY).any() or "date" in reading.columns
     ):
-        # A spreadsheet's date cell comes with a midnight of its own.
-        time = (date.str.replace(r"[T ]00:00(:00)?$", "", regex=True) + " " + time).where(time != "", "")
+        time = joined(date, time).where(time != "", "")
     sample = time[time != ""].head(1000)
     dates_only = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?: 00:00:00)?|(?:19|20)\d{6}|\d{5}"
     if len(sample) and sample.str.fullmatch(dates_only).all():

@@ -11,7 +11,7 @@ import recurring_ical_events
 from poi_dagster.checkins.readers.columns import POSITION, Spellings, Table, read_table
 from poi_dagster.checkins.readers.places import read_positions
 from poi_dagster.checkins.readers.tables import decode, read_bytes
-from poi_dagster.checkins.readers.times import parse_stamps
+from poi_dagster.checkins.readers.times import joined, parse_stamps
 from poi_dagster.errors import PoiError
 
 EVENT_COLUMNS = ["title", "category", "venue", "latitude", "longitude", "start", "end", "published", "source"]
@@ -32,6 +32,8 @@ EVENT: Spellings = {
 }
 DEFAULT_LENGTH = pd.Timedelta(hours=3)
 DAY = pd.Timedelta(days=1)
+HAS_CLOCK = r":|^\d{9}|^\d{5}[.,]\d*[1-9]|[T ]\d\d?\.\d\d\b"
+"""A clock, an epoch time, a spreadsheet's day number with a fraction, or a clock written with a dot."""
 
 
 def read_events(path: Path, zone: str, first: datetime, last: datetime) -> tuple[pd.DataFrame, list[str]]:
@@ -43,13 +45,13 @@ def read_events(path: Path, zone: str, first: datetime, last: datetime) -> tuple
     if "title" not in table.cells or not {"date", "time"} & set(table.cells):
         raise PoiError(f"{path} needs the columns 'date' and 'title'; rename them in the file.")
     table.reject(table.cells["title"] == "", "no title")
-    start_text = (table.column("date") + " " + table.column("time")).str.strip()
+    start_text = joined(table.column("date"), table.column("time"))
     end_day = table.column("end").where(table.column("end") != "", table.column("date"))
     end_clock = table.column("end_time")
-    end_text = (end_day + " " + end_clock).str.strip().where(end_clock != "", table.column("end"))
+    end_text = joined(end_day, end_clock).where(end_clock != "", table.column("end"))
     texts = pd.DataFrame({"start": start_text, "end": end_text, "published": table.column("published")})
     times = _wall_clocks(table, texts, zone)
-    timed = texts.apply(lambda text: text.str.contains(r":|^\d{9}") & ~text.str.endswith(" 00:00:00"))
+    timed = texts.apply(lambda text: text.str.contains(HAS_CLOCK) & ~text.str.endswith(" 00:00:00"))
     # A day with no clock means the whole of it.
     times["end"] = times["end"].where(timed["end"], times["end"] + DAY)
     times["end"] = times["end"].fillna(

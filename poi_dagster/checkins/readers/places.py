@@ -1,6 +1,7 @@
 """What files say about places: positions, categories, and the `--places` table."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -81,16 +82,17 @@ def _category_label(text: str) -> str:
     return match[2].strip() if match else text
 
 
-def _degrees(text: pd.Series) -> pd.Series:
+def _degrees(cells: pd.Series) -> pd.Series:
     def degrees(cell: str) -> float:
-        match = re.fullmatch(r"([+-]?\d*[.,]?\d+(?:[eE][+-]?\d+)?) ?°? ?([NSEW]?)", cell.replace("−", "-"))
+        text = unicodedata.normalize("NFKC", cell).replace("−", "-")
+        match = re.fullmatch(r"([+-]?\d*[.,]?\d+(?:[eE][+-]?\d+)?) ?°? ?([NSEW]?)", text)
         return (
             float(match[1].replace(",", ".")) * (-1 if match[2] in ("S", "W") else 1)
             if match
             else float("nan")
         )
 
-    return text.map({cell: degrees(cell) for cell in text.unique()}).astype(float)
+    return cells.map({cell: degrees(cell) for cell in cells.unique()}).astype(float)
 
 
 def _on_globe(positions: pd.DataFrame) -> pd.Series:

@@ -47,6 +47,11 @@ def parse_stamps(text: pd.Series, path: Path, time_format: str | None = None) ->
     return pd.DataFrame({"wall": wall.where(wall.between(EARLIEST, LATEST)).dt.floor("s"), "offset": offset})
 
 
+def joined(date: pd.Series, clock: pd.Series) -> pd.Series:
+    """Two columns as one stamp. A spreadsheet's date cell comes with a midnight of its own."""
+    return (date.str.replace(r"[T ]00:00(:00)?$", "", regex=True) + " " + clock).str.strip()
+
+
 def offset_minutes(text: pd.Series) -> pd.Series:
     """`Z`, `UTC`, `+05:30`, `-0400` or `UTC+2` as minutes; anything else as NaN."""
 
