@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.visits import PARTS_OF_DAY, Visits, part_of_day
+from poi_dagster.checkins.visits import PARTS_OF_DAY, Visits, clock, part_of_day
 from poi_dagster.checkins.words import counted, listing, plain
 
 HALF_LIFE_VISITS = 20
@@ -38,7 +38,7 @@ class Anchor:
 def anchor_of(subject: Subject) -> Anchor:
     history, catalog = subject.history, subject.catalog
     if not len(history):
-        return city_anchor(catalog, ["No earlier check-in of this user is known."])
+        return city_anchor(catalog, ["This text draws on no check-in of the user."])
     weights = 0.5 ** (np.arange(len(history))[::-1] / HALF_LIFE_VISITS)
     areas, categories = catalog.areas[history.place], catalog.categories[history.place]
     area = _heaviest(areas, weights)[0]
@@ -47,7 +47,8 @@ def anchor_of(subject: Subject) -> Anchor:
     places = np.array(_heaviest(history.place, weights)[:10])
     sentences = [
         f"Weighing recent visits most, this user is mainly in {plain(area)} "
-        f"({(areas == area).sum():,} of {counted(len(history), 'check-in')} so far) and most often checks in "
+        f"({(areas == area).sum():,} of {counted(len(history), 'check-in')} up to "
+        f"{clock(history.local[-1]):%d %B}) and is most active "
         f"{'at' if part == 0 else 'in the'} {PARTS_OF_DAY[part]}."
     ]
     if interests:
