@@ -20,7 +20,10 @@ class Bootstrap:
 
     def __init__(self, user_ids: ArrayLike) -> None:
         self._user, distinct = pd.factorize(np.asarray(user_ids), sort=True)
-        users = len(distinct)
+        if len(distinct) == 1:
+            # One user resampled is always the same, which would claim certainty. Their queries stand in.
+            self._user = np.arange(len(self._user))
+        users = self._user.max() + 1
         draws = np.random.default_rng(0).multinomial(users, np.full(users, 1 / users), RESAMPLES)
         self._draws = draws.astype(np.float32)
 

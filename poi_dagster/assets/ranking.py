@@ -31,7 +31,7 @@ def ranker_model(city: BuiltCity, out: Path) -> Made:
 def fused_model(city: BuiltCity, out: Path) -> Made:
     """A weight for the ranker and for each current part that adds to it, fitted on validation."""
     from poi_dagster.built.fusion import available_parts, load_parts
-    from poi_dagster.ranking.fusion import Lessons, Votes, fit_fusion
+    from poi_dagster.ranking.fusion import MIN_USERS, Lessons, Votes, fit_fusion
     from poi_dagster.ranking.ranker import Ranker
 
     examples = city.examples("validation")
@@ -42,10 +42,11 @@ def fused_model(city: BuiltCity, out: Path) -> Made:
     rankings = [ranking(query, scored, RANKS) for query, scored in zip(asked, scores, strict=True)]
     prediction_table("fused", examples, rankings).to_parquet(out / CROSS_FITTED)
     idle = sorted({gain["part"] for gain in gains} - set(weights))
-    notes = [
-        f"fused: uses {', '.join(weights)}"
-        + (f"; adds nothing on validation: {', '.join(idle)}" if idle else "")
-    ]
+    note = f"fused: uses {', '.join(weights)}"
+    if idle:
+        note += f"; no clear gain on validation from {', '.join(idle)}"
+    if len(set(users)) < MIN_USERS:
+        note += f"; weighing any other part needs validation queries from {MIN_USERS} users"
     return Made(
-        None, {"weights": weights, "gains": gains}, {"each_part_adds": markdown(pd.DataFrame(gains))}, notes
+        None, {"weights": weights, "gains": gains}, {"each_part_adds": markdown(pd.DataFrame(gains))}, [note]
     )

@@ -12,7 +12,6 @@ from scipy.special import log_softmax
 
 from poi_dagster.bootstrap import Bootstrap
 from poi_dagster.checkins.query import Query, Recommender, Scored
-from poi_dagster.errors import PoiError
 from poi_dagster.ranking.ranker import Ranker
 
 FOLDS, MIN_USERS = 5, 10
@@ -151,9 +150,7 @@ class Lessons:
 def fit_fusion(lessons: Lessons) -> tuple[Weights, list[Scored], list[dict[str, Any]]]:
     """The weights; validation scores with even the choice of parts cross-fitted; what each part adds to the ranker."""
     if len(set(lessons.users)) < MIN_USERS:
-        raise PoiError(
-            f"Fusion needs validation queries from {MIN_USERS} users; add check-ins, or use the ranker."
-        )
+        return {"ranker": 1.0}, lessons.votes.scored(lessons.votes.log_probs({"ranker": 1.0})), []
     weights, alone, bootstrap = lessons.select(), lessons.outcomes([]), Bootstrap(lessons.users)
     gains = [
         {

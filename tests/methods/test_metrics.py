@@ -53,6 +53,11 @@ def test_intervals_resample_users_and_not_queries():
     assert by_query.ci_high - by_query.ci_low == pytest.approx(2 * 1.96 * 0.01, rel=0.15)
 
 
+def test_one_users_interval_resamples_their_queries():
+    values = np.arange(100) % 2
+    assert Bootstrap(["me"] * 100).mean(values) == Bootstrap(range(100)).mean(values)
+
+
 def test_differences_are_paired_by_query():
     habit, popular = (scored(method, examples_of()["test"])[1] for method in ("habit", "popular"))
     assert not whole(difference_table("", habit, habit[::-1]))[["value", "ci_low", "ci_high"]].any(axis=None)

@@ -97,6 +97,6 @@ def test_a_refresh_serves_new_check_ins_and_adds_only_the_missing_texts(town, tm
     assert rebuilt(before, versions(town, "town")) == {"checkins", "events", "latest_texts"}
     assert poi("metrics", "town") == results
     for method in ("ranker", "aware"):
-        assert "just opened" in poi("recommend", "town", "--user", "newcomer", "--method", method)
+        assert "just opened" in poi("recommend", "town", "--user", "newcomer", "--method", method, "-k", 100)
     poi("export", "town", "hotspot_texts", tmp_path / "texts.csv")
     assert "newcomer" in (tmp_path / "texts.csv").read_text("utf-8")

@@ -136,6 +136,14 @@ def test_a_method_that_cannot_train_does_not_stop_the_others(tmp_path):
     assert {row["method"] for row in poi_json("metrics", "few")} == {"frequent", "habit"}
 
 
+def test_with_too_few_users_fused_is_the_ranker_and_says_so(tmp_path):
+    file = write_checkins(tmp_path / "solo.csv", simulated().checkins.assign(user_id="me", category="Bar"))
+    poi("run", "solo", "--checkins", file, "--config", write_config(tmp_path), "--methods", "ranker,fused")
+    city = opened(None, "solo")
+    assert city.table("predictions/fused")["poi_id"].equals(city.table("predictions/ranker")["poi_id"])
+    assert "needs validation queries from 10 users" in city.plan.manifest("fused_model").notes[0]
+
+
 def test_a_bad_file_leaves_the_city_as_it_was(town, tmp_path):
     (tmp_path / "bad.csv").write_text("user,time\nu,2024-01-01 10:00\n")
     with pytest.raises(PoiError, match="no poi_id column"):
