@@ -37,7 +37,9 @@ def _ablation(method: str) -> dg.AssetsDefinition:
                 continue
             log.info("Ablation: %s", variant.name)
             parts.append(
-                _compared(_outcomes(city, store, method, variant.changes), full).assign(variant=variant.name)
+                _compared(variant_outcomes(city, store, method, variant.changes), full).assign(
+                    variant=variant.name
+                )
             )
         table = pd.concat(parts, ignore_index=True)
         return Made(table, previews={"preview": markdown(ablation_table(table))})
@@ -48,7 +50,7 @@ def _ablation(method: str) -> dg.AssetsDefinition:
     return city_asset("results", "pandas", key=key, description=description)(ablate)
 
 
-def _outcomes(city: BuiltCity, store: Overlay, method: str, changes: Choices) -> pd.DataFrame:
+def variant_outcomes(city: BuiltCity, store: Overlay, method: str, changes: Choices) -> pd.DataFrame:
     settings = resolve(merged(city.settings.model_dump(), changes))
     plan = Plan(city.plan.home, city.plan.city, settings, city.plan.sources, store)
     for key in plan.stale([f"metrics/{method}"]):

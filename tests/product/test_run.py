@@ -137,7 +137,7 @@ def test_a_method_that_cannot_train_does_not_stop_the_others(tmp_path):
 
 
 def test_with_too_few_users_fused_is_the_ranker_and_says_so(tmp_path):
-    file = write_checkins(tmp_path / "solo.csv", simulated().checkins.assign(user_id="me", category="Bar"))
+    file = write_checkins(tmp_path / "solo.csv", simulated().checkins.query("user_id == 'user-1'"))
     poi("run", "solo", "--checkins", file, "--config", write_config(tmp_path), "--methods", "ranker,fused")
     city = opened(None, "solo")
     assert city.table("predictions/fused")["poi_id"].equals(city.table("predictions/ranker")["poi_id"])

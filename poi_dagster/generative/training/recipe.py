@@ -29,7 +29,8 @@ def train(job: Job, on_report: OnReport, engine_type: type[SingleDevice] = Singl
     samples, held_out = list(read_samples(job.train)), list(read_samples(job.validation))
     if not samples or not held_out:
         raise PoiError(
-            f"There are {len(samples)} train and {len(held_out)} validation samples, too few; add check-ins."
+            f"There are {len(samples)} train and {len(held_out)} validation samples, too few; "
+            "add check-ins, or raise the training.samples setting."
         )
     engine = engine_type(_trainable_network(job), job)
     trie = Trie(vocabulary_of(job.base).own(SemanticIds.load(job.semantic_ids).tokens), engine.device)
