@@ -91,7 +91,7 @@ def _build_live(context: dg.AssetExecutionContext, key: str) -> tuple[Manifest, 
         result = build(BuiltCity(plan, services), key)
         if key == "latest_texts":
             plan.serve_refresh()
-        elif key.startswith("metrics/") or key in ("leaderboard", "report"):
+        elif key in ("leaderboard", "report") or (key.startswith("metrics/") and plan.covers_served):
             plan.serve()
     return result
 

@@ -72,9 +72,9 @@ def run_city(city: str, changes: Choices, like: str | None, named_methods: str |
                 log.info("%s: test %s (%.0f s)", method, figures, time.monotonic() - started)
         builder.tell("fused_model")
         if builder.built.plan.scored_methods:
-            builder.build(results_of([]))
-            with home.lock(city, "build"):
-                builder.built.plan.serve()
+            if builder.build(results_of([])):
+                with home.lock(city, "build"):
+                    builder.built.plan.serve()
             print_leaderboard(builder.built)
         if builder.failures:
             raise PoiError(

@@ -24,7 +24,7 @@ class Plan:
     """A city under given settings and sources.
 
     The live plan follows the settings and files as they are now. The served plan is the one that last
-    gave results, so a changed file, a refresh or a run that died takes nothing away.
+    gave a whole set of results, so a changed file or an unfinished run takes nothing away.
     """
 
     def __init__(
@@ -69,6 +69,12 @@ class Plan:
     @property
     def is_served(self) -> bool:
         return _record(self.home, self.city) is not None
+
+    @property
+    def covers_served(self) -> bool:
+        """Whether this plan has results for every method that the served one has."""
+        served = Plan.served(self.home, self.city).scored_methods if self.is_served else []
+        return set(served) <= set(self.scored_methods)
 
     def serve(self) -> None:
         """Makes this the served plan."""

@@ -53,18 +53,20 @@ def test_a_run_killed_in_writing_leaves_the_last_results(town):
     assert not list(town.glob("artifacts/town/queries/.draft-*"))
 
 
-def test_a_full_disk_loses_nothing(town, monkeypatch):
+def test_a_full_disk_halfway_through_a_retraining_loses_nothing(town, monkeypatch):
     results, publish = poi("metrics", "town"), Store.publish
 
     def until_full(store, city, key, *rest):
-        if key.startswith("metrics/"):
+        if key in ("metrics/habit", "leaderboard"):
             raise OSError(errno.ENOSPC, "No space left on device")
         publish(store, city, key, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(PoiError, match="The disk is full"):
         patch.setattr(Store, "publish", until_full)
-        poi("run", "town", "--seed", 5, "--methods", "habit")
+        poi("run", "town", "--seed", 5, "--methods", "popular,habit")
+    assert opened(town).plan.scored_methods == ["popular"]
     assert poi("metrics", "town") == results
+    assert len(poi_json("recommend", "town", "--user", "user-1", "--method", "ranker")) == 10
     assert "habit" in poi("run", "town", "--methods", "habit")
 
 
