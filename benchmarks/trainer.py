@@ -39,7 +39,12 @@ def main(city: str, steps: int = 32, batch_size: int = 16, history: int = 20) ->
         add_lora(network, training, vocabulary.offset)
         for sample in samples:
             prompt, answer = sample.prompt.tokens[:, 0], vocabulary.own(source.ids.of(sample.places[0]))
-            rows.append({"input_ids": [*prompt, *answer], "labels": [-100] * len(prompt) + answer.tolist()})
+            rows.append(
+                {
+                    "input_ids": np.append(prompt, answer).tolist(),
+                    "labels": [-100] * len(prompt) + answer.tolist(),
+                }
+            )
         tokenizer = transformers.AutoTokenizer.from_pretrained(base)
         tokenizer.pad_token = tokenizer.eos_token
         arguments = transformers.TrainingArguments(
