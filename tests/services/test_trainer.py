@@ -22,10 +22,11 @@ TrainerResource().train(Job.model_validate_json(sys.argv[1]), "")
 """
 
 
-def test_two_deepspeed_ranks_killed_and_resumed_match_one_process(tmp_path):
+@pytest.mark.parametrize("stage", [2, 3])
+def test_two_deepspeed_ranks_killed_and_resumed_match_one_process(tmp_path, stage):
     alone = job_in(tmp_path, untrained(tmp_path)("compact"), max_steps=48, epochs=3, micro_batch_size=4)
     ranks = alone.model_copy(
-        update={"work": tmp_path / "ranks", "hardware": Hardware(device="cpu", processes=2)}
+        update={"work": tmp_path / "ranks", "hardware": Hardware(device="cpu", processes=2, zero_stage=stage)}
     )
     with subprocess.Popen([sys.executable, "-c", TRAIN, ranks.model_dump_json()]) as run:
         wait_for(lambda: recipe.read_history(ranks) or run.poll() is not None, "a checkpoint", 600, 0.02)

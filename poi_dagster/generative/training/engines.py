@@ -77,7 +77,13 @@ class DeepSpeed(SingleDevice):
             "gradient_accumulation_steps": micro_batches(job, self.ranks),
             "gradient_clipping": MAX_GRADIENT_NORM,
             "bf16": {"enabled": job.hardware.bf16},
-            "zero_optimization": {"stage": job.hardware.zero_stage, "reduce_bucket_size": 20_000_000},
+            "zero_optimization": {
+                "stage": job.hardware.zero_stage,
+                "reduce_bucket_size": 20_000_000,
+                # Else a tied head's use of our tokens' rows is noticed only after a checkpoint, which breaks
+                # the order of fetches that ZeRO-3 has recorded.
+                "stage3_param_persistence_threshold": 0,
+            },
         }
         self.engine, self.optimizer, _, _ = deepspeed.initialize(
             model=network, optimizer=self.optimizer, config=config

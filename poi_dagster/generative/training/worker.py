@@ -8,8 +8,16 @@ import deepspeed
 import torch
 
 from poi_dagster.generative.training.engines import DeepSpeed
-from poi_dagster.generative.training.job import REPORT_MARK, Job
+from poi_dagster.generative.training.job import REPORT_MARK, Job, Report
 from poi_dagster.generative.training.recipe import train
+
+
+def _send(report: Report) -> None:
+    """One write, so that no other rank's output lands inside the line.
+
+    If the run that listens is killed, this fails, and the launcher then stops every rank.
+    """
+    os.write(sys.stdout.fileno(), f"{REPORT_MARK}{report.model_dump_json()}\n".encode())
 
 
 def main() -> None:
@@ -17,8 +25,7 @@ def main() -> None:
     if job.hardware.device != "cpu" and torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     deepspeed.init_distributed()
-    # If the run that listens is killed, this print fails, and the launcher then stops every rank.
-    train(job, lambda report: print(REPORT_MARK + report.model_dump_json(), flush=True), DeepSpeed)
+    train(job, _send, DeepSpeed)
     torch.distributed.destroy_process_group()
 
 
