@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run ui test lint
+# The test programs install while pip does.
+MAKEFLAGS += --jobs 2
+
+.PHONY: run ui test lint programs
 
 run: .venv/installed
 	$(BIN)/poi run
@@ -10,8 +13,7 @@ run: .venv/installed
 ui: .venv/installed
 	$(BIN)/poi ui
 
-test: lint
-	tests/install-programs.sh
+test: lint programs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
@@ -19,6 +21,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+programs:
+	tests/install-programs.sh
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -29,5 +34,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[dev]'
+	$(INSTALL) '.[dev]' --no-compile
 	touch $@ .venv/installed
