@@ -10,8 +10,8 @@ import typer
 
 from benchmarks.common import timed
 
-SIZES = {"small": (850, 5_000), "large": (8_500, 50_000)}
-"""Users and places, for about 150,000 and 1.5 million check-ins."""
+SIZES = {"small": (850, 6_300), "large": (8_500, 63_000)}
+"""Users and places, for about 150,000 and 1.5 million check-ins. A fifth of the places get none."""
 SIMULATE = """
 import sys
 from poi_dagster.checkins.demo import simulate
@@ -32,7 +32,7 @@ def measure(what: str, command: list[str | Path], home: Path) -> None:
     (_, status, usage), seconds = timed(lambda: os.wait4(process.pid, 0))
     if status:
         sys.exit(f"{what} failed")
-    print(f"{what}: {seconds:.0f} s, {usage.ru_maxrss / 1024**2:.2f} GiB at the peak", flush=True)
+    print(f"{what}: {seconds:.1f} s, {usage.ru_maxrss / 1024**2:.2f} GiB at the peak", flush=True)
 
 
 def main(ranker_on: str = "large") -> None:
