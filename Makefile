@@ -34,5 +34,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) '.[dev]' --no-compile
+	$(INSTALL) '.[dev]'
 	touch $@ .venv/installed
