@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ class Vocabulary:
     def __init__(self, tokenizer_file: Path) -> None:
         self._tokenizer = Tokenizer.from_file(str(tokenizer_file))
         self._tokenizer.encode_special_tokens = True
-        self.offset: int = self._tokenizer.get_vocab()[TOKENS[0]]
+        self.offset = cast(int, self._tokenizer.token_to_id(TOKENS[0]))
         self._encode_text = lru_cache(100_000)(self._encode_text_uncached)
 
     def _encode_text_uncached(self, text: str) -> NDArray[np.int32]:
