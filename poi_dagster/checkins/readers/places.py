@@ -7,21 +7,25 @@ from pathlib import Path
 
 import pandas as pd
 
-from poi_dagster.checkins.readers.columns import PLACE, Table, read_table
+from poi_dagster.checkins.readers.columns import PLACE, Spellings, Table, read_table
 from poi_dagster.checkins.readers.zones import zones_at
 from poi_dagster.errors import PoiError
 
 PLACE_FIELDS = ["name", "category", "address", "latitude", "longitude"]
+FLAGS: Spellings = {"closed": ("closed isclosed",), "private": ("private isprivate",)}
+YES, NO = ("true", "t", "yes", "y", "x", "1", "1.0"), ("false", "f", "no", "n", "", "0", "0.0")
 GOWALLA_CATEGORY = re.compile(r"""^\[\{.*?['"]name['"]: u?(['"])(.*?)\1[,;}]""")
 
 
 def read_places(path: Path, named: Mapping[str, str]) -> tuple[pd.DataFrame, list[str]]:
     """One row per place, indexed by its id, and what the user should know about the reading."""
-    table = read_table(path, {**PLACE, "poi_id": (*PLACE["poi_id"], "id")}, named, strict=False)
+    table = read_table(path, {**PLACE, **FLAGS, "poi_id": (*PLACE["poi_id"], "id")}, named, strict=False)
     table.require("poi_id")
     table.check_ids("poi_id")
     places = place_fields(table, trusted="latitude" in named).assign(poi_id=table.cells["poi_id"])
     known = commonest(places.replace("", None), PLACE_FIELDS)
+    for name in FLAGS:
+        known[name] = _flag(table, name).groupby(table.cells["poi_id"]).any()
     if repeats := len(places) - len(known):
         table.notes.append(f"{repeats:,} rows repeat a place id; the commonest values are used")
     return known, table.account()
@@ -75,6 +79,15 @@ def commonest(rows: pd.DataFrame, fields: list[str]) -> pd.DataFrame:
         )
         result = result.join(counts.reset_index().drop_duplicates("poi_id").set_index("poi_id")[group])
     return result
+
+
+def _flag(table: Table, name: str) -> pd.Series:
+    text = table.column(name).str.casefold()
+    if len(unclear := text[~text.isin([*YES, *NO, name])]):
+        raise PoiError(
+            f"{table.path}, line {unclear.index[0]}: {name} is '{unclear.iloc[0]}'; write true or false."
+        )
+    return ~text.isin(NO)
 
 
 def _category_label(text: str) -> str:
