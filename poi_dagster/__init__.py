@@ -1,8 +1,18 @@
 """Next-place recommendation as a Dagster project."""
 
 import os
+from typing import Any
 
 # These libraries report usage by default, and read the switch when they are imported.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ANONYMIZED_TELEMETRY", "False")
 os.environ.setdefault("DAGSTER_DISABLE_TELEMETRY", "1")
+
+
+def __getattr__(name: str) -> Any:
+    """`train` brings in Dagster and the methods, so it is imported only when it is asked for."""
+    if name != "train":
+        raise AttributeError(f"module 'poi_dagster' has no attribute '{name}'")
+    from poi_dagster.notebook import train
+
+    return train

@@ -18,10 +18,8 @@ PUBLISHED_TOLERANCE = 0.05
 @city_asset("data", "pandas", "parquet")
 def checkins(city: BuiltCity, out: Path) -> Made:
     """One row per check-in, oldest first, in the user's own ids, with UTC and local time."""
-    from poi_dagster.checkins.datasets import benchmark_file
     from poi_dagster.checkins.demo import simulate
-    from poi_dagster.checkins.readers.checkins import read_checkins
-    from poi_dagster.checkins.readers.places import read_places
+    from poi_dagster.checkins.readers.city import read_city
 
     source, home = city.settings.source, city.plan.home
     if source.synthetic:
@@ -30,14 +28,8 @@ def checkins(city: BuiltCity, out: Path) -> Made:
             ["The demo city is synthetic: its places, people and events are simulated."],
         )
     else:
-        places, notes = read_places(home.file(source.places), source.named) if source.places else (None, [])
-        file = (
-            home.file(source.checkins)
-            if source.checkins
-            else benchmark_file(str(source.built_in), home.path / "downloads")
-        )
-        read = read_checkins(file, source, places)
-        table, notes = read.table, read.notes + notes
+        read = read_city(source, home.path)
+        table, notes = read.checkins, read.notes
     facts = {
         "users": table["user_id"].nunique(),
         "places": table["poi_id"].nunique(),
@@ -50,17 +42,13 @@ def checkins(city: BuiltCity, out: Path) -> Made:
 def events(city: BuiltCity, out: Path) -> Made:
     """One row per dated event, on the city's wall clock. Empty unless the city has an events file."""
     from poi_dagster.checkins.demo import simulate
-    from poi_dagster.checkins.readers.events import events_table, read_events
-    from poi_dagster.checkins.readers.zones import zones_at
+    from poi_dagster.checkins.readers.city import read_city_events
+    from poi_dagster.checkins.readers.events import events_table
 
     source = city.settings.source
     if not source.events:
         return Made(simulate().events if source.synthetic else events_table([]))
-    rows, margin = city.table("checkins"), pd.Timedelta(days=366)
-    first, last = rows["local_time"].min() - margin, rows["local_time"].max() + margin
-    table, notes = read_events(
-        city.plan.home.file(source.events), zones_at(rows.head(10_000)).mode()[0], first, last
-    )
+    table, notes = read_city_events(source, city.plan.home.path, city.table("checkins"))
     return Made(table, notes=notes)
 
 

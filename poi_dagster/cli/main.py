@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -30,17 +31,25 @@ def _option(help_text: str, metavar: str | None = None) -> Any:
 def run(
     city: City = "demo",
     checkins: Annotated[
-        str | None, _option("A file, or a folder of train, val and test files.", "PATH")
+        str | None, _option("A file, a folder, or a database URL that ends in ?table=NAME.", "SOURCE")
     ] = None,
     places: Annotated[
-        str | None, _option("Names, addresses, categories or positions by place id.", "PATH")
+        str | None, _option("Names, addresses, categories or positions by place id.", "SOURCE")
     ] = None,
-    events: Annotated[str | None, _option("Dated events, as CSV or iCalendar.", "PATH")] = None,
+    events: Annotated[str | None, _option("Dated events, as a table or iCalendar.", "SOURCE")] = None,
     column: Annotated[
         list[str] | None, _option("A header or a 1-based position. Repeatable.", "NAME=SOURCE")
     ] = None,
+    places_column: Annotated[list[str] | None, _option("The same, for --places.", "NAME=SOURCE")] = None,
+    events_column: Annotated[list[str] | None, _option("The same, for --events.", "NAME=SOURCE")] = None,
+    encoding: Annotated[
+        str | None, _option("Of text that is not Unicode. Default: detected.", "NAME")
+    ] = None,
     time_format: Annotated[str | None, _option("In strptime codes.", "FORMAT")] = None,
-    timezone: Annotated[str | None, _option("The zone of time stamps that carry none.", "ZONE")] = None,
+    events_time_format: Annotated[str | None, _option("Default: --time-format.", "FORMAT")] = None,
+    timezone: Annotated[
+        str | None, _option("The zone of time stamps that carry none. `local` overrules a false one.", "ZONE")
+    ] = None,
     protocol: Annotated[
         Literal["temporal", "llm4poi", "last30"] | None, _option("How to clean and split.")
     ] = None,
@@ -58,9 +67,14 @@ def run(
     from poi_dagster.settings.city import merged
 
     source = _given(checkins=checkins, places=places, events=events, columns=_columns(column))
-    source |= {
-        name: value or None for name, value in _given(time_format=time_format, timezone=timezone).items()
-    }
+    source |= _given(
+        places_columns=_columns(places_column, "--places-column"),
+        events_columns=_columns(events_column, "--events-column"),
+    )
+    reading = _given(
+        encoding=encoding, time_format=time_format, events_time_format=events_time_format, timezone=timezone
+    )
+    source |= {name: value or None for name, value in reading.items()}
     options = _given(protocol=protocol, history=history, preset=preset, seed=seed, trained_on=trained_on)
     run_city(city, merged(read_config(config) if config else {}, options | {"source": source}), like, methods)
 
@@ -156,18 +170,23 @@ def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _columns(pairs: list[str] | None) -> dict[str, str] | None:
+def _columns(pairs: list[str] | None, option: str = "--column") -> dict[str, str] | None:
     if bad := [pair for pair in pairs or () if "=" not in pair]:
-        raise PoiError(f"--column '{bad[0]}' is not NAME=SOURCE; write it like --column user_id=customer.")
+        raise PoiError(f"{option} '{bad[0]}' is not NAME=SOURCE; write it like {option} category=HEADER.")
     return dict(pair.split("=", 1) for pair in pairs) if pairs else None
 
 
-def main() -> None:
+@cache
+def show_progress() -> None:
     progress = logging.StreamHandler(sys.stderr)
     progress.setLevel(logging.INFO)
     log.addHandler(progress)
     log.setLevel(logging.DEBUG)
     log.propagate = False
+
+
+def main() -> None:
+    show_progress()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
         app()

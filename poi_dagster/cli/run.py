@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import dagster as dg
 
 from poi_dagster.built.city import BuiltCity
+from poi_dagster.checkins.readers.databases import read_once
 from poi_dagster.cli.instance import close_dead_runs, materialize, open_instance
 from poi_dagster.cli.results import print_leaderboard
 from poi_dagster.errors import PoiError
@@ -56,6 +57,7 @@ def _building(home: Home, city: str) -> Iterator[Builder]:
         yield Builder(home, city, instance)
 
 
+@read_once()
 def run_city(city: str, changes: Choices, like: str | None, named_methods: str | None) -> None:
     home = Home()
     choices = changed_choices(home, city, changes, like)
@@ -116,13 +118,15 @@ def _methods(plan: Plan, named: str | None) -> list[str]:
     return [method for method in METHODS if method in wanted]
 
 
+@read_once()
 def refresh_city(city: str) -> None:
     home = Home()
     Plan.served(home, city)
     with _building(home, city) as builder:
         # All of them, current or not: the last one also puts the new check-ins into service.
         if failures := materialize(builder.instance, "refresh", city, list(REFRESHED)):
-            raise PoiError(next(iter(failures.values())))
+            cause = next(iter(failures.values()))
+            raise PoiError(cause + f" Give such options to `poi run {city}`." * (" --" in cause))
         builder.tell("checkins", "events")
         added = "".join(
             f", {count:,} {name.replace('_', ' ')}"
@@ -131,6 +135,7 @@ def refresh_city(city: str) -> None:
         print(f"{city} now serves {builder.built.facts('checkins')['rows']:,} check-ins{added}.")
 
 
+@read_once()
 def ablate_city(city: str, method: str) -> None:
     home = Home()
     home.choices(city)

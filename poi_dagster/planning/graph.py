@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from poi_dagster.settings.city import Settings
+from poi_dagster.settings.source import EVENT_SETTINGS
 from poi_dagster.settings.training import SMALL
 
 BASELINES = ("popular", "frequent", "markov", "habit")
@@ -39,10 +40,13 @@ def backbone_key(settings: Settings, method: str) -> str:
 
 def graph(s: Settings) -> dict[str, Step]:
     """Every asset, after its inputs."""
-    reading = s.source.model_dump(exclude={"checkins", "places", "events"})
+    reading = s.source.model_dump(
+        exclude={"checkins", "places", "events", "events_columns", "events_time_format"}
+    )
+    reading_events = [s.source.synthetic, s.source.model_dump(include=EVENT_SETTINGS)]
     steps = {
-        "checkins": Step((), reading, sources=("checkins", "places")),
-        "events": Step(("checkins",), s.source.synthetic, sources=("events",)),
+        "checkins": Step((), reading, sources=("checkins", "places"), version=2),
+        "events": Step(("checkins",), reading_events, sources=("events",), version=2),
         "trajectories": Step(("checkins",), s.protocol),
         "queries": Step(("trajectories",), [s.history, s.seed]),
         "poi_catalog": Step(("trajectories",), s.geocoding.nominatim_url),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from poi_dagster.checkins.readers.databases import checked_url, is_url
 from poi_dagster.errors import PoiError
 from poi_dagster.planning.store import RemoteStore, Store
 from poi_dagster.progress import log
@@ -71,6 +72,8 @@ class Home:
 
     def stored_path(self, file: str | Path) -> str:
         """Absolute, so that it means the same from any folder; relative for a file kept inside the home."""
+        if is_url(file):
+            return checked_url(str(file), Path.cwd())
         path = Path(file).expanduser().absolute()
         return str(
             path.resolve().relative_to(self.path) if path.resolve().is_relative_to(self.path) else path

@@ -1,14 +1,13 @@
 """Fingerprints, and from them what is current. The command line, the UI and the schedules all ask here."""
 
-import hashlib
 from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from poi_dagster.checkins.readers.folders import split_files
+from poi_dagster.checkins.readers.sources import content_digest, located
 from poi_dagster.errors import PoiError
 from poi_dagster.planning.graph import BASELINES, METHODS, PORTABLE, graph
 from poi_dagster.planning.home import Home
@@ -44,7 +43,7 @@ class Plan:
             home,
             city,
             settings,
-            {name: _content(home.file(file), name) for name, file in files.items() if file},
+            {name: content_digest(located(file, home.path)) for name, file in files.items() if file},
         )
         if other := plan.trained_on:
             if (other.settings.protocol == "last30") != (settings.protocol == "last30"):
@@ -176,18 +175,3 @@ def results_of(methods: Iterable[str]) -> list[str]:
 def _record(home: Home, city: str) -> Any:
     file = home.folder(city) / "served.json"
     return read_json(file) if file.exists() else None
-
-
-def _content(path: Path, option: str) -> str:
-    if path.is_dir() and option == "checkins":
-        return digest([_content(file, option) for file in split_files(path).values()])
-    if not path.is_file():
-        raise PoiError(f"{path} is not a file that exists; give another with --{option}.")
-    status = path.stat()
-    return _file_digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
-@lru_cache(256)
-def _file_digest(path: Path, *_unchanged_while: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,10 +4,12 @@ from pathlib import Path
 
 import yaml
 
+from poi_dagster.checkins.readers.databases import checked_url, is_url
 from poi_dagster.errors import PoiError
 from poi_dagster.planning.home import Home
 from poi_dagster.planning.plan import Plan
 from poi_dagster.settings.city import Choices, checked_name, merged, resolve
+from poi_dagster.settings.source import COLUMN_SETTINGS
 
 FILES = ("checkins", "places", "events")
 
@@ -30,11 +32,11 @@ def changed_choices(home: Home, city: str, changes: Choices, like: str | None = 
         choices.pop("history", None)
     if choices.get("trained_on") in (city, ""):
         choices["trained_on"] = None
-    columns = choices["source"].get("columns")
-    if isinstance(columns, dict):
-        choices["source"] = choices["source"] | {
-            "columns": {name: str(c) for name, c in columns.items() if c}
-        }
+    for setting in COLUMN_SETTINGS:
+        if isinstance(columns := choices["source"].get(setting), dict):
+            choices["source"] = choices["source"] | {
+                setting: {name: str(c) for name, c in columns.items() if c}
+            }
     settings = resolve(choices)
     if not settings.source.checkins and not settings.source.built_in:
         raise PoiError(
@@ -57,6 +59,10 @@ def read_config(path: Path) -> Choices:
     source = choices.get("source")
     if isinstance(source, dict):
         source |= {
-            name: path.parent / Path(str(source[name])).expanduser() for name in FILES if source.get(name)
+            name: checked_url(given, path.parent)
+            if is_url(given)
+            else path.parent / Path(str(given)).expanduser()
+            for name in FILES
+            if (given := source.get(name))
         }
     return choices

@@ -7,37 +7,55 @@ from pydantic import field_validator
 
 from poi_dagster.settings.base import Section
 
-ColumnName = Literal[
-    "user_id", "poi_id", "time", "date", "utc_offset", "latitude", "longitude", "category", "name", "address"
-]
+Position = Literal["latitude", "longitude", "geometry"]
+Place = Literal["poi_id", "category", "name", "address", Position]
+ColumnName = Literal["user_id", "time", "date", "utc_offset", "trajectory_id", Place]
+PlaceColumnName = Literal["closed", "private", Place]
+EventTime = Literal["start", "date", "time", "end", "end_date", "end_time", "all_day", "published"]
+EventColumnName = Literal["title", "category", "venue", "status", "cancelled", "source", EventTime, Position]
 BuiltIn = Literal["demo", "nyc", "tky", "ca"]
+COLUMN_SETTINGS = ("columns", "places_columns", "events_columns")
+EVENT_SETTINGS = {"events_columns", "events_time_format", "time_format", "encoding"}
+"""Those that change how events are read."""
 
 
 class Reading(Section):
-    """How to read a file that does not explain itself."""
+    """How to read a source that does not explain itself."""
 
     columns: dict[ColumnName, str] = {}
-    """A header, or a 1-based position, for each column that is not recognised."""
+    """A header, a 1-based position or `none`, for each column of the check-ins that is not recognised."""
+    places_columns: dict[PlaceColumnName, str] = {}
+    events_columns: dict[EventColumnName, str] = {}
+    encoding: str | None = None
+    """Of the text files that are not in Unicode."""
     time_format: str | None = None
+    events_time_format: str | None = None
+    """Where it differs from `time_format`."""
     timezone: str | None = None
-    """The zone of time stamps that carry none."""
-
-    @property
-    def named(self) -> dict[str, str]:
-        return {str(name): source for name, source in self.columns.items()}
+    """The zone of time stamps that carry none. `local` means local clocks, whatever zone they carry."""
 
     @field_validator("timezone")
     @classmethod
     def _is_a_zone(cls, zone: str | None) -> str | None:
-        if zone is not None and zone not in available_timezones():
-            raise ValueError(f"'{zone}' is not a time zone; use a name such as Europe/Paris or UTC")
+        if zone not in (None, "local") and zone not in available_timezones():
+            raise ValueError(f"'{zone}' is not a time zone; use a name such as Europe/Paris, UTC or local")
         return zone
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_an_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "a".encode(encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"'{encoding}' is not an encoding; use a name such as cp1250 or gbk") from None
+        return encoding
 
 
 class Source(Reading):
     built_in: BuiltIn | None = None
     """The data set that this city is: it supplies the check-ins when no file does, and published figures."""
     checkins: str | None = None
+    """A file, a folder or a database URL, as are `places` and `events`."""
     places: str | None = None
     events: str | None = None
 

@@ -1,14 +1,20 @@
-"""A file of check-ins, or a folder of train, val and test files, as one clean table."""
+"""Check-ins, from any source, as one clean table."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from poi_dagster.checkins.readers.columns import CHECKIN, Table, read_table
-from poi_dagster.checkins.readers.folders import split_files
+from poi_dagster.checkins.readers.folders import SPLIT_WORDS, folder_parts
+from poi_dagster.checkins.readers.layouts import CHECKIN_LAYOUTS
+from poi_dagster.checkins.readers.loading import as_folder, read_table
+from poi_dagster.checkins.readers.options import NO_COLUMN, Options
 from poi_dagster.checkins.readers.places import PLACE_FIELDS, commonest, place_fields
-from poi_dagster.checkins.readers.times import joined, parse_stamps
+from poi_dagster.checkins.readers.positions import POSITION
+from poi_dagster.checkins.readers.sources import TableSource
+from poi_dagster.checkins.readers.spellings import CHECKIN, NOT_A_USER, simplified
+from poi_dagster.checkins.readers.table import LINES_PER_FILE, Table
+from poi_dagster.checkins.readers.times import has_clock, joined, read_stamps
 from poi_dagster.checkins.readers.zones import settle_times
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.source import Reading
@@ -24,87 +30,160 @@ CHECKIN_COLUMNS = [
     "name",
     "address",
 ]
-CLOCK_ONLY = r"\d\d?:\d\d.*"
+BARE_DAY = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?: 0?0:00(?::00)?)?"
+ONLY_USER = "me"
+"""The id of the one person in a table that has no user column."""
 
 
 @dataclass(frozen=True)
 class Checkins:
     table: pd.DataFrame
-    """Sorted by time. A folder adds `split` and `trajectory_id`."""
+    """Sorted by time. A ready-made split adds `split` and `trajectory_id`."""
     notes: list[str]
-    """What the user should know: how times were read, and which rows were left out."""
+    """What the user should know: which columns were used, how times were read, and which rows were left out."""
 
 
-def read_checkins(path: Path, reading: Reading, places: pd.DataFrame | None = None) -> Checkins:
-    if not path.is_dir():
-        one = _read_file(path, reading, places)
-        return Checkins(_by_time(one.table[CHECKIN_COLUMNS]), one.notes)
-    parts = {split: _read_file(file, reading, places) for split, file in split_files(path).items()}
-    table = pd.concat([part.table.assign(split=split) for split, part in parts.items()])
-    return Checkins(_by_time(table), [note for part in parts.values() for note in part.notes])
+def read_checkins(source: TableSource, reading: Reading, places: pd.DataFrame | None = None) -> Checkins:
+    options = Options(
+        columns=dict(reading.columns.items()),
+        encoding=reading.encoding,
+        time_format=reading.time_format,
+        column_option="--column",
+        format_option="--time-format",
+    )
+    table = read_table(source, CHECKIN, CHECKIN_LAYOUTS, options)
+    table.require("poi_id", "date" if "date" in table.cells else "time")
+    if "user_id" not in table.cells:
+        _take_as_one_person(table)
+    rows = _rows(table, reading, places)
+    parts = folder_parts(folder) if (folder := as_folder(source)) else {}
+    if not SPLIT_WORDS.keys() & parts.values():
+        return Checkins(_by_time(rows), table.account())
+    splits = np.array([parts[file] for file in table.files], object)[rows.index // LINES_PER_FILE]
+    rows = rows.assign(trajectory_id=table.column("trajectory_id"), split=splits)
+    table.notes += _split_note(rows)
+    return Checkins(_by_time(rows), table.account())
 
 
-def read_history(path: Path, reading: Reading, places: pd.DataFrame) -> Checkins:
+def read_history(source: TableSource, reading: Reading, places: pd.DataFrame) -> Checkins:
     """One person's check-ins. The user column is optional, and so is the position of a known place."""
-    history = _read_file(path, reading, places, one_person=True)
-    if history.table["user_id"].nunique() > 1:
-        raise PoiError(f"{path} holds several users; a history is one person's check-ins.")
-    return Checkins(_by_time(history.table[CHECKIN_COLUMNS]), history.notes)
+    options = Options(
+        borrowed=dict(reading.columns.items()), encoding=reading.encoding, time_format=reading.time_format
+    )
+    table = read_table(source, CHECKIN, CHECKIN_LAYOUTS, options, may_be_empty=True)
+    if not table.headers and not table.ignored.shape[1]:
+        table.cells = table.cells.assign(poi_id="", time="")
+    if not {"time", "date"} & {*table.cells}:
+        raise PoiError(
+            f"{table.name} has no time column, and each row needs a time; give it the headers poi_id and time."
+        )
+    table.require("poi_id")
+    if not table.ignored.shape[1]:
+        table.notes = [note for note in table.notes if "columns used" not in note]
+    rows = _rows(table, reading, places)
+    if rows["user_id"].nunique() > 1:
+        raise PoiError(f"{table.name} holds several users; a history is one person's check-ins.")
+    return Checkins(_by_time(rows), table.account())
 
 
 def _by_time(table: pd.DataFrame) -> pd.DataFrame:
     return table.sort_values("time", kind="stable", ignore_index=True)
 
 
-def _read_file(
-    path: Path, reading: Reading, places: pd.DataFrame | None, one_person: bool = False
-) -> Checkins:
-    table = read_table(path, CHECKIN, reading.named, strict=not one_person, may_be_empty=one_person)
-    ids = ["poi_id"] if one_person and "user_id" not in table.cells else ["user_id", "poi_id"]
-    table.require(*ids, *([] if "date" in table.cells else ["time"]))
-    if places is None:
-        table.require("latitude", "longitude")
-    for name in ids:
-        table.check_ids(name)
-    stamps = parse_stamps(_time_text(table, reading), path, reading.time_format)
-    table.reject(stamps["wall"].isna(), "an unreadable time")
-    rows = _with_places(table, places, trusted="latitude" in reading.columns)
+def _take_as_one_person(table: Table) -> None:
+    """Many people must not become one because their column has an unknown header."""
+    options = table.options
+    for header, text in table.ignored.items():
+        repeats = 1 < text.nunique() < len(text) and (text != "").mean() > 0.5
+        if repeats and not NOT_A_USER.search(simplified(str(header))) and "user_id" not in options.columns:
+            raise PoiError(
+                f"{table.name} has no user_id column; name it, as with {options.naming(user_id=str(header))}, "
+                f"or if these are one person's check-ins, say so with {options.naming(user_id=NO_COLUMN)}."
+            )
+    table.cells["user_id"] = ONLY_USER
+    table.notes.append(f"it has no user column, so it is one person's, whose id is '{ONLY_USER}'")
+
+
+def _rows(table: Table, reading: Reading, places: pd.DataFrame | None) -> pd.DataFrame:
+    for name in table.cells.columns.intersection(["user_id", "poi_id"]):
+        table.clean_ids(name)
+    stamps = _stamps(table)
+    if places is None and not {*POSITION, "geometry"} & {*table.cells}:
+        naming = f", or name them with {table.options.naming(latitude='HEADER', longitude='HEADER')}"
+        raise PoiError(
+            f"{table.name} has no latitude and longitude; give a table of them with --places FILE"
+            f"{naming if table.ignored.shape[1] else ''}."
+        )
+    rows = _with_places(table, places)
     table.reject(rows["latitude"].isna(), "no position for the place")
     table.account()
     rows = rows.loc[table.cells.index]
     times = settle_times(table, stamps.loc[rows.index], rows, reading.timezone)
-    others = {name: table.column(name) for name in ("user_id", "trajectory_id")}
-    return Checkins(rows.join(times).assign(**others)[[*CHECKIN_COLUMNS, "trajectory_id"]], table.account())
+    if _is_all_midnight(times["local_time"]):
+        raise _days_alone(table)
+    return rows.join(times).assign(user_id=table.column("user_id"))[CHECKIN_COLUMNS]
 
 
-def _time_text(table: Table, reading: Reading) -> pd.Series:
-    time, date = table.column("time"), table.column("date")
-    if "time" not in table.cells:
-        time = date
-    elif "date" in table.cells and (
-        time.head(100).str.fullmatch(CLOCK_ONLY).any() or "date" in reading.columns
-    ):
-        time = joined(date, time).where(time != "", "")
-    sample = time[time != ""].head(1000)
-    dates_only = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?: 00:00:00)?|(?:19|20)\d{6}|\d{5}"
-    if len(sample) and sample.str.fullmatch(dates_only).all():
-        raise PoiError(
-            f"{table.path}: '{sample.iloc[0]}' has no time of day; name the column that has it with "
-            "--column time=HEADER (and the day with --column date=HEADER)."
-        )
-    return time
+def _stamps(table: Table) -> pd.DataFrame:
+    cells = table.cells["time" if "time" in table.cells else "date"]
+    if "time" in table.cells and "date" in table.cells:
+        cells = joined(table.column("date"), table.column("time"))
+    is_day = pd.Series(False, cells.index)
+    if cells.dtype == object:
+        is_day = ~has_clock(cells) & (cells != "")
+        # This comes first, since no order of day and month would make such a table usable.
+        sample = cells[cells != ""].head(1000)
+        if len(sample) > 1 and sample.str.fullmatch(BARE_DAY).all():
+            raise _days_alone(table)
+    stamps = read_stamps(cells, table.time_rules(years_ahead=1))
+    wall = stamps["wall"].dropna()
+    is_day &= stamps["wall"] == stamps["wall"].dt.normalize()
+    if _is_all_midnight(wall) or is_day.sum() > len(wall) / 2:
+        raise _days_alone(table)
+    table.reject(stamps["is_placeholder"], "a placeholder for a date", fault=False)
+    table.reject(stamps["wall"].isna(), "an unreadable time")
+    table.reject(is_day, "a day but no time")
+    return stamps
 
 
-def _with_places(table: Table, places: pd.DataFrame | None, trusted: bool) -> pd.DataFrame:
+def _is_all_midnight(times: pd.Series) -> bool:
+    return len(times) > 1 and bool((times == times.dt.normalize()).all())
+
+
+def _days_alone(table: Table) -> PoiError:
+    options, day = table.options, table.headers.get("date") or table.headers["time"]
+    mend = "export the times as well"
+    for header, text in table.ignored.items():
+        if text.str.match(r"(?:.*[T ])?\d\d?:\d\d").mean() > 0.5:
+            naming = options.naming(date=day, time=str(header))
+            mend = options.advice(
+                f"if {header} has the times, give {naming}", "call the two columns date and time"
+            )
+    return PoiError(
+        f"{table.name}: '{day}' has no time of day, and days alone are not enough to order visits; {mend}."
+    )
+
+
+def _with_places(table: Table, places: pd.DataFrame | None) -> pd.DataFrame:
     """`--places` beats the rows, and a row with no position borrows its place's."""
-    rows = place_fields(table, trusted).assign(poi_id=table.cells["poi_id"])
+    rows = place_fields(table).assign(poi_id=table.cells["poi_id"])
     if places is not None:
         known = places.reindex(rows["poi_id"]).set_index(rows.index)
         for name in PLACE_FIELDS:
             rows[name] = known[name].where(known[name].notna(), rows[name])
         if len(rows) and not rows["poi_id"].isin(places.index).any():
             table.notes.append("none of its place ids is among the known places")
-    position = ["latitude", "longitude"]
     if (missing := rows["latitude"].isna()).any():
-        rows.loc[missing, position] = commonest(rows, position).loc[rows.loc[missing, "poi_id"]].to_numpy()
-    return rows.astype(dict.fromkeys(position, float))
+        rows.loc[missing, POSITION] = commonest(rows, POSITION).loc[rows.loc[missing, "poi_id"]].to_numpy()
+    return rows.astype(dict.fromkeys(POSITION, float))
+
+
+def _split_note(rows: pd.DataFrame) -> list[str]:
+    train, test = rows[rows["split"] == "train"], rows[rows["split"] == "test"]
+    share = (test["time"] < train.groupby("user_id")["time"].max().reindex(test["user_id"]).array).mean()
+    if not share > 0:
+        return []
+    return [
+        f"this split is not by time: {share:.0%} of the test check-ins come before their user's last in train, so "
+        "training sees their future"
+    ]

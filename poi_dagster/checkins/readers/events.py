@@ -1,66 +1,56 @@
 """Dated events, from a table or an iCalendar file. Every time here is the city's wall clock."""
 
-from datetime import date, datetime
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
-import icalendar
 import pandas as pd
-import recurring_ical_events
 
-from poi_dagster.checkins.readers.columns import POSITION, Spellings, Table, read_table
-from poi_dagster.checkins.readers.places import read_positions
-from poi_dagster.checkins.readers.tables import decode, read_bytes
-from poi_dagster.checkins.readers.times import joined, parse_stamps
-from poi_dagster.errors import PoiError
+from poi_dagster.checkins.readers.calendars import DAY, DEFAULT_LENGTH, YEARS_AHEAD, calendar_rows
+from poi_dagster.checkins.readers.databases import is_url
+from poi_dagster.checkins.readers.loading import read_table
+from poi_dagster.checkins.readers.options import Options
+from poi_dagster.checkins.readers.positions import read_positions
+from poi_dagster.checkins.readers.sources import TableSource
+from poi_dagster.checkins.readers.spellings import EVENT
+from poi_dagster.checkins.readers.table import Table
+from poi_dagster.checkins.readers.text import as_utf8, read_bytes
+from poi_dagster.checkins.readers.times import CLOCK_ONLY, has_clock, joined, read_stamps
+from poi_dagster.settings.source import Reading
 
 EVENT_COLUMNS = ["title", "category", "venue", "latitude", "longitude", "start", "end", "published", "source"]
-EVENT: Spellings = {
-    "date": (
-        "start startdate starts begin dtstart startsat startdatetime",
-        "date eventdate day datetime when",
-    ),
-    "time": ("starttime time",),
-    "end": ("end enddate ends dtend endsat enddatetime until",),
-    "end_time": ("endtime",),
-    "title": ("title summary eventname event", "name description"),
-    "category": ("category categories type",),
-    "venue": ("venue location place",),
-    "published": ("published publishedat publicationdate publishdate announced announcedat",),
-    "source": ("source", "url link"),
-    **POSITION,
-}
-DEFAULT_LENGTH = pd.Timedelta(hours=3)
-DAY = pd.Timedelta(days=1)
-HAS_CLOCK = r":|^\d{9}|^\d{5}[.,]\d*[1-9]|[T ]\d\d?\.\d\d\b"
-"""A clock, an epoch time, a spreadsheet's day number with a fraction, or a clock written with a dot."""
+MARGIN = pd.Timedelta(days=366)
+"""How far to either side of the check-ins a calendar is read."""
+CANCELLED_TITLE = r"(?i)[\[(*]*cancell?ed(?:[\])*:]| [-–])|.*(?:[\[(]|[-–] )cancell?ed[\])]?$"
+CLOCK = r"\d\d?(?:[:.]\d\d)?(?: ?[AaPp]\.?[Mm]\.?)?"
+SAVED_DAY = r"[T ]00:00:00(?:\.0+)?(?:Z|\+00:?00)?$"
+"""How a spreadsheet or a database writes a bare day."""
 
 
-def read_events(path: Path, zone: str, first: datetime, last: datetime) -> tuple[pd.DataFrame, list[str]]:
-    """The events and notes on the reading. Repeating events are spelled out between `first` and `last`."""
-    data = read_bytes(path)
-    if b"BEGIN:VCALENDAR" in data[:200].replace(b"\0", b"").upper():
-        return events_table(_calendar_rows(decode(data, path), path, zone, first, last)), []
-    table = read_table(path, EVENT, {})
-    if "title" not in table.cells or not {"date", "time"} & set(table.cells):
-        raise PoiError(f"{path} needs the columns 'date' and 'title'; rename them in the file.")
-    table.reject(table.cells["title"] == "", "no title")
-    start_text = joined(table.column("date"), table.column("time"))
-    end_day = table.column("end").where(table.column("end") != "", table.column("date"))
-    end_clock = table.column("end_time")
-    end_text = joined(end_day, end_clock).where(end_clock != "", table.column("end"))
-    texts = pd.DataFrame({"start": start_text, "end": end_text, "published": table.column("published")})
-    times = _wall_clocks(table, texts, zone)
-    timed = texts.apply(lambda text: text.str.contains(HAS_CLOCK) & ~text.str.endswith(" 00:00:00"))
-    # A day with no clock means the whole of it.
-    times["end"] = times["end"].where(timed["end"], times["end"] + DAY)
-    times["end"] = times["end"].fillna(
-        times["start"] + timed["start"].map({True: DEFAULT_LENGTH, False: DAY})
+def read_events(
+    source: TableSource, reading: Reading, zone: str, first: datetime, last: datetime
+) -> tuple[pd.DataFrame, list[str]]:
+    """The events, and notes on the reading. `first` and `last` are the local times that the check-ins span."""
+    options = Options(
+        columns=dict(reading.events_columns.items()),
+        encoding=reading.encoding,
+        time_format=reading.events_time_format or reading.time_format,
+        column_option="--events-column",
+        format_option="--events-time-format",
     )
-    table.reject(times["end"] <= times["start"], "an end before the start")
-    words = {name: table.column(name) for name in ("title", "category", "venue", "source")}
-    rows = pd.DataFrame(words).join(read_positions(table)).join(times)
-    return events_table(rows), table.account()
+    if path := _calendar_file(source):
+        data, notes = as_utf8(read_bytes(path), path, options)
+        rows, left_out = calendar_rows(data, path, zone, first - MARGIN, last + MARGIN)
+        events, notes = events_table(rows), [f"{path.name}: {note}" for note in notes + left_out]
+    else:
+        table = read_table(source, EVENT, (), options)
+        events, notes = events_table(_table_rows(table, zone)), table.account(may_be_empty=True)
+    if (cancelled := events["title"].astype(str).str.match(CANCELLED_TITLE)).any():
+        notes.append(f"events left out: {cancelled.sum():,} whose title says that they are cancelled")
+        events = events[~cancelled].reset_index(drop=True)
+    within = ((events["start"] <= last) & (events["end"] > first)).sum()
+    period = f"the check-ins' period, {first:%Y-%m-%d} to {last:%Y-%m-%d}"
+    return events, [*notes, f"{within:,} of {len(events):,} events fall within {period}"]
 
 
 def events_table(rows: pd.DataFrame | list[dict[str, object]]) -> pd.DataFrame:
@@ -72,42 +62,92 @@ def events_table(rows: pd.DataFrame | list[dict[str, object]]) -> pd.DataFrame:
     return table.drop_duplicates().sort_values(["start", "title"], ignore_index=True)
 
 
-def _wall_clocks(table: Table, texts: pd.DataFrame, zone: str) -> pd.DataFrame:
-    times = {}
-    for name, text in texts.items():
-        stamps = parse_stamps(text, table.path)
-        utc = (stamps["wall"] - pd.to_timedelta(stamps["offset"], unit="m")).dt.tz_localize("UTC")
-        times[name] = utc.dt.tz_convert(zone).dt.tz_localize(None).fillna(stamps["wall"])
-        table.reject(times[name].isna() & ((text != "") | (name == "start")), f"an unreadable {name} date")
-    return pd.DataFrame(times)
+def _calendar_file(source: TableSource) -> Path | None:
+    if isinstance(source, pd.DataFrame) or is_url(source) or not Path(source).is_file():
+        return None
+    return (
+        Path(source)
+        if b"BEGIN:VCALENDAR" in read_bytes(Path(source))[:200].replace(b"\0", b"").upper()
+        else None
+    )
 
 
-def _calendar_rows(
-    text: str, path: Path, zone: str, first: datetime, last: datetime
-) -> list[dict[str, object]]:
-    def wall(moment: date) -> pd.Timestamp:
-        if isinstance(moment, datetime) and moment.tzinfo:
-            moment = moment.astimezone(ZoneInfo(zone)).replace(tzinfo=None)
-        return pd.Timestamp(moment)
+def _table_rows(table: Table, zone: str) -> pd.DataFrame:
+    table.require("title", next((name for name in ("date", "time") if name in table.cells), "start"))
+    cancelled = table.flag("cancelled") | table.column("status").str.contains("cancel", case=False)
+    table.reject(cancelled, "a cancellation", fault=False)
+    table.reject(table.cells["title"] == "", "no title")
+    times = _times(table, zone)
+    table.reject(times["end"] <= times["start"], "an end before the start")
+    words = {name: table.column(name) for name in ("title", "category", "venue", "source")}
+    return pd.DataFrame(words).join(read_positions(table)).join(times)
 
-    try:
-        rows: list[dict[str, object]] = []
-        for event in recurring_ical_events.of(icalendar.Calendar.from_ical(text)).between(first, last):
-            start, end, geo = wall(event.start), wall(event.end), event.get("GEO")
-            rows.append(
-                {
-                    "title": str(event.get("SUMMARY", "Untitled event")),
-                    "category": ", ".join(event.categories),
-                    "venue": str(event.get("LOCATION", "")),
-                    "latitude": geo.latitude if geo else None,
-                    "longitude": geo.longitude if geo else None,
-                    "start": start,
-                    "end": start + DEFAULT_LENGTH if end == start else end,
-                    # DTSTAMP is when the file was exported, which says nothing about when people knew.
-                    "published": wall(event.decoded("CREATED")) if "CREATED" in event else None,
-                    "source": str(event.get("URL", path.name)),
-                }
-            )
-    except (ValueError, KeyError, AttributeError) as error:
-        raise PoiError(f"{path} is not valid iCalendar ({error}); export it again.") from error
-    return rows
+
+def _texts(table: Table) -> pd.DataFrame:
+    """Start, end and publication, each put together from the columns that it is spread over."""
+    clock, end_clock = (
+        table.column("time").replace(r"(?i)^all.?day$", "", regex=True),
+        table.column("end_time"),
+    )
+    span = clock.str.extract(rf"^({CLOCK}) ?(?:[-–]|to) ?({CLOCK})$").dropna().astype(str)
+    # In `7-9 PM` the start has no AM or PM of its own, so that row stays unreadable.
+    span = span[span[0].str.contains("[Mm]") == span[1].str.contains("[Mm]")]
+    clock, end_clock = (
+        span[0].reindex(clock.index).fillna(clock),
+        span[1].reindex(clock.index).fillna(end_clock),
+    )
+    return pd.DataFrame(
+        {
+            "start": joined(joined(table.column("date"), table.column("start")), clock),
+            "end": joined(joined(table.column("end_date"), table.column("end")), end_clock),
+            "published": table.column("published"),
+        }
+    )
+
+
+def _times(table: Table, zone: str) -> pd.DataFrame:
+    texts = _texts(table)
+    ends_by_clock = texts["end"].str.fullmatch(CLOCK_ONLY)
+    texts.loc[ends_by_clock, "end"] = "2002-02-02 " + texts["end"]
+    stamps = _stamps(table, texts)
+    wall = pd.DataFrame({name: stamp["wall"] for name, stamp in stamps.items()})
+    is_day = pd.DataFrame(
+        {name: ~has_clock(texts[name]) & (wall[name] == wall[name].dt.normalize()) for name in texts}
+    )
+    saved = pd.DataFrame({name: texts[name].str.contains(SAVED_DAY) for name in texts})
+    # After a start with a clock, an end at 00:00:00 is midnight. With no other clock, both are days.
+    all_day = (saved["start"] & (saved["end"] | is_day["end"] | (texts["end"] == ""))) | table.flag("all_day")
+    if unsure := (all_day & saved["end"] & (wall["end"] > wall["start"])).sum():
+        table.notes.append(
+            f"{unsure:,} events start and end at 00:00:00, and were read to include their last day"
+        )
+    is_day["start"] |= all_day
+    is_day["end"] |= all_day | (saved["end"] & (wall["end"] == wall["start"].dt.normalize()))
+    is_day["published"] |= saved["published"]
+    # An end that is only a clock is the first such moment after the start.
+    length = (wall["end"] - wall["start"]) % DAY
+    wall["end"] = wall["end"].mask(ends_by_clock, wall["start"] + length.mask(length == pd.Timedelta(0)))
+    stamps["end"]["offset"] = stamps["end"]["offset"].mask(ends_by_clock, stamps["start"]["offset"])
+    for name, stamp in stamps.items():
+        utc = (wall[name] - pd.to_timedelta(stamp["offset"], unit="m")).dt.tz_localize("UTC")
+        local = utc.dt.tz_convert(zone).dt.tz_localize(None).fillna(wall[name])
+        wall[name] = local.mask(is_day[name], wall[name].dt.normalize())
+    # A day with no clock means the whole of it.
+    wall["end"] = wall["end"].mask(is_day["end"], wall["end"] + DAY)
+    return wall.assign(
+        end=wall["end"].fillna((wall["start"] + DEFAULT_LENGTH).mask(is_day["start"], wall["start"] + DAY))
+    )
+
+
+def _stamps(table: Table, texts: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The three columns are read as one, so that a date in any of them settles the order of day and month."""
+    rules = replace(table.time_rules(YEARS_AHEAD), where=lambda n: table.where(texts.index[n % len(texts)]))
+    read = read_stamps(pd.concat([text for _, text in texts.items()], ignore_index=True), rules)
+    stamps = {}
+    for number, name in enumerate(texts.columns):
+        stamp = stamps[name] = read.iloc[number * len(texts) :][: len(texts)].set_axis(texts.index).copy()
+        if name != "published":
+            table.reject(stamp["is_placeholder"], f"a placeholder for the {name}", fault=False)
+        given = (texts[name] != "") | (name == "start")
+        table.reject(stamp["wall"].isna() & given & ~stamp["is_placeholder"], f"an unreadable {name} date")
+    return stamps

@@ -1,28 +1,46 @@
-"""What files say about places: positions, categories, and the `--places` table."""
+"""What sources say about places: the `--places` table, and lists of place ids."""
 
 import re
-import unicodedata
-from collections.abc import Mapping
-from pathlib import Path
 
 import pandas as pd
 
-from poi_dagster.checkins.readers.columns import PLACE, Spellings, Table, read_table
-from poi_dagster.checkins.readers.zones import zones_at
+from poi_dagster.checkins.readers.cells import per_value
+from poi_dagster.checkins.readers.columns import recognised
+from poi_dagster.checkins.readers.layouts import PLACE_LAYOUTS
+from poi_dagster.checkins.readers.loading import read_grid, read_table
+from poi_dagster.checkins.readers.options import NO_COLUMN, Options
+from poi_dagster.checkins.readers.positions import read_positions
+from poi_dagster.checkins.readers.sources import TableSource
+from poi_dagster.checkins.readers.spellings import FLAGS, PLACE_LIST
+from poi_dagster.checkins.readers.table import Table
 from poi_dagster.errors import PoiError
+from poi_dagster.settings.source import Reading
 
 PLACE_FIELDS = ["name", "category", "address", "latitude", "longitude"]
-FLAGS: Spellings = {"closed": ("closed isclosed",), "private": ("private isprivate",)}
-YES, NO = ("true", "t", "yes", "y", "x", "1", "1.0"), ("false", "f", "no", "n", "", "0", "0.0")
-GOWALLA_CATEGORY = re.compile(r"""^\[\{.*?['"]name['"]: u?(['"])(.*?)\1[,;}]""")
+LISTED_CATEGORY = (
+    re.compile(r"""\[\{.*?['"]name['"]: u?(['"])(.*?)\1[,;}]"""),
+    re.compile(r"""\[u?(['"])(.*?)\1[,;\]\s]"""),
+    re.compile(r"\[()(.*)\]$"),
+)
+"""A list that was saved as text: of records, as in Gowalla; of quoted labels; or with no quotes."""
 
 
-def read_places(path: Path, named: Mapping[str, str]) -> tuple[pd.DataFrame, list[str]]:
+def read_places(source: TableSource, reading: Reading) -> tuple[pd.DataFrame, list[str]]:
     """One row per place, indexed by its id, and what the user should know about the reading."""
-    table = read_table(path, {**PLACE, **FLAGS, "poi_id": (*PLACE["poi_id"], "id")}, named, strict=False)
+    options = Options(
+        columns=dict(reading.places_columns.items()),
+        borrowed={
+            name: header
+            for name, header in reading.columns.items()
+            if not header.isdecimal() and header != NO_COLUMN
+        },
+        encoding=reading.encoding,
+        column_option="--places-column",
+    )
+    table = read_table(source, PLACE_LIST, PLACE_LAYOUTS, options, part="places")
     table.require("poi_id")
-    table.check_ids("poi_id")
-    places = place_fields(table, trusted="latitude" in named).assign(poi_id=table.cells["poi_id"])
+    table.clean_ids("poi_id")
+    places = place_fields(table).assign(poi_id=table.cells["poi_id"])
     known = commonest(places.replace("", None), PLACE_FIELDS)
     for name in FLAGS:
         known[name] = _flag(table, name).groupby(table.cells["poi_id"]).any()
@@ -31,42 +49,29 @@ def read_places(path: Path, named: Mapping[str, str]) -> tuple[pd.DataFrame, lis
     return known, table.account()
 
 
-def place_fields(table: Table, trusted: bool) -> pd.DataFrame:
+def read_place_ids(source: TableSource) -> list[str]:
+    """From a file with one id a line, or a table with a place id column. Each comes once, in order."""
+    grid = read_grid(source, Options())
+    table = recognised(grid, {"poi_id": PLACE_LIST["poi_id"]}, PLACE_LAYOUTS, Options())
+    if "poi_id" not in table.cells and table.ignored.shape[1] <= 1:
+        table = recognised(grid, {"poi_id": ()}, (), Options(columns={"poi_id": "1"}))
+    if not len(table.cells):
+        raise PoiError(f"{table.name} holds no place ids; write one a line.")
+    table.require("poi_id")
+    if uneven := [row for rows in table.rejected.values() for row in rows]:
+        raise table.error(uneven[0], "it has more cells than there are columns; put quotes around the id.")
+    table.clean_ids("poi_id")
+    return table.cells["poi_id"].unique().tolist()
+
+
+def place_fields(table: Table) -> pd.DataFrame:
     """Name, category, address and position of each row. An unusable position is NaN."""
-    category = table.column("category")
-    labels = {text: _category_label(text) for text in category.unique()}
     texts = {
         "name": table.column("name"),
-        "category": category.map(labels),
+        "category": per_value(table.column("category"), lambda text: _label(text, table.layout.category)),
         "address": table.column("address"),
     }
-    return pd.DataFrame(texts).join(read_positions(table, trusted))
-
-
-def read_positions(table: Table, trusted: bool = False) -> pd.DataFrame:
-    """Latitude and longitude. `trusted` columns were named by the user, and are not suspected of a swap."""
-    if "latitude" in table.cells or "longitude" in table.cells:
-        table.require("latitude", "longitude")
-    positions = pd.DataFrame({name: _degrees(table.column(name)) for name in ("latitude", "longitude")})
-    positions[(positions == 0).all(axis=1)] = float("nan")
-    sample = positions.dropna().drop_duplicates().head(500)
-    swapped = sample.set_axis(["longitude", "latitude"], axis=1)
-    if not trusted and _share_on_land(sample) < 0.5 <= _share_on_land(swapped):
-        latitude, longitude = table.headers["latitude"], table.headers["longitude"]
-        raise PoiError(
-            f"{table.path}: latitude and longitude look swapped (line {sample.index[0]} has latitude "
-            f"{sample['latitude'].iloc[0]}); settle it with --column latitude={longitude.removeprefix('column ')} "
-            f"--column longitude={latitude.removeprefix('column ')}, or the reverse if they are right."
-        )
-    usable = _on_globe(positions)
-    if not trusted and _share_on_land(sample) >= 0.5:
-        usable &= ~_swapped_rows(positions, sample.median())
-    given = table.column("latitude").ne("") | table.column("longitude").ne("")
-    if (bad := given & ~usable).any():
-        table.notes.append(
-            f"{bad.sum():,} positions are 0,0, swapped or unreadable and were ignored (first on line {bad.idxmax()})"
-        )
-    return positions.where(usable)
+    return pd.DataFrame(texts).join(read_positions(table))
 
 
 def commonest(rows: pd.DataFrame, fields: list[str]) -> pd.DataFrame:
@@ -82,45 +87,16 @@ def commonest(rows: pd.DataFrame, fields: list[str]) -> pd.DataFrame:
 
 
 def _flag(table: Table, name: str) -> pd.Series:
-    text = table.column(name).str.casefold()
-    if len(unclear := text[~text.isin([*YES, *NO, name])]):
-        raise PoiError(
-            f"{table.path}, line {unclear.index[0]}: {name} is '{unclear.iloc[0]}'; write true or false."
-        )
-    return ~text.isin(NO)
+    if (
+        name == "closed"
+        and table.layout.closed
+        and not re.search("(?i)^(is_?)?closed$", table.headers.get(name, ""))
+    ):
+        return table.column(name).str.fullmatch(table.layout.closed, case=False)
+    return table.flag(name)
 
 
-def _category_label(text: str) -> str:
-    match = GOWALLA_CATEGORY.match(text)
-    return match[2].strip() if match else text
-
-
-def _degrees(cells: pd.Series) -> pd.Series:
-    def degrees(cell: str) -> float:
-        text = unicodedata.normalize("NFKC", cell).replace("−", "-")
-        match = re.fullmatch(r"([+-]?\d*[.,]?\d+(?:[eE][+-]?\d+)?) ?°? ?([NSEW]?)", text)
-        return (
-            float(match[1].replace(",", ".")) * (-1 if match[2] in ("S", "W") else 1)
-            if match
-            else float("nan")
-        )
-
-    return cells.map({cell: degrees(cell) for cell in cells.unique()}).astype(float)
-
-
-def _on_globe(positions: pd.DataFrame) -> pd.Series:
-    return positions["latitude"].between(-90, 90) & positions["longitude"].between(-180, 180)
-
-
-def _share_on_land(positions: pd.DataFrame) -> float:
-    inhabited = positions[_on_globe(positions) & positions["latitude"].between(-60, 78)]
-    return (
-        float((~zones_at(inhabited).str.startswith("Etc/")).sum() / len(positions)) if len(inhabited) else 0.0
-    )
-
-
-def _swapped_rows(positions: pd.DataFrame, centre: pd.Series) -> pd.Series:
-    """Rows far from the city that would lie inside it the other way round."""
-    apart = (positions - centre).abs().max(axis=1)
-    apart_if_swapped = (positions.set_axis(["longitude", "latitude"], axis=1) - centre).abs().max(axis=1)
-    return (apart > 5) & (apart_if_swapped < 1)
+def _label(text: str, pattern: str | None) -> str:
+    if in_list := next(filter(None, (form.match(text) for form in LISTED_CATEGORY)), None):
+        text = in_list[2]
+    return (label[1] if pattern and (label := re.match(pattern, text)) else text).strip()

@@ -1,176 +1,177 @@
-"""Any supported file as a grid of text cells, indexed by line number."""
+"""Any supported file, or a DataFrame, as a grid of cells."""
 
 import csv
 import io
 import json
-import lzma
-import zlib
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import date
 from itertools import islice
 from pathlib import Path
-from zipfile import BadZipFile
+from typing import Any
 
-import charset_normalizer
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pandas.io.common import get_handle
 from python_calamine import CalamineError, CalamineWorkbook
 
+from poi_dagster.checkins.readers import limits
+from poi_dagster.checkins.readers.cells import cell_text, flattened
+from poi_dagster.checkins.readers.options import Options
+from poi_dagster.checkins.readers.text import PARQUET, SPREADSHEET, as_utf8, read_bytes
 from poi_dagster.errors import PoiError
 
-MAX_BYTES = 2 * 1024**3
-MAX_ROWS = 10_000_000
 SEPARATORS = "\t,;|"
-Line = tuple[int, list[str]]
+JSON_START = re.compile(rb"\s*(?:\{\s*[\"}]|\[\s*[{\]])")
+NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+"""Left to itself, pandas makes floats of integers that have gaps, which rounds long ids."""
 
 
-def read_bytes(path: Path) -> bytes:
-    if not path.is_file():
-        raise PoiError(f"{path} is not a file that exists; check the path.")
-    try:
-        with get_handle(path, "rb", compression="infer", is_text=False) as opened:
-            data = bytearray()
-            while len(data) <= MAX_BYTES and (block := opened.handle.read(1 << 24)):
-                data += block
-    except (OSError, EOFError, ValueError, ImportError, BadZipFile, lzma.LZMAError, zlib.error) as error:
-        raise PoiError(f"{path} cannot be read ({error}); unpack it or export it again.") from error
-    if len(data) > MAX_BYTES:
-        raise PoiError(
-            f"{path} holds more than {MAX_BYTES >> 30} GiB, the limit; split it by city or by period."
-        )
-    return bytes(data)
+@dataclass
+class Grid:
+    name: str
+    cells: pd.DataFrame
+    """Indexed by line. Columns keep the types that their source gave them."""
+    top: dict[int, list[str]] | None = None
+    """The first rows by line, in a format whose header has to be found. Otherwise the columns are named."""
+    notes: list[str] = field(default_factory=list)
+    unit: str = "line"
 
 
-def decode(data: bytes, path: Path) -> str:
-    match = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
-    if match is None:
-        raise PoiError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8.")
-    return str(match).removeprefix("\ufeff")
+def frame_grid(frame: pd.DataFrame, name: str) -> Grid:
+    limits.check_rows(len(frame), name)
+    if levels := [level for level in frame.index.names if level is not None and level not in frame]:
+        frame = frame.reset_index(levels)
+    return Grid(name, flattened(frame.set_axis(range(1, len(frame) + 1))), unit="row")
 
 
-def read_grid(path: Path) -> pd.DataFrame:
-    """Every row that is not empty, the header and any title included. Cells past a row's end are null."""
+def file_grid(path: Path, options: Options) -> Grid:
     data = read_bytes(path)
     try:
-        grid = _grid(_lines(data, path), path)
-    except (pa.ArrowException, CalamineError) as error:
+        if data.startswith(PARQUET):
+            return _parquet(data, path)
+        if data.startswith(SPREADSHEET):
+            return _spreadsheet(data, path)
+    except (pa.ArrowException, CalamineError, OSError) as error:
         raise PoiError(f"{path} is damaged ({str(error).splitlines()[0]}); export it again.") from error
-    if grid.empty:
-        raise PoiError(f"{path} is empty; export it again.")
+    data, notes = as_utf8(data, path, options)
+    grid = _json(data, path) if JSON_START.match(data) else _delimited(data, path)
+    grid.notes = notes
     return grid
 
 
-def _lines(data: bytes, path: Path) -> Iterator[Line]:
-    if data.startswith(b"PAR1"):
-        return _parquet_lines(data, path)
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return _sheet_lines(data, path)
-    text = decode(data, path)
-    return _json_lines(text, path) if text[:1000].lstrip().startswith("{") else _delimited_lines(text, path)
+def _parquet(data: bytes, path: Path) -> Grid:
+    file = pq.ParquetFile(pa.BufferReader(data))
+    limits.check_rows(file.metadata.num_rows, path)
+    frame = file.read().to_pandas(types_mapper=NULLABLE.get, integer_object_nulls=True)
+    return frame_grid(frame, str(path))
 
 
-def _grid(lines: Iterable[Line], path: Path) -> pd.DataFrame:
-    # Ids, categories and positions repeat endlessly; one object for each keeps memory low.
-    shared: dict[str, str] = {}
-    numbers, rows = [], []
-    for number, cells in lines:
-        row = tuple([shared.setdefault(text, text) for text in map(str.strip, cells)])
-        if any(row):
-            numbers.append(number)
-            rows.append(row)
-            _refuse_past_limit(len(rows), path)
-    return pd.DataFrame(rows, index=numbers, dtype=object)
+def _spreadsheet(data: bytes, path: Path) -> Grid:
+    book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    sheets = [sheet for sheet in map(book.get_sheet_by_name, book.sheet_names) if sheet.width]
+    tables = [sheet for sheet in sheets if sheet.width > 1] or sheets
+    if len(tables) > 1:
+        names = ", ".join(sheet.name for sheet in tables)
+        raise PoiError(f"{path} has several sheets with tables ({names}); save the one you mean by itself.")
+    # The library gives a cell at midnight as a bare date.
+    rows = [
+        [f"{cell} 00:00:00" if type(cell) is date else cell for cell in row]
+        for sheet in tables
+        for row in sheet.to_python(skip_empty_area=False)
+    ]
+    top = {line: list(map(cell_text, row)) for line, row in enumerate(rows[: limits.TOP_ROWS], 1)}
+    return Grid(str(path), pd.DataFrame(rows, range(1, len(rows) + 1), dtype=object), top, unit="row")
 
 
-def _refuse_past_limit(rows: int, path: Path) -> None:
-    if rows > MAX_ROWS:
-        raise PoiError(f"{path} has more than {MAX_ROWS:,} rows, the limit; split it by city or by period.")
+def _delimited(data: bytes, path: Path) -> Grid:
+    sample = data[:100_000].decode(errors="ignore")
+    separator = max(SEPARATORS, key=lambda separator: _agreement(_first_rows(sample, separator)))
+    first_rows = _first_rows(sample, separator)
+    # One column is spare, to catch the rows that have too many cells.
+    width = max(map(len, first_rows), default=0) + 1
+    try:
+        cells = pd.read_csv(
+            io.BytesIO(separator.join(map(str, range(width))).encode() + b"\n" + data),
+            sep=separator,
+            usecols=range(width),
+            index_col=False,
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pd.errors.ParserError as error:
+        row = re.search(r"EOF inside string starting at row (\d+)", str(error))
+        cause = f", line {row[1]}: a quote is never closed" if row else f" is not a table ({error})"
+        raise PoiError(f"{path}{cause}; mend the quotes there.") from error
+    cells.index = _line_numbers(cells, data, separator, path)
+    top = zip(cells.index[: limits.TOP_ROWS], first_rows, strict=False)
+    return Grid(str(path), cells, {line: [cell.strip() for cell in row] for line, row in top})
 
 
-def _delimited_lines(text: str, path: Path) -> Iterator[Line]:
-    _refuse_past_limit(text.count("\n"), path)
-    separator = _separator(text[:100_000])
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+def _first_rows(sample: str, separator: str) -> list[list[str]]:
+    return list(
+        islice(csv.reader(io.StringIO(sample, newline=""), delimiter=separator, skipinitialspace=True), 200)
+    )
+
+
+def _agreement(rows: list[list[str]]) -> tuple[int, int]:
+    """How many rows are cut into one same number of cells. The wider cut breaks ties."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+
+def _line_numbers(cells: pd.DataFrame, data: bytes, separator: str, path: Path) -> pd.Index:
+    lines = pd.Series(range(1, len(cells) + 1))
+    if b'"' not in data or max(data.count(b"\n", 0, -1), data.count(b"\r", 0, -2)) < len(cells):
+        return pd.Index(lines)
+    breaks = pd.concat([column[column.str.contains("[\r\n]")] for _, column in cells.items()])
+    added = breaks.str.count(r"\r\n?|\n").groupby(level=0).sum().reindex(lines.index, fill_value=0)
+    lines += added.cumsum().shift(fill_value=0)
+    # Two stray quotes would swallow the rows between them into one cell.
+    for row, text in breaks.items():
+        if any(line.count(separator) >= max(2, cells.shape[1] - 2) for line in text.splitlines()[1:]):
+            raise PoiError(f"{path}, line {lines.loc[row]}: a quote is never closed; mend the quotes there.")
+    return pd.Index(lines)
+
+
+def _json(data: bytes, path: Path) -> Grid:
+    records, parts = _json_records(data, path), []
+    while batch := dict(islice(records, 100_000)):
+        if odd := [line for line, record in batch.items() if not isinstance(record, dict)]:
+            raise PoiError(f"{path}, record {odd[0]}: not a JSON object; write an object for each row.")
+        # Objects keep a 19-digit id whole, which a float would not.
+        rows = [_feature(record) if record.get("type") == "Feature" else record for record in batch.values()]
+        parts.append(pd.DataFrame(rows, list(batch), dtype=object))
+    return Grid(str(path), flattened(pd.concat(parts)) if parts else pd.DataFrame(), unit="record")
+
+
+def _json_records(data: bytes, path: Path) -> Iterator[tuple[int, Any]]:
+    """From JSON Lines, an array, or an object that wraps one array, as GeoJSON does."""
     number = 1
     try:
-        for cells in reader:
-            # A quote that never closes would swallow the rows below it into one cell.
-            if reader.line_num > number and _holds_rows(cells, separator):
-                raise csv.Error("a quote is never closed")
-            yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise PoiError(f"{path}, line {number}: {error}; mend the quotes on that line.") from error
+        if re.match(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S", data):
+            for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), "utf-8"), 1):
+                if line.strip():
+                    yield number, json.loads(line.rstrip())
+            return
+        whole = json.loads(data)
+    except json.JSONDecodeError as error:
+        raise PoiError(
+            f"{path}, line {number + error.lineno - 1}: not JSON ({error.msg}); export it again."
+        ) from error
+    if isinstance(whole, dict):
+        wrapped = [
+            whole[key] for key in ("features", "items", "data", "results") if type(whole.get(key)) is list
+        ]
+        whole = wrapped[0] if wrapped else [whole]
+    yield from enumerate(whole, 1)
 
 
-def _holds_rows(cells: list[str], separator: str) -> bool:
-    later_lines = (line for cell in cells for line in cell.splitlines()[1:])
-    return any(line.count(separator) >= max(2, len(cells) - 1) for line in later_lines)
-
-
-def _separator(sample: str) -> str:
-    """The separator that cuts the most lines into one same number of cells; the wider cut breaks ties."""
-
-    def agreement(separator: str) -> tuple[int, int]:
-        rows = islice(csv.reader(io.StringIO(sample, newline=""), delimiter=separator), 200)
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        return max(((count, width) for width, count in widths.items()), default=(0, 0))
-
-    return max(SEPARATORS, key=agreement)
-
-
-def _json_lines(text: str, path: Path) -> Iterator[Line]:
-    header: dict[str, None] = {}
-    records = []
-    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
-        if not line.strip():
-            continue
-        try:
-            # Numbers stay as written: a 19-digit id does not fit a float.
-            record = json.loads(line, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-        except json.JSONDecodeError as error:
-            raise PoiError(
-                f"{path}, line {number}: not JSON ({error.msg}); write one object a line."
-            ) from error
-        if not isinstance(record, dict):
-            raise PoiError(f"{path}, line {number}: not a JSON object; write one object a line.")
-        header.update(dict.fromkeys(record))
-        records.append((number, record))
-    yield 0, list(header)
-    for number, record in records:
-        yield number, [_cell(record.get(key)) for key in header]
-
-
-def _parquet_lines(data: bytes, path: Path) -> Iterator[Line]:
-    file = pq.ParquetFile(pa.BufferReader(data))
-    _refuse_past_limit(file.metadata.num_rows, path)
-    yield 0, file.schema_arrow.names
-    batches = (
-        zip(*(column.to_pylist() for column in batch.columns), strict=True) for batch in file.iter_batches()
+def _feature(feature: dict[str, Any]) -> dict[str, Any]:
+    return {key: feature[key] for key in ("id", "geometry") if key in feature} | (
+        feature.get("properties") or {}
     )
-    for number, row in enumerate((row for batch in batches for row in batch), start=1):
-        yield number, [_cell(value) for value in row]
-
-
-def _sheet_lines(data: bytes, path: Path) -> Iterator[Line]:
-    book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-    sheets = [sheet for sheet in map(book.get_sheet_by_name, book.sheet_names) if sheet.width > 1]
-    if len(sheets) > 1:
-        names = ", ".join(sheet.name for sheet in sheets)
-        raise PoiError(f"{path} has several sheets with tables ({names}); save the one you mean by itself.")
-    for sheet in sheets:
-        for number, row in enumerate(sheet.to_python(skip_empty_area=False), start=1):
-            yield number, [_cell(value) for value in row]
-
-
-def _cell(value: object) -> str:
-    if value is None or value != value:
-        return ""
-    if isinstance(value, float) and value.is_integer():
-        # Past 15 digits a spreadsheet has already lost some; the exponent lets the id check see that.
-        return str(int(value)) if abs(value) < 1e15 else f"{value:.15E}"
-    return value.hex() if isinstance(value, bytes) else str(value)

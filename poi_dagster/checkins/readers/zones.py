@@ -6,11 +6,16 @@ import numpy as np
 import pandas as pd
 import tzfpy
 
-from poi_dagster.checkins.readers.columns import Table, simplified
-from poi_dagster.checkins.readers.times import offset_minutes
+from poi_dagster.checkins.readers.cells import per_value
+from poi_dagster.checkins.readers.options import NO_COLUMN
+from poi_dagster.checkins.readers.spellings import simplified
+from poi_dagster.checkins.readers.table import Table
+from poi_dagster.checkins.readers.times import MAX_OFFSET_MINUTES, offset_minutes
 from poi_dagster.errors import PoiError
 
-MAX_OFFSET_MINUTES = 14 * 60
+LOCAL = "local"
+NIGHT = (2, 5)
+"""The hours in which every city is quiet: 02:00 to 05:59."""
 
 
 def zones_at(positions: pd.DataFrame) -> pd.Series:
@@ -41,44 +46,95 @@ def to_utc(wall: pd.Series, zones: pd.Series) -> tuple[pd.Series, pd.Series]:
     return utc, in_change
 
 
+def stated_clock(table: Table) -> str | None:
+    """`UTC` or `local`, if the layout or the header says how to read times that carry no zone."""
+    header = simplified(table.headers.get("time", "") + table.headers.get("date", ""))
+    if table.layout.clock and (table.layout.clock != LOCAL or "offset" in header):
+        return table.layout.clock
+    return LOCAL if LOCAL in header else "UTC" if "utc" in header or "gmt" in header else None
+
+
 def settle_times(
     table: Table, stamps: pd.DataFrame, positions: pd.DataFrame, timezone: str | None
 ) -> pd.DataFrame:
     """Columns `time` (UTC) and `local_time` for each row of the table."""
-    header = simplified(table.headers.get("time", "") + table.headers.get("date", ""))
     wall, written = stamps["wall"], stamps["offset"]
     zones, offset = _offset_column(table)
-    zones = zones.fillna(zones_at(positions))
-    if "local" in header and (written == 0).all() and to_local(wall, zones).ne(wall).any():
-        raise PoiError(
-            f"{table.path}: '{table.headers['time']}' is called local but marked as UTC; name a UTC column with "
-            "--column time=HEADER, or match the mark as plain text with --time-format '%Y-%m-%d %H:%M:%S+00:00'."
+    zones = zones.where(zones.notna(), zones_at(positions))
+    clock, is_all_zero = timezone or stated_clock(table), offset.min() == offset.max() == 0
+    if timezone == LOCAL:
+        written = written * np.nan
+    elif stated_clock(table) == LOCAL and (written == 0).all() and to_local(wall, zones).ne(wall).any():
+        mend = table.options.advice(
+            "if the mark is false, give --timezone local", "remove the mark, or the word"
         )
-    utc = wall - pd.to_timedelta(written, unit="m")
-    bare = written.isna()
-    if bare.any():
-        zone = timezone or ("UTC" if "utc" in header else None)
-        if zone is None:
-            utc = utc.fillna(wall - pd.to_timedelta(offset, unit="m"))
-        bare_zones = zones if zone is None else pd.Series(zone, wall.index)
-        instants, in_change = to_utc(wall[utc.isna()], bare_zones[utc.isna()])
-        utc[instants.index] = instants
-        reading = f"as {zone}" if zone else "as local time (--timezone says otherwise)"
-        table.notes.append(f"{bare.sum():,} times carry no zone and were read {reading}")
+        raise PoiError(f"{table.name}: its times are called local but marked as UTC; {mend}.")
+    if is_all_zero and clock is None:
+        clock = "UTC"
+    utc = wall - _minutes(written)
+    if (bare := written.isna()).any():
+        zone = None if clock == LOCAL else clock
+        if zone is None and not is_all_zero:
+            utc = utc.fillna(wall - _minutes(offset))
+        left = utc.isna()
+        instants, in_change = to_utc(wall[left], (pd.Series(zone, wall.index) if zone else zones)[left])
+        utc[left] = instants
+        cause = "" if timezone == LOCAL else "carry no zone and "
+        table.notes.append(f"{bare.sum():,} times {cause}were read as {zone or 'local time'}")
         if in_change.any():
             table.notes.append(
                 f"{in_change.sum():,} times fall in a clock change and were read by the clock before it "
-                f"(first on line {in_change.idxmax()})"
+                f"(first on {table.where(in_change.index[in_change][0])})"
             )
-    # A stamp in UTC says nothing about the clock where it was made.
-    offset = offset.fillna(written.where(written != 0))
-    local = (utc + pd.to_timedelta(offset, unit="m")).fillna(to_local(utc, zones))
+    local = _local_times(table, utc, zones, offset * np.nan if is_all_zero else offset, written)
+    if is_all_zero and local.ne(utc).any():
+        table.notes.append(
+            "every UTC offset is 0, unlike the zone at the positions, so local time comes from the positions"
+        )
+    if table.options.column_option:
+        table.notes += _night_note(local, wall, zones)
     return pd.DataFrame({"time": utc.dt.tz_localize("UTC"), "local_time": local})
+
+
+def _local_times(
+    table: Table, utc: pd.Series, zones: pd.Series, offset: pd.Series, written: pd.Series
+) -> pd.Series:
+    local = utc + _minutes(offset)
+    if not local.isna().any():
+        return local
+    # A stamp in UTC says nothing about the clock where it was made, and neither does one in a server's zone.
+    by_position, by_stamp = to_local(utc, zones), (utc + _minutes(written.where(written != 0))).dropna()
+    if by_stamp.ne(by_position[by_stamp.index]).mean() > 0.9:
+        table.notes.append(
+            "the times' offsets are not those at their positions, so local time comes from the positions"
+        )
+        return local.fillna(by_position)
+    return local.fillna(by_stamp).fillna(by_position)
+
+
+def _night_note(local: pd.Series, wall: pd.Series, zones: pd.Series) -> list[str]:
+    """Real cities have 0 to 5% of their check-ins at night, and over 10% under a false zone."""
+
+    def at_night(times: pd.Series) -> float:
+        return float(times.dt.hour.between(*NIGHT).mean())
+
+    if len(local) < 20 or (share := at_night(local)) < 0.08:
+        return []
+    note = f"the city looks busy at night: {share:.0%} of its check-ins fall between 02:00 and 06:00"
+    if at_night(wall) < 0.6 * share:
+        return [f"{note}; if the clocks in the source are local, give --timezone local"]
+    if local.eq(wall).mean() > 0.5 and at_night(to_local(wall, zones)) < 0.6 * share:
+        return [f"{note}; if the clocks in the source are in UTC, give --timezone UTC"]
+    return [f"{note}; check the zone of its times, and that AM and PM are not lost"] if share > 0.25 else []
+
+
+def _minutes(offset: pd.Series) -> pd.Series:
+    return pd.Series((offset * 60).to_numpy().astype("timedelta64[s]"), offset.index)
 
 
 def _offset_column(table: Table) -> tuple[pd.Series, pd.Series]:
     """Zone names and offsets in minutes. A plain number's unit is settled over the whole column."""
-    text = table.column("utc_offset").str.replace("−", "-", regex=False)
+    text = per_value(table.column("utc_offset"), lambda cell: "" if cell == "NA" else cell.replace("−", "-"))
     values = pd.Series(text.unique(), text.unique())
     named = values.isin(available_timezones())
     number = pd.to_numeric(values.str.replace(",", ".", regex=False), errors="coerce")
@@ -92,8 +148,11 @@ def _offset_column(table: Table) -> tuple[pd.Series, pd.Series]:
         ~named & (values != "") & ~((minutes % 15 == 0) & (minutes.abs() <= MAX_OFFSET_MINUTES))
     ]
     if len(unreadable):
-        raise PoiError(
-            f"{table.path}, line {text.isin(unreadable).idxmax()}: '{text[text.isin(unreadable)].iloc[0]}' is not a "
-            "UTC offset; write minutes, +HH:MM or a zone name, or remove the column."
+        row = text.index[text.isin(unreadable)][0]
+        ignore = table.options.advice(
+            f"ignore the column with {table.options.naming(utc_offset=NO_COLUMN)}", "remove it"
+        )
+        raise table.error(
+            row, f"'{text[row]}' is not a UTC offset; write minutes, +HH:MM or a zone name, or {ignore}."
         )
     return text.map(values.where(named)), text.map(minutes.where(~named)).astype(float)

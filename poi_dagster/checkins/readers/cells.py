@@ -1,0 +1,62 @@
+"""Cells of any type as text."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+NULLS = frozenset(["NULL", "null", "Null", r"\N", "nan", "NaN", "NaT", "None", "<NA>", "N/A", "#N/A"])
+"""What databases and libraries write for a missing value. `NA` is not among them, since it is a usual id."""
+LABEL_KEYS = ("primary", "name", "freeform", "label")
+"""Where a nested record keeps its text."""
+
+
+def per_value(cells: pd.Series, convert: Callable[[Any], object], dtype: type = object) -> pd.Series:
+    """Ids, categories and positions repeat endlessly, so each distinct value is converted once."""
+    codes, values = pd.factorize(cells, use_na_sentinel=False)
+    return pd.Series(np.array(list(map(convert, values.tolist())), dtype)[codes], cells.index)
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """Without padding, and empty where a value is missing."""
+    if cells.dtype == np.float32:
+        # Past 24 bits such a number has lost digits, and the exponent lets the id check see that.
+        cells = cells.astype(float).map(lambda number: f"{number:.7E}" if abs(number) > 2**24 else number)
+    if pd.api.types.infer_dtype(cells).startswith(("mixed", "unknown")):
+        return cells.map(cell_text)
+    return per_value(cells, cell_text)
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, str):
+        text = value.strip().strip("\ufeff\u200b")
+        return "" if text in NULLS else text
+    if isinstance(value, dict):
+        if "coordinates" in value:
+            return json.dumps(value, default=np.ndarray.tolist)
+        return next((cell_text(value[key]) for key in LABEL_KEYS if key in value), "")
+    if isinstance(value, list | tuple | np.ndarray):
+        is_point = len(value) > 1 and isinstance(value[0], float)
+        return json.dumps(list(map(float, value))) if is_point else next(map(cell_text, value), "")
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        # Past 15 digits a spreadsheet has already lost some; the exponent lets the id check see that.
+        return str(int(value)) if abs(value) < 1e15 else f"{value:.15E}"
+    return value.hex() if isinstance(value, bytes | memoryview) else str(value)
+
+
+def flattened(frame: pd.DataFrame) -> pd.DataFrame:
+    """Nested records become columns with dotted names. A GeoJSON geometry stays whole."""
+    columns = []
+    for name, cells in frame.items():
+        present = cells.dropna() if cells.dtype == object else cells.head(0)
+        first = next(iter(present), None)
+        if isinstance(first, dict) and first and "coordinates" not in first:
+            inner = [value if isinstance(value, dict) else {} for value in cells]
+            columns.append(flattened(pd.DataFrame(inner, frame.index, dtype=object)).add_prefix(f"{name}."))
+        else:
+            columns.append(cells.to_frame(str(name)))
+    return pd.concat(columns, axis=1) if columns else frame

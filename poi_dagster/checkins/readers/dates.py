@@ -1,0 +1,107 @@
+"""Dates written in numbers, whose order of day, month and year has to be settled over a whole column."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from poi_dagster.errors import PoiError
+
+NUMERIC = (
+    r"(?i)^(?P<a>\d{1,4})[-/.] ?(?P<b>\d\d?)[-/.] ?(?P<c>\d{1,4})"
+    r"(?:(?:T|,? )(?P<hour>\d\d?)(?:[:.h](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,]\d+)?)?)? ?(?P<half>[ap]m)?)?$"
+)
+ORDERS = {"dmy": "day", "mdy": "month", "ymd": "year"}
+EARLIEST = pd.Timestamp("1971-01-01")
+SYSTEM_EPOCHS = pd.to_datetime(["1980-01-01", "1980-01-06", "2000-01-01", "2001-01-01"])
+"""Where the clocks of DOS, GPS, PostgreSQL and Apple start. An unset time comes out as one of them."""
+PLACEHOLDER = pd.Timestamp("1900-01-01")
+
+
+@dataclass(frozen=True)
+class TimeRules:
+    """How a column's times are to be read, and what a message about them may say."""
+
+    name: str
+    where: Callable[[int], str]
+    time_format: str | None = None
+    option: str | None = None
+    years_ahead: int = 50
+    """A later time stands for "unknown"."""
+
+    def is_plausible(self, wall: pd.Series) -> pd.Series:
+        latest = pd.Timestamp(pd.Timestamp.now().year + self.years_ahead + 1, 1, 1)
+        return wall.between(EARLIEST, latest) & ~wall.isin(SYSTEM_EPOCHS.as_unit("s"))
+
+
+def extract(text: pd.Series, pattern: str) -> pd.DataFrame:
+    """The named groups of the rows that match."""
+    return text.astype(pd.ArrowDtype(pa.string())).str.extract(pattern).dropna()
+
+
+def with_numeric_date(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
+    parts = extract(text, NUMERIC)
+    is_iso = (parts["a"].str.len() == 4).to_numpy(bool)
+    short = parts[~is_iso & (parts["a"].str.len() <= 2) & parts["c"].str.len().isin([1, 2, 4])]
+    walls = [_assemble(parts[is_iso], "ymd"), _in_one_order(short, text, rules)]
+    return pd.concat(walls).to_frame("wall")
+
+
+def _in_one_order(parts: pd.DataFrame, text: pd.Series, rules: TimeRules) -> pd.Series:
+    """The order of day, month and year is the format's, or else the only one that suits the whole column."""
+    given = "".join(re.findall("%([dmy])", (rules.time_format or "").replace("%M", "").lower()))
+    if given in ORDERS and (given != "ymd" or "%y" in str(rules.time_format)):
+        return _assemble(parts, given)
+    walls = {order: _assemble(parts, order) for order in ORDERS}
+    fits = pd.DataFrame({order: rules.is_plausible(wall) for order, wall in walls.items()})
+    best = str(fits.sum().idxmax())
+    if (misfits := fits.any(axis=1) & ~fits[best]).any():
+        row = fits.index[misfits][0]
+        other = str(fits.loc[row].idxmax())
+        witness = fits.index[fits[best] & ~fits[other]][0]
+        raise PoiError(
+            f"{rules.name}: {rules.where(witness)} ('{text[witness]}') puts the {ORDERS[best]} first and "
+            f"{rules.where(row)} ('{text[row]}') the {ORDERS[other]}; write them one way."
+        )
+    for other in ORDERS:
+        if fits[other].equals(fits[best]) and (differs := fits[best] & (walls[other] != walls[best])).any():
+            row = fits.index[differs][0]
+            formats = [_format_of(text[row], order) for order in ORDERS if fits[order].equals(fits[best])]
+            choice = f", or say which with {rules.option} {' or '.join(formats)}" if rules.option else ""
+            raise PoiError(
+                f"{rules.name}, {rules.where(row)}: '{text[row]}' may be {ORDERS[best]}-first or {ORDERS[other]}-first; "
+                f"write dates as YYYY-MM-DD{choice}."
+            )
+    return walls[best]
+
+
+def _format_of(stamp: str, order: str) -> str:
+    has_half = stamp[-1] in "mM"
+    codes = [f"%{letter}" for letter in order] + ["%I" if has_half else "%H", "%M", "%S", "%f"]
+    time_format = re.sub(
+        r"\d+", lambda number: codes.pop(0).replace("y", "Y" if number[0][2:] else "y"), stamp
+    )
+    return "'" + (time_format[:-2] + "%p" if has_half else time_format) + "'"
+
+
+def _assemble(parts: pd.DataFrame, order: str) -> pd.Series:
+    """In seconds, which unlike nanoseconds can hold the year 9999."""
+    a, b, c, hour, minute, second = (
+        pc.cast(pc.utf8_lpad(pa.array(parts[name]), 1, "0"), pa.int64()).to_numpy()
+        for name in parts.columns[:6]
+    )
+    year, month, day = ((a, b, c)[order.index(letter)] for letter in "ymd")
+    is_short = (parts["abc"[order.index("y")]].str.len() <= 2).to_numpy(bool)
+    year = year + is_short * np.where(year < 70, 2000, 1900)
+    am, pm = ((parts["half"].str.lower() == half).to_numpy(bool) for half in ("am", "pm"))
+    clock = np.where(am | pm, hour % 12 + 12 * pm, hour) * 3600 + minute * 60 + second
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    days = months.astype("datetime64[D]") + (day - 1)
+    is_real = (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
+    is_real &= (hour <= np.where(am, 12, 24)) & (minute < 60) & (second <= 60) & (clock <= 86400)
+    wall = pd.Series(days + clock.astype("timedelta64[s]"), parts.index).where(is_real)
+    return wall.mask((a == 0) & (b == 0) & (c == 0), PLACEHOLDER)

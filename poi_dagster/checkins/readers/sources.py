@@ -1,0 +1,39 @@
+"""A source is a file, a folder, a database URL or a DataFrame. This is how one is stored and told from another."""
+
+import hashlib
+from functools import lru_cache
+from pathlib import Path
+
+import pandas as pd
+
+from poi_dagster.checkins.readers.databases import is_url, read_database, row_hashes
+from poi_dagster.checkins.readers.folders import folder_parts
+from poi_dagster.errors import PoiError
+from poi_dagster.storage import digest
+
+TableSource = str | Path | pd.DataFrame
+
+
+def located(stored: str, home: Path) -> str | Path:
+    """The source that a setting names. A relative path is inside POI_HOME."""
+    return stored if is_url(stored) else home / stored
+
+
+def content_digest(source: TableSource) -> str:
+    """It changes when what would be read changes. A database is read in full to find out."""
+    if isinstance(source, pd.DataFrame) or is_url(source):
+        rows = source if isinstance(source, pd.DataFrame) else read_database(str(source))
+        return digest([list(map(str, rows.columns)), hashlib.sha256(row_hashes(rows)).hexdigest()])
+    path = Path(source)
+    if path.is_dir():
+        return digest([[str(file.relative_to(path)), content_digest(file)] for file in folder_parts(path)])
+    if not path.is_file():
+        raise PoiError(f"{path} is not a file that exists; put it back, or give `poi run` another.")
+    status = path.stat()
+    return _file_digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(4096)
+def _file_digest(path: Path, *_unchanged_while: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
