@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import transformers
 
-from poi_dagster.checkins.query import Scored
+from poi_dagster.checkins.recommender import Scored
 from poi_dagster.generative.decoding import Decoder
 from poi_dagster.generative.samples import Prompt
 

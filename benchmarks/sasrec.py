@@ -14,7 +14,7 @@ import numpy as np
 import typer
 
 from benchmarks.common import built, timed
-from poi_dagster.checkins.query import Ranking
+from poi_dagster.checkins.recommender import Ranking
 from poi_dagster.evaluation.metrics import METRICS, outcome_table
 from poi_dagster.evaluation.predictions import prediction_table
 from poi_dagster.ranking.fitting import fit_ranker
@@ -46,7 +46,8 @@ def main(city: str) -> None:
         subprocess.run([python, "-I", Path(__file__).with_name("sasrec_peer.py")], cwd=folder, check=True)
         peer = json.loads((Path(folder) / "result.json").read_text())
     theirs = [
-        Ranking(source.catalog.poi_ids[places].tolist(), [0.0] * len(places)) for places in peer["rankings"]
+        Ranking(source.catalog.poi_ids[places].tolist(), *[[0.0] * len(places)] * 2)
+        for places in peer["rankings"]
     ]
     settings = source.settings
     ours, seconds = timed(
@@ -56,7 +57,9 @@ def main(city: str) -> None:
         f"SASRec's best on validation: {peer['settings']}; the whole search took {peer['search_seconds']:.0f} s"
     )
     for name, rankings, spent in (("ranker", ours, seconds), ("SASRec", theirs, peer["seconds"])):
-        ranks = outcome_table(prediction_table(name, test, rankings), test)["rank"].to_numpy()
+        ranks = outcome_table(prediction_table(name, "next", test, rankings), {"test": test}, ["next"])[
+            "rank"
+        ].to_numpy()
         figures = ", ".join(
             f"{m.upper()} {np.mean(METRICS[m](ranks)):.4f}" for m in ("hr@1", "hr@10", "ndcg@10")
         )

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-RESAMPLES = 1000
+RESAMPLES, MIN_USERS, MIN_QUERIES = 1000, 10, 30
 
 
 class Estimate(NamedTuple):
+    """The interval is NaN where there are too few users or queries for one to mean anything."""
+
     value: float
     ci_low: float
     ci_high: float
@@ -20,17 +22,21 @@ class Bootstrap:
 
     def __init__(self, user_ids: ArrayLike) -> None:
         self._user, distinct = pd.factorize(np.asarray(user_ids), sort=True)
-        if len(distinct) == 1:
-            # One user resampled is always the same, which would claim certainty. Their queries stand in.
-            self._user = np.arange(len(self._user))
-        users = self._user.max() + 1
+        users = len(distinct)
+        self._is_enough = users >= MIN_USERS and len(self._user) >= MIN_QUERIES
         draws = np.random.default_rng(0).multinomial(users, np.full(users, 1 / users), RESAMPLES)
         self._draws = draws.astype(np.float32)
 
     def mean(self, values: ArrayLike) -> Estimate:
-        sums = np.stack([np.bincount(self._user, np.asarray(values, float)), np.bincount(self._user)], axis=1)
-        totals, counts = (self._draws @ sums.astype(np.float32)).T
-        return _estimate(float(np.mean(np.asarray(values, float))), totals / counts)
+        totals, counts = self._resampled_sums([values, np.ones(len(self._user))]).T
+        return self._estimate(float(np.mean(np.asarray(values, float))), totals / counts)
+
+    def mean_gap(self, errors: NDArray[np.float64], groups: NDArray[np.integer]) -> Estimate:
+        """The size of each group's mean error, averaged over the queries."""
+        columns = [errors * (groups == group) for group in np.unique(groups)]
+        sums = self._resampled_sums([np.ones(len(errors)), *columns])
+        value = sum(abs(column.sum()) for column in columns) / len(errors)
+        return self._estimate(float(value), np.abs(sums[:, 1:]).sum(axis=1) / sums[:, 0])
 
     def quantiles(self, values: NDArray[np.float64], shares: list[float]) -> list[Estimate]:
         order = np.argsort(values)
@@ -40,9 +46,17 @@ class Bootstrap:
             [ordered[np.searchsorted(total, np.multiply(shares, total[-1]))] for total in totals]
         )
         exact = np.quantile(values, shares, method="inverted_cdf")
-        return [_estimate(float(value), column) for value, column in zip(exact, resampled.T, strict=True)]
+        return [
+            self._estimate(float(value), column) for value, column in zip(exact, resampled.T, strict=True)
+        ]
 
+    def _resampled_sums(self, columns: list) -> NDArray[np.float32]:
+        """[resample, column]"""
+        by_user = np.stack([np.bincount(self._user, np.asarray(column, float)) for column in columns], axis=1)
+        return self._draws @ by_user.astype(np.float32)
 
-def _estimate(value: float, resampled: NDArray) -> Estimate:
-    low, high = np.quantile(resampled, [0.025, 0.975])
-    return Estimate(value, float(min(low, value)), float(max(high, value)))
+    def _estimate(self, value: float, resampled: NDArray) -> Estimate:
+        if not self._is_enough:
+            return Estimate(value, np.nan, np.nan)
+        low, high = np.quantile(resampled, [0.025, 0.975])
+        return Estimate(value, float(min(low, value)), float(max(high, value)))

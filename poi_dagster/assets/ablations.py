@@ -67,7 +67,7 @@ def _compared(outcomes: pd.DataFrame, full: pd.DataFrame) -> pd.DataFrame:
         METRICS[metric](ranks[split]).mean()
         for split, metric in zip(rows["split"], rows["metric"], strict=True)
     ]
-    return rows.drop(columns=["method", "slice"]).assign(value=values, status="run")
+    return rows.drop(columns=["method", "question", "slice"]).assign(value=values, status="run")
 
 
 ablations = [_ablation(method) for method in VARIANTS]

@@ -6,7 +6,7 @@ import pandas as pd
 
 from poi_dagster.assets.building import Made
 from poi_dagster.assets.wiring import city_asset
-from poi_dagster.built.city import BuiltCity
+from poi_dagster.built.city import PLACES, BuiltCity
 from poi_dagster.checkins.protocols import apply_protocol
 from poi_dagster.checkins.timeline import query_table
 from poi_dagster.evaluation.published import published_counts
@@ -37,6 +37,8 @@ def checkins(city: BuiltCity, out: Path) -> Made:
             else benchmark_file(str(source.built_in), home.path / "downloads")
         )
         read = read_checkins(file, source, places)
+        if places is not None:
+            places.to_parquet(out / PLACES)
         table, notes = read.table, read.notes + notes
     facts = {
         "users": table["user_id"].nunique(),
@@ -108,7 +110,8 @@ def trajectories(city: BuiltCity, out: Path) -> Made:
 def queries(city: BuiltCity, out: Path) -> Made:
     """One row per query, with its answer. Methods never read this table; they are handed a Query."""
     settings = city.settings
-    table = query_table(city.table("trajectories"), settings.protocol, settings.history, settings.seed)
+    most = {"validation": settings.scoring.validation_queries, "test": settings.scoring.test_queries}
+    table = query_table(city.table("trajectories"), settings.protocol, settings.history, settings.seed, most)
     counts = {split: int((table["split"] == split).sum()) for split in ("train", "validation", "test")}
     return Made(
         table,
@@ -123,7 +126,7 @@ def poi_catalog(city: BuiltCity, out: Path) -> Made:
     from poi_dagster.checkins.addresses import with_street_addresses
     from poi_dagster.checkins.catalog_table import catalog_table
 
-    table = catalog_table(city.table("trajectories"), city.settings.protocol)
+    table = catalog_table(city.table("trajectories"), city.settings.protocol, city.listed())
     if city.settings.geocoding.nominatim_url:
         table = with_street_addresses(table, city.settings.geocoding, city.plan.home.cache("addresses"))
     return Made(table, {"fitted": int(table["fitted"].sum()), "categories": table["category"].nunique()})

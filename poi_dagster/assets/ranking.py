@@ -8,8 +8,7 @@ import pandas as pd
 from poi_dagster.assets.building import Made
 from poi_dagster.assets.wiring import city_asset
 from poi_dagster.built.city import BuiltCity
-from poi_dagster.checkins.query import ranking
-from poi_dagster.evaluation.predictions import RANKS, prediction_table
+from poi_dagster.evaluation.predictions import RANKS
 from poi_dagster.evaluation.tables import markdown
 
 CROSS_FITTED = "validation.parquet"
@@ -31,16 +30,16 @@ def ranker_model(city: BuiltCity, out: Path) -> Made:
 def fused_model(city: BuiltCity, out: Path) -> Made:
     """A weight for the ranker and for each current part that adds to it, fitted on validation."""
     from poi_dagster.built.fusion import available_parts, load_parts
-    from poi_dagster.ranking.fusion import MIN_USERS, Lessons, Votes, fit_fusion
+    from poi_dagster.ranking.fusion import MIN_USERS, FusionExamples, Votes, fit_fusion
     from poi_dagster.ranking.ranker import Ranker
 
     examples = city.examples("validation")
-    asked, ranker = list(examples), Ranker.load(city.folder("ranker_model"), city.settings.ranker)
+    asked, ranker = list(examples), Ranker.load(city.folder("ranker_model"))
     votes = Votes.gather(asked, ranker, load_parts(city, available_parts(city)))
     users = np.array([query.user_id for query in asked], object)
-    weights, scores, gains = fit_fusion(Lessons(votes, examples.targets, users))
-    rankings = [ranking(query, scored, RANKS) for query, scored in zip(asked, scores, strict=True)]
-    prediction_table("fused", examples, rankings).to_parquet(out / CROSS_FITTED)
+    weights, scores, gains = fit_fusion(FusionExamples(votes, examples.targets, users))
+    rankings = [ranker.ranking(query, scored, RANKS) for query, scored in zip(asked, scores, strict=True)]
+    pd.DataFrame(rankings).to_parquet(out / CROSS_FITTED)
     idle = sorted({gain["part"] for gain in gains} - set(weights))
     note = f"fused: uses {', '.join(weights)}"
     if idle:

@@ -13,14 +13,14 @@ def latest_texts(city: BuiltCity, out: Path) -> Made:
     """The hotspot texts, profiles and patterns that each user's next query lacks. It also serves new check-ins."""
     import pandas as pd
 
-    from poi_dagster.built.present import Present
-
     if not city.plan.is_served:
         return Made()
     served = BuiltCity(Plan.served(city.plan.home, city.plan.city), city.services)
     served.tally = city.tally
-    present, facts = Present(served, city.table("checkins")), {}
-    queries = [present.query(user_id) for user_id in present.user_ids]
+    present, facts = served.present(city), {}
+    queries = [
+        present.for_method(present.query(user_id, present.visits(user_id))) for user_id in present.user_ids
+    ]
     if "aware" in served.plan.scored_methods:
         from poi_dagster.aware.hotspots import hotspot_table, order_for
         from poi_dagster.built.texts import LATEST_HOTSPOTS, all_hotspots, hotspot_recipe, hotspot_writer

@@ -41,7 +41,7 @@ _CHECKIN = {"user_id": "text", "poi_id": "text", "time": "UTC time", "local_time
 _QUERY = {"split": "split", "query_id": "integer"}
 _TEXT = {"user_id": "text", "as_of": "UTC time", "text": "text", "writer": "text"}
 _CANDIDATES = Schema(**_QUERY, stage="text", rank="integer", poi_id="text")
-_ESTIMATE = {"value": "number", "ci_low": "number", "ci_high": "number", "n": "integer"}
+_ESTIMATE = {"value": "number", "ci_low": "optional", "ci_high": "optional", "n": "integer"}
 SCHEMAS = {
     "checkins": Schema(**_CHECKIN),
     "events": Schema(title="text", venue="text", start="wall clock", end="wall clock", published="optional"),
@@ -66,9 +66,14 @@ SCHEMAS = {
         rank="integer",
         poi_id="text",
         score="number",
+        question="text",
+        probability="number",
     ),
-    "metrics": Schema(method="text", split="split", slice="text", metric="text", **_ESTIMATE),
-    "leaderboard": Schema(method="text", split="split", metric="text", **_ESTIMATE),
+    "timing": Schema(split="split", metric="text", **_ESTIMATE),
+    "metrics": Schema(
+        method="text", question="text", split="split", slice="text", metric="text", **_ESTIMATE
+    ),
+    "leaderboard": Schema(method="text", question="text", split="split", metric="text", **_ESTIMATE),
     "ablations": Schema(
         variant="text", status="text", metric="optional", value="optional", difference="optional"
     ),

@@ -126,16 +126,21 @@ class HotspotShelf:
         self.settings, self.writer = settings, writer
         self._rows = {(row["user_id"], row["period"]): row for row in table.to_dict("records")}
         self._parsed = cache(self._parse)
+        self._latest: tuple[Query, Hotspot] | None = None
 
     def __call__(self, query: Query) -> Hotspot:
+        # One text serves every guess at the target's time.
+        query = query.guessed_from or query
         key = query.user_id, period_of(query.local_now, self.settings)
         if key in self._rows and self._rows[key]["as_of"].timestamp() <= query.as_of:
             return self._parsed(key)
-        return (
-            self.writer.write(order_for(query, query.history, self.settings).subject)
-            if self.writer
-            else NO_HOTSPOT
-        )
+        if not self.writer:
+            return NO_HOTSPOT
+        latest = self._latest
+        if latest is None or latest[0] is not query:
+            subject = order_for(query, query.history, self.settings).subject
+            latest = self._latest = query, self.writer.write(subject)
+        return latest[1]
 
     def _parse(self, key: tuple[str, str]) -> Hotspot:
         row = self._rows[key]

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from poi_dagster.aware import priors
 from poi_dagster.aware.writers import Hotspot
 from poi_dagster.checkins.geo import distance_km, to_points
-from poi_dagster.checkins.query import Query, Recommender, Scored
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.recommender import Recommender, Scored
 from poi_dagster.checkins.visits import clock
 from poi_dagster.checkins.words import counted, plain
 from poi_dagster.generative import compact, prose

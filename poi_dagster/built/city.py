@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from poi_dagster.checkins.catalog import Catalog
+from poi_dagster.checkins.present import Present
 from poi_dagster.checkins.timeline import TARGET_FAVOUR, Examples, Timeline
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.llm.chat import Chat
@@ -16,7 +17,8 @@ from poi_dagster.resources.services import Services
 from poi_dagster.settings.training import Training
 from poi_dagster.storage import digest
 
-TABLE = "table.parquet"
+TABLE, PLACES = "table.parquet", "places.parquet"
+TIMED_SHARE = 1 / 3
 HELD_OUT = ("validation", "test")
 
 
@@ -76,7 +78,23 @@ class BuiltCity:
     def train_examples(self, training: Training, purpose: str) -> Examples:
         """Each purpose draws its own sample, so that a later stage sees queries that an earlier one did not."""
         seed = int(digest([self.settings.seed, purpose]), 16)
-        return self.examples("train").sample(training.samples, seed, TARGET_FAVOUR)
+        drawn = self.examples("train").sample(training.samples, seed, TARGET_FAVOUR)
+        return drawn.with_some_times(TIMED_SHARE, seed) if self.settings.protocol == "temporal" else drawn
+
+    @property
+    def held_out(self) -> dict[str, Examples]:
+        return {split: self.examples(split) for split in HELD_OUT}
+
+    def listed(self) -> pd.DataFrame | None:
+        return self._stored(
+            "checkins", self.plan.refreshed.get("checkins", self.plan.fingerprint("checkins")), PLACES
+        )
+
+    def present(self, newer: "BuiltCity | None" = None) -> Present:
+        source = newer or self
+        return Present(
+            self.catalog.table, source.listed(), source.freshest("checkins"), self.settings.protocol
+        )
 
     def validation_examples(self, training: Training) -> Examples:
         return self.examples("validation").sample(training.validation_samples, self.settings.seed)

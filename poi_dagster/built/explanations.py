@@ -3,7 +3,8 @@
 from typing import Any, cast
 
 from poi_dagster.aware.prompt import AwarePrompter
-from poi_dagster.checkins.query import Query, Recommender
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.recommender import Recommender
 from poi_dagster.comapoi.brief import HORIZONS
 from poi_dagster.comapoi.pipeline import Comapoi
 from poi_dagster.comapoi.wording import TITLES

@@ -11,8 +11,9 @@ from poi_dagster.aware.prompt import event_levels, todays_events, venue_places
 from poi_dagster.built import generators
 from poi_dagster.built.city import BuiltCity
 from poi_dagster.built.texts import hotspot_shelf
-from poi_dagster.checkins.query import Query, Scored, top
-from poi_dagster.generative.recommender import GenerativeRecommender
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.recommender import Scored, top
+from poi_dagster.generative.recommender import GenerativeRecommender, search
 from poi_dagster.ranking.fusion import FROM_EACH_PART, Fused, Part
 from poi_dagster.ranking.ranker import Ranker
 
@@ -33,7 +34,7 @@ def available_parts(city: BuiltCity) -> list[str]:
 
 def load_fused(city: BuiltCity, serving: bool) -> Fused:
     weights = city.facts("fused_model")["weights"]
-    ranker = Ranker.load(city.folder("ranker_model"), city.settings.ranker)
+    ranker = Ranker.load(city.folder("ranker_model"))
     return Fused(ranker, load_parts(city, weights, serving), weights)
 
 
@@ -56,8 +57,9 @@ def _best(queries: Sequence[Query], proposals: Sequence[Scored]) -> list[np.ndar
 def _generator_part(method: GenerativeRecommender) -> Part:
     prompts = _once_per_batch(lambda queries: [method.prompter(query) for query in queries])
     return Part(
-        lambda queries: _best(queries, method.decoder.search(prompts(queries), FROM_EACH_PART)),
+        lambda queries: _best(queries, search(method.decoder, queries, prompts(queries), FROM_EACH_PART)),
         lambda queries, pools: method.decoder.score(prompts(queries), pools),
+        method.needs_time,
     )
 
 
@@ -82,6 +84,7 @@ def _comapoi_parts(city: BuiltCity) -> tuple[Part, Part]:
             pd.Series(scores, places).reindex(pool).to_numpy(float)
             for (places, scores), pool in zip(predicted(queries), pools, strict=True)
         ],
+        method.needs_time,
     )
     membership = Part(
         lambda queries: [np.empty(0, np.int32) for _ in queries],
@@ -89,6 +92,7 @@ def _comapoi_parts(city: BuiltCity) -> tuple[Part, Part]:
             np.sum([np.zeros(len(pool)), *(np.isin(pool, places) for places in brief.sets.values())], axis=0)
             for brief, pool in zip(briefs(queries), pools, strict=True)
         ],
+        method.needs_time,
     )
     return predictor, membership
 

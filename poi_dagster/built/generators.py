@@ -38,7 +38,9 @@ def sid_prompter(city: BuiltCity, backbone: Path) -> HistoryPrompter:
 
 def load_sid(city: BuiltCity) -> GenerativeRecommender:
     prompter = sid_prompter(city, backbone_folder(city, "sid"))
-    return GenerativeRecommender(decoder(city, "sid", city.trainer_city.folder("sid_lora")), prompter)
+    return GenerativeRecommender(
+        decoder(city, "sid", city.trainer_city.folder("sid_lora")), prompter, _untimed(city)
+    )
 
 
 def aware_prompter(city: BuiltCity, serving: bool = False) -> AwarePrompter:
@@ -48,7 +50,9 @@ def aware_prompter(city: BuiltCity, serving: bool = False) -> AwarePrompter:
 
 def load_aware(city: BuiltCity, serving: bool) -> GenerativeRecommender:
     prompter = aware_prompter(city, serving)
-    return GenerativeRecommender(decoder(city, "aware", city.trainer_city.folder("aware_lora")), prompter)
+    return GenerativeRecommender(
+        decoder(city, "aware", city.trainer_city.folder("aware_lora")), prompter, _untimed(city)
+    )
 
 
 def retriever(city: BuiltCity) -> Retriever:
@@ -60,7 +64,7 @@ def adapter_agents(city: BuiltCity, adapter_of: Callable[[str], Path | None]) ->
     """A model is loaded when its agent is first asked, and once for agents that share it."""
     loaded = cache(lambda adapter: decoder(city, "comapoi", adapter))
     prompts = AgentPrompts(city.settings.comapoi, vocabulary_of(backbone_folder(city, "comapoi")), city.ids)
-    return AdapterAgents(prompts, lambda agent: loaded(adapter_of(agent)))
+    return AdapterAgents(prompts, lambda agent: loaded(adapter_of(agent)), _untimed(city))
 
 
 def stored_agents(city: BuiltCity) -> AdapterAgents:
@@ -87,3 +91,7 @@ def load_comapoi(city: BuiltCity) -> Comapoi:
         writer.remember(city.table(key))
         writer.remember(city.refreshed("latest_texts", f"{key}.parquet"))
     return Comapoi(settings, retriever(city), writer, agents)
+
+
+def _untimed(city: BuiltCity) -> bool:
+    return city.trainer_city.settings.protocol != "llm4poi"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from poi_dagster.built.city import BuiltCity
-from poi_dagster.checkins.query import Recommender
+from poi_dagster.checkins.recommender import Recommender
 from poi_dagster.planning.graph import GENERATORS
 from poi_dagster.ranking.baselines import BASELINES
 
@@ -25,7 +25,7 @@ def load_method(city: BuiltCity, method: str, serving: bool = False) -> Recommen
     if method == "ranker":
         from poi_dagster.ranking.ranker import Ranker
 
-        return Ranker.load(city.trainer_city.folder("ranker_model"), city.trainer_city.settings.ranker)
+        return Ranker.load(city.trainer_city.folder("ranker_model"))
     from poi_dagster.built import fusion, generators
 
     if method == "fused":

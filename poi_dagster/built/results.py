@@ -5,10 +5,13 @@ from typing import Any
 import pandas as pd
 
 from poi_dagster.built.city import BuiltCity
+from poi_dagster.built.methods import load_method, provenance
 from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.questions import Question, questions_of
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.contents import Case, Contents
-from poi_dagster.evaluation.metrics import by_validation
+from poi_dagster.evaluation.metrics import by_validation, metric_table, outcome_table
+from poi_dagster.evaluation.predictions import predict
 from poi_dagster.planning.graph import DATA
 
 OUTCOMES, REPORT_FILE = "outcomes.parquet", "report.html"
@@ -34,14 +37,37 @@ def scored(city: BuiltCity, method: str) -> str:
     return method
 
 
-def report_contents(city: BuiltCity) -> Contents:
+def answers_to(
+    city: BuiltCity, method: str, question: Question
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """A method's predictions, outcomes and metrics on one question, which it is asked now if it was not before."""
+    facts = city.facts(f"predictions/{scored(city, method)}")
+    if question in facts["questions"]:
+        tables = (
+            city.table(f"predictions/{method}"),
+            outcomes_of(city, method),
+            city.table(f"metrics/{method}"),
+        )
+        return tuple(table[table["question"] == question] for table in tables)  # type: ignore[return-value]
+    recommender = load_method(city, method, serving=True)
+    predictions, _ = predict(method, recommender, city.held_out, [question], facts["calibrations"])
+    outcomes = outcome_table(predictions, city.held_out, [question])
+    return predictions, outcomes, metric_table(method, outcomes).assign(**provenance(city, method))
+
+
+def report_contents(city: BuiltCity, with_cases: bool = False) -> Contents:
     plan, metrics = city.plan, all_metrics(city)
-    outcomes = {method: outcomes_of(city, method) for method in by_validation(metrics)}
+    questions = questions_of(city.settings.protocol)
+    outcomes = {
+        method: answers_to(city, method, questions[0])[1] for method in by_validation(metrics, questions[0])
+    }
     best = next(iter(outcomes))
     return Contents(
         city=plan.city,
         settings=city.settings,
+        questions=questions,
         metrics=metrics,
+        timing=city.table("timing"),
         outcomes=outcomes,
         data=city.facts("trajectories"),
         notes=[
@@ -54,7 +80,7 @@ def report_contents(city: BuiltCity) -> Contents:
         ablations={
             m: city.table(f"ablations/{m}") for m in ("aware", "comapoi") if plan.has(f"ablations/{m}")
         },
-        cases=_cases(city, best, outcomes),
+        cases=_cases(city, best, outcomes) if with_cases else [],
     )
 
 
@@ -83,7 +109,7 @@ def _cases(city: BuiltCity, method: str, outcomes: dict[str, pd.DataFrame]) -> l
         "A near miss": rows["rank"].between(2, 5),
         "A place new to the user": ~rows["is_revisit"],
     }
-    predictions, cases = city.table(f"predictions/{method}"), []
+    predictions, cases = answers_to(city, method, rows["question"].iloc[0])[0], []
     sets = city.table("candidate_sets").query("stage != 'initial'") if "comapoi" in outcomes else None
     for title, chosen in kinds.items():
         for row in rows.index[chosen][:1]:

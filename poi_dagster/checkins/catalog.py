@@ -19,6 +19,9 @@ CATALOG_COLUMNS = [
     "area",
     "country",
     "fitted",
+    "listed",
+    "closed",
+    "private",
 ]
 NEIGHBOURS = 64
 
@@ -38,10 +41,17 @@ class Catalog:
         self.addresses: NDArray[np.object_] = self.table["address"].to_numpy(object)
         self.areas: NDArray[np.object_] = self.table["area"].to_numpy(object)
         self.countries: NDArray[np.object_] = self.table["country"].to_numpy(object)
-        self.category_codes: NDArray[np.int32] = pd.factorize(self.categories)[0].astype(np.int32)
-        self.category_count = int(self.category_codes.max()) + 1
-        self.points = to_points(self.table["latitude"].to_numpy(), self.table["longitude"].to_numpy())
+        codes, self.category_names = pd.factorize(self.categories)
+        self.category_codes: NDArray[np.int32] = codes.astype(np.int32)
+        self.category_count = len(self.category_names)
+        self.latitudes, self.longitudes = self.table[["latitude", "longitude"]].to_numpy(float).T
+        self.points = to_points(self.latitudes, self.longitudes)
         self.fitted_count = int(self.table["fitted"].sum())
+        self.places = np.arange(len(self.table), dtype=np.int32)
+        self.listed: NDArray[np.bool_] = self.table["listed"].to_numpy(bool)
+        self.closed: NDArray[np.bool_] = self.table["closed"].to_numpy(bool)
+        self.private: NDArray[np.bool_] = self.table["private"].to_numpy(bool)
+        """Marked so, or a home. A place can also be private by its visits, which `Crowd` knows."""
         self._index = pd.Index(self.poi_ids)
 
     def __len__(self) -> int:

@@ -45,8 +45,10 @@ def apply_protocol(
     rows = funnel.record("read", checkins)
     if protocol == "last30":
         rows = _last30(rows, funnel)
+    elif protocol == "temporal":
+        rows = _temporal(rows, funnel)
     else:
-        rows = _temporal(rows, funnel) if protocol == "temporal" else _llm4poi(rows, funnel, data_set)
+        rows = _llm4poi(rows, funnel, data_set)
         is_last = ~rows.duplicated(["trajectory_id", "split"], keep="last")
         rows = rows.assign(is_target=is_last & (rows["split"] != "train"))
     for split in SPLITS:
@@ -54,6 +56,11 @@ def apply_protocol(
             raise PoiError(
                 f"The {split} split is empty under the {protocol} protocol ({len(rows):,} check-ins are left); "
                 "add check-ins, or choose another --protocol."
+            )
+        if split != "train" and not rows.loc[rows["split"] == split, "is_target"].any():
+            raise PoiError(
+                f"No check-in of the {split} split has an earlier one by its user, so there is nothing to predict; "
+                "check the user column, or add check-ins."
             )
     return rows.reset_index(drop=True), funnel
 
@@ -64,7 +71,9 @@ def without_duplicates(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _temporal(rows: pd.DataFrame, funnel: Funnel) -> pd.DataFrame:
     rows = funnel.record("drop exact duplicates", without_duplicates(rows))
-    return _given_split(rows) if "split" in rows else _with_trajectories(_cut_by_time(rows))
+    rows = _given_split(rows) if "split" in rows else _with_trajectories(_cut_by_time(rows))
+    has_earlier = rows["time"] > rows.groupby("user_id")["time"].transform("min")
+    return rows.assign(is_target=has_earlier & (rows["split"] != "train"))
 
 
 def _llm4poi(rows: pd.DataFrame, funnel: Funnel, data_set: str | None) -> pd.DataFrame:

@@ -1,22 +1,21 @@
-"""All that a method may see, and the contract that every method keeps."""
+"""All that a method may see."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.crowd import Crowd
+from poi_dagster.checkins.geo import distance_km
+from poi_dagster.checkins.place_filter import PlaceFilter
 from poi_dagster.checkins.protocols import CURRENT_LENGTH
 from poi_dagster.checkins.visits import DAY, Visits
 
 MAX_HISTORY = 5000
 """A query looks back over at most this many of its user's check-ins."""
-MAX_K = 100
-Scored = tuple[NDArray[np.int32], NDArray[np.float64]]
-"""Distinct places and their scores, in any order."""
+Places = NDArray[np.int32]
+"""Row numbers in the catalog."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,18 +23,32 @@ class Query:
     """A question with no answer in it."""
 
     user_id: str
+    """Empty for someone who gave no id. The city need not know it."""
     history: Visits
+    """The user's check-ins so far, oldest first. It may be empty."""
     as_of: int
-    """Now, in epoch seconds: the target's time if it is given, else the last check-in's."""
+    """Now, in epoch seconds: the target's time if it is given, else the moment after which it comes."""
     local_now: int
+    """`as_of` on the user's wall clock, read as if that were UTC."""
     time_given: bool
+    """Whether the target is known to come at `as_of`."""
     crowd: Crowd
+    """Everyone's check-ins. It holds later rows too, so read it only up to `crowd_until`."""
     crowd_until: int
     """The moment as of which `crowd` is read."""
+    filter: PlaceFilter = field(default_factory=PlaceFilter)
+    """Which places the answer may hold. A method need not apply it, since `recommend` does."""
+    guessed_from: "Query | None" = None
+    """If the target's time is only a guess, the query that was really asked."""
 
     @property
     def catalog(self) -> Catalog:
         return self.crowd.catalog
+
+    @property
+    def waited(self) -> int:
+        """Seconds from the last check-in to `as_of`."""
+        return self.as_of - int(self.history.time[-1]) if len(self.history) else 0
 
     @property
     def current(self) -> Visits:
@@ -45,44 +58,43 @@ class Query:
         breaks = np.flatnonzero(np.diff(self.history.time, append=self.as_of) > DAY)
         return self.history[breaks[-1] + 1 :] if len(breaks) else self.history
 
+    def may_see(self, places: Places, by_today: bool = False) -> NDArray[np.bool_]:
+        """Which of the places are open, and public or the user's own.
 
-@dataclass(frozen=True, slots=True)
-class Ranking:
-    poi_ids: list[str]
-    scores: list[float]
+        A place must be public both as of the query and today; with `by_today`, today is enough.
+        """
+        if not self.filter.guarded:
+            return np.ones(len(places), bool)
+        today = self.filter.public_today
+        public = np.ones(len(places), bool) if today is None else today[places]
+        if today is None or not by_today:
+            public = public & self.crowd.is_public(places, self.crowd_until)
+        return (public | self._visited()[places]) & ~self.catalog.closed[places]
 
+    def allows(self, places: Places, by_today: bool = False) -> NDArray[np.bool_]:
+        """Which of the places the answer may hold."""
+        allowed = self.may_see(places, by_today)
+        if self.filter.new:
+            allowed &= ~self._visited()[places]
+        return allowed if self.filter.wanted is None else allowed & self.filter.wanted[places]
 
-class Recommender(ABC):
-    """Queries go in; k distinct catalog places with scores come out, whatever the batch size."""
+    def shortlist(self, count: int) -> Places:
+        """The allowed places that are most worth scoring, from the whole catalog.
 
-    batch_size = 256
+        The user's own come first, latest first, then others by visits over distance from the last check-in.
+        """
+        wanted, catalog = self.filter.wanted, self.catalog
+        places = (catalog.places if wanted is None else catalog.places[wanted]).astype(np.int32)
+        places = places[self.allows(places)]
+        pull = 0.5 + self.crowd.visit_counts(places, self.crowd_until)
+        if len(self.history):
+            pull /= 0.1 + distance_km(catalog.points[places], catalog.points[self.history.place[-1]])
+            latest = np.zeros(len(catalog))
+            latest[self.history.place] = np.arange(1, len(self.history) + 1)
+            pull += 1e9 * latest[places]
+        return places[np.argsort(-pull, kind="stable")[:count]]
 
-    @abstractmethod
-    def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        """Scores for the places that the method has a view on. There may be more or fewer than `k`."""
-
-    def recommend(self, queries: Sequence[Query], k: int = 20) -> list[Ranking]:
-        rankings = []
-        for start in range(0, len(queries), self.batch_size):
-            batch = queries[start : start + self.batch_size]
-            rankings += [
-                ranking(q, scored, k) for q, scored in zip(batch, self.propose(batch, k), strict=True)
-            ]
-        return rankings
-
-
-def ranking(query: Query, scored: Scored, k: int) -> Ranking:
-    places, scores = top(query, scored, k)
-    return Ranking(query.catalog.poi_ids[places].tolist(), scores.tolist())
-
-
-def top(query: Query, scored: Scored, k: int) -> Scored:
-    """The best `k`, ties in the order given. Popular places, scored below the rest, fill a short list."""
-    best = np.argsort(-scored[1], kind="stable")[:k]
-    places, scores = scored[0][best], scored[1][best].astype(np.float64)
-    if len(places) < k:
-        popular = query.crowd.popular(query.crowd_until)[0]
-        fill = popular[~np.isin(popular, places)][: k - len(places)]
-        floor = scores[-1] if len(scores) else 0.0
-        places, scores = np.append(places, fill), np.append(scores, floor - 1 - np.arange(len(fill)))
-    return places, scores
+    def _visited(self) -> NDArray[np.bool_]:
+        visited = np.zeros(len(self.catalog), bool)
+        visited[self.history.place] = True
+        return visited

@@ -1,7 +1,7 @@
 """Turns a protocol's rows into queries. This is the one place that decides what a query may see."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, cast, overload
 
@@ -11,22 +11,37 @@ from numpy.typing import NDArray
 
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.crowd import Crowd, visits_of
+from poi_dagster.checkins.place_filter import PlaceFilter
 from poi_dagster.checkins.protocols import Protocol
 from poi_dagster.checkins.query import MAX_HISTORY, Query
-from poi_dagster.checkins.visits import seconds
+from poi_dagster.checkins.questions import Question, questions_of
+from poi_dagster.checkins.visits import DAY, seconds
 
 History = Literal["all", "train"]
 STALE_SHARE = 0.4
 """With history `train`, a train query's past ends up to this share of the train period before it."""
 TARGET_FAVOUR = 6.0
-"""Scored targets end a trajectory, so training draws such check-ins this many times as often."""
+"""The papers score the ends of trajectories, so training draws such check-ins this many times as often."""
+SHORTEST_WAIT, LONGEST_WAIT = 120, 30 * DAY
 
 
-def query_table(rows: pd.DataFrame, protocol: Protocol, history: History, seed: int) -> pd.DataFrame:
-    """One row per query: the protocol's targets, and every train check-in that has an earlier one."""
+def query_table(
+    rows: pd.DataFrame,
+    protocol: Protocol,
+    history: History,
+    seed: int,
+    most: Mapping[str, int | None] | None = None,
+) -> pd.DataFrame:
+    """One row per query: the protocol's targets, and every train check-in that has an earlier one.
+
+    A split that has more targets than `most` allows it keeps a seeded sample.
+    """
     train = rows["split"] == "train"
     has_past = train & rows["user_id"].where(train).duplicated()
     targets = rows[rows["is_target"] | has_past]
+    for split, limit in (most or {}).items():
+        ids = targets.index[targets["split"] == split]
+        targets = targets.drop(np.random.default_rng(seed).permutation(ids)[limit or len(ids) :])
     seen_until = seconds(targets["time"]) + 1
     if history == "train" and protocol != "last30":
         # A held-out query is weeks past the end of what it sees. Train queries must look the same.
@@ -48,29 +63,34 @@ class Timeline:
     """A city's kept check-ins under one protocol. A query's id is the row number of its target."""
 
     def __init__(self, rows: pd.DataFrame, catalog: Catalog, protocol: Protocol, history: History) -> None:
-        self.rows, self.catalog = rows, catalog
-        self.time_given = protocol != "last30"
+        self.rows, self.catalog, self.protocol = rows, catalog, protocol
+        self.tells_time = protocol != "last30"
+        """Whether a query may be given its target's time."""
         self.sees_all = history == "all" or protocol == "last30"
         self.visits = visits_of(rows, catalog)
         self._user_ids = rows["user_id"].to_numpy()
         self._trajectory_ids = rows["trajectory_id"].to_numpy()
         self._is_train = (rows["split"] == "train").to_numpy()
         self._ends_trajectory = ~rows.duplicated(["trajectory_id", "split"], keep="last").to_numpy()
+        self._filters = {new: PlaceFilter(guarded=protocol == "temporal", new=new) for new in (False, True)}
         self._by_user = rows_by(rows, "user_id")
         self._train_by_user = {user: own[self._is_train[own]] for user, own in self._by_user.items()}
 
     def examples(self, queries: pd.DataFrame, split: str) -> "Examples":
+        """The split's queries, asking the protocol's own question."""
         chosen = queries[queries["split"] == split]
-        return Examples(self, chosen["query_id"].to_numpy(), chosen["seen_until"].to_numpy())
+        ids, seen_until = chosen["query_id"].to_numpy(), chosen["seen_until"].to_numpy()
+        untimed = Examples(self, ids, seen_until, np.zeros(len(ids), bool), np.zeros(len(ids), np.int64))
+        return untimed.asking(questions_of(self.protocol)[0])
 
     def settled_rows(self, row: int, seen_until: int) -> NDArray[np.intp]:
         """The user's rows that a query sees whatever its trajectory is."""
-        user_id = self._user_ids[row]
+        user_id, end = self._user_ids[row], self._end_of_past(row)
         if self.sees_all and not self._is_train[row]:
             own = self._by_user[user_id]
-            return own[: np.searchsorted(own, row)][-MAX_HISTORY:]
+            return own[: np.searchsorted(own, end)][-MAX_HISTORY:]
         own = self._train_by_user[user_id]
-        limit = min(row, int(np.searchsorted(self.visits.time, seen_until)))
+        limit = min(end, int(np.searchsorted(self.visits.time, seen_until)))
         return own[: np.searchsorted(own, limit)][-MAX_HISTORY:]
 
     def seen_rows(self, row: int, seen_until: int) -> NDArray[np.intp]:
@@ -78,26 +98,33 @@ class Timeline:
         if self.sees_all:
             return seen
         own = self._by_trajectory[self._trajectory_ids[row]]
-        own = own[: np.searchsorted(own, row)][-MAX_HISTORY:]
+        own = own[: np.searchsorted(own, self._end_of_past(row))][-MAX_HISTORY:]
         return np.union1d(seen, own[self._is_train[own]] if self._is_train[row] else own)[-MAX_HISTORY:]
 
-    def query(self, row: int, seen_until: int) -> Query:
+    def query(self, row: int, seen_until: int, time_given: bool, wait: int = 0, new: bool = False) -> Query:
+        """With no time given, it is asked `wait` seconds after the last check-in that it sees."""
         seen = self.seen_rows(row, seen_until)
         crowd = self._whole_crowd if self.sees_whole_crowd(row) else self._train_crowd
-        if self.time_given or len(seen):
-            now = row if self.time_given else seen[-1]
-            as_of, local_now = int(self.visits.time[now]), int(self.visits.local[now])
+        if time_given or len(seen):
+            now = row if time_given else seen[-1]
+            as_of, local_now = int(self.visits.time[now]) + wait, int(self.visits.local[now]) + wait
         else:
-            as_of = local_now = 0
+            as_of = local_now = min(crowd.end, seen_until - 1)
         until = min(as_of, seen_until) if self.sees_all else min(as_of, seen_until, crowd.end)
-        return Query(self._user_ids[row], self.visits[seen], as_of, local_now, self.time_given, crowd, until)
+        user_id, history = self._user_ids[row], self.visits[seen]
+        return Query(user_id, history, as_of, local_now, time_given, crowd, until, self._filters[new])
 
     def sees_whole_crowd(self, row: int) -> bool:
-        return self.sees_all and self.time_given and not self._is_train[row]
+        return self.sees_all and self.protocol != "last30" and not self._is_train[row]
 
     def resembles_target(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """Which rows are of the kind that the protocol scores."""
-        return self._ends_trajectory[rows]
+        """Which rows stand out as the kind that the protocol scores. None does under `temporal`."""
+        return self._ends_trajectory[rows] & (self.protocol != "temporal")
+
+    def _end_of_past(self, row: int) -> int:
+        """No caller can ask between two check-ins of one second, so under `temporal` neither sees the other."""
+        times = self.visits.time
+        return int(np.searchsorted(times, times[row])) if self.protocol == "temporal" else row
 
     @cached_property
     def _by_trajectory(self) -> dict[str, NDArray[np.intp]]:
@@ -119,6 +146,10 @@ class Examples(Sequence[Query]):
     timeline: Timeline
     ids: NDArray[np.int64]
     seen_until: NDArray[np.int64]
+    time_given: NDArray[np.bool_]
+    waits: NDArray[np.int64]
+    """Seconds after the last check-in at which a query with no time is asked."""
+    new: bool = False
 
     @property
     def targets(self) -> NDArray[np.int32]:
@@ -129,26 +160,55 @@ class Examples(Sequence[Query]):
         return len(self.ids)
 
     def __iter__(self) -> Iterator[Query]:
-        return map(self.timeline.query, self.ids.tolist(), self.seen_until.tolist())
+        return map(self._query, range(len(self)))
 
     @overload
     def __getitem__(self, index: int) -> Query: ...
     @overload
     def __getitem__(self, index: slice) -> list[Query]: ...
     def __getitem__(self, index: int | slice) -> Query | list[Query]:
-        if isinstance(index, slice):
-            return list(self.take(index))
-        return self.timeline.query(int(self.ids[index]), int(self.seen_until[index]))
+        return list(self.take(index)) if isinstance(index, slice) else self._query(index)
+
+    def _query(self, index: int) -> Query:
+        row, seen_until = int(self.ids[index]), int(self.seen_until[index])
+        return self.timeline.query(
+            row, seen_until, bool(self.time_given[index]), int(self.waits[index]), self.new
+        )
 
     def take(self, index: slice | NDArray[np.integer] | NDArray[np.bool_]) -> "Examples":
-        return Examples(self.timeline, self.ids[index], self.seen_until[index])
+        columns = self.ids, self.seen_until, self.time_given, self.waits
+        return Examples(self.timeline, *(column[index] for column in columns), self.new)  # type: ignore[arg-type]
+
+    def asking(self, question: Question) -> "Examples":
+        """The same targets under another question. `new` keeps those that are new to their user."""
+        time_given = np.full(len(self), question == "at-time" and self.timeline.tells_time)
+        asked = replace(self, time_given=time_given, new=question == "new")
+        if question != "new":
+            return asked
+        is_new = [target not in query.history.place for query, target in zip(self, self.targets, strict=True)]
+        return asked.take(np.array(is_new, bool))
+
+    def with_some_times(self, share: float, seed: int) -> "Examples":
+        """For training a model that answers with and without the time: this share of the queries are given it."""
+        return replace(self, time_given=np.random.default_rng(seed).random(len(self)) < share)
+
+    def after_waits(self, seed: int) -> "Examples":
+        """The queries asked a random while after their last check-in, less those whose target came sooner.
+
+        The wait is drawn with no regard to the target, or it would give the target's time away.
+        """
+        bounds = np.log([SHORTEST_WAIT, LONGEST_WAIT])
+        waits = np.exp(np.random.default_rng(seed).uniform(*bounds, len(self))).astype(np.int64)
+        untimed = self.asking("next")
+        asked_at = np.array([query.as_of for query in untimed], np.int64) + waits
+        return replace(untimed, waits=waits).take(asked_at < self.timeline.visits.time[self.ids])
 
     def with_other_pasts(self, copies: int, seed: int) -> "Examples":
         """Adds copies of the train queries that resemble targets, each with a past that ends elsewhere."""
-        again = np.tile(self.ids[self.timeline.resembles_target(self.ids)], copies)
-        times = self.timeline.visits.time
-        seen_until = times[again] + 1 - _lags(times[self.ids], len(again), seed + 1)
-        return Examples(self.timeline, np.append(self.ids, again), np.append(self.seen_until, seen_until))
+        again = np.tile(np.flatnonzero(self.timeline.resembles_target(self.ids)), copies)
+        times = self.timeline.visits.time[self.ids]
+        seen_until = np.append(self.seen_until, times[again] + 1 - _lags(times, len(again), seed + 1))
+        return replace(self.take(np.append(np.arange(len(self)), again)), seen_until=seen_until)
 
     def sample(self, count: int, seed: int, favour: float = 1.0) -> "Examples":
         """At most `count`, in time order. Those like the protocol's targets are `favour` times as likely."""

@@ -10,8 +10,9 @@ import pandas as pd
 
 from poi_dagster.assets.schemas import SCHEMAS
 from poi_dagster.built.city import BuiltCity
-from poi_dagster.built.results import REPORT_FILE, all_metrics, report_contents
-from poi_dagster.cli.results import served_city
+from poi_dagster.built.results import REPORT_FILE, answers_to, report_contents
+from poi_dagster.checkins.questions import Question, questions_of
+from poi_dagster.cli.results import metrics_on, served_city
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation import tables
 from poi_dagster.evaluation.variants import VARIANTS
@@ -25,7 +26,7 @@ WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {
 }
 
 
-def export_asset(name: str, asset: str, file: Path) -> None:
+def export_asset(name: str, asset: str, file: Path, question: Question | None) -> None:
     kind = file.suffix.lower()
     if kind not in WRITERS and (kind, asset) != (".jsonl", "rrf_samples"):
         raise PoiError(
@@ -36,37 +37,42 @@ def export_asset(name: str, asset: str, file: Path) -> None:
         if kind == ".jsonl":
             _write_conversations(city, draft)
         else:
-            table = _table(city, asset, for_people=kind in (".md", ".tex"))
+            table = _table(city, asset, question, for_people=kind in (".md", ".tex"))
             WRITERS[kind](table.assign(synthetic=True) if city.settings.source.synthetic else table, draft)
     log.info("Wrote %s", file)
 
 
-def export_report(name: str, file: Path | None) -> None:
+def export_report(name: str, file: Path | None, with_cases: bool) -> None:
     city = served_city(name)
     if file is None:
         file = city.plan.home.path / "reports" / f"{name}.html"
         file.parent.mkdir(exist_ok=True)
     with _replacing(city, file) as draft:
-        if city.plan.has("report"):
+        if city.plan.has("report") and not with_cases:
             shutil.copyfile(city.folder("report") / REPORT_FILE, draft)
         else:
             from poi_dagster.evaluation.report import render
 
-            draft.write_text(render(report_contents(city)), "utf-8")
+            draft.write_text(render(report_contents(city, with_cases)), "utf-8")
     print(file)
 
 
-def _table(city: BuiltCity, asset: str, for_people: bool) -> pd.DataFrame:
+def _table(city: BuiltCity, asset: str, asked: Question | None, for_people: bool) -> pd.DataFrame:
     plan, family = city.plan, asset.partition("/")[0]
     if family not in SCHEMAS or (asset != family and asset not in plan.steps):
         raise PoiError(f"'{asset}' is not a table; choose from {', '.join(SCHEMAS)}.")
+    question = asked or questions_of(city.settings.protocol)[0]
     if asset == "leaderboard":
-        metrics = all_metrics(city)
-        return tables.leaderboard_table(metrics) if for_people else metrics[metrics["slice"] == "all"]
-    if asset in ("predictions", "metrics"):
-        return pd.concat(
-            [city.table(f"{asset}/{method}") for method in plan.scored_methods], ignore_index=True
+        metrics = metrics_on(city, question)
+        return (
+            tables.leaderboard_table(metrics, question) if for_people else metrics[metrics["slice"] == "all"]
         )
+    if family in ("predictions", "metrics"):
+        methods = plan.scored_methods if asset == family else [asset.partition("/")[2]]
+        parts = [
+            answers_to(city, method, question)[0 if family == "predictions" else 2] for method in methods
+        ]
+        return pd.concat(parts, ignore_index=True)
     if asset == "ablations":
         raise PoiError(
             f"Name one table of ablations: {', '.join(f'ablations/{method}' for method in VARIANTS)}."

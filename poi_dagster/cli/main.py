@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from poi_dagster.checkins.questions import Question
 from poi_dagster.errors import PoiError
 from poi_dagster.progress import log
 
@@ -20,6 +21,10 @@ app = typer.Typer(
 )
 City = Annotated[str, typer.Argument(metavar="CITY")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AskedQuestion = Annotated[
+    Question | None,
+    typer.Option(help="Default: the protocol's own. A slow method is scored now.", show_default=False),
+]
 
 
 def _option(help_text: str, metavar: str | None = None) -> Any:
@@ -78,35 +83,52 @@ def metrics(
     city: City,
     as_json: AsJson = False,
     compare: Annotated[str | None, _option("Print method A minus method B, paired by query.", "A,B")] = None,
+    question: AskedQuestion = None,
 ) -> None:
     """Print a city's results."""
     from poi_dagster.cli.results import print_metrics
 
-    print_metrics(city, as_json, compare)
+    print_metrics(city, as_json, compare, question)
 
 
 @app.command()
 def recommend(
     city: City,
     user: Annotated[str | None, _option("A known user.", "ID")] = None,
-    history: Annotated[Path | None, _option("The check-ins of someone never seen.", "FILE")] = None,
+    history: Annotated[
+        Path | None, _option("One person's check-ins. With --user, those that the city lacks.", "FILE")
+    ] = None,
     everyone: Annotated[bool, typer.Option("--all", help="Every known user.")] = False,
-    at: Annotated[str | None, _option("Default: an hour after the user's latest check-in.", "TIME")] = None,
+    at: Annotated[
+        str | None, _option("When the next check-in comes, if you know. May be `now`.", "TIME")
+    ] = None,
+    after: Annotated[
+        str | None,
+        _option("The first check-in after this. May be `now`. Default: the user's latest.", "TIME"),
+    ] = None,
+    new: Annotated[bool, typer.Option("--new", help="Only places that the user has not been to.")] = False,
+    category: Annotated[list[str] | None, _option("Only this category. Repeatable.", "C")] = None,
+    near: Annotated[str | None, _option("With --within: only places around here.", "LAT,LON")] = None,
+    within: Annotated[float | None, _option("How far from --near.", "KM")] = None,
+    among: Annotated[Path | None, _option("Only the place ids that this file lists.", "FILE")] = None,
+    exclude: Annotated[list[str] | None, _option("Never this place. Repeatable.", "ID")] = None,
     k: Annotated[int, typer.Option("-k", help="How many places.")] = 10,
-    method: Annotated[str | None, _option("Default: the best on validation.", "M")] = None,
+    method: Annotated[str | None, _option("Default: the best on validation for the question.", "M")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say where a user will go next, and why."""
-    if (user is not None) + (history is not None) + everyone != 1:
-        raise PoiError("Say who it is for, with exactly one of --user, --history and --all.")
-    from poi_dagster.cli.recommend import print_recommendations
+    """Say where a user will go next, when, and why."""
+    if everyone == (user is not None or history is not None):
+        raise PoiError("Say who it is for: with --user, --history or both, or else with --all.")
+    from poi_dagster.cli.recommend import position, print_recommendations
     from poi_dagster.serving import NextPlaces
 
+    asking = _given(at=at, after=after, k=k, new=new, category=category, among=among, exclude=exclude)
+    asking |= _given(near=None if near is None else position(near), within_km=within)
     places = NextPlaces(city, method)
     if user is not None:
-        table = places.for_user(user, at, k, explain=True)
+        table = places.for_user(user, history=history, explain=True, **asking)
     else:
-        table = places.for_history(history, at, k, explain=True) if history else places.for_all(at, k)
+        table = places.for_history(history, explain=True, **asking) if history else places.for_all(**asking)
     print_recommendations(table, as_json)
 
 
@@ -119,11 +141,11 @@ def refresh(city: City) -> None:
 
 
 @app.command()
-def export(city: City, asset: str, file: Path) -> None:
+def export(city: City, asset: str, file: Path, question: AskedQuestion = None) -> None:
     """Write an asset's table as .csv, .parquet, .md or .tex; rrf_samples also as chat .jsonl."""
     from poi_dagster.cli.export import export_asset
 
-    export_asset(city, asset, file)
+    export_asset(city, asset, file, question)
 
 
 @app.command()
@@ -136,12 +158,16 @@ def ablate(city: City, method: Literal["aware", "comapoi"]) -> None:
 
 @app.command()
 def report(
-    city: City, out: Annotated[Path | None, _option("Default: in POI_HOME/reports.", "FILE")] = None
+    city: City,
+    out: Annotated[Path | None, _option("Default: in POI_HOME/reports.", "FILE")] = None,
+    cases: Annotated[
+        bool, typer.Option("--cases", help="Add case studies, which show single users' visits.")
+    ] = False,
 ) -> None:
     """Write one HTML file, and print its path."""
     from poi_dagster.cli.export import export_report
 
-    export_report(city, out)
+    export_report(city, out, cases)
 
 
 @app.command()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import dagster as dg
 
 from poi_dagster.built.city import BuiltCity
+from poi_dagster.checkins.questions import questions_of
 from poi_dagster.cli.instance import close_dead_runs, materialize, open_instance
 from poi_dagster.cli.results import print_leaderboard
 from poi_dagster.errors import PoiError
@@ -69,7 +70,13 @@ def run_city(city: str, changes: Choices, like: str | None, named_methods: str |
                 figures = ", ".join(
                     f"{name.upper()} {facts[f'test {name}']:.4f}" for name in ("hr@1", "hr@10", "ndcg@10")
                 )
-                log.info("%s: test %s (%.0f s)", method, figures, time.monotonic() - started)
+                log.info(
+                    "%s: %s, test %s (%.0f s)",
+                    method,
+                    questions_of(builder.built.settings.protocol)[0],
+                    figures,
+                    time.monotonic() - started,
+                )
         builder.tell("fused_model")
         if builder.built.plan.scored_methods:
             if builder.build(results_of([])):

@@ -6,12 +6,14 @@ from typing import Annotated, Protocol
 import numpy as np
 from pydantic import BaseModel
 
-from poi_dagster.checkins.query import Query, Scored
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.recommender import Scored
 from poi_dagster.comapoi import wording
 from poi_dagster.comapoi.brief import Brief, Horizon, Places
 from poi_dagster.comapoi.profiler import NOTE_TOKENS
 from poi_dagster.comapoi.prompts import AgentPrompts
 from poi_dagster.generative.decoding import Decoder
+from poi_dagster.generative.recommender import is_untrained_for, search
 from poi_dagster.llm.chat import Chat, at_most, conversation
 from poi_dagster.progress import Tally
 from poi_dagster.ranking.baselines import tally as visit_counts
@@ -21,6 +23,9 @@ CHAT_RANKS = 20
 
 
 class Agents(Protocol):
+    gives_log_probabilities: bool
+
+    def needs_time(self, query: Query) -> bool: ...
     def forecast(self, briefs: Sequence[Brief], horizon: Horizon) -> list[Places]: ...
     def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]: ...
     def explain(self, brief: Brief) -> str | None:
@@ -28,8 +33,15 @@ class Agents(Protocol):
 
 
 class AdapterAgents:
-    def __init__(self, prompts: AgentPrompts, decoder_of: Callable[[str], Decoder]) -> None:
-        self.prompts, self.decoder_of = prompts, decoder_of
+    gives_log_probabilities = True
+
+    def __init__(
+        self, prompts: AgentPrompts, decoder_of: Callable[[str], Decoder], trained_without_time: bool
+    ) -> None:
+        self.prompts, self.decoder_of, self.trained_without_time = prompts, decoder_of, trained_without_time
+
+    def needs_time(self, query: Query) -> bool:
+        return is_untrained_for(query, self.trained_without_time)
 
     def write(self, queries: Sequence[Query], horizon: Horizon) -> list[str | None]:
         return [
@@ -47,7 +59,8 @@ class AdapterAgents:
         ]
 
     def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]:
-        return self.decoder_of("predictor").search([self.prompts.predictor(brief) for brief in briefs], k)
+        prompts = [self.prompts.predictor(brief) for brief in briefs]
+        return search(self.decoder_of("predictor"), [brief.query for brief in briefs], prompts, k)
 
     def explain(self, brief: Brief) -> None:
         return None
@@ -63,8 +76,13 @@ class Prediction(BaseModel):
 
 
 class ChatAgents:
+    gives_log_probabilities = False
+
     def __init__(self, settings: Comapoi, chat: Chat) -> None:
         self.settings, self.chat = settings, chat
+
+    def needs_time(self, query: Query) -> bool:
+        return False
 
     def forecast(self, briefs: Sequence[Brief], horizon: Horizon) -> list[Places]:
         size = self.settings.set_size

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from poi_dagster.checkins.query import top
+from poi_dagster.checkins.recommender import top
 from poi_dagster.comapoi.agents import Agents
 from poi_dagster.comapoi.brief import HORIZONS, Brief
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from poi_dagster.checkins.query import Query, Recommender, Scored
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.recommender import Recommender, Scored
 from poi_dagster.comapoi.agents import Agents
 from poi_dagster.comapoi.brief import HORIZONS, Brief, Note
 from poi_dagster.comapoi.profiler import Profiler
@@ -19,6 +20,13 @@ class Comapoi(Recommender):
     retriever: Retriever
     profiler: Profiler
     agents: Agents
+    is_slow = True
+
+    def __post_init__(self) -> None:
+        self.gives_log_probabilities = self.agents.gives_log_probabilities
+
+    def needs_time(self, query: Query) -> bool:
+        return self.agents.needs_time(query)
 
     def profiled(self, queries: Sequence[Query]) -> list[Brief]:
         briefs = [self.retriever(query) for query in queries]
@@ -53,6 +61,5 @@ class Comapoi(Recommender):
             for horizon, places in brief.sets.items()
             if place in places
         ]
-        return Note(
-            "; ".join([*(ranks or ["outside the candidate sets"]), reason(brief.query, place)]), "rules"
-        )
+        standing = "; ".join(ranks or ["outside the candidate sets"]).capitalize()
+        return Note(f"{standing}. {reason(brief.query, place)}", "rules")

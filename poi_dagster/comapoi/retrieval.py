@@ -34,7 +34,8 @@ class Retriever:
     def __call__(self, query: Query) -> Brief:
         """Takes every current place's nearest neighbour, then every second nearest, until there are `count`."""
         current = pd.unique(current_trajectory(query).place[::-1])
-        initial = pd.unique(self.neighbours[current[current < len(self.neighbours)]].T.ravel())[: self.count]
+        near = pd.unique(self.neighbours[current[current < len(self.neighbours)]].T.ravel())
+        initial = near[query.may_see(near)][: self.count]
         own, counts = tally(query.history.place)
         favourites = own[np.argsort(-counts, kind="stable")[:OWN_PLACES]]
         return Brief(query, initial, pd.unique(np.concatenate([initial, current, favourites])))

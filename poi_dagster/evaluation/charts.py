@@ -30,6 +30,7 @@ def loss_curve(history: pd.DataFrame) -> str:
 def interval_chart(rows: pd.DataFrame, published: Mapping[str, float], metric: str) -> str:
     figure, axes = _figure(7, 0.9 + 0.3 * (len(rows) + len(published)))
     errors = np.array([rows["value"] - rows["ci_low"], rows["ci_high"] - rows["value"]])
+    errors = np.nan_to_num(errors)
     axes.errorbar(rows["value"], rows["method"], xerr=errors, fmt="o", color="#1f5fa8", capsize=3)
     axes.plot(
         list(published.values()),

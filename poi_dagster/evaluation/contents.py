@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.questions import Question
 from poi_dagster.settings.city import Settings
 
 
@@ -28,9 +29,12 @@ class Case:
 class Contents:
     city: str
     settings: Settings
+    questions: tuple[Question, ...]
+    """The first heads the report."""
     metrics: pd.DataFrame
+    timing: pd.DataFrame | None
     outcomes: dict[str, pd.DataFrame]
-    """By method, the best on validation first."""
+    """On the first question, by method, the best on validation first."""
     data: dict[str, Any]
     notes: list[str]
     costs: pd.DataFrame

@@ -1,20 +1,21 @@
 """Ranking metrics, slices and paired differences."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from poi_dagster.bootstrap import Bootstrap
+from poi_dagster.bootstrap import Bootstrap, Estimate
 from poi_dagster.checkins.geo import distance_km, to_points
+from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.timeline import Examples
 
 Ranks = NDArray[np.float64]
 """The true place's rank from 1; infinite for a miss."""
-METRIC_COLUMNS = ["method", "split", "slice", "metric", "value", "ci_low", "ci_high", "n"]
-EASY_WINDOW, LONG_HISTORY = 5, 50
+METRIC_COLUMNS = ["method", "question", "split", "slice", "metric", "value", "ci_low", "ci_high", "n"]
+EASY_WINDOW, LONG_HISTORY, CALIBRATION_BINS = 5, 50, 10
 SLICES = {
     "is_easy": ("easy", "hard"),
     "is_revisit": ("revisit", "new_place"),
@@ -56,75 +57,104 @@ METRICS: dict[str, Callable[[Ranks], Ranks]] = {
 }
 
 
-def outcome_table(predictions: pd.DataFrame, examples: Examples) -> pd.DataFrame:
-    """One row per query: the true place's rank, how far off the first guess was, and the query's slices."""
-    catalog, rows = examples.timeline.catalog, examples.timeline.rows.iloc[examples.ids]
-    right = predictions[predictions["poi_id"] == predictions["true_poi_id"]].set_index("query_id")["rank"]
-    first = predictions[predictions["rank"] == 1].set_index("query_id")["poi_id"].loc[pd.Index(examples.ids)]
-    targets, seen = examples.targets, [query.history.place for query in examples]
-    truth = np.where(
-        targets[:, None] >= 0, catalog.points[targets], to_points(rows["latitude"], rows["longitude"])
-    )
+def outcome_table(
+    predictions: pd.DataFrame, held_out: Mapping[str, Examples], questions: list[Question]
+) -> pd.DataFrame:
+    """One row per question and query: the true place's rank, facts of the first guess, and the query's slices."""
+    parts = []
+    for examples in held_out.values():
+        slices = _slice_table(examples)
+        for question in questions:
+            chosen = slices[~slices["is_revisit"]] if question == "new" else slices
+            rows = predictions[predictions["question"] == question]
+            parts.append(_outcomes(rows, chosen, examples).assign(question=question))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _slice_table(examples: Examples) -> pd.DataFrame:
+    pairs = [(target, query.history.place) for target, query in zip(examples.targets, examples, strict=True)]
     return pd.DataFrame(
         {
             "query_id": examples.ids,
-            "split": rows["split"].to_numpy(),
-            "user_id": rows["user_id"].to_numpy(),
-            "rank": right.reindex(examples.ids).fillna(np.inf).to_numpy(float),
-            "distance_km": distance_km(catalog.points[catalog.places_of(first)], truth),
-            "is_easy": [
-                target in places[-EASY_WINDOW:] for target, places in zip(targets, seen, strict=True)
-            ],
-            "is_revisit": [target in places for target, places in zip(targets, seen, strict=True)],
-            "is_long": [len(places) >= LONG_HISTORY for places in seen],
+            "is_easy": [target in places[-EASY_WINDOW:] for target, places in pairs],
+            "is_revisit": [target in places for target, places in pairs],
+            "is_long": [len(places) >= LONG_HISTORY for _, places in pairs],
         }
+    )
+
+
+def _outcomes(predictions: pd.DataFrame, slices: pd.DataFrame, examples: Examples) -> pd.DataFrame:
+    ids, catalog = slices["query_id"].to_numpy(), examples.timeline.catalog
+    rows, targets = examples.timeline.rows.iloc[ids], examples.timeline.visits.place[ids]
+    right = predictions[predictions["poi_id"] == predictions["true_poi_id"]].set_index("query_id")["rank"]
+    first = predictions[predictions["rank"] == 1].set_index("query_id").reindex(ids)
+    guesses = catalog.places_of(first["poi_id"])
+    truth = np.where(
+        targets[:, None] >= 0, catalog.points[targets], to_points(rows["latitude"], rows["longitude"])
+    )
+    return slices.assign(
+        split=rows["split"].to_numpy(),
+        user_id=rows["user_id"].to_numpy(),
+        rank=right.reindex(ids).fillna(np.inf).to_numpy(float),
+        distance_km=np.where(guesses >= 0, distance_km(catalog.points[guesses], truth), np.nan),
+        probability=first["probability"].to_numpy(float) if "probability" in first else np.nan,
     )
 
 
 def metric_table(method: str, outcomes: pd.DataFrame) -> pd.DataFrame:
     rows = []
-    for split, name, chosen in _slices(outcomes):
-        bootstrap, ranks, km = (
-            Bootstrap(chosen["user_id"]),
-            chosen["rank"].to_numpy(),
-            chosen["distance_km"].to_numpy(),
-        )
+    for (question, split, name), chosen in _slices(outcomes):
+        bootstrap, ranks = Bootstrap(chosen["user_id"]), chosen["rank"].to_numpy()
         estimates = {metric: bootstrap.mean(of(ranks)) for metric, of in METRICS.items()}
-        estimates["distance_km_mean"] = bootstrap.mean(km)
-        quantiles = bootstrap.quantiles(km, [0.5, 0.75, 0.9])
-        estimates |= {
-            f"distance_km_p{share}": found for share, found in zip((50, 75, 90), quantiles, strict=True)
-        }
-        rows += [
-            (method, split, name, metric, *estimate, len(chosen)) for metric, estimate in estimates.items()
-        ]
+        # A query may have had no place to offer, and so no first guess.
+        if len(guessed := chosen.dropna(subset="distance_km")):
+            bootstrap = bootstrap if len(guessed) == len(chosen) else Bootstrap(guessed["user_id"])
+            estimates |= _distances(bootstrap, guessed["distance_km"].to_numpy())
+            # A slice, like `new`, is picked by the answer, which no probability could know.
+            if name == "all" and question != "new" and guessed["probability"].notna().all():
+                estimates["calibration_error"] = calibration_error(bootstrap, guessed)
+        rows += [(method, question, split, name, metric, *e, len(chosen)) for metric, e in estimates.items()]
     return pd.DataFrame(rows, columns=METRIC_COLUMNS)
+
+
+def calibration_error(bootstrap: Bootstrap, outcomes: pd.DataFrame) -> Estimate:
+    """The gap between the first guess's probability and how often it is right, over ten equal bins."""
+    chance = outcomes["probability"].to_numpy()
+    bins = np.minimum(chance * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+    return bootstrap.mean_gap(chance - (outcomes["rank"].to_numpy() == 1), bins)
+
+
+def _distances(bootstrap: Bootstrap, km: Ranks) -> dict[str, Estimate]:
+    quantiles = zip((50, 75, 90), bootstrap.quantiles(km, [0.5, 0.75, 0.9]), strict=True)
+    return {"distance_km_mean": bootstrap.mean(km)} | {f"distance_km_p{p}": found for p, found in quantiles}
 
 
 def difference_table(label: str, outcomes: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
-    """`outcomes` minus `others`, query by query."""
-    paired = outcomes.merge(
-        others[["query_id", "rank"]], on="query_id", suffixes=("", "_other"), validate="1:1"
-    )
+    """`outcomes` minus `others`, query by query, on the questions that both have."""
+    key = ["question", "query_id"]
+    paired = outcomes.merge(others[[*key, "rank"]], on=key, suffixes=("", "_other"), validate="1:1")
     rows = []
-    for split, name, chosen in _slices(paired):
+    for group, chosen in _slices(paired):
         bootstrap = Bootstrap(chosen["user_id"])
         for metric, of in METRICS.items():
             gap = of(chosen["rank"].to_numpy()) - of(chosen["rank_other"].to_numpy())
-            rows.append((label, split, name, metric, *bootstrap.mean(gap), len(chosen)))
+            rows.append((label, *group, metric, *bootstrap.mean(gap), len(chosen)))
     return pd.DataFrame(rows, columns=METRIC_COLUMNS)
 
 
-def by_validation(metrics: pd.DataFrame) -> list[str]:
-    """The methods, best NDCG@10 on validation first. Ties keep their order."""
-    chosen = metrics.query("split == 'validation' and slice == 'all' and metric == 'ndcg@10'")
-    return chosen.sort_values("value", ascending=False, kind="stable")["method"].tolist()
+def by_validation(metrics: pd.DataFrame, question: str) -> list[str]:
+    """The methods, best NDCG@10 on the question's validation queries first. Those not scored on it come last."""
+    rows = metrics[metrics["question"] == question]
+    chosen = rows[(rows["split"] == "validation") & (rows["slice"] == "all") & (rows["metric"] == "ndcg@10")]
+    best = chosen.sort_values("value", ascending=False, kind="stable")["method"]
+    return list(dict.fromkeys([*best, *metrics["method"]]))
 
 
-def _slices(outcomes: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
-    for split, rows in outcomes.groupby("split", sort=False):
-        yield str(split), "all", rows
+def _slices(outcomes: pd.DataFrame) -> Iterator[tuple[tuple[str, str, str], pd.DataFrame]]:
+    """Each question, split and slice that has queries."""
+    for (question, split), rows in outcomes.groupby(["question", "split"], sort=False):
+        yield (str(question), str(split), "all"), rows
         for column, (yes, no) in SLICES.items():
             for name, chosen in ((yes, rows[rows[column]]), (no, rows[~rows[column]])):
                 if len(chosen):
-                    yield str(split), name, chosen
+                    yield (str(question), str(split), name), chosen

@@ -1,17 +1,21 @@
-"""Runs a method over held-out queries, and audits it for leaks."""
+"""Asks a method the held-out queries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.catalog_table import extended
-from poi_dagster.checkins.query import Query, Ranking, Recommender
-from poi_dagster.checkins.timeline import Examples, Timeline
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.questions import Question
+from poi_dagster.checkins.recommender import Ranking, Recommender
+from poi_dagster.checkins.timeline import Examples
+from poi_dagster.evaluation.calibration import Calibration, fit_calibration, probabilities, user_traits
 from poi_dagster.progress import tracked
 
 RANKS = 20
+Calibrations = dict[str, Calibration]
+"""By question. `new` has none of its own, since a filter changes no probability."""
 
 
 def rank_all(recommender: Recommender, queries: Sequence[Query], what: str, k: int = RANKS) -> list[Ranking]:
@@ -19,63 +23,68 @@ def rank_all(recommender: Recommender, queries: Sequence[Query], what: str, k: i
     batches = (
         recommender.recommend(queries[start : start + size], k) for start in range(0, len(queries), size)
     )
-    return list(tracked((ranking for batch in batches for ranking in batch), len(queries), what))
+    return list(tracked(chain.from_iterable(batches), len(queries), what))
 
 
-def prediction_table(method: str, examples: Examples, rankings: Sequence[Ranking]) -> pd.DataFrame:
-    lengths = [len(ranking.poi_ids) for ranking in rankings]
-    ids = np.repeat(examples.ids, lengths)
-    targets = examples.timeline.rows.iloc[ids].reset_index(drop=True)
-    columns = {
-        "split": targets["split"],
-        "query_id": ids,
-        "user_id": targets["user_id"],
-        "time": targets["time"],
-    }
-    return pd.DataFrame({"method": method, **columns, "true_poi_id": targets["poi_id"]}).assign(
-        rank=[rank for length in lengths for rank in range(1, length + 1)],
-        poi_id=[poi_id for ranking in rankings for poi_id in ranking.poi_ids],
-        score=[score for ranking in rankings for score in ranking.scores],
-    )
+def calibration_for(calibrations: Calibrations, question: Question) -> Calibration:
+    """A slow method has only its own question's. Its shares already fall when it is told less, so that serves."""
+    return calibrations.get("next" if question == "new" else question) or next(iter(calibrations.values()))
 
 
-def leaking_queries(recommender: Recommender, examples: Examples) -> list[int]:
-    """The ids of those whose ranking changes once all that they may not see is gone."""
-    leaking = []
-    for query, row in zip(examples, examples.ids.tolist(), strict=True):
-        (whole,), (alone,) = (
-            recommender.recommend([asked]) for asked in (query, isolated(examples.timeline, row))
-        )
-        if whole.poi_ids != alone.poi_ids or not np.allclose(whole.scores, alone.scores, atol=1e-4):
-            leaking.append(row)
-    return leaking
+def predict(
+    method: str,
+    recommender: Recommender,
+    held_out: Mapping[str, Examples],
+    questions: Sequence[Question],
+    calibrations: Calibrations | None = None,
+    validation_rankings: list[Ranking] | None = None,
+) -> tuple[pd.DataFrame, Calibrations]:
+    """The predictions, and the calibrations: those given, or else fitted here on validation.
 
-
-def isolated(timeline: Timeline, row: int) -> Query:
-    """A held-out query, rebuilt in a city that holds only what it may see and a false answer.
-
-    The rules are written out again here, so that a fault in `Timeline` shows as a difference.
+    `validation_rankings` stand in for the first question's, for a method that was itself fitted on validation.
     """
-    rows, target = timeline.rows, timeline.rows.iloc[row]
-    own = (rows["user_id"] == target["user_id"]) & (rows.index < row)
-    now = target["time"] if timeline.time_given else rows.loc[own, "time"].max()
-    others = rows["time"] < now
-    if not timeline.sees_all:
-        own &= (rows["split"] == "train") | (rows["trajectory_id"] == target["trajectory_id"])
-    if not (timeline.sees_all and timeline.time_given):
-        others &= rows["split"] == "train"
-    seen, fitted = rows[own | others], timeline.catalog.table.head(timeline.catalog.fitted_count)
-    decoy = rows.iloc[[row]].assign(
-        poi_id=fitted["poi_id"].iloc[int(fitted["poi_id"].iloc[0] == target["poi_id"]) % len(fitted)]
+    fitted, parts = dict(calibrations or {}), []
+    for question in questions:
+        for split in ("validation", "test"):
+            examples = held_out[split].asking(question)
+            queries = list(examples)
+            given = validation_rankings if (question, split) == (questions[0], "validation") else None
+            rankings = given or rank_all(recommender, queries, f"{method}, {question}, on {split}")
+            if calibrations is None and split == "validation" and question != "new":
+                fitted[question] = calibrate(examples, rankings)
+            calibration = calibration_for(fitted, question)
+            chances = [
+                probabilities(calibration, q, r.shares) for q, r in zip(queries, rankings, strict=True)
+            ]
+            table = prediction_table(method, question, examples, rankings)
+            parts.append(table.assign(probability=np.concatenate([[], *chances])))
+    return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True), fitted
+
+
+def calibrate(examples: Examples, rankings: Sequence[Ranking]) -> Calibration:
+    table = prediction_table("", "next", examples, rankings)
+    traits = np.repeat([user_traits(query) for query in examples], [len(r.shares) for r in rankings], axis=0)
+    shares = [share for ranking in rankings for share in ranking.shares]
+    return fit_calibration(shares, traits, table["rank"] == 1, table["poi_id"] == table["true_poi_id"])
+
+
+def prediction_table(
+    method: str, question: Question, examples: Examples, rankings: Sequence[Ranking]
+) -> pd.DataFrame:
+    lengths = [len(ranking.poi_ids) for ranking in rankings]
+    ids = np.repeat(examples.ids, np.array(lengths, int))
+    targets = examples.timeline.rows[["split", "user_id", "time", "poi_id"]].iloc[ids].reset_index(drop=True)
+    return pd.DataFrame(
+        {
+            "method": method,
+            "question": question,
+            "split": targets["split"],
+            "query_id": ids,
+            "user_id": targets["user_id"],
+            "time": targets["time"],
+            "true_poi_id": targets["poi_id"],
+            "rank": np.fromiter((rank for length in lengths for rank in range(1, length + 1)), np.int64),
+            "poi_id": pd.Series([poi_id for ranking in rankings for poi_id in ranking.poi_ids], dtype=object),
+            "score": np.fromiter((score for ranking in rankings for score in ranking.scores), np.float64),
+        }
     )
-    if not timeline.time_given:
-        decoy = decoy.assign(
-            time=decoy["time"] + pd.Timedelta(hours=7), local_time=decoy["local_time"] + pd.Timedelta(hours=7)
-        )
-    city = Timeline(
-        pd.concat([seen, decoy], ignore_index=True),
-        Catalog(extended(fitted, seen)),
-        "temporal" if timeline.time_given else "last30",
-        "all" if timeline.sees_all else "train",
-    )
-    return city.query(len(seen), int(decoy["time"].iloc[0].timestamp()) + 1)

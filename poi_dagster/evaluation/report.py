@@ -3,11 +3,13 @@
 import jinja2
 import pandas as pd
 
+from poi_dagster.checkins.questions import MEANINGS
 from poi_dagster.checkins.visits import moment
 from poi_dagster.evaluation import charts, tables
 from poi_dagster.evaluation.contents import Contents
 from poi_dagster.evaluation.metrics import difference_table
 from poi_dagster.evaluation.published import published_results
+from poi_dagster.evaluation.timing import timing_line
 from poi_dagster.ranking.reasons import reason
 
 ANALYSIS_LABELS = {
@@ -39,7 +41,8 @@ def render(contents: Contents) -> str:
     metrics, settings, methods = contents.metrics, contents.settings, list(contents.outcomes)
     published = published_results(settings.source.built_in, settings.protocol)
     lead = "hr@10" if settings.protocol == "last30" else "hr@1"
-    test = metrics[metrics["split"] == "test"]
+    question = contents.questions[0]
+    test = metrics[(metrics["split"] == "test") & (metrics["question"] == question)]
     headline = (
         test[(test["slice"] == "all") & (test["metric"] == lead)]
         .set_index("method")
@@ -49,8 +52,16 @@ def render(contents: Contents) -> str:
     return environment.get_template("report.html.j2").render(
         c=contents,
         best=headline.iloc[0],
-        leaderboard=tables.leaderboard_table(metrics, "test", ("hr@1", "hr@10", "ndcg@10")),
-        validation=tables.leaderboard_table(metrics, "validation"),
+        side_by_side=tables.questions_table(metrics, contents.questions),
+        leaderboards={
+            asked: tables.leaderboard_table(metrics, asked, "test", ("hr@1", "hr@10", "ndcg@10"))
+            for asked in contents.questions
+        },
+        validation=tables.leaderboard_table(metrics, question, "validation"),
+        meanings=MEANINGS,
+        timing=None if contents.timing is None else timing_line(contents.timing),
+        calibration=tables.calibration_line(metrics, question),
+        interval_text=tables.interval_text,
         provenance=tables.provenance_lines(metrics),
         published=published.rename(columns=str.upper)
         .rename(index="{} (published)".format)

@@ -1,12 +1,14 @@
 """Results as tables that people read, and tables as Markdown, LaTeX and CSV. Text stays text in each."""
 
 import re
+from collections.abc import Sequence
 
 import pandas as pd
 
 from poi_dagster.evaluation.metrics import by_validation
 
 HEADLINE = ("hr@1", "hr@5", "hr@10", "hr@20", "ndcg@10", "mrr@10")
+TOO_FEW = "too few for an interval"
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -22,26 +24,54 @@ _LATEX |= {
 }
 
 
+def interval_text(low: float, high: float, sign: str = "") -> str:
+    return TOO_FEW if pd.isna(low) else f"{low:{sign}.3f} to {high:{sign}.3f}"
+
+
 def with_interval(rows: pd.DataFrame, column: str = "value", sign: str = "") -> pd.Series:
-    template = f"{{:{sign}.4f}} ({{:{sign}.3f}} to {{:{sign}.3f}})"
-    return pd.Series(
-        list(map(template.format, rows[column], rows["ci_low"], rows["ci_high"])), rows.index, object
-    )
+    estimates = zip(rows[column], rows["ci_low"], rows["ci_high"], strict=True)
+    texts = [f"{value:{sign}.4f} ({interval_text(low, high, sign)})" for value, low, high in estimates]
+    return pd.Series(texts, rows.index, object)
 
 
 def leaderboard_table(
-    metrics: pd.DataFrame, split: str = "test", intervals: tuple[str, ...] = ("hr@1",)
+    metrics: pd.DataFrame, question: str, split: str = "test", intervals: tuple[str, ...] = ("hr@1",)
 ) -> pd.DataFrame:
-    """One row per method, the best on validation first."""
-    rows = metrics[(metrics["split"] == split) & (metrics["slice"] == "all")]
+    """One question: a row per method, the best on validation first."""
+    rows = metrics[
+        (metrics["question"] == question) & (metrics["split"] == split) & (metrics["slice"] == "all")
+    ]
     cells = with_interval(rows).where(rows["metric"].isin(intervals), rows["value"].map("{:.4f}".format))
     wide = rows.assign(cell=cells).pivot(index="method", columns="metric", values="cell")
+    methods = [method for method in by_validation(metrics, question) if method in wide.index]
     return (
-        wide.loc[by_validation(metrics), list(HEADLINE)]
+        wide.reindex(methods, columns=HEADLINE)
         .rename(columns=str.upper)
         .rename_axis(columns=None)
         .reset_index()
     )
+
+
+def questions_table(metrics: pd.DataFrame, questions: Sequence[str]) -> pd.DataFrame:
+    """The questions side by side on the test split, each by the figure that matters most for it."""
+    table = pd.DataFrame(index=pd.Index(by_validation(metrics, questions[0]), name="method"))
+    whole = metrics[(metrics["split"] == "test") & (metrics["slice"] == "all")]
+    for question in questions:
+        metric = "hr@10" if question == "new" else "hr@1"
+        rows = whole[(whole["question"] == question) & (whole["metric"] == metric)].set_index("method")
+        table[f"{question} {metric.upper()}"] = with_interval(rows).reindex(
+            table.index, fill_value="not scored"
+        )
+    return table.reset_index()
+
+
+def calibration_line(metrics: pd.DataFrame, question: str) -> str:
+    rows = metrics.query("split == 'test' and metric == 'calibration_error'")
+    errors = rows[rows["question"] == question].set_index("method")["value"]
+    listed = [
+        f"{method} {errors[method]:.3f}" for method in by_validation(metrics, question) if method in errors
+    ]
+    return f"Calibration error of the first guess: {', '.join(listed)}." if listed else ""
 
 
 def provenance_lines(metrics: pd.DataFrame) -> list[str]:

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import DynamicCache
 
-from poi_dagster.checkins.query import Scored
+from poi_dagster.checkins.recommender import Scored
 from poi_dagster.generative.models import device_for, load_network, vocabulary_of
 from poi_dagster.generative.network import Network
 from poi_dagster.generative.samples import NOT_LISTED, Prompt

@@ -2,16 +2,46 @@
 
 from collections.abc import Sequence
 
-from poi_dagster.checkins.query import Query, Recommender, Scored
+import numpy as np
+
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.recommender import Recommender, Scored
 from poi_dagster.generative.decoding import Decoder
+from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.sid import Prompter
+
+SHORTLIST = 100
 
 
 class GenerativeRecommender(Recommender):
-    """Scores are log-probabilities."""
+    gives_log_probabilities = is_slow = True
 
-    def __init__(self, decoder: Decoder, prompter: Prompter) -> None:
-        self.decoder, self.prompter = decoder, prompter
+    def __init__(self, decoder: Decoder, prompter: Prompter, trained_without_time: bool) -> None:
+        self.decoder, self.prompter, self.trained_without_time = decoder, prompter, trained_without_time
+
+    def needs_time(self, query: Query) -> bool:
+        return is_untrained_for(query, self.trained_without_time)
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        return self.decoder.search([self.prompter(query) for query in queries], k)
+        return search(self.decoder, queries, [self.prompter(query) for query in queries], k)
+
+
+def is_untrained_for(query: Query, trained_without_time: bool) -> bool:
+    """A generator learns queries with no time only if its protocol has them, and never one asked after a wait."""
+    return not trained_without_time or query.waited > 0
+
+
+def search(decoder: Decoder, queries: Sequence[Query], prompts: Sequence[Prompt], k: int) -> list[Scored]:
+    """The decoder's likeliest places. A filter may allow none of them, so its shortlist is scored as well."""
+    found = decoder.search(prompts, k)
+    more = {
+        row: np.setdiff1d(query.shortlist(SHORTLIST), found[row][0])
+        for row, query in enumerate(queries)
+        if query.filter.narrows
+    }
+    more = {row: places for row, places in more.items() if len(places)}
+    scored = decoder.score([prompts[row] for row in more], list(more.values()))
+    for (row, places), scores in zip(more.items(), scored, strict=True):
+        known = np.isfinite(scores)
+        found[row] = np.append(found[row][0], places[known]), np.append(found[row][1], scores[known])
+    return found

@@ -41,11 +41,12 @@ def graph(s: Settings) -> dict[str, Step]:
     """Every asset, after its inputs."""
     reading = s.source.model_dump(exclude={"checkins", "places", "events"})
     steps = {
-        "checkins": Step((), reading, sources=("checkins", "places")),
+        "checkins": Step((), reading, sources=("checkins", "places"), version=2),
         "events": Step(("checkins",), s.source.synthetic, sources=("events",)),
         "trajectories": Step(("checkins",), s.protocol),
-        "queries": Step(("trajectories",), [s.history, s.seed]),
-        "poi_catalog": Step(("trajectories",), s.geocoding.nominatim_url),
+        "queries": Step(("trajectories",), [s.history, s.seed, s.scoring]),
+        "poi_catalog": Step(("trajectories", "checkins"), s.geocoding.nominatim_url),
+        "timing": Step(DATA),
         "ranker_model": Step(DATA, s.ranker),
         "semantic_ids": Step(("poi_catalog",), [s.embedder, s.seed], sources=_abroad(s, "semantic_ids")),
         **_generators(s),
@@ -70,7 +71,7 @@ def graph(s: Settings) -> dict[str, Step]:
             steps[f"predictions/{method}"] = Step((*DATA, *local), sources=_abroad(s, PORTABLE[method]))
         else:
             steps[f"predictions/{method}"] = Step((*DATA, *needs[method]))
-        steps[f"metrics/{method}"] = Step((f"predictions/{method}",))
+        steps[f"metrics/{method}"] = Step((f"predictions/{method}", "timing"))
     metrics = tuple(f"metrics/{method}" for method in METHODS)
     return steps | {
         "ablations/aware": Step(("metrics/aware",), _model(s, "llm")),

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.query import Query, Recommender, Scored
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.recommender import Recommender, Scored
 from poi_dagster.checkins.visits import DAY, HOUR
 
 

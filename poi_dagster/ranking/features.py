@@ -46,8 +46,16 @@ def candidates(query: Query, own: int, new: int, given: NDArray[np.int32] = NO_P
             query.time_given,
             crowd.user_code(query.user_id),
             query.crowd_until,
+            query.filter.guarded,
         )
-        places = Places(catalog.points, catalog.category_codes, catalog.neighbours)
+        places = Places(
+            catalog.points,
+            catalog.category_codes,
+            catalog.neighbours,
+            catalog.listed,
+            catalog.private,
+            catalog.closed,
+        )
         scratch = _scratch(max(len(catalog), len(crowd.arrays.by_user.starts)))
         by_category = np.zeros((catalog.category_count, CATEGORY_TRIPS + 1), np.float32)
         count = describe(moment, places, crowd.arrays, scratch, by_category, limits, chosen, features)

@@ -6,21 +6,20 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
-from poi_dagster.checkins.timeline import TARGET_FAVOUR, Examples
+from poi_dagster.checkins.timeline import Examples
 from poi_dagster.errors import PoiError
 from poi_dagster.progress import tracked
-from poi_dagster.ranking.features import FEATURES, candidates
-from poi_dagster.ranking.ranker import Ranker, threads
+from poi_dagster.ranking.features import FEATURES
+from poi_dagster.ranking.ranker import Description, Ranker
+from poi_dagster.ranking.threads import parallel_map
+from poi_dagster.ranking.training_lists import TrainingList, train_sets, training_lists
 from poi_dagster.settings.methods import Ranker as Settings
 
 BATCH_SIZE, MIN_STEPS, MIN_LISTS, CHECKPOINTS = 128, 300, 20, 6
-OTHER_PASTS = 2
-Labelled = tuple[NDArray[np.float16], int]
-"""A query's features, and the row of its true place."""
+VALIDATION_QUERIES = 5000
 
 
 class Scorer(nn.Module):
@@ -34,11 +33,15 @@ class Scorer(nn.Module):
         self.own, self.rivals = nn.Linear(width // 2, width // 2), nn.Linear(width // 2, width // 2)
         self.first, self.second = nn.Linear(width // 2, 1), nn.Linear(width // 2, 1)
 
-    def forward(self, features: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
-        """`features` holds the rows of every list end to end; `present` is [list, position]."""
+    def forward(
+        self, features: torch.Tensor, log_weights: torch.Tensor, present: torch.Tensor
+    ) -> torch.Tensor:
+        """`features` and `log_weights` hold the rows of every list end to end; `present` is [list, position]."""
         lists = present.nonzero()[:, 0]
         hidden = self.encode(features)
-        first = torch.full(present.shape, -1e4).masked_scatter(present, self.first(hidden))
+        first = torch.full(present.shape, -1e4).masked_scatter(
+            present, self.first(hidden)[:, 0] + log_weights
+        )
         weighted = hidden * first.softmax(1)[present][:, None]
         rivals = self.rivals(hidden.new_zeros(len(present), hidden.shape[1]).index_add(0, lists, weighted))
         second = self.second(functional.silu(self.own(hidden) + rivals.index_select(0, lists)))
@@ -55,35 +58,34 @@ class Ensemble(nn.Module):
         self.register_buffer("centre", torch.zeros(len(FEATURES)))
         self.register_buffer("spread", torch.ones(len(FEATURES)))
 
-    def inputs(self, lists: Sequence[NDArray]) -> tuple[torch.Tensor, torch.Tensor]:
-        sizes = torch.tensor([len(features) for features in lists])
-        features = torch.from_numpy(np.concatenate(lists)).float().sub_(self.centre).div_(self.spread)
-        return features, torch.arange(int(sizes.max())) < sizes[:, None]
+    def inputs(self, lists: Sequence[TrainingList]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        sizes = torch.tensor([len(one.features) for one in lists])
+        features = torch.from_numpy(np.concatenate([one.features for one in lists])).float()
+        log_weights = torch.from_numpy(np.concatenate([one.log_weights for one in lists]))
+        present = torch.arange(int(sizes.max())) < sizes[:, None]
+        return features.sub_(self.centre).div_(self.spread), log_weights, present
 
 
 def fit_ranker(
     train: Examples, validation: Examples, settings: Settings, seed: int
 ) -> tuple[Ranker, dict[str, float]]:
     """The ranker, and facts about its training. Each member keeps its best checkpoint on validation."""
-    copies = 0 if train.timeline.sees_all else OTHER_PASTS
-    train = train.sample(settings.samples, seed, TARGET_FAVOUR).with_other_pasts(copies, seed)
-    held_out = validation.sample(5000, seed)
-    lists, checks = (
-        _labelled(train, settings, "ranker features"),
-        _labelled(held_out, settings, "ranker validation"),
-    )
-    usable, checked = [one for one in lists if one], [one for one in checks if one]
-    if len(usable) < MIN_LISTS or not checked:
-        raise PoiError(
-            f"Only {len(usable)} train and {len(checked)} validation queries have their place among the candidates, "
-            f"and the ranker needs {MIN_LISTS} and 1; add check-ins, or use --trained-on with a larger city."
+    with _single_threaded_torch():
+        lists = training_lists(train_sets(train, settings, seed), settings, seed, "ranker features")
+        checks = training_lists(
+            [validation.sample(VALIDATION_QUERIES, seed)], settings, seed, "ranker validation"
         )
-    odds = np.where(train.timeline.resembles_target(train.ids), TARGET_FAVOUR / (1 + copies), 1.0)[
-        [bool(one) for one in lists]
-    ]
+    usable, checked = [one for one in lists if one], [one for one in checks if one]
+    if len(train) < MIN_LISTS or len(usable) < MIN_LISTS or not checked:
+        raise PoiError(
+            f"Only {min(len(train), len(usable))} train and {len(checked)} validation queries have their place among "
+            f"the candidates, and the ranker needs {MIN_LISTS} and 1; add check-ins, or use --trained-on with a "
+            "larger city."
+        )
+    odds = np.array([one.odds for one in usable])
     torch.manual_seed(seed)
     ensemble = Ensemble(settings.members)
-    some = np.concatenate([features for features, _ in usable[:: len(usable) // 2000 + 1]]).astype(np.float32)
+    some = np.concatenate([one.features for one in usable[:: len(usable) // 2000 + 1]]).astype(np.float32)
     ensemble.centre, ensemble.spread = torch.tensor(some.mean(0)), torch.tensor(some.std(0) + 0.05)
     steps = max(math.ceil(settings.epochs * len(usable) / BATCH_SIZE), MIN_STEPS)
     # A small city takes as many steps, and smaller ones.
@@ -98,35 +100,31 @@ def fit_ranker(
         )
         return _fit_member(ensemble, ensemble.members[index], batches, steps, checked, settings)
 
-    with _whole_pieces(), threads() as each:
+    with _single_threaded_torch(), parallel_map() as each:
         losses = list(each(fit, range(settings.members)))
     facts = {"train_queries": len(usable), "steps": steps, "validation_loss": float(np.mean(losses))}
     weights = {name: value.numpy() for name, value in ensemble.state_dict().items()}
-    return Ranker(weights, settings), facts | {"validation_candidate_recall": len(checked) / len(checks)}
-
-
-def _labelled(examples: Examples, settings: Settings, what: str) -> list[Labelled | None]:
-    def label(index: int) -> Labelled | None:
-        found = candidates(examples[index], settings.own_candidates, settings.new_candidates)
-        rows = np.flatnonzero(found.places == targets[index])
-        return (torch.from_numpy(found.features).half().numpy(), int(rows[0])) if len(rows) else None
-
-    targets = examples.targets
-    with _whole_pieces(), threads() as each:
-        return list(tracked(each(label, range(len(examples))), len(examples), what))
+    description = Description(
+        list(FEATURES),
+        settings.members,
+        settings.own_candidates,
+        settings.new_candidates,
+        trained_without_time=True,
+    )
+    return Ranker(weights, description), facts | {"validation_candidate_recall": len(checked) / len(checks)}
 
 
 def _fit_member(
     ensemble: Ensemble,
     member: nn.Module,
-    batches: Iterator[list[Labelled]],
+    batches: Iterator[list[TrainingList]],
     steps: int,
-    checked: list[Labelled],
+    checked: list[TrainingList],
     settings: Settings,
 ) -> float:
-    def loss(batch: list[Labelled]) -> torch.Tensor:
-        log_probs = member(*ensemble.inputs([features for features, _ in batch]))
-        return functional.nll_loss(log_probs, torch.tensor([row for _, row in batch]), reduction="sum")
+    def loss(batch: list[TrainingList]) -> torch.Tensor:
+        log_probs = member(*ensemble.inputs(batch))
+        return functional.nll_loss(log_probs, torch.tensor([one.true_row for one in batch]), reduction="sum")
 
     optimizer = torch.optim.AdamW(member.parameters(), weight_decay=settings.weight_decay, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -150,7 +148,7 @@ def _fit_member(
 
 
 @contextmanager
-def _whole_pieces() -> Iterator[None]:
+def _single_threaded_torch() -> Iterator[None]:
     """The pieces of work are too small for PyTorch to split, so each thread takes whole ones."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)

@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp
 
-from poi_dagster.bootstrap import Bootstrap
-from poi_dagster.checkins.query import Query, Recommender, Scored
+from poi_dagster.bootstrap import MIN_USERS, Bootstrap
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.recommender import MAX_K, Recommender, Scored
 from poi_dagster.ranking.ranker import Ranker
 
-FOLDS, MIN_USERS = 5, 10
-FROM_RANKER, FROM_EACH_PART = 50, 10
+FOLDS = 5
+FROM_RANKER, FROM_EACH_PART = MAX_K, 10
 FLOOR = -16.0
 """The least log-probability that counts, and that of a place which a generator has never seen."""
 Weights = dict[str, float]
@@ -27,14 +28,21 @@ class Part:
     suggest: Callable[[Sequence[Query]], list[Places]]
     """Places that it wants considered."""
     score: Callable[[Sequence[Query], Sequence[Places]], Sequence[NDArray[np.floating]]]
+    needs_time: Callable[[Query], bool] = lambda query: False
 
 
 class Fused(Recommender):
     """`weights` has the ranker's and each part's. A part that is absent from it is never run."""
 
+    gives_log_probabilities = True
+
     def __init__(self, ranker: Ranker, parts: Mapping[str, Part], weights: Weights) -> None:
         self.ranker, self.weights = ranker, weights
         self.parts = {name: parts[name] for name in weights if name != "ranker"}
+        self.is_slow = bool(self.parts)
+
+    def needs_time(self, query: Query) -> bool:
+        return self.ranker.needs_time(query) or any(part.needs_time(query) for part in self.parts.values())
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
         votes = Votes.gather(queries, self.ranker, self.parts)
@@ -53,12 +61,14 @@ class Votes:
     @classmethod
     def gather(cls, queries: Sequence[Query], ranker: Ranker, parts: Mapping[str, Part]) -> "Votes":
         ranked = ranker.propose(queries, FROM_RANKER)
+        suggested = {"ranker": [places[np.argsort(-scores, kind="stable")] for places, scores in ranked]}
+        suggested |= {name: part.suggest(queries) for name, part in parts.items()}
         offers = {
-            "ranker": [places[np.argsort(-scores, kind="stable")[:FROM_RANKER]] for places, scores in ranked]
-        }
-        offers |= {
-            name: [places[:FROM_EACH_PART] for places in part.suggest(queries)]
-            for name, part in parts.items()
+            name: [
+                places[query.allows(places)][: FROM_RANKER if name == "ranker" else FROM_EACH_PART]
+                for query, places in zip(queries, lists, strict=True)
+            ]
+            for name, lists in suggested.items()
         }
         pools = [
             pd.unique(np.concatenate(lists)).astype(np.int32) for lists in zip(*offers.values(), strict=True)
@@ -87,19 +97,22 @@ class Votes:
         return np.where(in_play, log_softmax(np.where(in_play, total, -1e9), axis=1), -np.inf)
 
     def scored(self, log_probs: NDArray[np.float64]) -> list[Scored]:
-        return [(p[np.isfinite(s)], s[np.isfinite(s)]) for p, s in zip(self.places, log_probs, strict=True)]
+        """The candidates share what the ranker gives to its own, so a filter does not inflate their scores."""
+        own = np.where(self.offered["ranker"], self.columns["ranker"], 2 * FLOOR)
+        scores = log_probs + np.minimum(logsumexp(own, axis=1, keepdims=True), 0)
+        return [(p[np.isfinite(s)], s[np.isfinite(s)]) for p, s in zip(self.places, scores, strict=True)]
 
 
 @dataclass(frozen=True)
-class Lessons:
+class FusionExamples:
     """Validation queries, which no part was trained on."""
 
     votes: Votes
     targets: Places
     users: NDArray[np.object_]
 
-    def take(self, rows: NDArray) -> "Lessons":
-        return Lessons(self.votes.take(rows), self.targets[rows], self.users[rows])
+    def take(self, rows: NDArray) -> "FusionExamples":
+        return FusionExamples(self.votes.take(rows), self.targets[rows], self.users[rows])
 
     def fit(self, parts: Sequence[str]) -> Weights:
         """A conditional logit, pulled gently towards the ranker alone."""
@@ -117,7 +130,7 @@ class Lessons:
 
         return dict(zip(names, minimize(loss, prior, jac=True, method="L-BFGS-B").x.tolist(), strict=True))
 
-    def cross_fitted(self, fit: Callable[["Lessons"], Weights]) -> NDArray[np.float64]:
+    def cross_fitted(self, fit: Callable[["FusionExamples"], Weights]) -> NDArray[np.float64]:
         """Each query's log-probabilities from weights that were fitted without its user."""
         fold = pd.factorize(self.users, sort=True)[0] % FOLDS
         log_probs = np.empty(self.votes.places.shape)
@@ -126,7 +139,7 @@ class Lessons:
         return log_probs
 
     def outcomes(self, parts: Sequence[str]) -> dict[str, NDArray[np.float64]]:
-        log_probs = self.cross_fitted(lambda lessons: lessons.fit(parts))
+        log_probs = self.cross_fitted(lambda examples: examples.fit(parts))
         true = np.where(self.votes.places == self.targets[:, None], log_probs, -np.inf).max(axis=1)
         rank = np.where(np.isfinite(true), (log_probs >= true[:, None]).sum(axis=1), np.inf)
         ndcg = np.where(rank <= 10, 1 / np.log2(rank + 1), 0)
@@ -147,11 +160,11 @@ class Lessons:
         return self.fit(chosen)
 
 
-def fit_fusion(lessons: Lessons) -> tuple[Weights, list[Scored], list[dict[str, Any]]]:
+def fit_fusion(examples: FusionExamples) -> tuple[Weights, list[Scored], list[dict[str, Any]]]:
     """The weights; validation scores with even the choice of parts cross-fitted; what each part adds to the ranker."""
-    if len(set(lessons.users)) < MIN_USERS:
-        return {"ranker": 1.0}, lessons.votes.scored(lessons.votes.log_probs({"ranker": 1.0})), []
-    weights, alone, bootstrap = lessons.select(), lessons.outcomes([]), Bootstrap(lessons.users)
+    if len(set(examples.users)) < MIN_USERS:
+        return {"ranker": 1.0}, examples.votes.scored(examples.votes.log_probs({"ranker": 1.0})), []
+    weights, alone, bootstrap = examples.select(), examples.outcomes([]), Bootstrap(examples.users)
     gains = [
         {
             "part": name,
@@ -159,11 +172,11 @@ def fit_fusion(lessons: Lessons) -> tuple[Weights, list[Scored], list[dict[str, 
             "metric": metric,
             **bootstrap.mean(values - alone[metric])._asdict(),
         }
-        for name in lessons.votes.columns
+        for name in examples.votes.columns
         if name != "ranker"
-        for metric, values in lessons.outcomes([name]).items()
+        for metric, values in examples.outcomes([name]).items()
     ]
-    return weights, lessons.votes.scored(lessons.cross_fitted(Lessons.select)), gains
+    return weights, examples.votes.scored(examples.cross_fitted(FusionExamples.select)), gains
 
 
 def _padded(rows: Sequence[NDArray], fill: float | bool) -> NDArray:

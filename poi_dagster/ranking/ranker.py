@@ -1,67 +1,106 @@
 """Method `ranker`: small listwise networks over each query's candidates."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 from threadpoolctl import ThreadpoolController
 
-from poi_dagster.checkins.query import Query, Recommender, Scored
-from poi_dagster.ranking.features import FEATURES, candidates
-from poi_dagster.settings.methods import Ranker as Settings
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.recommender import Recommender, Scored
+from poi_dagster.errors import PoiError
+from poi_dagster.ranking.features import COLUMN, candidates
+from poi_dagster.ranking.threads import parallel_map
 
-WEIGHTS_FILE = "weights.safetensors"
+WEIGHTS_FILE, DESCRIPTION_FILE = "weights.safetensors", "ranker.json"
+SHORTLIST = 100
+"""Under a filter, how many more places are scored from the whole catalog, and as many from the user's circle."""
+LAYERS = ("encode.0", "encode.2", "first", "own", "rivals", "second")
 Floats = NDArray[np.float32]
-T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a stored ranker needs beside its weights."""
+
+    features: list[str]
+    """The networks' inputs, in order."""
+    members: int
+    own_candidates: int
+    new_candidates: int
+    trained_without_time: bool
+    """If not, it answers `next` as the mean over likely times."""
 
 
 class Ranker(Recommender):
-    """Scores are log-probabilities among the candidates.
+    """Scores are log-probabilities among the usual candidates, so a filter never changes a place's score.
 
     This is `fitting.Scorer` in NumPy: on one short list PyTorch's overhead is three times the arithmetic.
     """
 
-    def __init__(self, weights: dict[str, Floats], settings: Settings) -> None:
-        self.weights, self.settings = weights, settings
+    gives_log_probabilities = True
+
+    def __init__(self, weights: dict[str, Floats], description: Description) -> None:
+        self.weights, self.description = weights, description
+        if missing := [name for name in description.features if name not in COLUMN]:
+            raise PoiError(
+                f"This ranker reads the feature '{missing[0]}', which this release lacks; upgrade."
+            )
+        self._columns = np.array([COLUMN[name] for name in description.features])
         self._blas = ThreadpoolController()
-        members = [f"members.{index}" for index in range(settings.members)]
+        members = [f"members.{index}" for index in range(description.members)]
         self._layers = {
             layer: (
                 np.stack([weights[f"{member}.{layer}.weight"].T for member in members]),
                 np.stack([weights[f"{member}.{layer}.bias"][None] for member in members]),
             )
-            for layer in ("encode.0", "encode.2", "first", "own", "rivals", "second")
+            for layer in LAYERS
         }
 
     @classmethod
-    def load(cls, folder: Path, settings: Settings) -> "Ranker":
-        return cls(load_file(folder / WEIGHTS_FILE), settings)
+    def load(cls, folder: Path) -> "Ranker":
+        description = Description(**json.loads((folder / DESCRIPTION_FILE).read_bytes()))
+        return cls(load_file(folder / WEIGHTS_FILE), description)
 
     def save(self, folder: Path) -> None:
-        save_file(self.weights, folder / WEIGHTS_FILE, {"features": ",".join(FEATURES)})
+        save_file(self.weights, folder / WEIGHTS_FILE)
+        (folder / DESCRIPTION_FILE).write_text(json.dumps(asdict(self.description)), "utf-8")
+
+    def needs_time(self, query: Query) -> bool:
+        return not self.description.trained_without_time
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        with self._blas.limit(limits=1, user_api="blas"), threads() as each:
+        if len(queries) == 1:
+            return [self.scores(queries[0])]
+        with self._blas.limit(limits=1, user_api="blas"), parallel_map() as each:
             return list(each(self.scores, queries))
 
     def scores(self, query: Query) -> Scored:
         """One query at a time, so that its batch cannot change its scores by a single bit."""
-        found = candidates(query, self.settings.own_candidates, self.settings.new_candidates)
-        return found.places, self.log_probs(found.features) if len(found.places) else np.empty(0)
+        usual = candidates(query, self.description.own_candidates, self.description.new_candidates)
+        if not len(usual.places):
+            return usual.places, np.empty(0)
+        if not query.filter.narrows:
+            return usual.places, self.log_probs(usual.features, len(usual.places))
+        more = candidates(query, 0, SHORTLIST, query.shortlist(SHORTLIST))
+        kept = query.allows(more.places) & ~np.isin(more.places, usual.places)
+        features = np.concatenate([usual.features, more.features[kept]])
+        return np.append(usual.places, more.places[kept]), self.log_probs(features, len(usual.places))
 
-    def log_probs(self, features: Floats) -> NDArray[np.float64]:
-        inputs = (features - self.weights["centre"]) / self.weights["spread"]
+    def log_probs(self, features: Floats, usual: int) -> NDArray[np.float64]:
+        """`features` is [candidate, feature]. Only its first `usual` rows are rivals, and sum to one."""
+        inputs = (features[:, self._columns] - self.weights["centre"]) / self.weights["spread"]
         hidden = _silu(self._linear("encode.2", _silu(self._linear("encode.0", inputs))))
         first = self._linear("first", hidden)
-        rivals = self._linear("rivals", np.exp(_log_softmax(first.mT)) @ hidden)
+        leading = first.mT[..., :usual]
+        rivals = self._linear("rivals", np.exp(leading - _log_sum_exp(leading)) @ hidden[:, :usual])
         second = self._linear("second", _silu(self._linear("own", hidden) + rivals))
-        return _log_softmax((first + second).mean(axis=0, dtype=np.float64)[:, 0])
+        scores = (first + second).mean(axis=0, dtype=np.float64)[:, 0]
+        return scores - _log_sum_exp(scores[:usual])
 
     def _linear(self, layer: str, inputs: Floats) -> Floats:
         """[member, candidate, unit]"""
@@ -74,16 +113,7 @@ def _silu(values: Floats) -> Floats:
     return half + half * np.tanh(half)
 
 
-def _log_softmax(values: NDArray) -> NDArray:
-    shifted = values - values.max(axis=-1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
-
-
-@contextmanager
-def threads() -> Iterator[Callable[[Callable[..., T], Sequence], Iterator[T]]]:
-    """A parallel `map`."""
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
-    try:
-        yield lambda work, items: pool.map(work, items) if len(items) > 1 else map(work, items)
-    finally:
-        pool.shutdown(cancel_futures=True)
+def _log_sum_exp(values: NDArray) -> NDArray:
+    """Over the last axis. SciPy's takes ten times as long on arrays this small."""
+    highest = values.max(axis=-1, keepdims=True)
+    return highest + np.log(np.exp(values - highest).sum(axis=-1, keepdims=True))

@@ -1,4 +1,6 @@
-"""A short true reason for a place, from the query alone. It states facts; it does not open the model."""
+"""True reasons for a place, from the query alone. They state facts; they do not open the model."""
+
+from typing import Any
 
 import numpy as np
 
@@ -8,60 +10,104 @@ from poi_dagster.checkins.visits import DAY, PARTS_OF_DAY, WEEKDAYS, part_of_day
 from poi_dagster.checkins.words import counted
 
 WEEKS = 12
+MIN_PEOPLE = 3
+"""A fact about fewer other people than this could point to one of them."""
+Fact = dict[str, Any]
+"""Its `kind`, and the fields that docs/reference.md lists for that kind."""
 
 
 def reason(query: Query, place: int) -> str:
-    history, catalog = query.history, query.catalog
+    return sentences(reason_facts(query, place))
+
+
+def reason_facts(query: Query, place: int) -> list[Fact]:
+    history, points = query.history, query.catalog.points
     if not len(history):
-        return "no history, so a popular place"
-    if place == history.place[-1]:
-        where = "the place of the last check-in"
+        return [{"kind": "no_history"}, *filter(None, [_visited_by_others(query, place)])]
+    last = history.place[-1]
+    where: Fact = {"kind": "distance", "km": round(float(distance_km(points[place], points[last])), 3)}
+    if place in history.place:
+        facts = list(filter(None, [_routine(query, place), _followed(query, place)])) or [
+            _visited(query, place)
+        ]
     else:
-        km = float(distance_km(catalog.points[place], catalog.points[history.place[-1]]))
-        where = f"{round(km * 1000, -1):.0f} m away" if km < 0.995 else f"{km:.1f} km away"
-    facts = (
-        [_routine(query, place), _followed(query, place)] if place in history.place else [_new(query, place)]
-    )
-    return "; ".join([*(list(filter(None, facts)) or [_visited(query, place)]), where])
+        others = _followed_by_others(query, place) or _visited_by_others(query, place)
+        facts = [{"kind": "new"}, *filter(None, [others])]
+    return [*facts, {"kind": "last_place"} if place == last else where]
 
 
-def _routine(query: Query, place: int) -> str | None:
-    history = query.history
-    today, part = query.local_now // DAY, part_of_day(query.local_now)
-    days_back = today - history.local // DAY
+def sentences(facts: list[Fact]) -> str:
+    """The facts as an app would put them to the user."""
+    return " ".join(map(_sentence, facts))
+
+
+def _sentence(fact: Fact) -> str:
+    match fact:
+        case {"kind": "routine", "times": times, "weeks": weeks, "weekday": day, "part_of_day": part}:
+            return f"You were here on {times} of the last {weeks} {day} {part}s."
+        case {"kind": "followed", "times": times, "out_of": trips, "after": origin}:
+            return f"After {origin}, you came here {times} of {trips} times."
+        case {"kind": "visited", "visits": visits, "days_ago": days}:
+            latest = f"{counted(days, 'day')} ago" if days else "within a day"
+            return (
+                f"You have been here {visits} times, last {latest}."
+                if visits > 1
+                else f"You were here {latest}."
+            )
+        case {"kind": "followed_by_others", "people": people, "after": origin}:
+            return f"{people} other people came here after {origin}."
+        case {"kind": "visited_by_others", "people": people}:
+            return f"{people} other people have been here."
+        case {"kind": "distance", "km": km}:
+            return f"It is {round(km * 1000, -1):.0f} m away." if km < 0.995 else f"It is {km:.1f} km away."
+    return {
+        "new": "This place is new to you.",
+        "last_place": "It is where you last checked in.",
+        "no_history": "You have no check-ins yet, so places are in order of popularity.",
+    }[fact["kind"]]
+
+
+def _routine(query: Query, place: int) -> Fact | None:
+    if not query.time_given:
+        return None
+    history, part = query.history, part_of_day(query.local_now)
+    days_back = query.local_now // DAY - history.local // DAY
     weeks = min(WEEKS, int(days_back[0]) // 7)
     alike = (history.place == place) & (days_back % 7 == 0) & (part_of_day(history.local) == part)
     times = len(np.unique(days_back[alike & (days_back > 0) & (days_back <= 7 * weeks)]))
-    if times < 2 or not query.time_given:
-        return None
-    return (
-        f"here on {times} of the last {weeks} {WEEKDAYS[weekday_of(query.local_now)]} {PARTS_OF_DAY[part]}s"
-    )
+    when = {"weekday": WEEKDAYS[weekday_of(query.local_now)], "part_of_day": PARTS_OF_DAY[part]}
+    return {"kind": "routine", "times": times, "weeks": weeks, **when} if times >= 2 else None
 
 
-def _followed(query: Query, place: int) -> str | None:
+def _followed(query: Query, place: int) -> Fact | None:
     own = query.history.place
     after = own[1:][own[:-1] == own[-1]]
     times = int((after == place).sum())
     return (
-        f"came next after {query.catalog.label(own[-1])} {times} of {len(after)} times"
-        if times >= 2
-        else None
+        {"kind": "followed", "times": times, "out_of": len(after), **_origin(query)} if times >= 2 else None
     )
 
 
-def _visited(query: Query, place: int) -> str:
+def _visited(query: Query, place: int) -> Fact:
     times = query.history.time[query.history.place == place]
-    days = int(query.as_of - times[-1]) // DAY
-    latest = f"{counted(days, 'day')} ago" if days else "within a day"
-    return f"{counted(len(times), 'visit')}, last {latest}{'' if query.time_given else ' as of the last check-in'}"
+    return {"kind": "visited", "visits": len(times), "days_ago": int(query.as_of - times[-1]) // DAY}
 
 
-def _new(query: Query, place: int) -> str:
-    last = int(query.history.place[-1])
-    trips = int((query.crowd.next_places(last, query.crowd_until) == place).sum())
-    if trips:
-        return (
-            f"new to this user; {counted(trips, 'trip')} by others from {query.catalog.label(last)} to here"
-        )
-    return f"new to this user; {counted(query.crowd.visits(place, query.crowd_until), 'check-in')} by others"
+def _followed_by_others(query: Query, place: int) -> Fact | None:
+    people = query.crowd.other_visitors(place, query.user_id, query.crowd_until, int(query.history.place[-1]))
+    return (
+        {"kind": "followed_by_others", "people": people, **_origin(query)} if people >= MIN_PEOPLE else None
+    )
+
+
+def _visited_by_others(query: Query, place: int) -> Fact | None:
+    people = query.crowd.other_visitors(place, query.user_id, query.crowd_until)
+    return {"kind": "visited_by_others", "people": people} if people >= MIN_PEOPLE else None
+
+
+def _origin(query: Query) -> dict[str, str]:
+    catalog, last = query.catalog, query.history.place[-1]
+    return {
+        "after": catalog.names[last] or catalog.categories[last] or "your last place",
+        "after_poi_id": catalog.poi_ids[last],
+    }

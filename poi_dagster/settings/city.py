@@ -5,7 +5,7 @@ from importlib.resources import files
 from typing import Any, Literal, get_args
 
 import yaml
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, PositiveInt, ValidationError, field_validator
 
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.base import Section
@@ -19,6 +19,13 @@ Choices = dict[str, Any]
 """What a user has set, nested like `Settings`. The preset supplies the rest."""
 
 
+class Scoring(Section):
+    """A split with more queries than this is scored on a seeded sample, the same for every method."""
+
+    validation_queries: PositiveInt | None = 5000
+    test_queries: PositiveInt | None = 20_000
+
+
 class Settings(Section):
     source: Source = Source()
     protocol: Literal["temporal", "llm4poi", "last30"] = "temporal"
@@ -29,6 +36,7 @@ class Settings(Section):
     """Another city, whose models score this one."""
     embedder: str = MINILM
     """Embeds categories and names for the semantic ids."""
+    scoring: Scoring = Scoring()
     geocoding: Geocoding = Geocoding()
     llm: Llm = Llm()
     web: Web = Web()
@@ -67,11 +75,10 @@ def merged(base: Choices, changes: Choices) -> Choices:
 def resolve(choices: Choices) -> Settings:
     """Defaults, then the preset, then the user's choices."""
     preset = choices.get("preset")
-    layers = Settings().model_dump()
-    if preset in ("quick", "paper"):
-        layers = merged(layers, yaml.safe_load((files(__package__) / f"{preset}.yaml").read_text("utf-8")))
+    preset_file = files(__package__) / f"{preset}.yaml" if preset in ("quick", "paper") else None
+    chosen = merged(yaml.safe_load(preset_file.read_text("utf-8")) if preset_file else {}, choices)
     try:
-        settings = Settings(**merged(layers, choices))
+        settings = Settings(**merged(Settings().model_dump(), chosen))
     except ValidationError as error:
         first = error.errors()[0]
         cause = (
@@ -86,6 +93,10 @@ def resolve(choices: Choices) -> Settings:
         settings = settings.model_copy(update={"protocol": "llm4poi"})
     if "history" not in choices and settings.protocol == "llm4poi":
         settings = settings.model_copy(update={"history": "train"})
+    if settings.protocol != "temporal":
+        # The papers score every query of their protocols.
+        whole = dict.fromkeys(Scoring.model_fields) | chosen.get("scoring", {})
+        settings = settings.model_copy(update={"scoring": Scoring(**whole)})
     _refuse_conflicts(settings)
     return settings
 

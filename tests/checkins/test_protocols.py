@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from poi_dagster.checkins.catalog_table import catalog_table
 from poi_dagster.checkins.protocols import apply_protocol
+from poi_dagster.checkins.timeline import query_table
 from poi_dagster.errors import PoiError
 from tests.support.cities import checkins_from, examples_of
 
@@ -39,11 +40,28 @@ def test_a_query_sees_exactly_what_its_protocol_allows(checkins, choice):
         for query, row in zip(examples[split], examples[split].ids, strict=True):
             target, earlier = rows.iloc[row], rows.iloc[:row]
             allowed = earlier[earlier["user_id"] == target["user_id"]]
+            if protocol == "temporal":
+                allowed = allowed[allowed["time"] < target["time"]]
             if history == "train":
                 allowed = allowed.query("split == 'train' or trajectory_id == @target.trajectory_id")
             assert catalog.poi_ids[query.history.place].tolist() == allowed["poi_id"].tolist()
-            now = allowed["time"].max() if protocol == "last30" else target["time"]
-            assert query.crowd_until <= query.as_of == now.timestamp()
+            now = target["time"] if protocol == "llm4poi" else allowed["time"].max()
+            assert query.crowd_until <= query.as_of <= target["time"].timestamp()
+            assert allowed.empty or query.as_of == now.timestamp()
+
+
+def test_temporal_scores_every_held_out_check_in_that_has_an_earlier_one():
+    daily = [
+        (user, "wgh"[stop], 24 * day + 8 + 5 * stop)
+        for user in "uv"
+        for day in range(50)
+        for stop in range(3)
+    ]
+    examples = examples_of(checkins_from(*daily, ("newcomer", "g", 24 * 50)))
+    assert (len(examples["validation"]), len(examples["test"])) == (30, 30)
+    rows = examples["test"].timeline.rows
+    sampled = query_table(rows, "temporal", "all", 0, {"test": 7})
+    assert sampled["split"].value_counts()[["validation", "test"]].tolist() == [30, 7]
 
 
 @given(cities(), st.sampled_from(PROTOCOLS))

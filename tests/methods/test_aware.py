@@ -84,7 +84,7 @@ def test_new_check_ins_add_only_the_missing_periods():
 
 
 def test_a_prose_prompt_has_every_block_and_loses_its_oldest_history_first(tmp_path):
-    sid, query = untrained(tmp_path)("prose"), examples_of()["test"][0]
+    sid, query = untrained(tmp_path)("prose"), examples_of()["test"].asking("at-time")[0]
 
     def prompt(max_tokens):
         settings = Aware(prompt="prose", history=150, max_tokens=max_tokens)
@@ -100,7 +100,7 @@ def test_a_prose_prompt_has_every_block_and_loses_its_oldest_history_first(tmp_p
 
 
 def test_an_event_reaches_the_compact_prompt_on_its_evening_only(tmp_path):
-    sid, train = untrained(tmp_path)("compact"), examples_of()["train"]
+    sid, train = untrained(tmp_path)("compact"), examples_of()["train"].asking("at-time")
     catalog = train.timeline.catalog
     row = np.flatnonzero(catalog.categories[train.targets] == "Arena")[-1]
     shelf = HotspotShelf(hotspot_table(orders_for([train], Hotspots()), writer(), "", [])[0], Hotspots())

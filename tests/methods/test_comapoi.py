@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from poi_dagster.built import generators
-from poi_dagster.checkins.query import top
-from poi_dagster.checkins.timeline import Examples, Timeline
+from poi_dagster.checkins.recommender import top
+from poi_dagster.checkins.timeline import Timeline
 from poi_dagster.comapoi import tools
 from poi_dagster.comapoi.agents import ChatAgents, repaired
 from poi_dagster.comapoi.brief import Brief
@@ -40,7 +40,7 @@ def relabelled(examples, rows):
     timeline = examples.timeline
     table = timeline.rows.copy()
     table.loc[rows, "poi_id"] = timeline.catalog.poi_ids[(timeline.visits.place[rows] + 1) % 50]
-    return Examples(Timeline(table, timeline.catalog, "last30", "all"), examples.ids, examples.seen_until)
+    return replace(examples, timeline=Timeline(table, timeline.catalog, "last30", "all"))
 
 
 def test_the_four_tools_count():

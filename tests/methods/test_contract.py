@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from poi_dagster.built.methods import load_method
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.catalog_table import extended
+from poi_dagster.checkins.questions import QUESTIONS
 from poi_dagster.checkins.timeline import Timeline
-from poi_dagster.evaluation.predictions import leaking_queries
+from poi_dagster.evaluation.leaks import leaking_queries
 from poi_dagster.planning.graph import METHODS
 from poi_dagster.ranking.baselines import Baseline, tally
 from tests.support.cities import TOWNS, examples_of, opened
@@ -31,7 +32,7 @@ def city_and_method(request, built_home):
     return loaded(built_home(city), city, method)
 
 
-@pytest.mark.parametrize("k", [1, 20, 60])
+@pytest.mark.parametrize("k", [1, 20, 40])
 def test_k_distinct_catalog_places_best_first(city_and_method, k):
     city, method = city_and_method
     asked = city.examples("test")[:4]
@@ -40,6 +41,17 @@ def test_k_distinct_catalog_places_best_first(city_and_method, k):
         assert set(ranking.poi_ids) <= set(city.catalog.poi_ids)
         assert np.isfinite(ranking.scores).all()
         assert ranking.scores == sorted(ranking.scores, reverse=True)
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_every_question_is_answered_from_the_methods_own_proposals(city_and_method, question):
+    city, method = city_and_method
+    asked = city.examples("test").asking(question)[:3]
+    rankings = method.recommend(asked, 5)
+    for query, ranking in zip(asked, rankings, strict=True):
+        assert len(ranking.poi_ids) == 5 and query.allows(city.catalog.places_of(ranking.poi_ids)).all()
+    # Popular places would fill the list of a method that proposed nothing, but they have no share.
+    assert question == "new" or all(ranking.shares[0] > 0 for ranking in rankings)
 
 
 def test_the_batch_changes_nothing(city_and_method):
@@ -59,7 +71,8 @@ def hidden_from(rows, row, city):
         return ~(own | is_train & (rows["time"] < rows.loc[own, "time"].max()))
     if city.settings.history == "train":
         return ~(is_train | own & (rows["trajectory_id"] == target["trajectory_id"]))
-    return ~(own | (rows["time"] < target["time"]))
+    own &= rows["time"] < target["time"]
+    return ~(own | (rows["time"] < rows.loc[own, "time"].max()))
 
 
 @settings(max_examples=6)
@@ -71,13 +84,18 @@ def test_changing_or_deleting_what_a_query_may_not_see_changes_nothing(city_and_
     row, rows = examples.ids[index], examples.timeline.rows.copy()
     hidden = hidden_from(rows, row, city)
     rows.loc[hidden, "poi_id"] = dice.choice([*city.catalog.poi_ids, "elsewhere"], hidden.sum())
-    if city.settings.protocol == "last30":
+    time_given = examples[index].time_given
+    if not time_given:
         rows.loc[row, ["time", "local_time"]] += pd.Timedelta(hours=5)
     rows = rows[~hidden | (dice.random(len(rows)) < 0.5) | (rows.index == row)]
+    if city.settings.protocol == "temporal":
+        # Nothing else may come between the last check-in and the moved target.
+        is_own = rows["user_id"] == rows.loc[row, "user_id"]
+        rows = rows[~(is_own & hidden[rows.index]) | (rows.index == row)].sort_values("time", kind="stable")
     catalog = Catalog(extended(city.catalog.table.query("fitted"), rows))
     other = Timeline(rows.reset_index(drop=True), catalog, city.settings.protocol, city.settings.history)
     (before,) = method.recommend([examples[index]])
-    (after,) = method.recommend([other.query(rows.index.get_loc(row), 2**40)])
+    (after,) = method.recommend([other.query(rows.index.get_loc(row), 2**40, time_given)])
     assert after.poi_ids == before.poi_ids
     assert after.scores == pytest.approx(before.scores, abs=1e-5)
 

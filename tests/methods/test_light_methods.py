@@ -3,11 +3,12 @@ import pytest
 import torch
 
 from poi_dagster.ranking.baselines import BASELINES
-from poi_dagster.ranking.features import COLUMN, candidates
+from poi_dagster.ranking.features import COLUMN, FEATURES, candidates
 from poi_dagster.ranking.fitting import Ensemble, fit_ranker
-from poi_dagster.ranking.fusion import Lessons, Votes, fit_fusion
-from poi_dagster.ranking.ranker import Ranker
-from poi_dagster.ranking.reasons import reason
+from poi_dagster.ranking.fusion import FusionExamples, Votes, fit_fusion
+from poi_dagster.ranking.ranker import Description, Ranker
+from poi_dagster.ranking.reasons import reason, reason_facts
+from poi_dagster.ranking.training_lists import TrainingList
 from poi_dagster.settings.methods import Ranker as Settings
 from tests.support.cities import examples_of, last_query, simulated
 
@@ -58,11 +59,12 @@ def test_numpy_scores_as_the_trained_networks_do():
         Ensemble(2).requires_grad_(False),
         candidates(examples_of()["test"][0], 20, 20).features,
     )
-    ranker = Ranker(
-        {name: value.numpy() for name, value in ensemble.state_dict().items()}, Settings(members=2)
-    )
-    theirs = torch.stack([member(*ensemble.inputs([features]))[0] for member in ensemble.members])
-    assert ranker.log_probs(features) == pytest.approx(theirs.mean(0).log_softmax(0).numpy(), abs=1e-5)
+    weights = {name: value.numpy() for name, value in ensemble.state_dict().items()}
+    ranker = Ranker(weights, Description(list(FEATURES), 2, 20, 20, trained_without_time=True))
+    whole = TrainingList(features, np.zeros(len(features), np.float32), 0, 1.0)
+    theirs = torch.stack([member(*ensemble.inputs([whole]))[0] for member in ensemble.members])
+    ours = ranker.log_probs(features, len(features))
+    assert ours == pytest.approx(theirs.mean(0).log_softmax(0).numpy(), abs=1e-5)
 
 
 def test_without_categories_the_ranker_beats_the_baselines_in_a_city_it_never_saw():
@@ -85,10 +87,30 @@ def test_reasons_state_true_counts():
     )
     b, c, d = query.catalog.places_of(list("bcd"))
     assert reason(query, b) == (
-        "here on 3 of the last 4 Monday mornings; came next after kind of a 3 of 3 times; 1.1 km away"
+        "You were here on 3 of the last 4 Monday mornings. After kind of a, you came here 3 of 3 times. "
+        "It is 1.1 km away."
     )
-    assert reason(query, c) == "1 visit, last 3 days ago; 2.2 km away"
-    assert reason(query, d) == "new to this user; 1 trip by others from kind of a to here; 3.3 km away"
+    assert reason_facts(query, c) == [
+        {"kind": "visited", "visits": 1, "days_ago": 3},
+        {"kind": "distance", "km": 2.224},
+    ]
+    assert reason(query, d) == "This place is new to you. It is 3.3 km away."
+
+
+@pytest.mark.parametrize(
+    ("people", "told"), [(1, ""), (2, ""), (3, "3 other people came here after kind of a. ")]
+)
+def test_a_reason_counts_other_people_and_at_least_three(people, told):
+    trips = [
+        (f"v{trip % people}", place, 48 * trip + hour)
+        for trip in range(51)
+        for hour, place in enumerate("ad")
+    ]
+    query = last_query(*trips, ("u", "a", 5000), ("u", "b", 5001))
+    assert (
+        reason(query, query.catalog.places_of(["d"])[0])
+        == f"This place is new to you. {told}It is 3.3 km away."
+    )
 
 
 def test_fusion_takes_a_part_that_knows_more_and_leaves_one_that_does_not():
@@ -96,7 +118,7 @@ def test_fusion_takes_a_part_that_knows_more_and_leaves_one_that_does_not():
     columns = {name: dice.normal(size=(600, 8)) for name in ("ranker", "informed", "noise")}
     targets = (columns["ranker"] + 2 * columns["informed"] + dice.gumbel(size=(600, 8))).argmax(axis=1)
     votes = Votes(np.tile(np.arange(8), (600, 1)), columns, dict.fromkeys(columns, np.ones((600, 8), bool)))
-    weights, _, gains = fit_fusion(Lessons(votes, targets, (np.arange(600) % 100).astype(object)))
+    weights, _, gains = fit_fusion(FusionExamples(votes, targets, (np.arange(600) % 100).astype(object)))
     assert weights == pytest.approx({"ranker": 1, "informed": 2}, abs=0.25)
     clear = {gain["part"] for gain in gains if gain["metric"] == "log_likelihood" and gain["ci_low"] > 0}
     assert clear == {"informed"}
@@ -108,7 +130,7 @@ def test_a_users_own_answers_do_not_shape_their_cross_fitted_scores():
     votes = Votes(np.tile(np.arange(8), (200, 1)), columns, dict.fromkeys(columns, np.ones((200, 8), bool)))
     users, targets = np.arange(200) % 20, columns["part"].argmax(axis=1)
     one, other = (
-        fit_fusion(Lessons(votes, answers, users.astype(object)))[1]
+        fit_fusion(FusionExamples(votes, answers, users.astype(object)))[1]
         for answers in (targets, np.where(users == 0, 0, targets))
     )
     assert (one[0][1] == other[0][1]).all()

@@ -1,17 +1,20 @@
 import ir_measures
 import numpy as np
+import pandas as pd
 import pytest
 
 from poi_dagster.bootstrap import Bootstrap
-from poi_dagster.evaluation.metrics import difference_table, metric_table, outcome_table
-from poi_dagster.evaluation.predictions import prediction_table
+from poi_dagster.evaluation.metrics import calibration_error, difference_table, metric_table, outcome_table
+from poi_dagster.evaluation.predictions import predict, prediction_table
+from poi_dagster.evaluation.tables import with_interval
+from poi_dagster.evaluation.timing import fit_levels, timing_table
 from poi_dagster.ranking.baselines import BASELINES
 from tests.support.cities import checkins_from, examples_of
 
 
 def scored(method, examples):
-    predictions = prediction_table(method, examples, BASELINES[method]().recommend(examples))
-    return predictions, outcome_table(predictions, examples)
+    predictions = prediction_table(method, "next", examples, BASELINES[method]().recommend(examples))
+    return predictions, outcome_table(predictions, {"test": examples}, ["next"])
 
 
 def whole(table):
@@ -53,9 +56,40 @@ def test_intervals_resample_users_and_not_queries():
     assert by_query.ci_high - by_query.ci_low == pytest.approx(2 * 1.96 * 0.01, rel=0.15)
 
 
-def test_one_users_interval_resamples_their_queries():
-    values = np.arange(100) % 2
-    assert Bootstrap(["me"] * 100).mean(values) == Bootstrap(range(100)).mean(values)
+@pytest.mark.parametrize("users", [["me"] * 100, np.arange(100) % 9, range(29)])
+def test_too_few_users_or_queries_get_words_in_place_of_an_interval(users):
+    estimate = Bootstrap(users).mean(np.ones(len(users)))
+    assert with_interval(pd.DataFrame([estimate])).item() == "1.0000 (too few for an interval)"
+
+
+def test_calibration_error_is_the_gap_within_bins():
+    outcomes = pd.DataFrame({"probability": [0.95] * 40 + [0.15] * 60, "rank": [1, 2] * 50})
+    error = calibration_error(Bootstrap(range(100)), outcomes)
+    assert (
+        error.value == pytest.approx(0.4 * 0.45 + 0.6 * 0.35) and error.ci_low < error.value < error.ci_high
+    )
+
+
+def test_calibration_mends_a_method_that_is_too_sure():
+    held_out = {split: examples_of()[split] for split in ("validation", "test")}
+
+    def error(calibrations):
+        table, _ = predict("", BASELINES["markov"](), held_out, ["next"], calibrations)
+        assert table.groupby("query_id")["probability"].sum().max() <= 1 + 1e-9
+        assert (table.groupby("query_id")["probability"].diff().dropna() <= 0).all()
+        first = table.query("rank == 1 and split == 'test'")
+        return abs(first["probability"].mean() - (first["poi_id"] == first["true_poi_id"]).mean())
+
+    too_sure = [1.0, 0.0, 2.0, 0.0, 0.0]
+    assert error(None) < 0.05 < error({"next": too_sure})
+
+
+def test_the_time_interval_holds_four_in_five_and_the_estimate_beats_the_median_gap():
+    held_out = {split: examples_of()[split] for split in ("validation", "test")}
+    value = timing_table(held_out, fit_levels(held_out["validation"])).query("split == 'test'")
+    value = value.set_index("metric")["value"]
+    assert 0.72 < value["coverage"] < 0.88
+    assert value["error_hours_mean"] < value["median_gap_error_hours_mean"]
 
 
 def test_differences_are_paired_by_query():

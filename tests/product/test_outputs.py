@@ -1,5 +1,7 @@
 """Exports and the report. A user's text stays text in each."""
 
+import re
+
 import pandas as pd
 import pytest
 
@@ -35,7 +37,8 @@ def test_every_table_exports(built_home, tmp_path, asset):
 def test_metrics_and_differences_as_json(built_home):
     metrics = pd.DataFrame(poi_json("metrics", "town", home=built_home("town")))
     assert {"all", "easy", "hard", "revisit", "new_place", "long_history"} <= set(metrics["slice"])
-    assert metrics["value"].between(metrics["ci_low"], metrics["ci_high"]).all()
+    bounded = metrics.dropna(subset="ci_low")
+    assert len(bounded) and bounded["value"].between(bounded["ci_low"], bounded["ci_high"]).all()
     where = "split == 'test' and slice == 'all' and metric == 'hr@1'"
     value = metrics.query(where).set_index("method")["value"]
     paired = pd.DataFrame(poi_json("metrics", "town", "--compare", "ranker,popular", home=built_home("town")))
@@ -60,12 +63,18 @@ def test_a_hostile_name_stays_text(tmp_path):
     assert set(pd.read_csv(tmp_path / "places.csv")["category"]) == {f"'{HOSTILE}"}
     assert "\x1b" not in poi("recommend", "odd", "--user", "user-1")
     with browser_page() as page:
-        page.goto(f"file://{poi('report', 'odd').strip()}")
+        page.goto(f"file://{poi('report', 'odd', '--cases').strip()}")
         assert '<img id="injected"' in page.inner_text("body") and not page.query_selector("#injected")
 
 
-def test_the_report_opens_offline_with_every_part(built_home, tmp_path):
+def test_the_report_shows_no_single_users_visits_unless_asked(built_home, tmp_path):
     poi("report", "town", "--out", tmp_path / "report.html", home=built_home("town"))
+    text = (tmp_path / "report.html").read_text("utf-8")
+    assert "Leaderboard" in text and not re.search(r"Case studies|user-\d|place-\d", text)
+
+
+def test_the_report_opens_offline_with_every_part(built_home, tmp_path):
+    poi("report", "town", "--out", tmp_path / "report.html", "--cases", home=built_home("town"))
     with browser_page() as page:
         fetched = []
         page.on("request", lambda request: fetched.append(request.url))

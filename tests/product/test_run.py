@@ -51,6 +51,7 @@ def test_a_stale_result_is_never_shown_beside_fresh_ones(town):
     poi("run", "town", "--history", "train", "--methods", "habit")
     assert rebuilt(before, versions(town, "town")) == {
         "queries",
+        "timing",
         "predictions/habit",
         "metrics/habit",
         *SUMMARY,

@@ -25,6 +25,7 @@ needs_real_data = pytest.mark.skipif(
 )
 FEW_STEPS = {"samples": 320, "epochs": 1, "batch_size": 16, "checkpoints": 2, "validation_samples": 32}
 TINY = {
+    "scoring": {"validation_queries": 80, "test_queries": 80},
     "ranker": {"samples": 600, "members": 1, "own_candidates": 20, "new_candidates": 10},
     "backbone": {"training": FEW_STEPS},
     "sid": {"history": 16, "training": FEW_STEPS},
@@ -88,8 +89,8 @@ def checkins_from(*visits):
     ).reset_index(drop=True)
 
 
-def last_query(*visits):
-    """The query whose answer is the last of the visits."""
+def last_query(*visits, time_given=True):
+    """The query whose answer is the last of the visits. It allows every place."""
     rows = checkins_from(*visits).assign(split="train", trajectory_id="")
-    timeline = Timeline(rows, Catalog(catalog_table(rows, "temporal")), "temporal", "all")
-    return timeline.query(len(rows) - 1, 2**40)
+    timeline = Timeline(rows, Catalog(catalog_table(rows, "llm4poi")), "llm4poi", "all")
+    return timeline.query(len(rows) - 1, 2**40, time_given)

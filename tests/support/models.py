@@ -30,7 +30,8 @@ def untrained(folder, model="small"):
 def job_in(folder, prompter, **training):
     examples = examples_of()
     for split, count in (("train", 400), ("validation", 30)):
-        write_samples(sid.next_place_samples(examples[split].sample(count, 0), prompter), folder / split)
+        timed = examples[split].sample(count, 0).asking("at-time")
+        write_samples(sid.next_place_samples(timed, prompter), folder / split)
     return Job(
         base=folder / "base",
         semantic_ids=folder / "ids",

@@ -26,6 +26,8 @@ SOURCES = (
 TRIPS, ALIKE, EARLIER, REVERSE, NEARBY, OWN_PLACES, PEERS, PEERS_NOW, TRENDING = map(np.int64, range(9))
 POOL_LIMIT = 8192
 """Above the most places, and the most users, that the bounded scans below can reach."""
+BARRED = -1e9
+"""The rough score of a place that may not be offered."""
 HALF_A_DAY = np.log1p(12 * 60)
 
 
@@ -91,13 +93,25 @@ def _peer_votes(moment: Moment, crowd: CrowdArrays, favourites: Ints, scratch: S
 
 
 @compiled
-def rate_promise(moment: Moment, places: Places, first: int, scratch: Scratch) -> None:
+def rate_promise(moment: Moment, places: Places, crowd: CrowdArrays, first: int, scratch: Scratch) -> None:
     """A rough score for the places numbered from `first`, which decides who gets the full features."""
-    minutes = (moment.now - moment.time[-1]) / 60 if moment.time_given else 120.0
+    minutes = (moment.now - moment.time[-1]) / 60 + (0 if moment.time_given else 120)
     hurry = 1 / (1 + minutes / 180)
     for number in range(first, scratch.pool[0] + 1):
+        if moment.guarded and not _is_public(moment, places, crowd, scratch.pool[number]):
+            scratch.scores[number] = BARRED
+            continue
         vote = scratch.votes[number]
         support = 0.1 + vote[ALIKE] + vote[EARLIER] + 5 * vote[PEERS_NOW] + 0.15 * vote[TRENDING]
         support += 0.5 * (vote[TRIPS] + vote[REVERSE] + vote[NEARBY] + vote[OWN_PLACES] + vote[PEERS])
         distance = km(places.points, scratch.pool[number], moment.place[-1])
         scratch.scores[number] = ln(support) - (0.2 + hurry) * ln(0.1 + distance)
+
+
+@compiled
+def _is_public(moment: Moment, places: Places, crowd: CrowdArrays, place: int) -> bool:
+    """`Crowd.is_public` for one place, which must also be open."""
+    if places.private[place] or places.closed[place]:
+        return False
+    rows = before(crowd.by_place, place, moment.until)
+    return places.listed[place] or (len(rows) > 0 and rows[-1].is_shared)

@@ -4,7 +4,7 @@ import numpy as np
 
 from poi_dagster.checkins.crowd import CrowdArrays
 from poi_dagster.checkins.visits import DAY, HOUR
-from poi_dagster.ranking.kernels.candidates import SOURCES, gather, rate_promise
+from poi_dagster.ranking.kernels.candidates import BARRED, SOURCES, gather, rate_promise
 from poi_dagster.ranking.kernels.habits import (
     ALL_ALIKE,
     CATEGORY_KERNELS,
@@ -55,7 +55,7 @@ CROWD = (
 CONTEXT = (
     *("history", "variety", "exploring", "repeating", "gap_now", "gap_before", "hour_sin", "hour_cos"),
     *("weekend", "visits_today", "staleness", "last_visits", "last_trips", "km_last_hop"),
-    "km_last_favourite",
+    *("km_last_favourite", "time_given", "quick_follows", "quick_follows_here"),
 )
 FEATURES = (
     *(f"{name}_sum" for name in KERNELS),
@@ -103,11 +103,13 @@ def describe(
     favourites = best_first(scratch.scores, 1, own, scratch.order[: max(own_limit, 48)])
     gather(moment, places, crowd, favourites, scratch)
     if new_limit:
-        rate_promise(moment, places, own + 1, scratch)
+        rate_promise(moment, places, crowd, own + 1, scratch)
     new = best_first(scratch.scores, own + 1, pool[0], scratch.order[HISTORY:][:new_limit])
     given = chosen[:count]
     for numbers in (favourites[:own_limit], new):
         for number in numbers:
+            if scratch.scores[number] == BARRED:
+                break
             chosen[count] = pool[number]
             count += 1
             for place in given:
@@ -264,12 +266,16 @@ def _context_features(
 ) -> None:
     place, count = moment.place, len(moment.place)
     last, second_last = place[-1], max(count - 2, 0)
-    exploring = repeating = weight = today = 0.0
+    exploring = repeating = weight = today = quick = quick_here = here = 0.0
     for j in range(count):
         weight = 0.97 * weight + 1
         exploring = 0.97 * exploring + (scratch.visits[scratch.slot[place[j]], FIRST] == j)
         repeating = 0.97 * repeating + (j > 0 and place[j] == place[j - 1])
         today += day_of(moment.local[j]) == day_of(moment.local_now)
+        is_quick = j > 0 and moment.time[j] - moment.time[j - 1] < 3 * HOUR
+        quick = 0.97 * quick + is_quick
+        if j > 0 and place[j - 1] == last:
+            quick_here, here = 0.9 * quick_here + is_quick, 0.9 * here + 1
     angle = 2 * np.pi * hour_of(moment.local_now) / 24
     values = (
         ln(1.0 * count),
@@ -287,5 +293,8 @@ def _context_features(
         ln(1.0 + len(before(crowd.by_origin, last, moment.until))),
         ln(0.03 + km(places.points, last, place[second_last])),
         ln(0.03 + km(places.points, last, favourite)),
+        np.float32(moment.time_given),
+        np.float32(quick / weight),
+        np.float32((quick_here + quick / weight) / (here + 1)),
     )
     put(row, AT_CONTEXT, values)

@@ -27,10 +27,12 @@ KERNELS = (
     *("after_pair", "gap_hour", "soon_after", "before", "after_nearby", "ends_trajectory", "same_context"),
     *("days", "all_alike", "minute", "after_same_gap", "same_lag", "same_lag_before", "same_interval"),
     *("in_trajectory", "opens_day", "after_earlier", "same_day_so_far"),
+    *("outwaited", "after_outwaited", "spans_now", "coming_hours", "coming_week", "after_break"),
+    *("after_category_hour", "opens_next_day"),
 )
 CATEGORY_KERNELS, KERNEL_COUNT = 8, len(KERNELS)
-RECENT_50, HOUR_FIT, RECENT_200, ALL_ALIKE, AT_RHYTHM = (
-    KERNELS.index(name) for name in ("recent_50", "hour", "recent_200", "all_alike", "minute")
+RECENT_50, HOUR_FIT, RECENT_200, ALL_ALIKE, AT_RHYTHM, AT_AHEAD = (
+    KERNELS.index(name) for name in ("recent_50", "hour", "recent_200", "all_alike", "minute", "outwaited")
 )
 FIRST, FINAL, LATEST = range(3)
 """The columns of `Scratch.visits`."""
@@ -66,6 +68,7 @@ def sum_kernels(moment: Moment, places: Places, scratch: Scratch, weights: Float
         _rhythm(
             moment, scratch, j, j >= start, visits_that_day == 0, shared**2 / (visits_that_day + 1), weights
         )
+        _ahead(moment, places, j, weights)
         for k in range(KERNEL_COUNT):
             sums[number, k] += weights[k]
         visits[number, LATEST] = j
@@ -84,11 +87,12 @@ def _likeness(moment: Moment, places: Places, j: int, latest_at_last: int, weigh
     shift = 0 if moment.time_given else 1
     compared, back = max(j - shift, 0), count - 1 - j
     age, recent = np.float32((moment.now - time[j]) / DAY), _FADE[back, 2]
-    day, today = day_of(local[compared]), day_of(moment.local_now)
-    apart = hours_apart(hour_of(local[compared]), hour_of(moment.local_now))
+    known_clock = moment.local_now if moment.time_given else local[-1]
+    day, today = day_of(local[compared]), day_of(known_clock)
+    apart = hours_apart(hour_of(local[compared]), hour_of(known_clock))
     hour, weekday = bell(apart, 3.0), 1.0 * ((day - today) % 7 == 0)
     day_type = 1.0 * (is_weekend(day) == is_weekend(today))
-    gap_now = moment.now - time[max(count - 1 - shift, 0)]
+    gap_now = (moment.now if moment.time_given else time[-1]) - time[max(count - 1 - shift, 0)]
     gap = bell(_log_ratio(time[compared] - time[compared - 1], gap_now), 1.2) if compared else 0.0
     follows = j > 0 and time[j] - time[j - 1] < 3 * DAY
     after = 1.0 * (follows and place[j - 1] == last)
@@ -110,7 +114,7 @@ def _likeness(moment: Moment, places: Places, j: int, latest_at_last: int, weigh
         hour * day_type,
         1.0 * (follows and places.category[place[j - 1]] == places.category[last]),
         gap,
-        1.0 * (day_of(local[j]) == today),
+        1.0 * (day_of(local[j]) == day_of(moment.local_now)),
         1.0 * (pause > 6 * HOUR),
     )
     others = (
@@ -178,6 +182,33 @@ def _rhythm(
         shared * bell(apart, 4.0),
     )
     put(weights, AT_RHYTHM, values)
+
+
+@compiled
+def _ahead(moment: Moment, places: Places, j: int, weights: Floats) -> None:
+    """Kernels for a target that comes at some unknown time after now."""
+    place, time, local = moment.place, moment.time, moment.local
+    back, before = len(place) - 1 - j, max(j - 1, 0)
+    gap, recent = time[j] - time[before], _FADE[back, 2]
+    outwaited = 1.0 * (gap > moment.now - time[-1])
+    to_clock, to_week = (local[j] - moment.local_now) % DAY, (local[j] - moment.local_now) % (7 * DAY)
+    # The day on which this visit's time of day next comes round.
+    same_day_type = is_weekend(day_of(local[j])) == is_weekend(day_of(moment.local_now + to_clock))
+    day_fit, is_break = 0.2 + same_day_type, gap > 6 * HOUR
+    same_category = j > 0 and places.category[place[before]] == places.category[place[-1]]
+    apart = hours_apart(hour_of(local[before]), hour_of(local[-1]))
+    tomorrow = is_weekend(day_of(local[j])) == is_weekend(day_of(moment.local_now) + 1)
+    values = (
+        outwaited * recent,
+        outwaited * (j > 0 and place[before] == place[-1]) * _FADE[back, 3],
+        (0 < to_clock <= gap) * day_fit * recent,
+        bell(to_clock / HOUR, 4.0) * day_fit * recent,
+        bell(to_week / HOUR, 24.0) * _FADE[back, 3],
+        is_break * _FADE[back, 1],
+        same_category * bell(apart, 3.0) * recent,
+        1.0 * (is_break and tomorrow) * recent,
+    )
+    put(weights, AT_AHEAD, values)
 
 
 @compiled

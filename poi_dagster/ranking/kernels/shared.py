@@ -42,12 +42,17 @@ class Moment(NamedTuple):
     time_given: bool
     user: int
     until: int
+    guarded: bool
+    """Whether closed and private places are kept out of the new candidates."""
 
 
 class Places(NamedTuple):
     points: NDArray[np.float64]
     category: Ints
     neighbours: Ints
+    listed: NDArray[np.bool_]
+    private: NDArray[np.bool_]
+    closed: NDArray[np.bool_]
 
 
 class Scratch(NamedTuple):

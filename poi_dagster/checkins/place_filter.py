@@ -1,0 +1,25 @@
+"""Which places an answer may hold."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, slots=True)
+class PlaceFilter:
+    """The default allows every place, as the papers' protocols do. Masks have one value per catalog place."""
+
+    guarded: bool = False
+    """Leaves out closed places, and private ones that the user has not been to."""
+    new: bool = False
+    """Only places that the user has not been to."""
+    wanted: NDArray[np.bool_] | None = None
+    """Only these: what the caller's category, distance and lists leave."""
+    public_today: NDArray[np.bool_] | None = None
+    """When serving, which places are public by everything known, and not only by the query's past."""
+
+    @property
+    def narrows(self) -> bool:
+        """Whether the caller has asked for less than the user's usual list."""
+        return self.new or self.wanted is not None

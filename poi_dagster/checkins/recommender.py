@@ -1,0 +1,123 @@
+"""The contract that every method keeps, in evaluation and in serving alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poi_dagster.checkins.query import Places, Query
+from poi_dagster.checkins.timing import at_likely_times
+
+MAX_K = 100
+Scored = tuple[Places, NDArray[np.float64]]
+"""Distinct places and their scores, in any order."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    """An answer, best first."""
+
+    poi_ids: list[str]
+    scores: list[float]
+    shares: list[float]
+    """Each place's part of the method's whole belief, before calibration. 0 for one that only fills the list."""
+
+
+class Recommender(ABC):
+    """Queries go in; `k` distinct places that each query allows come out, whatever the batch size."""
+
+    batch_size = 256
+    """How many queries `propose` is given at a time, at most."""
+    gives_log_probabilities = False
+    """Whether scores are log-probabilities. If not, they are weights, such as counts, where more is likelier."""
+    is_slow = False
+    """A slow method is scored on its protocol's own question, and on the others only when someone asks."""
+
+    @abstractmethod
+    def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
+        """For each query, scores for the places that the method has a view on.
+
+        There may be more or fewer than `k`. `query.shortlist` names places worth a look under a filter.
+        """
+
+    def needs_time(self, query: Query) -> bool:
+        """Whether this query, which has no target time, must be answered as the mean over likely times."""
+        return False
+
+    def recommend(self, queries: Sequence[Query], k: int = 20) -> list[Ranking]:
+        """The best `k` places for each query; fewer only if its filter leaves fewer."""
+        rankings = []
+        for start in range(0, len(queries), self.batch_size):
+            batch = queries[start : start + self.batch_size]
+            rankings += [self.ranking(q, s, k) for q, s in zip(batch, self._answers(batch, k), strict=True)]
+        return rankings
+
+    def ranking(self, query: Query, scored: Scored, k: int) -> Ranking:
+        places, scores, proposed = _top(query, scored, k)
+        shares = np.zeros(len(places))
+        shares[:proposed] = shares_of(scores[:proposed], scored[1], self.gives_log_probabilities)
+        return Ranking(query.catalog.poi_ids[places].tolist(), scores.tolist(), shares.tolist())
+
+    def _answers(self, queries: Sequence[Query], k: int) -> list[Scored]:
+        groups = [
+            at_likely_times(query) if not query.time_given and self.needs_time(query) else [query]
+            for query in queries
+        ]
+        asked, size = [query for group in groups for query in group], self.batch_size
+        proposals = (
+            s for start in range(0, len(asked), size) for s in self.propose(asked[start : start + size], k)
+        )
+        return [_mean(list(islice(proposals, len(group)))) for group in groups]
+
+
+def shares_of(scores: NDArray[np.float64], every: NDArray[np.float64], are_logs: bool) -> NDArray[np.float64]:
+    """`scores` as parts of a whole, where `every` is all that the method proposed."""
+    if are_logs:
+        return np.exp(np.minimum(scores, 0))
+    floor = every.min(initial=0)
+    return (scores - floor) / ((every - floor).sum() or 1)
+
+
+def top(query: Query, scored: Scored, k: int) -> Scored:
+    """The best `k` that the query allows, ties in the order given. Popular places, scored lower, fill up."""
+    return _top(query, scored, k)[:2]
+
+
+def _top(query: Query, scored: Scored, k: int) -> tuple[Places, NDArray[np.float64], int]:
+    allowed = np.flatnonzero(query.allows(scored[0]))
+    best = allowed[np.argsort(-scored[1][allowed], kind="stable")[:k]]
+    places, scores = scored[0][best], scored[1][best].astype(np.float64)
+    if len(places) < k:
+        fill = _filling(query, places, k - len(places))
+        floor = scores[-1] if len(scores) else 0.0
+        places, scores = np.append(places, fill), np.append(scores, floor - 1 - np.arange(len(fill)))
+    return places, scores, len(best)
+
+
+def _filling(query: Query, taken: Places, count: int) -> Places:
+    """The most visited of the other allowed places. The whole catalog is searched only if it must be."""
+    crowd, until = query.crowd, query.crowd_until
+    popular = crowd.popular(until)[0]
+    fill = popular[query.allows(popular) & ~np.isin(popular, taken)][:count]
+    if len(fill) == count:
+        return fill
+    catalog = query.catalog
+    rest = np.setdiff1d(catalog.places, np.append(taken, fill)).astype(np.int32)
+    visits = crowd.visit_counts(rest, until)
+    # Evaluation must not name a place that only later check-ins reveal.
+    known = (visits > 0) | (rest < catalog.fitted_count) | catalog.listed[rest]
+    usable = query.allows(rest, by_today=True) & (known | (query.filter.public_today is not None))
+    order = np.lexsort((-visits, ~query.allows(rest)))
+    return np.append(fill, rest[order][usable[order]][: count - len(fill)])
+
+
+def _mean(proposals: list[Scored]) -> Scored:
+    """Log-probabilities from several guessed times, as one distribution."""
+    if len(proposals) == 1:
+        return proposals[0]
+    places, position = np.unique(np.concatenate([places for places, _ in proposals]), return_inverse=True)
+    total = np.bincount(position, np.exp(np.concatenate([scores for _, scores in proposals])))
+    return places, np.log(np.maximum(total / len(proposals), 1e-300))

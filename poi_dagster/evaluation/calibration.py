@@ -1,0 +1,60 @@
+"""Turns a method's share of belief in a place into the chance that the next check-in is there.
+
+A method spreads all of its belief over the places that it knows of, though many targets are elsewhere. A logistic
+curve, fitted on validation, takes that out. It reads one place at a time, so a filter changes no probability.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from poi_dagster.checkins.query import Query
+
+Floats = NDArray[np.float64]
+Calibration = list[float]
+"""The curve's weights: for the share's logit, the share, a constant, and the two values of `user_traits`."""
+UNCHANGED: Calibration = [1.0, 0.0, 0.0, 0.0, 0.0]
+SMALLEST_SHARE, FIRST_GUESS_WEIGHT, RECENT = 1e-4, 4.0, 30
+
+
+def user_traits(query: Query) -> tuple[float, float]:
+    """How long the history is, and how much of its recent part went to new places. Both are centred."""
+    places = query.history.place
+    first_visits = np.unique(places, return_index=True)[1]
+    exploring = ((first_visits >= len(places) - RECENT).sum() + 1) / (min(len(places), RECENT) + 2)
+    return float(np.log1p(len(places)) - 4), float(exploring - 0.4)
+
+
+def probabilities(calibration: Calibration, query: Query, shares: Sequence[float]) -> Floats:
+    """For one answer. They add up to at most 1, and the rest is the chance of none of these."""
+    chances = _sigmoid(_inputs(shares, np.tile(user_traits(query), (len(shares), 1))) @ calibration)
+    return chances / max(chances.sum(), 1)
+
+
+def fit_calibration(
+    shares: ArrayLike, traits: Floats, is_first: ArrayLike, is_right: ArrayLike
+) -> Calibration:
+    """Each argument has a row per query and rank. With few rows, the curve stays near `UNCHANGED`."""
+    from scipy.optimize import minimize  # slow to import
+
+    inputs, right = _inputs(shares, traits), np.asarray(is_right, float)
+    weight = np.where(is_first, FIRST_GUESS_WEIGHT, 1.0)
+
+    def loss(calibration: Floats) -> tuple[float, Floats]:
+        logits, pull = inputs @ calibration, calibration - UNCHANGED
+        value = weight @ (np.logaddexp(0, logits) - right * logits) + pull @ pull
+        return value, (weight * (_sigmoid(logits) - right)) @ inputs + 2 * pull
+
+    # The bounds keep a larger share likelier, so the probabilities fall with the rank.
+    bounds = [(0.01, None), (0, None), *[(None, None)] * 3]
+    return minimize(loss, UNCHANGED, jac=True, method="L-BFGS-B", bounds=bounds).x.tolist()
+
+
+def _inputs(shares: ArrayLike, traits: Floats) -> Floats:
+    share = np.clip(np.asarray(shares, float), SMALLEST_SHARE, 0.99)
+    return np.column_stack([np.log(share / (1 - share)), share, np.ones(len(share)), traits])
+
+
+def _sigmoid(logits: Floats) -> Floats:
+    return 0.5 + 0.5 * np.tanh(logits / 2)

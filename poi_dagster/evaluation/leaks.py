@@ -1,0 +1,51 @@
+"""Audits a method for leaks, by asking it again in a city that holds only what the query may see."""
+
+import numpy as np
+import pandas as pd
+
+from poi_dagster.checkins.catalog import Catalog
+from poi_dagster.checkins.catalog_table import extended
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.recommender import Recommender
+from poi_dagster.checkins.timeline import Examples, Timeline
+
+
+def leaking_queries(recommender: Recommender, examples: Examples) -> list[int]:
+    """The ids of those whose ranking changes once all that they may not see is gone."""
+    leaking = []
+    for query, row in zip(examples, examples.ids.tolist(), strict=True):
+        if not len(query.history):
+            continue
+        rebuilt = isolated(examples.timeline, row, query.time_given)
+        (whole,), (alone,) = (recommender.recommend([asked]) for asked in (query, rebuilt))
+        if whole.poi_ids != alone.poi_ids or not np.allclose(whole.scores, alone.scores, atol=1e-4):
+            leaking.append(row)
+    return leaking
+
+
+def isolated(timeline: Timeline, row: int, time_given: bool) -> Query:
+    """A held-out query with a false answer, and with a false time unless the time is given.
+
+    The rules are written out again here, so that a fault in `Timeline` shows as a difference.
+    """
+    rows, target, protocol = timeline.rows, timeline.rows.iloc[row], timeline.protocol
+    earlier = rows["time"] < target["time"] if protocol == "temporal" else rows.index < row
+    own = (rows["user_id"] == target["user_id"]) & earlier
+    if not timeline.sees_all:
+        own &= (rows["split"] == "train") | (rows["trajectory_id"] == target["trajectory_id"])
+    others = rows["time"] < (target["time"] if time_given else rows.loc[own, "time"].max())
+    if not timeline.sees_all or protocol == "last30":
+        others &= rows["split"] == "train"
+    seen, known = rows[own | others], timeline.catalog.table.query("fitted or listed")
+    decoy = rows.iloc[[row]].assign(
+        poi_id=known["poi_id"].iloc[int(known["poi_id"].iloc[0] == target["poi_id"]) % len(known)]
+    )
+    if not time_given:
+        decoy[["time", "local_time"]] += pd.Timedelta(hours=7)
+    city = Timeline(
+        pd.concat([seen, decoy], ignore_index=True),
+        Catalog(extended(known, seen)),
+        protocol,
+        "all" if timeline.sees_all else "train",
+    )
+    return city.query(len(seen), int(decoy["time"].iloc[0].timestamp()) + 1, time_given)

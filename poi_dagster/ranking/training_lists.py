@@ -1,0 +1,85 @@
+"""The lists that the ranker learns from: each query's candidates, thinned, with the true place marked."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from poi_dagster.checkins.timeline import TARGET_FAVOUR, Examples
+from poi_dagster.progress import tracked
+from poi_dagster.ranking.features import COLUMN, candidates
+from poi_dagster.ranking.threads import parallel_map
+from poi_dagster.settings.methods import Ranker as Settings
+
+OTHER_PASTS = 2
+"""With history `train`, how many more times each target-like query is asked, with a past that ends elsewhere."""
+ALWAYS_OWN, ALWAYS_NEW, NEW_CHANCE = 8, 2, 0.12
+"""A train list keeps this many leading candidates of each kind, and a sample of the rest."""
+WAITED_SHARE = 0.25
+"""How many queries are asked after a wait, for each one asked at the last check-in."""
+
+
+class TrainingList(NamedTuple):
+    features: NDArray[np.float16]
+    """[candidate, feature]"""
+    log_weights: NDArray[np.float32]
+    """The log of how many candidates each stands for."""
+    true_row: int
+    odds: float
+    """How often training draws this list, against the others."""
+
+
+def train_sets(train: Examples, settings: Settings, seed: int) -> list[Examples]:
+    """The train queries, asked each way that the protocol allows."""
+    timeline, count = train.timeline, settings.samples
+    copies = 0 if timeline.sees_all else OTHER_PASTS
+
+    def drawn(count: float, offset: int) -> Examples:
+        return train.sample(int(count), seed + offset, TARGET_FAVOUR).with_other_pasts(copies, seed + offset)
+
+    if not timeline.tells_time:
+        return [drawn(count, 0)]
+    # The protocol's own question gets the larger share.
+    untimed, timed = (1.0, 0.5) if timeline.protocol == "temporal" else (0.3, 1.0)
+    return [
+        drawn(count * timed, 0).asking("at-time"),
+        drawn(count * untimed, 100).asking("next"),
+        drawn(count * untimed * 2 * WAITED_SHARE, 200).after_waits(seed),
+    ]
+
+
+def training_lists(
+    sets: Sequence[Examples], settings: Settings, seed: int, what: str
+) -> list[TrainingList | None]:
+    """One for each query, or None where its true place is not a candidate.
+
+    Most candidates are long shots. Keeping a few, each weighted for those left out, gives nearly the same
+    loss for a third of the work.
+    """
+    own_chances = np.minimum(1, ALWAYS_OWN / np.arange(1, settings.own_candidates + 1))
+    new_chances = np.where(np.arange(settings.new_candidates) < ALWAYS_NEW, 1, NEW_CHANCE)
+
+    def labelled(chunk: Examples) -> list[TrainingList | None]:
+        copies = 0 if chunk.timeline.sees_all else OTHER_PASTS
+        favour = np.where(chunk.timeline.resembles_target(chunk.ids), TARGET_FAVOUR / (1 + copies), 1.0)
+        random, lists = np.random.default_rng([seed, chunk.ids[0], chunk.seen_until[0]]), []
+        for query, target, odds in zip(chunk, chunk.targets, favour, strict=True):
+            found = candidates(query, settings.own_candidates, settings.new_candidates)
+            is_true = found.places == target
+            if not is_true.any():
+                lists.append(None)
+                continue
+            new = int(found.features[:, COLUMN["is_new"]].sum())
+            chances = np.append(own_chances[: len(is_true) - new], new_chances[:new])
+            kept = (random.random(len(chances)) < chances) | is_true
+            features = torch.from_numpy(found.features[kept]).half().numpy()
+            log_weights = -np.log(chances[kept], dtype=np.float32)
+            lists.append(TrainingList(features, log_weights, int(is_true[kept].argmax()), odds))
+        return lists
+
+    chunks = [one.take(slice(start, start + 256)) for one in sets for start in range(0, len(one), 256)]
+    with parallel_map() as each:
+        found = (one for lists in each(labelled, chunks) for one in lists)
+        return list(tracked(found, sum(map(len, sets)), what))

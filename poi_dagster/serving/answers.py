@@ -1,0 +1,98 @@
+"""Answers queries with a city's served methods, as rows that an app can show."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta, timezone
+from functools import cache
+from typing import Any
+
+from poi_dagster.built.city import BuiltCity
+from poi_dagster.built.methods import load_method
+from poi_dagster.built.results import all_metrics, scored
+from poi_dagster.checkins.present import Present
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.questions import QUESTIONS, Question
+from poi_dagster.checkins.recommender import MAX_K, Ranking
+from poi_dagster.checkins.timing import forecast
+from poi_dagster.errors import PoiError
+from poi_dagster.evaluation.calibration import probabilities
+from poi_dagster.evaluation.metrics import by_validation
+from poi_dagster.evaluation.predictions import calibration_for, rank_all
+from poi_dagster.ranking.baselines import Popular
+from poi_dagster.ranking.reasons import reason_facts, sentences
+
+Row = dict[str, Any]
+FIELDS = [
+    *("user_id", "rank", "poi_id", "score", "category", "latitude", "longitude", "reason", "name", "method"),
+    *("probability", "reason_facts"),
+]
+TIME_FIELDS = ["earliest", "expected_time", "latest"]
+
+
+def question_of(time_given: bool, new: bool) -> Question:
+    return "new" if new else "at-time" if time_given else "next"
+
+
+class Answers:
+    """One set of results. Each method is loaded when it is first asked."""
+
+    def __init__(self, city: BuiltCity) -> None:
+        self.city, metrics = city, all_metrics(city)
+        self.best = {question: by_validation(metrics, question)[0] for question in QUESTIONS}
+        """The default method for each question."""
+        self.recommender = cache(lambda method: load_method(city, scored(city, method), serving=True))
+        self._calibrations = cache(lambda method: city.facts(f"predictions/{method}")["calibrations"])
+        self._time_levels = city.facts("timing")["levels"]
+
+    def rows(self, present: Present, queries: Sequence[Query], method: str | None, k: int) -> list[Row]:
+        """A row per query and rank. The queries must all ask the same question."""
+        if not 1 <= k <= MAX_K:
+            raise PoiError(f"k is {k}; ask for 1 to {MAX_K} places.")
+        time_given = queries[0].time_given
+        method = method or self.best[question_of(time_given, queries[0].filter.new)]
+        calibration = calibration_for(
+            self._calibrations(scored(self.city, method)), question_of(time_given, False)
+        )
+        asked = [present.for_method(query) for query in queries if len(query.history)]
+        rankings, rows = iter(rank_all(self.recommender(method), asked, "recommending", k)), []
+        for query in queries:
+            if len(query.history):
+                ranking = next(rankings)
+                rows += self._rows(query, method, ranking, probabilities(calibration, query, ranking.shares))
+            else:
+                ranking, crowd = Popular().recommend([query], k)[0], query.crowd
+                visits = crowd.visit_counts(query.catalog.places_of(ranking.poi_ids), query.crowd_until)
+                rows += self._rows(query, "popular", ranking, visits / (crowd.count(query.crowd_until) + 1))
+        return rows
+
+    def _rows(self, query: Query, method: str, ranking: Ranking, chances: Any) -> list[Row]:
+        catalog, rows = query.catalog, []
+        shared = {} if query.time_given else self._times(query)
+        shared |= {"synthetic": True} if self.city.settings.source.synthetic else {}
+        for index, place in enumerate(catalog.places_of(ranking.poi_ids)):
+            facts = reason_facts(query, place)
+            row = {
+                "user_id": query.user_id,
+                "rank": index + 1,
+                "poi_id": catalog.poi_ids[place],
+                "score": ranking.scores[index],
+                "category": catalog.categories[place],
+                "latitude": float(catalog.latitudes[place]),
+                "longitude": float(catalog.longitudes[place]),
+                "reason": sentences(facts),
+                "name": catalog.names[place],
+                "method": method,
+                "probability": float(chances[index]),
+                "reason_facts": facts,
+            }
+            rows.append(row | shared)
+        return rows
+
+    def _times(self, query: Query) -> Row:
+        """On the user's clock. With no history there is nothing to time the next check-in from."""
+        if not len(query.history):
+            return dict.fromkeys(TIME_FIELDS)
+        zone = timezone(timedelta(minutes=round((query.local_now - query.as_of) / 60)))
+        times = forecast(query).quantiles(self._time_levels).tolist()
+        return {
+            name: datetime.fromtimestamp(time, zone) for name, time in zip(TIME_FIELDS, times, strict=True)
+        }
