@@ -48,8 +48,9 @@ def graph(s: Settings) -> dict[str, Step]:
         "checkins": Step((), reading, sources=("checkins", "places"), version=2),
         "events": Step(("checkins",), reading_events, sources=("events",), version=2),
         "trajectories": Step(("checkins",), s.protocol),
-        "queries": Step(("trajectories",), [s.history, s.seed]),
-        "poi_catalog": Step(("trajectories",), s.geocoding.nominatim_url),
+        "queries": Step(("trajectories",), [s.history, s.seed, s.scoring]),
+        "poi_catalog": Step(("trajectories", "checkins"), s.geocoding.nominatim_url),
+        "timing": Step(DATA),
         "ranker_model": Step(DATA, s.ranker),
         "semantic_ids": Step(("poi_catalog",), [s.embedder, s.seed], sources=_abroad(s, "semantic_ids")),
         **_generators(s),
@@ -74,7 +75,7 @@ def graph(s: Settings) -> dict[str, Step]:
             steps[f"predictions/{method}"] = Step((*DATA, *local), sources=_abroad(s, PORTABLE[method]))
         else:
             steps[f"predictions/{method}"] = Step((*DATA, *needs[method]))
-        steps[f"metrics/{method}"] = Step((f"predictions/{method}",))
+        steps[f"metrics/{method}"] = Step((f"predictions/{method}", "timing"))
     metrics = tuple(f"metrics/{method}" for method in METHODS)
     return steps | {
         "ablations/aware": Step(("metrics/aware",), _model(s, "llm")),
