@@ -4,6 +4,8 @@ import pytest
 
 from poi_dagster.checkins.readers.events import read_events
 from poi_dagster.errors import PoiError
+from poi_dagster.settings.source import Reading
+from tests.support.inputs import events_of, said
 
 CALENDAR = """BEGIN:VCALENDAR
 VERSION:2.0
@@ -22,7 +24,9 @@ END:VCALENDAR
 
 def read(folder, content):
     (folder / "events").write_text(content, "utf-8")
-    return read_events(folder / "events", "Europe/Paris", datetime(2024, 1, 1), datetime(2025, 1, 1))
+    return read_events(
+        folder / "events", Reading(), "Europe/Paris", datetime(2024, 1, 1), datetime(2025, 1, 1)
+    )
 
 
 def spans(table):
@@ -33,7 +37,7 @@ def test_a_table_on_the_citys_clock(tmp_path):
     rows = ["Start;End;Title", "2024-06-01;2024-06-02;Fair", "2024-06-03T18:00Z;;Concert", "never;;Rumour"]
     table, notes = read(tmp_path, "\n".join(rows))
     assert spans(table) == ["01 00:00 to 03 00:00", "03 20:00 to 03 23:00"]
-    assert "1 with an unreadable start date (line 4)" in notes[0]
+    assert "1 with an unreadable start date (line 4)" in said(notes)
 
 
 @pytest.mark.parametrize(
@@ -48,6 +52,50 @@ def test_a_spreadsheets_times_keep_their_clock(tmp_path, content):
     assert spans(read(tmp_path, content)[0]) == ["01 18:00 to 01 21:00"]
 
 
+@pytest.mark.parametrize(
+    ("file", "expected"),
+    [
+        ("calendar.ics", ["07 19:00 to 07 21:00", "09 19:00 to 09 21:00", "11 00:00 to 12 00:00"]),
+        ("permits.csv", ["13 19:00 to 13 22:00", "14 09:00 to 14 13:00"]),
+        ("clock-column.csv", ["13 19:00 to 13 22:00"]),
+        ("ends-at-midnight.csv", ["16 20:00 to 17 00:00"]),
+        ("past-midnight.csv", ["16 22:00 to 17 02:00", "17 19:00 to 17 21:00", "18 19:00 to 18 21:00"]),
+        ("created-1601.ics", ["16 19:00 to 16 22:00"]),
+    ],
+)
+def test_starts_and_ends(file, expected):
+    assert spans(events_of(f"events/{file}")[0]) == expected
+
+
+def test_a_table_of_permits():
+    table, notes = events_of("events/permits.csv")
+    assert table.loc[0, ["title", "category", "venue"]].tolist() == ["Lantern Walk", "Parade", "Mallow Park"]
+    assert "ignored: Event ID" in said(notes)
+    assert "1 of 2 events fall within the check-ins' period" in said(notes)
+
+
+@pytest.mark.parametrize(
+    ("file", "note"), [("calendar.ics", "2 with a cancellation"), ("ends-9999.ics", "1 with a placeholder")]
+)
+def test_events_that_are_left_out_are_counted(file, note):
+    assert note in said(events_of(f"events/{file}")[1])
+
+
+def test_cancelled_rows_are_gone(tmp_path):
+    rows = [
+        "start,title,status",
+        "2024-06-01,Fair,Cancelled",
+        "2024-06-02,CANCELED: Race,",
+        "2024-06-03,Gala,on",
+    ]
+    assert read(tmp_path, "\n".join(rows))[0]["title"].tolist() == ["Gala"]
+
+
+def test_an_endless_event_is_refused():
+    with pytest.raises(PoiError, match="100,000 times, the limit"):
+        events_of("events/every-minute.ics")
+
+
 def test_a_calendar_with_repeats(tmp_path):
     table, _ = read(tmp_path, CALENDAR)
     assert spans(table) == ["01 10:00 to 01 14:00", "08 10:00 to 08 14:00"]
@@ -60,7 +108,7 @@ def test_a_calendar_with_repeats(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("venue,category\nHall,Music", "needs the columns"), (CALENDAR[:60], "not valid iCal")],
+    [("venue,category\nHall,Music", "has no title column"), (CALENDAR[:60], "not valid iCal")],
 )
 def test_refusals(tmp_path, content, cause):
     with pytest.raises(PoiError, match=cause):

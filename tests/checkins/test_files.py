@@ -8,17 +8,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poi_dagster.checkins.readers import tables
+from poi_dagster.checkins.readers import limits
+from poi_dagster.checkins.readers.cells import NULLS
 from poi_dagster.checkins.readers.checkins import read_checkins
 from poi_dagster.checkins.readers.places import read_places
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.source import Reading
+from tests.support.inputs import city_of, said
 
 HEADER = "user_id,poi_id,time,latitude,longitude,category"
 ROWS = [
     "007,NA,2024-03-13 08:30:00,48.8566,2.3522,Café",
     "007,9223372036854775807,2024-03-14 19:05:10,48.86,2.34,Musée",
-    "null,NA,2024-04-02 12:00:00,48.8566,2.3522,Café",
+    "ann,NA,2024-04-02 12:00:00,48.8566,2.3522,Café",
 ]
 CLEAN = "\n".join([HEADER, *ROWS, ""])
 FRAME = pd.DataFrame([row.split(",") for row in ROWS], columns=HEADER.split(","))
@@ -31,7 +33,7 @@ def read(folder, content, name="checkins.csv", places=None, **reading):
 
 def test_a_clean_file(tmp_path):
     table = read(tmp_path, CLEAN).table
-    assert table["user_id"].tolist() == ["007", "007", "null"]
+    assert table["user_id"].tolist() == ["007", "007", "ann"]
     assert table["poi_id"].tolist() == ["NA", "9223372036854775807", "NA"]
     assert table["time"].dt.strftime("%H:%M").tolist() == ["07:30", "18:05", "10:00"]
     assert table["local_time"].dt.strftime("%H:%M").tolist() == ["08:30", "19:05", "12:00"]
@@ -88,12 +90,45 @@ def test_the_two_public_layouts_need_no_header(tmp_path):
 words = st.text(st.characters(categories=("L", "N", "P", "S", "Zs")), min_size=1, max_size=12).map(str.strip)
 
 
-@given(st.lists(st.tuples(*[words.filter(bool)] * 3), min_size=1, max_size=6), st.sampled_from(",;\t|"))
+@given(
+    st.lists(st.tuples(*[words.filter(lambda word: word and word not in NULLS)] * 3), min_size=1, max_size=6),
+    st.sampled_from(",;\t|"),
+)
 def test_any_text_survives(tmp_path, rows, separator):
     names = ["user_id", "poi_id", "category"]
     frame = pd.DataFrame(rows, columns=names).assign(time="2024-03-13 08:30", latitude=48.85, longitude=2.35)
     table = read(tmp_path, frame.to_csv(index=False, sep=separator)).table
     assert list(table[names].itertuples(index=False, name=None)) == rows
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "encoding"),
+    [
+        ("utf8", "Starbucks Coffee 渋谷店", None),
+        ("latin2", "Łódź Główna", "ISO-8859-2"),
+        ("gbk", "北京大学", "gb18030"),
+        ("shift-jis", "東京駅", "cp932"),
+    ],
+)
+def test_text_is_decoded_and_its_encoding_named(file, name, encoding):
+    city = city_of(f"text/{file}.csv")
+    assert set(city.checkins["name"]) == {name}
+    assert f"read as {encoding}," in said(city.notes) if encoding else ": read as" not in said(city.notes)
+
+
+def test_the_encoding_can_be_overruled(tmp_path):
+    assert read(tmp_path, CLEAN.encode("mac-roman"), encoding="mac-roman").table["category"][1] == "Musée"
+
+
+def test_ids_that_were_saved_as_floats():
+    table = city_of("ids-and-times/float-ids.csv").checkins
+    assert table[["user_id", "poi_id"]].to_numpy().tolist() == [["123", "7"]] * 2
+
+
+def test_words_for_a_missing_id_are_not_users():
+    city = city_of("ids-and-times/null-ids.csv")
+    assert city.checkins["user_id"].tolist() == ["u"]
+    assert "4 with no user_id" in said(city.notes)
 
 
 def test_columns_are_named_by_header_or_position(tmp_path):
@@ -124,7 +159,7 @@ def test_a_lost_position_is_borrowed_from_the_place(tmp_path):
 
 def test_positions_and_names_can_come_from_places(tmp_path):
     (tmp_path / "places.csv").write_text("ID;Name;Lat;Lon\nNA;東京タワー;35,66;139,75\n", "utf-8")
-    places, _ = read_places(tmp_path / "places.csv", {})
+    places, _ = read_places(tmp_path / "places.csv", Reading())
     (row,) = read(tmp_path, "user,place,time\nu,NA,2024-03-13 09:30\n", places=places).table.itertuples()
     assert (row.name, row.category, row.longitude, row.time.hour) == ("東京タワー", "", 139.75, 0)
 
@@ -154,14 +189,14 @@ def test_refusals_name_their_cause(tmp_path, content, cause):
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_ROWS", 2), ("MAX_BYTES", 50)])
 def test_size_limits(tmp_path, monkeypatch, limit, value):
-    monkeypatch.setattr(tables, limit, value)
+    monkeypatch.setattr(limits, limit, value)
     with pytest.raises(PoiError, match="the limit"):
         read(tmp_path, CLEAN)
 
 
 def test_a_split_folder_needs_its_three_files(tmp_path):
     for name, row in zip(("x_train", "x_val", "x_test"), ROWS, strict=True):
-        with pytest.raises(PoiError, match="needs one file with"):
+        with pytest.raises(PoiError, match=r"needs one file with|holds no files"):
             read_checkins(tmp_path, Reading())
         (tmp_path / f"{name}.csv").write_text(f"{HEADER}\n{row}\n", "utf-8")
     assert read_checkins(tmp_path, Reading()).table["split"].tolist() == ["train", "validation", "test"]

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from poi_dagster.checkins.readers.checkins import read_checkins
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.source import Reading
+from tests.support.inputs import city_of, said
 
 NEW_YORK = "40.75;-73.99"
 
@@ -49,13 +50,13 @@ def test_spellings_of_one_moment(tmp_path, stamp):
 
 
 @given(
-    st.lists(st.datetimes(datetime(1980, 1, 1), datetime(2060, 1, 1), timezones=st.just(UTC)), min_size=1),
+    st.lists(st.datetimes(datetime(2002, 1, 1), datetime(2026, 1, 1), timezones=st.just(UTC)), min_size=1),
     st.sampled_from(
         ["%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%a %b %d %H:%M:%S +0000 %Y"]
     ),
 )
 def test_any_moments_come_back(tmp_path, moments, spelling):
-    moments = sorted([*moments, datetime(2024, 1, 25, tzinfo=UTC)])
+    moments = sorted([*moments, datetime(2024, 1, 25, 9, 30, tzinfo=UTC)])
     found = read(tmp_path, *(moment.strftime(spelling) for moment in moments), timezone="UTC")
     assert [utc for utc, _ in found] == [f"{moment:%F %R}" for moment in moments]
 
@@ -74,6 +75,37 @@ def test_an_offset_column_and_the_option_that_beats_it(tmp_path, offset):
     row, header = f"2024-07-13 18:30;{offset}", "time;utc_offset"
     assert read(tmp_path, row, header=header) == [("2024-07-13 23:30", "2024-07-13 18:30")]
     assert read(tmp_path, row, header=header, timezone="UTC") == [("2024-07-13 18:30", "2024-07-13 13:30")]
+
+
+def test_placeholder_dates_are_left_out():
+    city = city_of("ids-and-times/placeholder-dates.csv")
+    assert city.checkins["poi_id"].tolist() == ["p4", "p5", "p6"]
+    assert "5 with a placeholder for a date" in said(city.notes)
+
+
+def test_two_digit_years_are_not_guessed():
+    with pytest.raises(PoiError, match=r"--time-format .*'%y-%m-%d %H:%M'"):
+        city_of("ids-and-times/year-first.csv")
+    table = city_of("ids-and-times/year-first.csv", time_format="%y-%m-%d %H:%M").checkins
+    assert str(table["local_time"][0]) == "2024-03-13 10:00:00"
+
+
+def test_am_and_pm_in_a_column_of_their_own():
+    assert str(city_of("ids-and-times/am-pm-column.csv").checkins["local_time"][0]) == "2024-03-13 19:30:00"
+
+
+@pytest.mark.parametrize("file", ["ids-and-times/days-only.csv", "layouts/reviews/tips.json"])
+def test_files_of_days(file):
+    with pytest.raises(PoiError, match="days alone are not enough"):
+        city_of(file, "layouts/reviews/business.json")
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%F", "%m/%d/%y", "%Y%m%d", "%d %B %Y", "%F 00:00", "%FT00:00:00Z", "%FT00:00:00-04:00"]
+)
+def test_every_spelling_of_a_bare_day(tmp_path, spelling):
+    with pytest.raises(PoiError, match="days alone are not enough"):
+        read(tmp_path, *(datetime(2024, 3, day).strftime(spelling) for day in (4, 5, 6)))
 
 
 def test_clock_changes_are_read_by_the_clock_before_them(tmp_path):

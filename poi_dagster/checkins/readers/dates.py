@@ -73,8 +73,8 @@ def _in_one_order(parts: pd.DataFrame, text: pd.Series, rules: TimeRules) -> pd.
             formats = [_format_of(text[row], order) for order in ORDERS if fits[order].equals(fits[best])]
             choice = f", or say which with {rules.option} {' or '.join(formats)}" if rules.option else ""
             raise PoiError(
-                f"{rules.name}, {rules.where(row)}: '{text[row]}' may be {ORDERS[best]}-first or {ORDERS[other]}-first; "
-                f"write dates as YYYY-MM-DD{choice}."
+                f"{rules.name}, {rules.where(row)}: '{text[row]}' may be {ORDERS[best]}-first or "
+                f"{ORDERS[other]}-first; write dates as YYYY-MM-DD{choice}."
             )
     return walls[best]
 

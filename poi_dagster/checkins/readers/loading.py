@@ -41,6 +41,7 @@ def read_table(
         table = _end_to_end(folder, tables)
     else:
         table = recognised(read_grid(source, options), spellings, layouts, options)
+        limits.check_rows(len(table.cells), table.name)
     if not len(table.cells) and not table.rejected and not may_be_empty:
         state = "has a header and no rows" if table.headers or table.ignored.shape[1] else "is empty"
         raise PoiError(f"{table.name} {state}; export it again.")

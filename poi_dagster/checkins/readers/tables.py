@@ -24,7 +24,7 @@ from poi_dagster.checkins.readers.text import PARQUET, SPREADSHEET, as_utf8, rea
 from poi_dagster.errors import PoiError
 
 SEPARATORS = "\t,;|"
-JSON_START = re.compile(rb"\s*(?:\{\s*[\"}]|\[\s*[{\]])")
+JSON_START = re.compile(rb"\s*(?:\{\s*[\"}]|\[\s*(?:[{\]]|\"[^\"]*\"\s*[,\]]|\d+\s*[,\]]))")
 NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 """Left to itself, pandas makes floats of integers that have gaps, which rounds long ids."""
 
@@ -168,7 +168,8 @@ def _json_records(data: bytes, path: Path) -> Iterator[tuple[int, Any]]:
             whole[key] for key in ("features", "items", "data", "results") if type(whole.get(key)) is list
         ]
         whole = wrapped[0] if wrapped else [whole]
-    yield from enumerate(whole, 1)
+    # An array of plain values is one column.
+    yield from enumerate(({"id": item} if isinstance(item, str | int) else item for item in whole), 1)
 
 
 def _feature(feature: dict[str, Any]) -> dict[str, Any]:
