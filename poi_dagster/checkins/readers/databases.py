@@ -107,7 +107,9 @@ def _fetch(text: str) -> pd.DataFrame:
         if query
         else sql.table(table, schema=schema or None)
     )
-    capped = sql.select(sql.literal_column("1").label("one")).select_from(source).limit(limits.MAX_ROWS + 1)
+    capped: Any = (
+        sql.select(sql.literal_column("1").label("one")).select_from(source).limit(limits.MAX_ROWS + 1)
+    )
     try:
         with sql.create_engine(url, poolclass=sql.NullPool).connect().execution_options(**options) as link:
             limits.check_rows(

@@ -125,7 +125,7 @@ def _times(table: Table, zone: str) -> pd.DataFrame:
     is_day["end"] |= all_day | (saved["end"] & (wall["end"] == wall["start"].dt.normalize()))
     is_day["published"] |= saved["published"]
     # An end that is only a clock is the first such moment after the start.
-    length = (wall["end"] - wall["start"]) % DAY
+    length = wall["end"].sub(wall["start"]).mod(DAY)
     wall["end"] = wall["end"].mask(ends_by_clock, wall["start"] + length.mask(length == pd.Timedelta(0)))
     stamps["end"]["offset"] = stamps["end"]["offset"].mask(ends_by_clock, stamps["start"]["offset"])
     for name, stamp in stamps.items():

@@ -32,7 +32,7 @@ def read_positions(table: Table) -> pd.DataFrame:
     elif not {"latitude", "geometry"} & table.options.columns.keys():
         _refuse_swapped(table, sample)
     columns = table.cells.loc[~usable, table.cells.columns.intersection([*POSITION, "geometry"])]
-    if (bad := (columns.notna() & columns.ne("")).any(axis=1)).any():
+    if (bad := (columns.notna() & (columns != "")).any(axis=1)).any():
         table.notes.append(
             f"{bad.sum():,} positions are 0,0, swapped or not in degrees and were ignored "
             f"(first on {table.where(bad.index[bad][0])})"

@@ -39,7 +39,7 @@ def read_bytes(path: Path) -> bytes:
 def as_utf8(data: bytes, path: Path, options: Options) -> tuple[bytes, list[str]]:
     """The text with no byte-order mark, and a note unless it was UTF-8 already."""
     # The detector leaves byte-order marks and UTF-16 to its caller, and learns nothing from ASCII lines.
-    found = json.detect_encoding(data)
+    found: str = json.detect_encoding(data)
     if found == "utf-8":
         telling = islice((line for line in io.BytesIO(data) if not line.isascii()), 10_000)
         found = chardetng_py.detect(b"".join(telling), allow_utf8=True)
