@@ -27,21 +27,3 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_text("utf-8"))
-
-
-class DiskCache:
-    """Answers that cost time or money, one JSON file each, safe to share between processes."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def get(self, request: Any) -> Any | None:
-        path = self._path(request)
-        return read_json(path) if path.exists() else None
-
-    def put(self, request: Any, answer: Any) -> None:
-        write_json(self._path(request), answer)
-
-    def _path(self, request: Any) -> Path:
-        name = digest(request)
-        return self.folder / name[:2] / f"{name}.json"

@@ -129,7 +129,7 @@ def _notes(city: BuiltCity, key: str, horizon: Horizon) -> Made:
     from poi_dagster.built.generators import profiler, stored_agents
 
     writer, parts = profiler(city, lambda: stored_agents(city)), []
-    writer.remember(city.earlier(key))
+    writer.remember(city.earlier(key), retry=True)
     for split in HELD_OUT:
         examples = city.examples(split)
         parts.append(writer.table(list(examples), horizon).assign(split=split, query_id=examples.ids))

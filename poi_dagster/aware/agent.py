@@ -13,8 +13,7 @@ from poi_dagster.aware.evidence.archive import Archive
 from poi_dagster.aware.evidence.source import Source
 from poi_dagster.aware.verifier import Claim, support
 from poi_dagster.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter, within_budget
-from poi_dagster.errors import PoiError
-from poi_dagster.llm.chat import Chat, at_most, conversation
+from poi_dagster.llm.chat import TRIES, Chat, at_most, conversation
 from poi_dagster.settings.methods import Hotspots
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ TURN_TOKENS = 500
 PRIVATE_WORDS = frozenset(
     {"home", "homes", "house", "private", "residence", "residential", "apartment", "user"}
 )
-CALLS_PER_TEXT = (2, 2 * (ROUNDS + 1) + 2)
+CALLS_PER_TEXT = (2, TRIES * (ROUNDS + 3))
 """The fewest, and the most when every answer needs a second try."""
 
 
@@ -39,18 +38,15 @@ class Turn(BaseModel):
 class Agent(RulesWriter):
     """A text that the model fails to write is written by the rules, marked as theirs, and counted."""
 
+    name = "llm"
+
     def __init__(self, settings: Hotspots, archive: Archive, chat: Chat, web: "WebEvidence | None") -> None:
         super().__init__(settings, archive)
         self.chat, self.web, self.tally = chat, web, chat.tally
 
     def write_all(self, subjects: Sequence[Subject]) -> list[Hotspot]:
         self.chat.announce("hotspot texts", *(calls * len(subjects) for calls in CALLS_PER_TEXT))
-        texts = self.chat.each(self.write, subjects, "hotspot texts")
-        if len(texts) >= 10 and all(text.writer == "rules" for text in texts):
-            raise PoiError(
-                f"{self.chat.settings.model} wrote no usable text ({self.tally.counts()}); try another model."
-            )
-        return texts
+        return self.chat.each(self.write, subjects, "hotspot texts")
 
     def write(self, subject: Subject) -> Hotspot:
         if self.settings.knowledge == "none":
@@ -78,14 +74,14 @@ class Agent(RulesWriter):
         messages = conversation(
             prompts.synthesis(words), prompts.findings(subject, anchor, turn.profile, verified)
         )
-        text = self.chat.text(messages, 3 * words)
+        text = self.chat.text(messages, 3 * words, subject.user_id)
         if text and len(text.split()) > words:
             self.tally.add("texts_rewritten")
             messages += [
                 {"role": "assistant", "content": text},
                 {"role": "user", "content": prompts.shorten(words)},
             ]
-            text = self.chat.text(messages, 3 * words) or text
+            text = self.chat.text(messages, 3 * words, subject.user_id) or text
             self.tally.add("texts_truncated", len(text.split()) > words)
         cited = list(dict.fromkeys(source for _, backed in backing for source in backed))
         return Hotspot(within_budget(text, words), "llm", cited, anchor.interests) if text else None
@@ -95,7 +91,7 @@ class Agent(RulesWriter):
         messages = conversation(prompts.RESEARCH, prompts.situation(subject, anchor))
         sources: dict[int, Source] = {}
         profile, rounds_done = None, 0
-        while turn := self.chat.json(messages, Turn, TURN_TOKENS, SEARCHES_PER_ROUND):
+        while turn := self.chat.json(messages, Turn, TURN_TOKENS, SEARCHES_PER_ROUND, subject.user_id):
             profile = turn.profile if profile is None else profile
             wants_more = bool(turn.web_search or turn.web_fetch)
             if not wants_more or rounds_done == ROUNDS:

@@ -61,9 +61,13 @@ def orders_for(splits: Iterable[Examples], settings: Hotspots) -> list[Order]:
 def hotspot_table(
     orders: Sequence[Order], writer: RulesWriter, recipe: Any, earlier: Iterable[pd.DataFrame | None]
 ) -> tuple[pd.DataFrame, int]:
-    """The texts, and how many are new. An `earlier` text with the same subject, evidence and `recipe` is kept."""
+    """The texts, and how many are new. An `earlier` text with the same subject, evidence and `recipe` is kept.
+
+    One that the rules wrote in place of a chat model is not, so the model is asked for it again.
+    """
     keys = [digest([recipe, order.as_of, *_inputs(order.subject, writer)]) for order in orders]
-    known = {row["inputs"]: row for table in earlier if table is not None for row in table.to_dict("records")}
+    rows = (row for table in earlier if table is not None for row in table.to_dict("records"))
+    known = {row["inputs"]: row for row in rows if row["writer"] in (writer.name, NO_HOTSPOT.writer)}
     missing = {key: order for key, order in zip(keys, orders, strict=True) if key not in known}
     written = writer.write_all([order.subject for order in missing.values()])
     for (key, order), hotspot in zip(missing.items(), written, strict=True):

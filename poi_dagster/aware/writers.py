@@ -37,6 +37,9 @@ def within_budget(text: str, words: int) -> str:
 class RulesWriter:
     """States the anchor and the archive's evidence in fixed sentences."""
 
+    name = "rules"
+    """What a text is marked with, if it is written as asked."""
+
     def __init__(self, settings: Hotspots, archive: Archive) -> None:
         self.settings, self.archive = settings, archive
 

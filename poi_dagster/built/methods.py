@@ -10,6 +10,9 @@ from poi_dagster.ranking.baselines import BASELINES
 TROUBLE = (
     "ids_",
     "llm_bad_json",
+    "llm_cut_off",
+    "llm_empty",
+    "llm_looping",
     "llm_refused",
     "web_searches_failed",
     "web_pages_failed",

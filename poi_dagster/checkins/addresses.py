@@ -4,11 +4,12 @@ import time
 
 import httpx
 import pandas as pd
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
+from poi_dagster.cache import DiskCache
 from poi_dagster.errors import PoiError
 from poi_dagster.progress import tracked
 from poi_dagster.settings.services import Geocoding
-from poi_dagster.storage import DiskCache
 
 TRIES = 3
 
@@ -29,15 +30,23 @@ def with_street_addresses(catalog: pd.DataFrame, settings: Geocoding, cache: Dis
 
 
 def _reverse(client: httpx.Client, settings: Geocoding, request: dict[str, str | float]) -> str:
-    for attempt in range(TRIES):
-        time.sleep(settings.pause_seconds * 3**attempt)
-        try:
-            parts = client.get(f"{settings.nominatim_url}/reverse", params=request).raise_for_status().json()
-        except (httpx.HTTPError, ValueError) as error:
-            cause = type(error).__name__
-        else:
-            return " ".join(filter(None, map(parts.get("address", {}).get, ("house_number", "road"))))
-    raise PoiError(
-        f"The Nominatim server {settings.nominatim_url} failed {TRIES} times ({cause}); check it and run again: "
-        "the addresses so far are cached."
+    def ask() -> str:
+        # Nominatim's usage policy asks for a pause before every request.
+        time.sleep(settings.pause_seconds)
+        parts = client.get(f"{settings.nominatim_url}/reverse", params=request).raise_for_status().json()
+        return " ".join(filter(None, map(parts.get("address", {}).get, ("house_number", "road"))))
+
+    failures = httpx.HTTPError, ValueError
+    retrying = Retrying(
+        retry=retry_if_exception_type(failures),
+        stop=stop_after_attempt(TRIES),
+        wait=wait_exponential(multiplier=2 * settings.pause_seconds, exp_base=4),
+        reraise=True,
     )
+    try:
+        return retrying(ask)
+    except failures as error:
+        raise PoiError(
+            f"The Nominatim server {settings.nominatim_url} failed {TRIES} times ({type(error).__name__}); "
+            "check it and run again: the addresses so far are cached."
+        ) from None

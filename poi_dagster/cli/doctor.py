@@ -104,10 +104,13 @@ def _model(name: str) -> str:
 
 
 def _endpoint(llm: Llm) -> str:
-    from poi_dagster.llm.backends import Endpoint
+    from poi_dagster.llm.backends import Endpoint, Refused
 
     if not llm.url:
         return "no data leaves this machine for a chat model"
     quick = llm.model_copy(update={"retries": 0, "timeout_seconds": min(llm.timeout_seconds, 30)})
-    Endpoint(quick, Tally()).reply([{"role": "user", "content": "Say OK."}], 4, None)
+    try:
+        Endpoint(quick, Tally()).reply([{"role": "user", "content": "Say OK."}], 16, None)
+    except Refused as refusal:
+        raise PoiError(f"{llm.model} refuses a short request ({refusal})") from None
     return f"{llm.model} answers"

@@ -72,7 +72,8 @@ class ChatAgents:
 
         def pick(brief: Brief) -> Places:
             task = wording.forecaster_task(brief, horizon, wording.by_number).text()
-            answer = self.chat.json(conversation(rule, task), Picks, 8 * size + 40, size)
+            answer = self.chat.json(conversation(rule, task), Picks, 8 * size + 40, size, brief.query.user_id)
+            self.chat.tally.add("sets_left_to_rules", answer is None)
             spare = by_visits(brief.query, brief.pool)
             return repaired(answer.places if answer else [], brief.pool, spare, size, self.chat.tally)
 
@@ -81,6 +82,7 @@ class ChatAgents:
     def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]:
         def rank(brief: Brief) -> Scored:
             answer, query = self._prediction(brief), brief.query
+            self.chat.tally.add("rankings_left_to_rules", answer is None)
             valid = np.union1d(np.arange(query.catalog.fitted_count), query.history.place)
             spare = by_visits(query, brief.merged if brief.sets else brief.pool)
             places = repaired(answer.places if answer else [], valid, spare, CHAT_RANKS, self.chat.tally)
@@ -98,7 +100,9 @@ class ChatAgents:
             '"reason": "one sentence on your first choice"}.'
         )
         task = wording.predictor_task(brief, wording.by_number, self.settings.history).text()
-        return self.chat.json(conversation(rule, task), Prediction, 8 * CHAT_RANKS + 120, CHAT_RANKS)
+        return self.chat.json(
+            conversation(rule, task), Prediction, 8 * CHAT_RANKS + 120, CHAT_RANKS, brief.query.user_id
+        )
 
 
 def by_visits(query: Query, places: Places) -> Places:

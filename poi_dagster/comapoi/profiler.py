@@ -25,9 +25,11 @@ class Profiler:
         self.writer, self._write, self.tally, self._recipe = writer, write, tally, recipe
         self._known: dict[str, Note] = {}
 
-    def remember(self, table: pd.DataFrame | None) -> None:
+    def remember(self, table: pd.DataFrame | None, retry: bool = False) -> None:
+        """With `retry`, a note that the rules wrote in place of the model is left out, to be asked for again."""
         rows = [] if table is None else table.to_dict("records")
-        self._known |= {row["inputs"]: Note(row["text"], row["writer"]) for row in rows}
+        kept = [row for row in rows if not retry or row["writer"] == self.writer]
+        self._known |= {row["inputs"]: Note(row["text"], row["writer"]) for row in kept}
 
     def notes(self, queries: Sequence[Query], horizon: Horizon) -> list[Note]:
         if self._write is None:
@@ -37,7 +39,8 @@ class Profiler:
         for (key, query), text in zip(
             missing.items(), self._write(list(missing.values()), horizon), strict=True
         ):
-            self.tally.add("notes_left_to_rules", not text)
+            # An adapter would write the same again, so its failures are no reason to build again.
+            self.tally.add("notes_left_to_rules" if self.writer == "llm" else "unfinished_notes", not text)
             self._known[key] = (
                 Note(plain(text, 2000), self.writer) if text else Note(note_facts(query, horizon), "rules")
             )
@@ -64,7 +67,9 @@ def chat_writer(chat: Chat) -> Write:
     def write(queries: Sequence[Query], horizon: Horizon) -> list[str | None]:
         def one(query: Query) -> str | None:
             task = profiler_task(query, horizon).text()
-            return chat.text(conversation("You describe how people move about a city.", task), NOTE_TOKENS)
+            return chat.text(
+                conversation("You describe how people move about a city.", task), NOTE_TOKENS, query.user_id
+            )
 
         if len(queries) > 1:
             chat.announce("Profiler", len(queries), len(queries))

@@ -122,7 +122,11 @@ def _chat_offers(brief: Brief, target: int, settings: Comapoi, chat: Chat) -> li
             "pattern (text), and by_profile and by_pattern (lists of candidate numbers, likeliest first)."
         )
         if answer := chat.json(
-            conversation(rule, teacher_task(brief, target, size)), Lesson, 400 + 16 * size, size
+            conversation(rule, teacher_task(brief, target, size)),
+            Lesson,
+            400 + 16 * size,
+            size,
+            brief.query.user_id,
         ):
             said = zip(
                 HORIZONS,

@@ -1,28 +1,24 @@
 """Two ways to reach a chat model."""
 
 import os
+import re
 import threading
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
 from poi_dagster.errors import PoiError
+from poi_dagster.llm.dialect import Dialect
+from poi_dagster.llm.replies import Reply
 from poi_dagster.progress import Tally
 from poi_dagster.settings.services import Llm
 
 KEY_VARIABLE = "POI_LLM_API_KEY"
+CAUSE_CHARACTERS = 240
 Messages = list[dict[str, str]]
 
 
 class Refused(Exception):
-    """The model will not take this one request, as when it is too long. Others may still work."""
-
-
-@dataclass(frozen=True)
-class Reply:
-    text: str
-    prompt_tokens: int
-    completion_tokens: int
+    """The model will not take this one request, as when it is too long. Its text says why."""
 
 
 class Backend(Protocol):
@@ -35,7 +31,7 @@ class Endpoint:
     def __init__(self, settings: Llm, tally: Tally) -> None:
         import openai
 
-        self.settings, self.tally = settings, tally
+        self.settings, self.tally, self._dialect = settings, tally, Dialect(settings)
         self.client = openai.OpenAI(
             base_url=settings.url,
             # Never None: the client would then send OPENAI_API_KEY to whatever server is named.
@@ -47,31 +43,42 @@ class Endpoint:
     def reply(self, messages: Messages, max_tokens: int, schema: dict[str, Any] | None) -> Reply:
         import openai
 
-        request: dict[str, Any] = {"messages": messages, "max_tokens": max_tokens}
+        request: dict[str, Any] = {"model": self.settings.model, "messages": messages}
         if schema:
             request["response_format"] = {
                 "type": "json_schema",
                 "json_schema": {"name": "answer", "schema": schema},
             }
-        # Errors are raised from None and quote no body, because servers echo the key that they reject.
-        try:
-            raw = self.client.chat.completions.with_raw_response.create(
-                model=str(self.settings.model), temperature=self.settings.temperature, **request
-            )
-            self.tally.add("llm_retries", raw.retries_taken)
-            answer = raw.parse()
-            text, usage = answer.choices[0].message.content or "", answer.usage
-        except openai.APIStatusError as error:
-            if error.status_code in (400, 413, 422):
-                raise Refused from None
-            raise self._failure(f"answered HTTP {error.status_code}") from None
-        except openai.APIConnectionError as error:
-            raise self._failure(
-                "timed out" if isinstance(error, openai.APITimeoutError) else "is unreachable"
-            ) from None
-        except (AttributeError, IndexError, TypeError, ValueError):
-            raise self._failure("answered with something other than a chat completion") from None
-        return Reply(text, usage.prompt_tokens if usage else 0, usage.completion_tokens if usage else 0)
+        # Errors are raised from None, because servers echo the key that they reject.
+        while True:
+            fields = self._dialect.fields(max_tokens)
+            try:
+                raw = self.client.chat.completions.with_raw_response.create(**request, extra_body=fields)
+                self.tally.add("llm_retries", raw.retries_taken)
+                return Reply.from_completion(raw.http_response.json())
+            except openai.APIStatusError as error:
+                status, cause = error.status_code, self._cause(error)
+                if status not in (400, 413, 422):
+                    raise self._failure(f"answered HTTP {status}{cause}") from None
+                if not self._dialect.give_way(fields, cause):
+                    raise Refused(f"HTTP {status}{cause}") from None
+            except openai.APIConnectionError as error:
+                raise self._failure(
+                    "timed out" if isinstance(error, openai.APITimeoutError) else "is unreachable"
+                ) from None
+            except (AttributeError, LookupError, TypeError, ValueError):
+                raise self._failure("answered with something other than a chat completion") from None
+
+    def _cause(self, error: Any) -> str:
+        """The start of the server's own words, with no key in them."""
+        body = error.body
+        if error.status_code in (401, 403) or not body:
+            return ""
+        said = str(body.get("message") or body.get("detail") or body if isinstance(body, dict) else body)
+        field = f"{body['param']}: " if isinstance(body, dict) and body.get("param") else ""
+        if key := os.environ.get(KEY_VARIABLE):
+            said = said.replace(key, "[key]")
+        return ": " + re.sub(r"\s+", " ", field + said).strip()[:CAUSE_CHARACTERS]
 
     def _failure(self, cause: str) -> PoiError:
         return PoiError(
@@ -110,15 +117,20 @@ class LocalModel:
             inputs = tokenizer.apply_chat_template(
                 messages,
                 add_generation_prompt=True,
-                enable_thinking=False,
+                enable_thinking=self.settings.thinking_tokens != 0,
                 return_tensors="pt",
                 return_dict=True,
             ).to(model.device)
             length, temperature = inputs["input_ids"].shape[1], self.settings.temperature
-            if length + max_tokens > model.config.max_position_embeddings:
-                raise Refused
+            room = model.config.max_position_embeddings - length
+            if room <= 0:
+                raise Refused(f"{length:,} tokens are more than the model reads")
             sampling = (
                 {"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}
             )
-            written = model.generate(**inputs, max_new_tokens=max_tokens, **sampling)[0, length:]
-            return Reply(tokenizer.decode(written, skip_special_tokens=True), length, len(written))
+            written = model.generate(**inputs, max_new_tokens=min(max_tokens, room), **sampling)[0, length:]
+            text, cut_off = (
+                tokenizer.decode(written, skip_special_tokens=True),
+                len(written) >= min(max_tokens, room),
+            )
+            return Reply.of(text, cut_off, (length, len(written)))

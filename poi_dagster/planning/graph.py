@@ -133,7 +133,7 @@ def _abroad(s: Settings, key: str) -> tuple[str, ...]:
 
 
 def _model(s: Settings, writer: str) -> Any:
-    return [s.llm.model, s.llm.temperature] if s.writer(writer) == "llm" else None
+    return s.llm.identity if s.writer(writer) == "llm" else None
 
 
 def _precision(s: Settings) -> Any:

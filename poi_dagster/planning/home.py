@@ -7,11 +7,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from poi_dagster.cache import DiskCache
 from poi_dagster.errors import PoiError
 from poi_dagster.planning.store import RemoteStore, Store
 from poi_dagster.progress import log
 from poi_dagster.settings.city import BUILT_IN_CITIES, Choices, checked_name
-from poi_dagster.storage import DiskCache, read_json, write_json
+from poi_dagster.storage import read_json, write_json
 
 FORMAT_VERSION = 1
 
@@ -39,8 +40,8 @@ class Home:
     def folder(self, city: str) -> Path:
         return self.path / "cities" / checked_name(city)
 
-    def cache(self, name: str) -> DiskCache:
-        return DiskCache(self.path / "cache" / name)
+    def cache(self, name: str, city: str = "") -> DiskCache:
+        return DiskCache(self.path / "cache" / name, city)
 
     def registered(self) -> list[str]:
         return sorted(file.parent.name for file in self.path.glob("cities/*/choices.json"))

@@ -14,4 +14,6 @@ class LlmResource(dg.ConfigurableResource):
     _spent: Tally = PrivateAttr(default_factory=Tally)
 
     def chat(self, plan: Plan, tally: Tally) -> Chat:
-        return Chat(plan.settings.llm, plan.home.cache("llm"), tally, lambda: self._spent.add("calls"))
+        return Chat(
+            plan.settings.llm, plan.home.cache("llm", plan.city), tally, lambda: self._spent.add("calls")
+        )

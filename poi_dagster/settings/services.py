@@ -1,6 +1,6 @@
 """Settings of the services that a city may use. By default it uses none."""
 
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -35,11 +35,18 @@ class Llm(Section):
     url: Url | None = None
     """An OpenAI-compatible endpoint, such as http://localhost:8000/v1."""
     temperature: NonNegativeFloat = 0
+    thinking_tokens: NonNegativeInt | None = 0
+    """How long a reasoning model may think before each answer. 0 switches it off; null leaves it to the server."""
     concurrency: PositiveInt = 4
     timeout_seconds: PositiveFloat = 120
     retries: NonNegativeInt = 4
     max_calls: NonNegativeInt | None = 20_000
     """A run stops before it makes more new calls than this. Cached answers are free."""
+
+    @property
+    def identity(self) -> list[Any]:
+        """The settings that change an answer. Two servers may give one name to different models."""
+        return [self.model, self.url, self.temperature, self.thinking_tokens]
 
     @model_validator(mode="after")
     def _url_has_a_model(self) -> "Llm":

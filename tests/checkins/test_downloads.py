@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pytest
 
+from poi_dagster.cache import DiskCache
 from poi_dagster.checkins import datasets
 from poi_dagster.checkins.addresses import with_street_addresses
 from poi_dagster.checkins.readers.checkins import read_checkins
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.services import Geocoding
 from poi_dagster.settings.source import Reading
-from poi_dagster.storage import DiskCache
 from tests.support.cities import examples_of
 from tests.support.servers import Response
 

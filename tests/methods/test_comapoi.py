@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from poi_dagster.built import generators
+from poi_dagster.cache import DiskCache
 from poi_dagster.checkins.query import top
 from poi_dagster.checkins.timeline import Examples, Timeline
 from poi_dagster.comapoi import tools
@@ -19,7 +20,6 @@ from poi_dagster.llm.chat import Chat
 from poi_dagster.progress import Tally
 from poi_dagster.settings.methods import Comapoi
 from poi_dagster.settings.services import Llm
-from poi_dagster.storage import DiskCache
 from tests.support.cities import last_query, opened
 from tests.support.commands import poi
 from tests.support.servers import completion, obliging_model

@@ -15,15 +15,16 @@ from poi_dagster.aware.evidence.fetch import FetchRefused, fetch, is_public
 from poi_dagster.aware.evidence.source import Source
 from poi_dagster.aware.evidence.web import WebEvidence
 from poi_dagster.aware.verifier import Claim, support
+from poi_dagster.cache import DiskCache
 from poi_dagster.llm.chat import Chat
 from poi_dagster.progress import Tally
 from poi_dagster.settings.methods import Hotspots
 from poi_dagster.settings.services import Llm, Web
-from poi_dagster.storage import DiskCache
 from tests.support.cities import examples_of, simulated
 from tests.support.servers import Response, Server, completion
 
 NOW = datetime(2024, 2, 10, 12)
+LONG = " ".join(f"word{number}" for number in range(30))
 QUICK = Web(enabled=True, pause_seconds=0, retries=1, max_bytes=5000)
 
 
@@ -90,10 +91,10 @@ def test_a_third_round_is_refused(server, site, web, write):
 
 
 @pytest.mark.parametrize(
-    ("rewrite", "kept"), [("Short now.", "Short now."), ("Cut here. " + "on " * 30, "Cut here.")]
+    ("rewrite", "kept"), [("Short now.", "Short now."), ("Cut here. " + LONG, "Cut here.")]
 )
 def test_a_long_answer_is_rewritten_then_cut(server, write, rewrite, kept):
-    server.script(turn(), completion("word " * 30), completion(rewrite))
+    server.script(turn(), completion(LONG), completion(rewrite))
     hotspot, counts = write(words=20)
     assert (hotspot.text, counts["texts_rewritten"]) == (kept, 1)
     assert counts.get("texts_truncated", 0) == (rewrite != kept)

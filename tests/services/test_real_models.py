@@ -6,6 +6,7 @@ from poi_dagster.aware.agent import Agent
 from poi_dagster.aware.evidence.archive import Archive
 from poi_dagster.aware.hotspots import order_for
 from poi_dagster.built import generators
+from poi_dagster.cache import DiskCache
 from poi_dagster.comapoi.agents import ChatAgents
 from poi_dagster.comapoi.pipeline import Comapoi
 from poi_dagster.comapoi.profiler import Profiler, chat_writer
@@ -13,7 +14,6 @@ from poi_dagster.llm.chat import Chat, conversation
 from poi_dagster.progress import Tally
 from poi_dagster.settings.methods import Hotspots
 from poi_dagster.settings.services import Llm
-from poi_dagster.storage import DiskCache
 from tests.support.cities import examples_of, opened, simulated
 from tests.support.gguf_model import write_gguf
 from tests.support.programs import free_port, program, running
@@ -42,11 +42,11 @@ def chat(llama_server, tmp_path):
 
 
 def test_a_local_hugging_face_model_answers(tmp_path):
-    assert "Paris" in Chat(Llm(model=MODEL), DiskCache(tmp_path), Tally()).text(CAPITAL, 10)
+    assert "Paris" in Chat(Llm(model=MODEL), DiskCache(tmp_path), Tally()).text(CAPITAL, 10, "u")
 
 
 def test_the_server_answers(chat):
-    assert "Paris" in chat.text(CAPITAL, 10)
+    assert "Paris" in chat.text(CAPITAL, 10, "u")
 
 
 def test_the_agent_writes_a_hotspot_text(chat):

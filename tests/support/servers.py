@@ -74,10 +74,13 @@ class Server:
         self._http.server_close()
 
 
-def completion(content, **options):
+def completion(content, finish_reason="stop", **options):
     message = {"role": "assistant", "content": json.dumps(content) if isinstance(content, dict) else content}
     usage = {"prompt_tokens": 10, "completion_tokens": 3}
-    return Response({"choices": [{"index": 0, "message": message}], "usage": usage}, **options)
+    return Response(
+        {"choices": [{"index": 0, "message": message, "finish_reason": finish_reason}], "usage": usage},
+        **options,
+    )
 
 
 def obliging_model(request):

@@ -1,6 +1,5 @@
 """Dated web pages, through DuckDuckGo."""
 
-import time
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import TypeVar
@@ -10,12 +9,13 @@ import trafilatura
 from ddgs import DDGS
 from ddgs.exceptions import DDGSException
 from htmldate import find_date
+from tenacity import RetryError, Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from poi_dagster.aware.evidence.fetch import AddressPolicy, FetchRefused, fetch, is_public
 from poi_dagster.aware.evidence.source import WINDOW, Source
+from poi_dagster.cache import DiskCache
 from poi_dagster.progress import Tally
 from poi_dagster.settings.services import Web
-from poi_dagster.storage import DiskCache
 
 PAGE_CHARACTERS = 4000
 T = TypeVar("T")
@@ -75,11 +75,15 @@ class WebEvidence:
         return [hit["href"] for hit in hits]
 
     def _retried(self, attempt: Callable[[], T], failure: str) -> T | None:
-        for tried in range(self.settings.retries + 1):
-            time.sleep(self.settings.pause_seconds * 2 ** (tried - 1) if tried else 0)
-            try:
-                return attempt()
-            except (DDGSException, httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError):
-                continue
-        self.tally.add(failure)
-        return None
+        retrying = Retrying(
+            retry=retry_if_exception_type(
+                (DDGSException, httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError)
+            ),
+            stop=stop_after_attempt(self.settings.retries + 1),
+            wait=wait_exponential(multiplier=self.settings.pause_seconds),
+        )
+        try:
+            return retrying(attempt)
+        except RetryError:
+            self.tally.add(failure)
+            return None
