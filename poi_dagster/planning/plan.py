@@ -43,7 +43,7 @@ class Plan:
             home,
             city,
             settings,
-            {name: content_digest(located(file, home.path)) for name, file in files.items() if file},
+            {name: content_digest(located(file, home.path), name) for name, file in files.items() if file},
         )
         if other := plan.trained_on:
             if (other.settings.protocol == "last30") != (settings.protocol == "last30"):

@@ -19,8 +19,13 @@ def located(stored: str, home: Path) -> str | Path:
     return stored if is_url(stored) else home / stored
 
 
-def content_digest(source: TableSource) -> str:
-    """It changes when what would be read changes. A database is read in full to find out."""
+def content_digest(source: TableSource, setting: str = "checkins") -> str:
+    """It changes when what would be read changes. A database is read in full to find out.
+
+    Args:
+        source: A file, a folder, a database URL or a DataFrame.
+        setting: The one that named the source, for the message when it is missing.
+    """
     if isinstance(source, pd.DataFrame) or is_url(source):
         rows = source if isinstance(source, pd.DataFrame) else read_database(str(source))
         return digest([list(map(str, rows.columns)), hashlib.sha256(row_hashes(rows)).hexdigest()])
@@ -28,7 +33,7 @@ def content_digest(source: TableSource) -> str:
     if path.is_dir():
         return digest([[str(file.relative_to(path)), content_digest(file)] for file in folder_parts(path)])
     if not path.is_file():
-        raise PoiError(f"{path} is not a file that exists; put it back, or give `poi run` another.")
+        raise PoiError(f"{path} is not a file that exists; give another with --{setting}.")
     status = path.stat()
     return _file_digest(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
