@@ -67,6 +67,23 @@ def test_starts_and_ends(file, expected):
     assert spans(events_of(f"events/{file}")[0]) == expected
 
 
+def test_a_spreadsheets_day_number_can_be_midnight(tmp_path):
+    table, _ = read(tmp_path, "title,start,end\nParty,45444.75,45445\nFair,45446,45447")
+    assert spans(table) == ["01 18:00 to 02 00:00", "03 00:00 to 05 00:00"]
+
+
+@pytest.mark.parametrize("ending", ["\r", "\r\n", "  \n"])
+def test_a_calendars_line_endings(tmp_path, ending):
+    assert read(tmp_path, CALENDAR.replace("\n", ending))[0].equals(read(tmp_path, CALENDAR)[0])
+
+
+def test_the_checkins_time_format_counts_unless_the_dates_rule_it_out(tmp_path):
+    for other, month in (("05/04", 3), ("25/04", 4)):
+        (tmp_path / "e.csv").write_text(f"start,title\n03/04/2024 19:00,A\n{other}/2024 19:00,B")
+        table, _ = events_of(tmp_path / "e.csv", time_format="%m/%d/%Y %H:%M")
+        assert (len(table), table["start"][0].month) == (2, month)
+
+
 def test_a_table_of_permits():
     table, notes = events_of("events/permits.csv")
     assert table.loc[0, ["title", "category", "venue"]].tolist() == ["Lantern Walk", "Parade", "Mallow Park"]

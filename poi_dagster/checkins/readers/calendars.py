@@ -1,5 +1,6 @@
 """The events of an iCalendar file, with their repeats spelled out."""
 
+import re
 from collections import Counter
 from datetime import date, datetime
 from itertools import takewhile
@@ -27,8 +28,10 @@ def calendar_rows(
 ) -> tuple[list[dict[str, object]], list[str]]:
     """The events between `first` and `last`, and notes on those left out."""
     left_out, rows = Counter[str](), []
+    # Spaces at the end of a line count only where the next line continues it.
+    text = re.sub(r"[ \t]+\n(?![ \t])", "\n", re.sub(r"\r\n?", "\n", data.decode().strip()))
     try:
-        calendars = icalendar.Calendar.from_ical(data.decode().strip(), multiple=True)
+        calendars = icalendar.Calendar.from_ical(text, multiple=True)
         if not calendars:
             raise ValueError("it is cut short")
         for calendar in calendars:

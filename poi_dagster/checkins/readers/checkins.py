@@ -68,7 +68,7 @@ def read_checkins(source: TableSource, reading: Reading, places: pd.DataFrame | 
 def read_history(source: TableSource, reading: Reading, places: pd.DataFrame) -> Checkins:
     """One person's check-ins. The user column is optional, and so is the position of a known place."""
     options = Options(
-        borrowed=dict(reading.columns.items()), encoding=reading.encoding, time_format=reading.time_format
+        borrowed=dict(reading.columns.items()), encoding=reading.encoding, borrowed_format=reading.time_format
     )
     table = read_table(source, CHECKIN, CHECKIN_LAYOUTS, options, may_be_empty=True)
     if not table.headers and not table.ignored.shape[1]:

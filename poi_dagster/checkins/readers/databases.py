@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote_plus
 
+import numpy as np
 import pandas as pd
 
 from poi_dagster.checkins.readers import limits
@@ -15,7 +16,7 @@ from poi_dagster.errors import PoiError
 
 PASSWORD_VARIABLE = "POI_DATABASE_PASSWORD"
 EXAMPLE = "postgresql://user@host/database?table=visits"
-SECRET = re.compile(r"(?i)://[^/:@]*:.*@|(?:pass\w*|pwd|secret|token)(?:=|%3D)")
+SECRET = re.compile(r"(?i)://[^/:]*:.*@|(?:pass\w*|pwd|secret|token)(?:=|%3D)")
 _held: list[dict[str, pd.DataFrame]] = []
 
 
@@ -51,8 +52,10 @@ def read_database(text: str) -> pd.DataFrame:
     held = _held[0] if _held else {}
     if text not in held:
         rows = _fetch(text)
-        # A database promises no order, and the same rows must give the same result.
-        held[text] = rows.iloc[row_hashes(rows).argsort(kind="stable")]
+        # A database promises no order, and the same rows must give the same result. A first column of
+        # numbers is usually the key, whose order settles visits that share a time.
+        key = pd.to_numeric(rows.iloc[:, 0].astype(str), errors="coerce")
+        held[text] = rows.iloc[np.lexsort((row_hashes(rows), key))]
     return held[text]
 
 
@@ -70,7 +73,8 @@ def _parsed(text: str) -> tuple[Any, str | None, str | None]:
             f"The database URL holds a password, which would be stored; put it in {PASSWORD_VARIABLE}."
         )
     try:
-        url = sql.make_url(re.sub("^postgres:", "postgresql:", address))
+        # SQLAlchemy's default driver for PostgreSQL differs between its releases.
+        url = sql.make_url(re.sub("^postgres(?:ql)?:", "postgresql+psycopg:", address))
         url.get_dialect()
     except (sql.exc.ArgumentError, ValueError):
         raise PoiError(

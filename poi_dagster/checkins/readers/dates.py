@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,8 @@ class TimeRules:
     option: str | None = None
     years_ahead: int = 50
     """A later time stands for "unknown"."""
+    is_borrowed: bool = False
+    """The format was given for the city's check-ins, and need not suit this column."""
 
     def is_plausible(self, wall: pd.Series) -> pd.Series:
         latest = pd.Timestamp(pd.Timestamp.now().year + self.years_ahead + 1, 1, 1)
@@ -45,16 +47,44 @@ def extract(text: pd.Series, pattern: str) -> pd.DataFrame:
 
 def with_numeric_date(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
     parts = extract(text, NUMERIC)
-    is_iso = (parts["a"].str.len() == 4).to_numpy(bool)
-    short = parts[~is_iso & (parts["a"].str.len() <= 2) & parts["c"].str.len().isin([1, 2, 4])]
-    walls = [_assemble(parts[is_iso], "ymd"), _in_one_order(short, text, rules)]
+    walls = [
+        _assemble(parts[parts["a"].str.len() == 4], "ymd"),
+        _in_one_order(_unordered(parts), text, rules),
+    ]
     return pd.concat(walls).to_frame("wall")
+
+
+def with_fitting_format(text: pd.Series, rules: TimeRules) -> TimeRules:
+    """A format in the wrong order would drop the days past the 12th, and misread all the others."""
+    if not (given := _order_of(rules.time_format)):
+        return rules
+    parts = _unordered(extract(text, NUMERIC))
+    fits = pd.DataFrame({order: rules.is_plausible(_assemble(parts, order)) for order in ORDERS})
+    best = str(fits.sum().idxmax())
+    if fits[best].sum() == fits[given].sum() or (fits[given] & ~fits[best]).any():
+        return rules
+    if rules.is_borrowed:
+        return replace(rules, time_format=None)
+    row = fits.index[fits[best] & ~fits[given]][0]
+    raise PoiError(
+        f"{rules.name}, {rules.where(row)}: '{text[row]}' puts the {ORDERS[best]} first, and the format the "
+        f"{ORDERS[given]}; give {rules.option} {_format_of(text[row], best)}."
+    )
+
+
+def _unordered(parts: pd.DataFrame) -> pd.DataFrame:
+    """The dates that do not begin with a year of four digits."""
+    return parts[(parts["a"].str.len() <= 2) & parts["c"].str.len().isin([1, 2, 4])]
+
+
+def _order_of(time_format: str | None) -> str | None:
+    given = "".join(re.findall("%([dmy])", (time_format or "").replace("%M", "").lower()))
+    return given if given in ORDERS and (given != "ymd" or "%y" in str(time_format)) else None
 
 
 def _in_one_order(parts: pd.DataFrame, text: pd.Series, rules: TimeRules) -> pd.Series:
     """The order of day, month and year is the format's, or else the only one that suits the whole column."""
-    given = "".join(re.findall("%([dmy])", (rules.time_format or "").replace("%M", "").lower()))
-    if given in ORDERS and (given != "ymd" or "%y" in str(rules.time_format)):
+    if given := _order_of(rules.time_format):
         return _assemble(parts, given)
     walls = {order: _assemble(parts, order) for order in ORDERS}
     fits = pd.DataFrame({order: rules.is_plausible(wall) for order, wall in walls.items()})

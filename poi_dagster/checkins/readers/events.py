@@ -23,8 +23,8 @@ MARGIN = pd.Timedelta(days=366)
 """How far to either side of the check-ins a calendar is read."""
 CANCELLED_TITLE = r"(?i)[\[(*]*cancell?ed(?:[\])*:]| [-–])|.*(?:[\[(]|[-–] )cancell?ed[\])]?$"
 CLOCK = r"\d\d?(?:[:.]\d\d)?(?: ?[AaPp]\.?[Mm]\.?)?"
-SAVED_DAY = r"[T ]00:00:00(?:\.0+)?(?:Z|\+00:?00)?$"
-"""How a spreadsheet or a database writes a bare day."""
+SAVED_DAY = r"[T ]00:00:00(?:\.0+)?(?:Z|\+00:?00)?$|^\d{5}(?:[.,]0+)?$"
+"""How a spreadsheet or a database writes both a bare day and midnight."""
 
 
 def read_events(
@@ -34,7 +34,8 @@ def read_events(
     options = Options(
         columns=dict(reading.events_columns.items()),
         encoding=reading.encoding,
-        time_format=reading.events_time_format or reading.time_format,
+        time_format=reading.events_time_format,
+        borrowed_format=reading.time_format,
         column_option="--events-column",
         format_option="--events-time-format",
     )
@@ -111,10 +112,10 @@ def _times(table: Table, zone: str) -> pd.DataFrame:
     texts.loc[ends_by_clock, "end"] = "2002-02-02 " + texts["end"]
     stamps = _stamps(table, texts)
     wall = pd.DataFrame({name: stamp["wall"] for name, stamp in stamps.items()})
-    is_day = pd.DataFrame(
+    saved = pd.DataFrame({name: texts[name].str.contains(SAVED_DAY) for name in texts})
+    is_day = ~saved & pd.DataFrame(
         {name: ~has_clock(texts[name]) & (wall[name] == wall[name].dt.normalize()) for name in texts}
     )
-    saved = pd.DataFrame({name: texts[name].str.contains(SAVED_DAY) for name in texts})
     # After a start with a clock, an end at 00:00:00 is midnight. With no other clock, both are days.
     all_day = (saved["start"] & (saved["end"] | is_day["end"] | (texts["end"] == ""))) | table.flag("all_day")
     if unsure := (all_day & saved["end"] & (wall["end"] > wall["start"])).sum():

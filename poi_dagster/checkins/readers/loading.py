@@ -17,6 +17,7 @@ from poi_dagster.checkins.readers.sources import TableSource
 from poi_dagster.checkins.readers.spellings import Spellings
 from poi_dagster.checkins.readers.table import LINES_PER_FILE, Table
 from poi_dagster.checkins.readers.tables import Grid, file_grid, frame_grid
+from poi_dagster.checkins.readers.text import check_size
 from poi_dagster.checkins.readers.zones import stated_clock
 from poi_dagster.errors import PoiError
 
@@ -33,6 +34,7 @@ def read_table(
     if folder := as_folder(source):
         parts = folder_parts(folder)
         files = [file for file in parts if parts[file] == part] or list(parts)
+        check_size(files, folder)
         tables, rows = {}, 0
         for file in filter(lambda file: file.stat().st_size, files):
             tables[file] = recognised(_partition_grid(file, folder, options), spellings, layouts, options)

@@ -16,6 +16,8 @@ class Options:
     """Those given for the city's check-ins. This source need not have them."""
     encoding: str | None = None
     time_format: str | None = None
+    borrowed_format: str | None = None
+    """The one given for the city's check-ins. It counts unless this source's dates rule it out."""
     column_option: str | None = None
     """None where the command has no options for reading. Its messages then say how to mend the source."""
     format_option: str | None = None

@@ -46,6 +46,11 @@ def read_places(source: TableSource, reading: Reading) -> tuple[pd.DataFrame, li
         known[name] = _flag(table, name).groupby(table.cells["poi_id"]).any()
     if repeats := len(places) - len(known):
         table.notes.append(f"{repeats:,} rows repeat a place id; the commonest values are used")
+    if known["latitude"].notna().any() and len(lacking := known.index[known["latitude"].isna()]):
+        table.notes.append(
+            f"{len(lacking):,} places have no position, and count only if their check-ins give one "
+            f"(the first is '{lacking[0]}')"
+        )
     return known, table.account()
 
 

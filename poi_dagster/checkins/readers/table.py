@@ -58,7 +58,8 @@ class Table:
 
     def time_rules(self, years_ahead: int) -> TimeRules:
         options = self.options
-        return TimeRules(self.name, self.where, options.time_format, options.format_option, years_ahead)
+        time_format, is_borrowed = options.time_format or options.borrowed_format, not options.time_format
+        return TimeRules(self.name, self.where, time_format, options.format_option, years_ahead, is_borrowed)
 
     def require(self, *names: str) -> None:
         for name in names:

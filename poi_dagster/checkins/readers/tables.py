@@ -20,11 +20,17 @@ from python_calamine import CalamineError, CalamineWorkbook
 from poi_dagster.checkins.readers import limits
 from poi_dagster.checkins.readers.cells import cell_text, flattened
 from poi_dagster.checkins.readers.options import Options
-from poi_dagster.checkins.readers.text import PARQUET, SPREADSHEET, as_utf8, read_bytes
+from poi_dagster.checkins.readers.text import (
+    JSON_LINES,
+    JSON_START,
+    PARQUET,
+    SPREADSHEET,
+    as_utf8,
+    read_bytes,
+)
 from poi_dagster.errors import PoiError
 
 SEPARATORS = "\t,;|"
-JSON_START = re.compile(rb"\s*(?:\{\s*[\"}]|\[\s*(?:[{\]]|\"[^\"]*\"\s*[,\]]|\d+\s*[,\]]))")
 NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 """Left to itself, pandas makes floats of integers that have gaps, which rounds long ids."""
 
@@ -153,7 +159,7 @@ def _json_records(data: bytes, path: Path) -> Iterator[tuple[int, Any]]:
     """From JSON Lines, an array, or an object that wraps one array, as GeoJSON does."""
     number = 1
     try:
-        if re.match(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S", data):
+        if JSON_LINES.match(data):
             for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), "utf-8"), 1):
                 if line.strip():
                     yield number, json.loads(line.rstrip())

@@ -1,11 +1,12 @@
 """A file's bytes, unpacked and within the limits, and its text as UTF-8."""
 
+import codecs
 import io
 import json
 import lzma
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from zipfile import BadZipFile
@@ -18,22 +19,43 @@ from poi_dagster.checkins.readers.options import Options
 from poi_dagster.errors import PoiError
 
 PARQUET, SPREADSHEET = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-FIRST_KEY_OF_ARRAY = re.compile(rb'(?:\xef\xbb\xbf)?\s*\[\s*(\{\s*"[^"]*")')
+JSON_START = re.compile(rb'\s*(?:\{\s*["}]|\[\s*(?:[{\]]|(?:"[^"]*"|\d+)\s*[,\]]))')
+JSON_LINES = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
 # The detector uses the web's names, which stand for these wider sets of characters.
 CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950", "utf-8-sig": "UTF-8"}
 
 
 def read_bytes(path: Path) -> bytes:
-    """The file is measured before it is held, so that one past a limit costs no memory."""
-    size, rows, marks = 0, 0, list[bytes]()
-    for block in _blocks(path):
-        if not size and not block.startswith((PARQUET, *SPREADSHEET)):
-            array = FIRST_KEY_OF_ARRAY.match(block)
-            marks = [array[1]] if array else [b"\n", b"\r"]
-        size, rows = size + len(block), rows + max(map(block.count, marks), default=0)
-        limits.check_rows(rows - limits.TOP_ROWS, path)
-        limits.check_bytes(size, path)
+    check_size([path], path)
     return b"".join(_blocks(path))
+
+
+def check_size(files: Iterable[Path], name: object) -> None:
+    """Files are measured a block at a time, so that a source past a limit costs no memory."""
+    size = rows = 0
+    for file in files:
+        for number, block in enumerate(_blocks(file)):
+            if not number:
+                count, allowance = _row_counter(block)
+                rows -= allowance
+            size, rows = size + len(block), rows + count(block)
+            limits.check_rows(rows, name)
+            limits.check_bytes(size, name)
+        rows = max(rows, 0)
+
+
+def _row_counter(start: bytes) -> tuple[Callable[[bytes], int], int]:
+    """A function that counts the rows in a block of this file, and how many of them may be its header."""
+    start = start.removeprefix(codecs.BOM_UTF8)
+    if start.startswith((PARQUET, *SPREADSHEET)):
+        return lambda block: 0, 0
+    is_json = JSON_START.match(start) is not None
+    if is_json and not JSON_LINES.match(start):
+        # An array's records begin alike, however its lines are broken.
+        first = re.search(rb'\[\s*(\{\s*"[^"]*")', start)
+        record = re.compile(rb",\s*" + re.escape(first[1] if first else b"{"))
+        return lambda block: len(record.findall(block)), -1
+    return lambda block: max(block.count(b"\n"), block.count(b"\r")), 0 if is_json else limits.TOP_ROWS
 
 
 def as_utf8(data: bytes, path: Path, options: Options) -> tuple[bytes, list[str]]:

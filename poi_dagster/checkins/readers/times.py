@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from poi_dagster.checkins.readers.cells import per_value
-from poi_dagster.checkins.readers.dates import TimeRules, extract, with_numeric_date
+from poi_dagster.checkins.readers.dates import TimeRules, extract, with_fitting_format, with_numeric_date
 from poi_dagster.errors import PoiError
 
 MAX_OFFSET_MINUTES = 14 * 60
@@ -85,7 +85,7 @@ def offset_minutes(text: pd.Series) -> pd.Series:
 
 def _from_text(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
     """The format reads what it matches. The rest is read as usual, since a city's sources may differ."""
-    array = pa.array(text)
+    array, rules = pa.array(text), with_fitting_format(text, rules)
     found = [_by_format(text, rules)] if rules.time_format else []
     for pattern, replacement in TIDYING:
         array = pc.replace_substring_regex(array, pattern, replacement)
