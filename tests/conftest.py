@@ -2,6 +2,8 @@ import os
 
 # Two workers share two cores, and models this small gain nothing from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Compiled code then raises on a bad index, where it would read or write past its array.
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 
 import shutil
 from pathlib import Path

@@ -13,40 +13,17 @@ from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored
 from poi_dagster.checkins.visits import clock
 from poi_dagster.checkins.words import counted, plain
+from poi_dagster.features.pool import candidates
+from poi_dagster.features.recipes import Recipe
 from poi_dagster.generative import compact, prose
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.tokens import Bucketer
 from poi_dagster.generative.vocabulary import Piece, Vocabulary
-from poi_dagster.ranking.features import candidates
 from poi_dagster.settings.methods import Aware
 
 INSTRUCTION = (
     "From this user's habits, surroundings and check-ins, name the id of the place that comes next.\n"
-)
-PRIOR_EVIDENCE = {
-    "frequency": ("visits_sum", "visits_share", "recent_50_share", "recent_12_share", "ends_day_share"),
-    "transition": (
-        *("after_sum", "after_share", "after_recent_share", "after_gap_share", "soon_after_share"),
-        *("same_lag_share", "same_context_share", "trips_alike"),
-    ),
-    "periodic": (
-        "hour_day_type_share",
-        "hour_close_share",
-        "hour_recent_share",
-        "weekday_hour_share",
-        "crowd_hour_fit",
-    ),
-}
-OTHER_EVIDENCE = (
-    "since_visit",
-    "places_since",
-    "today_sum",
-    "km_last",
-    "speed",
-    "gap_now",
-    "crowd_month",
-    "history",
 )
 AT_VENUE_KM, NEAR_VENUE_KM = 0.3, 1.5
 ARRIVING = timedelta(hours=2)
@@ -64,8 +41,9 @@ class AwarePrompter:
         hotspot_of: Callable[[Query], Hotspot],
     ) -> None:
         self.settings, self.vocabulary, self.ids, self.hotspot_of = settings, vocabulary, ids, hotspot_of
-        self._evidence = compact.Evidence(
-            [*OTHER_EVIDENCE, *(n for p in settings.priors for n in PRIOR_EVIDENCE[p])]
+        self._evidence = compact.Evidence(vocabulary.evidence.features("other", *settings.priors))
+        self._recipe = Recipe(
+            settings.own_candidates, settings.new_candidates, vocabulary.evidence.rough_score
         )
 
     def __call__(self, query: Query) -> Prompt:
@@ -99,9 +77,7 @@ class AwarePrompter:
     def _compact(self, query: Query, hotspot: Hotspot) -> Prompt:
         events = todays_events(query, hotspot)
         # The places nearest today's venues, then the user's favourites, then promising new places.
-        found = candidates(
-            query, self.settings.own_candidates, self.settings.new_candidates, venue_places(query, events)
-        )
+        found = candidates(query, self._recipe, venue_places(query, events))
         expected = [category in hotspot.interests for category in query.catalog.categories[found.places]]
         facts = np.stack([event_levels(query, events, found.places), expected], axis=1)
         return compact.assembled(
@@ -148,8 +124,6 @@ class ListOrder(Recommender):
         self.settings = settings
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        lists = [
-            candidates(query, self.settings.own_candidates, self.settings.new_candidates).places
-            for query in queries
-        ]
+        recipe = Recipe(self.settings.own_candidates, self.settings.new_candidates)
+        lists = [candidates(query, recipe).places for query in queries]
         return [(places, -np.arange(len(places), dtype=np.float64)) for places in lists]

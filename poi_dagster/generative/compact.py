@@ -1,6 +1,7 @@
 """The parts of a compact prompt: one position for each check-in, candidate and question."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,11 +9,11 @@ from numpy.typing import NDArray
 from poi_dagster.checkins.geo import distance_km
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import DAY, HOUR, hour_of, weekday_of
+from poi_dagster.features.pool import Candidates, columns_of
 from poi_dagster.generative.samples import NOT_LISTED, Prompt, stacked
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.tokens import Bucketer, marker
 from poi_dagster.generative.vocabulary import Vocabulary
-from poi_dagster.ranking.features import COLUMN, Candidates
 
 _VISIT = Bucketer("age", "steps_back", "clock_apart", "day_match", "pause", "km_last")
 _NOW = Bucketer("clock", "weekday", "gap_now")
@@ -41,12 +42,15 @@ class Evidence:
     """Writes candidates with some of their features as tokens."""
 
     def __init__(self, features: Sequence[str]) -> None:
-        self._bucketer, self._columns = Bucketer(*features), [COLUMN[name] for name in features]
+        self._bucketer, self._columns = Bucketer(*features), columns_of(features)
 
     def rows(self, found: Candidates, ids: SemanticIds, *more: NDArray[np.int32]) -> NDArray[np.int32]:
         # Only what a place is: its geography would let the model memorise it, and not carry to another city.
         meaning = ids.of(found.places)[:, 2:4]
         return _rows("candidate", meaning, self._bucketer(found.features[:, self._columns]), *more)
+
+
+evidence_of = cache(Evidence)
 
 
 def question_row(query: Query, ids: SemanticIds, kind: str = "ask") -> NDArray[np.int32]:

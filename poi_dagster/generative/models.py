@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import ByteLevelBPETokenizer
 
 from poi_dagster.errors import PoiError
+from poi_dagster.generative.evidence import FOR_NEW_MODELS
 from poi_dagster.generative.network import Network
 from poi_dagster.generative.tokens import SCALES, TOKENS, first_of
 from poi_dagster.generative.vocabulary import Vocabulary
@@ -48,6 +49,7 @@ def create_base(name: str, small: SmallModel, texts: Iterable[str], seed: int, f
             layer.weight[offset:] = old.mean(0) + old.std(0) * _new_embeddings(old.shape[1])
     save_network(Network(lm), folder)
     tokenizer.save_pretrained(folder)
+    FOR_NEW_MODELS.save(folder)
 
 
 def pretrained(name: str) -> tuple[Any, Any]:

@@ -1,7 +1,7 @@
 """A base model's tokenizer with our tokens appended."""
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import cast
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from poi_dagster.generative.evidence import EvidenceChoice
 from poi_dagster.generative.tokens import BLANK, TOKENS
 
 Piece = str | NDArray[np.int32]
@@ -19,6 +20,7 @@ class Vocabulary:
     """Text is encoded with special tokens off, so a place named like a token stays text."""
 
     def __init__(self, tokenizer_file: Path) -> None:
+        self._folder = tokenizer_file.parent
         self._tokenizer = Tokenizer.from_file(str(tokenizer_file))
         self._tokenizer.encode_special_tokens = True
         self.offset = cast(int, self._tokenizer.token_to_id(TOKENS[0]))
@@ -37,6 +39,11 @@ class Vocabulary:
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
+
+    @cached_property
+    def evidence(self) -> EvidenceChoice:
+        """The features that this model's compact prompts show."""
+        return EvidenceChoice.load(self._folder)
 
     def show(self, tokens: NDArray[np.int32]) -> str:
         """A prompt as text. Each position of a compact prompt takes a line."""

@@ -89,7 +89,9 @@ def _generators(s: Settings) -> dict[str, Step]:
         if backbone_key(s, method) == key:
             model = [own.model, s.backbone.small if own.model == SMALL else None]
             sequences = s.sid.model_dump(include={"prompt", "history", "max_tokens"})
-            steps[key] = Step((*DATA, "semantic_ids"), [model, sequences, s.backbone.training, _precision(s)])
+            steps[key] = Step(
+                (*DATA, "semantic_ids"), [model, sequences, s.backbone.training, _precision(s)], version=2
+            )
         else:
             steps[key] = Step((backbone_key(s, method),), "shared")
     hotspots = s.aware.hotspots

@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.errors import PoiError
+from poi_dagster.features.table import FEATURES
 from poi_dagster.progress import tracked
-from poi_dagster.ranking.features import FEATURES
 from poi_dagster.ranking.ranker import Description, Ranker
 from poi_dagster.ranking.threads import parallel_map
 from poi_dagster.ranking.training_lists import TrainingList, train_sets, training_lists
@@ -25,10 +25,10 @@ VALIDATION_QUERIES = 5000
 class Scorer(nn.Module):
     """Scores each candidate alone, then again beside a summary of its likeliest rivals."""
 
-    def __init__(self, width: int = 96) -> None:
+    def __init__(self, inputs: int, width: int = 96) -> None:
         super().__init__()
         self.encode = nn.Sequential(
-            nn.Linear(len(FEATURES), width), nn.SiLU(), nn.Linear(width, width // 2), nn.SiLU()
+            nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width // 2), nn.SiLU()
         )
         self.own, self.rivals = nn.Linear(width // 2, width // 2), nn.Linear(width // 2, width // 2)
         self.first, self.second = nn.Linear(width // 2, 1), nn.Linear(width // 2, 1)
@@ -52,11 +52,11 @@ class Ensemble(nn.Module):
     centre: torch.Tensor
     spread: torch.Tensor
 
-    def __init__(self, members: int) -> None:
+    def __init__(self, members: int, inputs: int = len(FEATURES)) -> None:
         super().__init__()
-        self.members = nn.ModuleList(Scorer() for _ in range(members))
-        self.register_buffer("centre", torch.zeros(len(FEATURES)))
-        self.register_buffer("spread", torch.ones(len(FEATURES)))
+        self.members = nn.ModuleList(Scorer(inputs) for _ in range(members))
+        self.register_buffer("centre", torch.zeros(inputs))
+        self.register_buffer("spread", torch.ones(inputs))
 
     def inputs(self, lists: Sequence[TrainingList]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         sizes = torch.tensor([len(one.features) for one in lists])

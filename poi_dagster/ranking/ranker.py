@@ -12,8 +12,8 @@ from threadpoolctl import ThreadpoolController
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored
-from poi_dagster.errors import PoiError
-from poi_dagster.ranking.features import COLUMN, candidates
+from poi_dagster.features.pool import CandidatePool, columns_of
+from poi_dagster.features.recipes import Recipe, RoughScore
 from poi_dagster.ranking.threads import parallel_map
 
 WEIGHTS_FILE, DESCRIPTION_FILE = "weights.safetensors", "ranker.json"
@@ -34,6 +34,8 @@ class Description:
     new_candidates: int
     trained_without_time: bool
     """If not, it answers `next` as the mean over likely times."""
+    rough_score: RoughScore = "trips"
+    """What picks the new candidates."""
 
 
 class Ranker(Recommender):
@@ -46,11 +48,7 @@ class Ranker(Recommender):
 
     def __init__(self, weights: dict[str, Floats], description: Description) -> None:
         self.weights, self.description = weights, description
-        if missing := [name for name in description.features if name not in COLUMN]:
-            raise PoiError(
-                f"This ranker reads the feature '{missing[0]}', which this release lacks; upgrade."
-            )
-        self._columns = np.array([COLUMN[name] for name in description.features])
+        self._columns = columns_of(description.features)
         self._blas = ThreadpoolController()
         members = [f"members.{index}" for index in range(description.members)]
         self._layers = {
@@ -63,6 +61,13 @@ class Ranker(Recommender):
 
     @classmethod
     def load(cls, folder: Path) -> "Ranker":
+        """Reads a folder that `save` wrote.
+
+        Release 0.1.0 wrote no `ranker.json`. For its models, `features` is the weights' metadata key of that
+        name, split at commas; `members`, `own_candidates` and `new_candidates` are the city's settings;
+        `trained_without_time` is true under `last30` only; and every other field has its default.
+        Its backbones lack a file too: see `generative.evidence`.
+        """
         description = Description(**json.loads((folder / DESCRIPTION_FILE).read_bytes()))
         return cls(load_file(folder / WEIGHTS_FILE), description)
 
@@ -81,15 +86,16 @@ class Ranker(Recommender):
 
     def scores(self, query: Query) -> Scored:
         """One query at a time, so that its batch cannot change its scores by a single bit."""
-        usual = candidates(query, self.description.own_candidates, self.description.new_candidates)
-        if not len(usual.places):
-            return usual.places, np.empty(0)
-        if not query.filter.narrows:
-            return usual.places, self.log_probs(usual.features, len(usual.places))
-        more = candidates(query, 0, SHORTLIST, query.shortlist(SHORTLIST))
-        kept = query.allows(more.places) & ~np.isin(more.places, usual.places)
-        features = np.concatenate([usual.features, more.features[kept]])
-        return np.append(usual.places, more.places[kept]), self.log_probs(features, len(usual.places))
+        about = self.description
+        new = max(about.new_candidates, SHORTLIST if query.filter.narrows else 0)
+        pool = CandidatePool(query, Recipe(about.own_candidates, new, about.rough_score))
+        places = usual = np.concatenate([pool.own, pool.new[: about.new_candidates]])
+        if not len(usual):
+            return usual, np.empty(0)
+        if query.filter.narrows:
+            more = np.setdiff1d(np.append(query.shortlist(SHORTLIST), pool.new), usual)
+            places = np.append(usual, more[query.allows(more)])
+        return places, self.log_probs(pool.features(places), len(usual))
 
     def log_probs(self, features: Floats, usual: int) -> NDArray[np.float64]:
         """`features` is [candidate, feature]. Only its first `usual` rows are rivals, and sum to one."""

@@ -8,8 +8,9 @@ import torch
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.timeline import TARGET_FAVOUR, Examples
+from poi_dagster.features.pool import CandidatePool
+from poi_dagster.features.recipes import Recipe
 from poi_dagster.progress import tracked
-from poi_dagster.ranking.features import COLUMN, candidates
 from poi_dagster.ranking.threads import parallel_map
 from poi_dagster.settings.methods import Ranker as Settings
 
@@ -64,17 +65,18 @@ def training_lists(
     def labelled(chunk: Examples) -> list[TrainingList | None]:
         copies = 0 if chunk.timeline.sees_all else OTHER_PASTS
         favour = np.where(chunk.timeline.resembles_target(chunk.ids), TARGET_FAVOUR / (1 + copies), 1.0)
-        random, lists = np.random.default_rng([seed, chunk.ids[0], chunk.seen_until[0]]), []
+        random = np.random.default_rng([seed, chunk.ids[0], chunk.seen_until[0]])
+        lists: list[TrainingList | None] = []
         for query, target, odds in zip(chunk, chunk.targets, favour, strict=True):
-            found = candidates(query, settings.own_candidates, settings.new_candidates)
-            is_true = found.places == target
+            pool = CandidatePool(query, Recipe(settings.own_candidates, settings.new_candidates))
+            places = np.append(pool.own, pool.new)
+            is_true = places == target
             if not is_true.any():
                 lists.append(None)
                 continue
-            new = int(found.features[:, COLUMN["is_new"]].sum())
-            chances = np.append(own_chances[: len(is_true) - new], new_chances[:new])
+            chances = np.append(own_chances[: len(pool.own)], new_chances[: len(pool.new)])
             kept = (random.random(len(chances)) < chances) | is_true
-            features = torch.from_numpy(found.features[kept]).half().numpy()
+            features = torch.from_numpy(pool.features(places[kept])).half().numpy()
             log_weights = -np.log(chances[kept], dtype=np.float32)
             lists.append(TrainingList(features, log_weights, int(is_true[kept].argmax()), odds))
         return lists

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from poi_dagster.features.pool import candidates
+from poi_dagster.features.recipes import Recipe
+from poi_dagster.features.table import FEATURES
 from poi_dagster.ranking.baselines import BASELINES
-from poi_dagster.ranking.features import COLUMN, FEATURES, candidates
 from poi_dagster.ranking.fitting import Ensemble, fit_ranker
 from poi_dagster.ranking.fusion import FusionExamples, Votes, fit_fusion
 from poi_dagster.ranking.ranker import Description, Ranker
@@ -24,40 +26,11 @@ def test_baselines_rank_as_defined(method, order):
     assert "".join(ranking.poi_ids) == order
 
 
-def test_features_have_the_values_that_their_names_say():
-    query = last_query(("v", "a", 0), ("v", "d", 1), *OWN, ("u", "b", 46))
-    found = candidates(query, 10, 10)
-    of = dict(zip(query.catalog.poi_ids[found.places], found.features, strict=True))
-    assert list(of) in (list("abcd"), list("acbd"))
-    expected = {
-        ("a", "visits_sum"): np.log1p(4 * 3),
-        ("a", "is_last"): 1,
-        ("b", "after_sum"): np.log1p(4),
-        ("b", "since_visit"): np.log1p(25 * 60),
-        ("b", "km_last"): np.log(0.03 + 1.112),
-        ("b", "crowd_visits"): np.log1p(1),
-        ("a", "crowd_visitors"): np.log1p(2),
-        ("d", "is_new"): 1,
-        ("d", "trips"): np.log1p(4),
-        ("d", "gap_now"): np.log1p(120),
-    }
-    assert {key: of[key[0]][COLUMN[key[1]]] for key in expected} == pytest.approx(expected, abs=1e-3)
-
-
-def test_given_places_come_first_and_once():
-    query = examples_of()["test"][0]
-    plain = candidates(query, 5, 5)
-    more = candidates(query, 5, 5, plain.places[[7, 2]])
-    order = [7, 2, 0, 1, 3, 4, 5, 6, 8, 9]
-    assert more.places.tolist() == plain.places[order].tolist()
-    assert (more.features == plain.features[order]).all()
-
-
 def test_numpy_scores_as_the_trained_networks_do():
     torch.manual_seed(0)
     ensemble, features = (
         Ensemble(2).requires_grad_(False),
-        candidates(examples_of()["test"][0], 20, 20).features,
+        candidates(examples_of()["test"][0], Recipe(20, 20)).features,
     )
     weights = {name: value.numpy() for name, value in ensemble.state_dict().items()}
     ranker = Ranker(weights, Description(list(FEATURES), 2, 20, 20, trained_without_time=True))
@@ -135,3 +108,14 @@ def test_a_users_own_answers_do_not_shape_their_cross_fitted_scores():
     )
     assert (one[0][1] == other[0][1]).all()
     assert (one[1][1] != other[1][1]).any()
+
+
+def test_a_stored_ranker_finds_its_features_by_name(tmp_path):
+    names, query = ["km_last", "is_new", "visits_sum"], examples_of()["test"][0]
+    torch.manual_seed(0)
+    weights = {name: value.numpy() for name, value in Ensemble(1, len(names)).state_dict().items()}
+    Ranker(weights, Description(names, 1, 20, 20, trained_without_time=True)).save(tmp_path)
+    weights["members.0.encode.0.weight"] = weights["members.0.encode.0.weight"][:, ::-1]
+    reordered = Ranker(weights, Description(names[::-1], 1, 20, 20, trained_without_time=True))
+    scores = Ranker.load(tmp_path).scores(query)[1]
+    assert np.ptp(scores) > 0.01 and scores == pytest.approx(reordered.scores(query)[1], abs=1e-5)

@@ -1,0 +1,152 @@
+"""What the compiled functions read and write, and how they look things up in it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poi_dagster.checkins.crowd import Groups
+from poi_dagster.features.compiling import compiled, inlined
+
+Ints = NDArray[np.int32]
+Floats = NDArray[np.float32]
+Records = NDArray[np.void]
+HISTORY = 1000
+"""Features read this many of the user's latest check-ins."""
+POOL_LIMIT = 16384
+"""Above the most places, and the most users, that the bounded scans of the crowd can reach."""
+FAVOURITES = 48
+"""Features read this many of the user's likeliest places."""
+
+
+class QueryArrays(NamedTuple):
+    """A `Query` whose history is not empty."""
+
+    place: Ints
+    time: NDArray[np.int64]
+    local: NDArray[np.int64]
+    """With `place` and `time`, the history, oldest first."""
+    now: int
+    local_now: int
+    time_given: bool
+    user: int
+    """The user's number in the crowd, or -1."""
+    until: int
+    """The crowd is read before this moment."""
+    guarded: bool
+    """Whether closed and private places are kept out of the new candidates."""
+
+
+class CatalogArrays(NamedTuple):
+    """Columns of the `Catalog`, indexed by place."""
+
+    points: NDArray[np.float64]
+    category: Ints
+    neighbours: Ints
+    listed: NDArray[np.bool_]
+    private: NDArray[np.bool_]
+    closed: NDArray[np.bool_]
+
+
+class Pool(NamedTuple):
+    """A set of places or users, in which each has a position from 1, in order of arrival."""
+
+    position: Ints
+    """Indexed by place or user. 0 for one that is not in the pool."""
+    members: Ints
+    """Indexed by position. `members[0]` is how many there are."""
+
+
+class Habits(NamedTuple):
+    """Scratch buffers about the user's own places, indexed by pool position. They come first, latest first."""
+
+    totals: Records
+    """The sum of each visit weight. Position 0 has the sums over all places."""
+    total_values: Floats
+    """`totals` as [position, weight]."""
+    visits: Records
+    """Of type `VISITS`."""
+    weights: Records
+    """One record: the weights of the visit being read."""
+    weight_values: Floats
+    """`weights` as [weight]."""
+
+
+VISITS = np.dtype(
+    [
+        ("first", np.int32),  # indexes into the history: the place's first visit,
+        ("final", np.int32),  # its last one,
+        ("previous", np.int32),  # and its last before the visit being read, or -1
+        ("hour_miss", np.float32),  # hours from the time of day now to the nearest of its visits
+    ]
+)
+
+
+class Votes(NamedTuple):
+    """Scratch buffers of each source's support for a place, indexed by pool position."""
+
+    records: Records
+    values: Floats
+    """`records` as [position, source]."""
+
+
+class Peers(NamedTuple):
+    """Scratch buffers about other users. The arrays are indexed by position in `pool`."""
+
+    pool: Pool
+    likeness: Floats
+    """How many of the user's places they share, rare places counting more."""
+    counted_for: Ints
+    """The last of the user's places that added to their likeness."""
+    best: Ints
+    """Room for the positions of the most alike."""
+
+
+@inlined
+def rows_before(groups: Groups, key: int, until: int) -> Any:
+    """A group's rows before `until`. Every look at the crowd goes through here."""
+    return groups.rows[groups.starts[key] : _end(groups, key, until)]
+
+
+@compiled
+def _end(groups: Groups, key: int, until: int) -> int:
+    low, high = groups.starts[key], groups.starts[key + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        if groups.rows[middle].time < until:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@compiled
+def add(pool: Pool, key: int) -> int:
+    """Adds a place or user if it is absent, and returns its position."""
+    if pool.position[key] == 0:
+        pool.members[0] += 1
+        pool.position[key] = pool.members[0]
+        pool.members[pool.members[0]] = key
+    return pool.position[key]
+
+
+@compiled
+def clear(pool: Pool) -> None:
+    for key in pool.members[1 : pool.members[0] + 1]:
+        pool.position[key] = 0
+    pool.members[0] = 0
+
+
+@compiled
+def select_best(scores: Floats, first: int, last: int, best: Ints) -> int:
+    """Fills `best` with positions from `first` to `last` by falling score, ties to the lower. Returns how many."""
+    count = 0
+    for position in range(first, last + 1 if len(best) else first):
+        if count < len(best) or scores[position] > scores[best[count - 1]]:
+            count = min(count + 1, len(best))
+            at = count - 1
+            while at and scores[best[at - 1]] < scores[position]:
+                best[at] = best[at - 1]
+                at -= 1
+            best[at] = position
+    return count

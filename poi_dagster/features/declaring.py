@@ -1,0 +1,62 @@
+'''A feature is declared by the line that computes it, with its sentence underneath:
+
+    @GROUP.computes
+    def distances(query, catalog, place, out):
+        out.km_last = ln(0.03 + km(catalog.points, place, query.place[-1]))
+        """Log km from the last check-in."""
+
+`out` is a record whose fields are the declared names, so there is no list or count to keep in step. A field
+that is assigned with no sentence does not exist, and its function does not compile.
+'''
+
+import ast
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from textwrap import dedent
+from typing import Any
+
+import numpy as np
+
+from poi_dagster.features.compiling import compiled
+
+
+class FeatureGroup:
+    """Features that are written to one record."""
+
+    def __init__(self) -> None:
+        self.sentences: dict[str, str] = {}
+        """What each feature is, by name, in the order of the record's fields."""
+
+    def computes(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Declares the features that `function` assigns, and compiles it."""
+        self.sentences = joined([*self.sentences.items(), *_declared(function)])
+        return compiled(function)
+
+
+def joined(features: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Sentences by name. A stored model finds its inputs by name, so none may be used twice."""
+    sentences: dict[str, str] = {}
+    for name, sentence in features:
+        if name in sentences:
+            raise ValueError(f"The feature '{name}' is declared twice.")
+        sentences[name] = sentence
+    return sentences
+
+
+def record_type(names: Iterable[str]) -> np.dtype:
+    """A record that has the same layout as a row of float32 values."""
+    return np.dtype([(name, np.float32) for name in names])
+
+
+def _declared(function: Callable[..., Any]) -> Iterator[tuple[str, str]]:
+    for node in ast.walk(ast.parse(dedent(inspect.getsource(function)))):
+        block = node.body if isinstance(node, ast.FunctionDef | ast.For | ast.If) else []
+        for statement, following in pairwise(block):
+            match statement, following:
+                case (
+                    ast.Assign(targets=[ast.Attribute(attr=name)])
+                    | ast.AugAssign(target=ast.Attribute(attr=name)),
+                    ast.Expr(value=ast.Constant(value=str(sentence))),
+                ):
+                    yield name, " ".join(sentence.split())

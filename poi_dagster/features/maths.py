@@ -1,0 +1,61 @@
+"""Small compiled functions of distance and time. Times are in seconds."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poi_dagster.checkins.visits import DAY, DAY_TURNS, HOUR
+from poi_dagster.features.compiling import compiled
+
+
+@compiled
+def ln(value: float) -> float:
+    """In 32 bits, which is several times as fast."""
+    return np.log(np.float32(value))
+
+
+@compiled
+def km(points: NDArray[np.float64], a: int, b: int) -> float:
+    """The straight line between two places."""
+    x, y, z = points[a, 0] - points[b, 0], points[a, 1] - points[b, 1], points[a, 2] - points[b, 2]
+    return np.sqrt(np.float32(x * x + y * y + z * z))
+
+
+@compiled
+def bell(distance: float, width: float) -> Any:
+    """1 at distance 0, a quarter at `width`, with a long tail. Much cheaper than a Gaussian."""
+    root = np.float32(width * width) / np.float32(width * width + distance * distance)
+    return root * root
+
+
+@compiled
+def hour_of(local: int) -> float:
+    return local % DAY / HOUR
+
+
+@compiled
+def hours_apart(a: float, b: float) -> float:
+    """Between two hours of the day, the short way round."""
+    return 12 - abs(12 - abs(a - b))
+
+
+@compiled
+def day_of(local: int) -> int:
+    return (local - DAY_TURNS) // DAY
+
+
+@compiled
+def is_weekend(day: int) -> bool:
+    return (day + 3) % 7 >= 5
+
+
+@compiled
+def log_minutes(seconds: float) -> float:
+    return ln(1 + seconds / 60)
+
+
+@compiled
+def log_ratio(seconds: int, others: int) -> float:
+    """How two durations differ, with a minute added to each."""
+    return ln((60 + seconds) / (60 + others))

@@ -1,0 +1,172 @@
+"""Every feature, and the compiled steps that fill a table of them.
+
+No feature is an id, so a model carries over to other cities. A stored model reads features by name, so
+a feature's values must never change: give a changed one a new name.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from poi_dagster.checkins.crowd import CrowdArrays
+from poi_dagster.features import of_place, of_query, recipes, sources
+from poi_dagster.features.arrays import (
+    FAVOURITES,
+    CatalogArrays,
+    Floats,
+    Habits,
+    Ints,
+    Peers,
+    Pool,
+    QueryArrays,
+    Records,
+    Votes,
+    add,
+    clear,
+    rows_before,
+    select_best,
+)
+from poi_dagster.features.compiling import called_from_python, compiled
+from poi_dagster.features.declaring import joined, record_type
+from poi_dagster.features.maths import ln
+from poi_dagster.features.visit_weights import WEIGHTS, sum_weights
+
+BY_CATEGORY = ("visits", "recent_50", "hour", "hour_day_type", "after_category", "gap", "today", "ends_day")
+"""The visit weights that are also summed by category."""
+_WEIGHTS = WEIGHTS.sentences
+_BLOCKS = {
+    "sums": {
+        f"{name}_sum": f"Log of the user's visits, counting those {how}." for name, how in _WEIGHTS.items()
+    },
+    "shares": {
+        f"{name}_share": f"Root of its share of the user's visits, counting those {how}."
+        for name, how in _WEIGHTS.items()
+    },
+    "categories": {
+        f"category_{name}": f"Root of its category's share of the user's visits, counting those {_WEIGHTS[name]}."
+        for name in BY_CATEGORY
+    },
+    "votes": {name: f"Log of its votes from {source}." for name, source in sources.VOTES.sentences.items()},
+    "place": of_place.OF_PLACE.sentences,
+    "query": of_query.OF_QUERY.sentences,
+}
+FEATURES = joined(feature for block in _BLOCKS.values() for feature in block.items())
+"""Each feature's sentence by name, in the order of the table's columns."""
+ROW = record_type(FEATURES)
+_SUMS, _SHARES, _CATEGORIES, _VOTES, _, _QUERY = (
+    list(FEATURES).index(next(iter(block))) for block in _BLOCKS.values()
+)
+"""The first column of each block."""
+_CATEGORY_WEIGHTS = np.array([list(_WEIGHTS).index(name) for name in BY_CATEGORY])
+
+
+class Scratch(NamedTuple):
+    """One thread's working space. It holds what `fill_pool` found until that is next called."""
+
+    pool: Pool
+    habits: Habits
+    votes: Votes
+    peers: Peers
+    scores: Floats
+    """Indexed by pool position."""
+    favourites: Ints
+    """The positions of the user's own places, likeliest first."""
+
+
+class Categories(NamedTuple):
+    """Indexed by category, and all zeros to begin with."""
+
+    totals: Floats
+    """[category, weight in `BY_CATEGORY`]"""
+    counts: Records
+    """Of type `CATEGORY_COUNTS`."""
+
+
+@called_from_python
+def fill_pool(
+    query: QueryArrays, catalog: CatalogArrays, crowd: CrowdArrays, scratch: Scratch, own: Ints, new: Ints
+) -> tuple[int, int, int]:
+    """Fills `own` and `new` with the best candidates of each kind, as far as there are any.
+
+    Returns how many each has, and how many places the user has been to.
+    """
+    pool, totals, scores, votes = scratch.pool, scratch.habits.totals, scratch.scores, scratch.votes
+    for at in range(pool.members[0] + 1):
+        for k in range(votes.values.shape[1]):
+            votes.values[at, k] = 0
+    clear(pool)
+    clear(scratch.peers.pool)
+    for j in range(len(query.place) - 1, -1, -1):
+        add(pool, query.place[j])
+    visited: Any = np.int64(pool.members[0])
+    sum_weights(query, catalog, pool.position, visited, scratch.habits)
+    for at in range(1, visited + 1):
+        scores[at] = totals[at].recent_50 + 0.3 * totals[at].recent_200 + 3 * totals[at].all_alike
+    favourites = scratch.favourites[: max(len(own), FAVOURITES)]
+    favourites = favourites[: select_best(scores, np.int64(1), visited, favourites)]
+    for i in range(min(len(own), visited)):
+        own[i] = pool.members[favourites[i]]
+
+    sources.add_trips(query, catalog, crowd, favourites, pool, votes.records)
+    sources.find_peers(query, crowd, favourites, pool, scratch.peers)
+    sources.add_visits(query, crowd, scratch.peers, pool, votes.records)
+    if len(new):
+        recipes.score_by_trips(query, catalog, crowd, pool, votes.records, visited + 1, scores)
+    count = select_best(scores, visited + 1, np.int64(pool.members[0]), new)
+    while count and scores[new[count - 1]] == recipes.BARRED:
+        count -= 1
+    for i in range(count):
+        new[i] = pool.members[new[i]]
+    return min(len(own), visited), count, visited
+
+
+@called_from_python
+def fill_table(
+    query: QueryArrays,
+    catalog: CatalogArrays,
+    crowd: CrowdArrays,
+    scratch: Scratch,
+    visited: int,
+    categories: Categories,
+    places: Ints,
+    rows: Records,
+    values: Floats,
+) -> None:
+    """After `fill_pool`, writes a row for each of `places`. `rows` and `values` are views of one table of zeros."""
+    pool, habits, last_category = scratch.pool, scratch.habits, catalog.category[query.place[-1]]
+    favourites = scratch.favourites[: min(visited, FAVOURITES)]
+    trips = rows_before(crowd.by_origin_category, last_category, query.until)[-300:]
+    for trip in trips:
+        categories.counts[catalog.category[trip.place]].trips += 1
+    for at in range(1, visited + 1):
+        category = catalog.category[pool.members[at]]
+        categories.counts[category].places += 1
+        for k in range(len(_CATEGORY_WEIGHTS)):
+            categories.totals[category, k] += habits.total_values[at, _CATEGORY_WEIGHTS[k]]
+    of_query.user(query, pool.position, visited, habits, rows[0])
+    of_query.moment(query, catalog, crowd, pool.members[favourites[0]], rows[0])
+    for i in range(len(places)):
+        place, out, category = places[i], rows[i], catalog.category[places[i]]
+        at = pool.position[place]
+        own_at = at if at <= visited else 0
+        _scaled(habits.total_values, own_at, categories.totals[category], scratch.votes.values[at], values[i])
+        of_place.own_visits(query, habits, own_at, out)
+        of_place.distances(query, catalog, pool, habits.totals, favourites, place, out)
+        of_place.category(category == last_category, categories.counts[category], len(trips), out)
+        of_place.crowd_visits(query, crowd, place, out)
+        for k in range(_QUERY, values.shape[1]):
+            values[i, k] = values[0, k]
+
+
+@compiled
+def _scaled(totals: Floats, at: int, of_category: Floats, votes: Floats, row: Floats) -> None:
+    """Sums and votes as log(1 + 4x), and shares as their square roots. `at` is 0 for a new place."""
+    for k in range(totals.shape[1] if at else 0):
+        if totals[at, k] > 1e-9:
+            row[_SUMS + k] = ln(1.0 + 4 * totals[at, k])
+            row[_SHARES + k] = np.sqrt(totals[at, k] / (totals[0, k] + np.float32(0.02)))
+    for k in range(len(_CATEGORY_WEIGHTS)):
+        row[_CATEGORIES + k] = np.sqrt(of_category[k] / (totals[0, _CATEGORY_WEIGHTS[k]] + np.float32(0.02)))
+    for k in range(len(votes)):
+        if votes[k]:
+            row[_VOTES + k] = ln(1.0 + 4 * votes[k])
