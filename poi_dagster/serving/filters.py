@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.geo import distance_km, to_points
 from poi_dagster.checkins.place_filter import PlaceFilter
+from poi_dagster.checkins.readers.places import read_place_ids
 from poi_dagster.errors import PoiError
 from poi_dagster.progress import log
 
@@ -51,10 +52,6 @@ def place_filter(catalog: Catalog, guard: PlaceFilter, filters: Filters) -> Plac
     return replace(
         guard, new=bool(filters.get("new")), wanted=np.logical_and.reduce(masks) if masks else None
     )
-
-
-def read_place_ids(source: str | Path | pd.DataFrame) -> list[str]:
-    return Path(str(source)).read_text().split()
 
 
 def _texts(values: str | Iterable[str] | None) -> list[str]:

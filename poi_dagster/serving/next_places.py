@@ -111,8 +111,7 @@ class NextPlaces:
     def _read(self, history: History) -> tuple[pd.DataFrame, str]:
         """The check-ins, and whose they are, if they say."""
         places = self._present.catalog.table.set_index("poi_id")[PLACE_FIELDS]
-        source = history if isinstance(history, pd.DataFrame) else Path(history)
-        read = read_history(source, self._answers.city.settings.source, places)
+        read = read_history(history, self._answers.city.settings.source, places)
         for note in read.notes:
             log.warning("%s", note)
         return read.table, next(iter(read.table["user_id"]), "")
