@@ -1,5 +1,7 @@
 """From a DataFrame, a file or a database to a trained city, in one call."""
 
+import re
+import shlex
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +14,7 @@ from poi_dagster.checkins.readers.sources import TableSource, content_digest
 from poi_dagster.checkins.readers.tables import frame_grid
 from poi_dagster.cli.main import show_progress
 from poi_dagster.cli.run import run_city
+from poi_dagster.errors import PoiError
 from poi_dagster.planning.home import Home
 from poi_dagster.serving import NextPlaces
 from poi_dagster.settings.city import merged
@@ -29,8 +32,14 @@ def train(
 ) -> NextPlaces:
     """Does what `poi run` does, and returns the city's recommender.
 
-    `methods=None` builds them all. `settings` are laid out like a config file, but those for reading, such as
-    `columns` and `timezone`, need no `source` around them. A DataFrame is copied into POI_HOME.
+    Args:
+        city: Its name.
+        checkins: A DataFrame, a file, a folder or a database URL. A DataFrame is copied into POI_HOME.
+        places: The same, for what `--places` takes.
+        events: The same, for what `--events` takes.
+        methods: Which to build. None builds them all.
+        settings: Laid out like a config file. Those for reading, such as `columns` and `timezone`, need no
+            `source` around them.
     """
     home = Home()
     source = {name: settings.pop(name) for name in Reading.model_fields if name in settings}
@@ -45,9 +54,24 @@ def train(
                 source[name] = str(given)
         named = methods if methods is None or isinstance(methods, str) else ",".join(methods)
         run_city(city, merged(settings, {"source": source}), None, named)
+    except PoiError as error:
+        raise PoiError(_with_keywords(str(error))) from None
     finally:
         _remove_unused(home, copies)
     return NextPlaces(city)
+
+
+def _with_keywords(message: str) -> str:
+    """The message, with each option of `poi run` written as the keyword of `train`."""
+
+    def keyword(option: re.Match[str]) -> str:
+        name, values = option[1].replace("-", "_"), shlex.split(option[0])[1::2]
+        if name.endswith("column"):
+            return f"{name}s={dict(value.split('=', 1) for value in values)}"
+        return f"{name}={values[0]!r}"
+
+    value = r"(?:'[^']*'|[^\s',;)]*[^\s',;.)])"
+    return re.sub(rf"--([a-z][a-z-]*) {value}(?: --\1 {value})*", keyword, message)
 
 
 def _saved(frame: pd.DataFrame, name: str, folder: Path) -> Path:

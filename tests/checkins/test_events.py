@@ -84,6 +84,21 @@ def test_the_checkins_time_format_counts_unless_the_dates_rule_it_out(tmp_path):
         assert (len(table), table["start"][0].month) == (2, month)
 
 
+def test_midnight_in_utc_is_a_day_only_where_there_is_no_other_clock(tmp_path):
+    rows = "title,start\nA,2024-06-04T00:00:00Z\nB,2024-06-05T{}:00:00Z"
+    assert spans(read(tmp_path, rows.format("00"))[0])[0] == "04 00:00 to 05 00:00"
+    assert spans(read(tmp_path, rows.format("18"))[0])[0] == "04 02:00 to 04 05:00"
+
+
+def test_an_end_that_is_not_after_the_start(tmp_path):
+    rows = [
+        f"2024-06-01 20:00,2024-06-01 {end},{title}" for title, end in enumerate(["00:00", "20:00", "19:00"])
+    ]
+    table, notes = read(tmp_path, "\n".join(["start,end,title", *rows]))
+    assert spans(table) == ["01 20:00 to 02 00:00", "01 20:00 to 01 23:00"]
+    assert "1 with an end before the start (line 4)" in said(notes)
+
+
 def test_a_table_of_permits():
     table, notes = events_of("events/permits.csv")
     assert table.loc[0, ["title", "category", "venue"]].tolist() == ["Lantern Walk", "Parade", "Mallow Park"]

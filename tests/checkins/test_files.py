@@ -178,6 +178,7 @@ def test_positions_and_names_can_come_from_places(tmp_path):
         (CLEAN.replace("9223372036854775807", "9.22337E+18"), "line 3.*rounded by a spreadsheet"),
         (CLEAN.replace("Café", '"Café', 1), "line 2: a quote is never closed"),
         (CLEAN.replace("2024-", "x"), "most rows are unusable"),
+        (CLEAN.replace("48.8", "4880"), "line 2: neither 'NA' nor any other place has a position"),
         ('{"user": 1}\n{oops', "line 2: not JSON"),
         (b"PAR1 cut short", "damaged"),
     ],

@@ -1,5 +1,6 @@
 from datetime import UTC, datetime
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -35,6 +36,7 @@ def read(folder, *rows, header="time", position=NEW_YORK, **reading):
             "1720909800000",
             "45486.7708333333",
             "20240713183000",
+            "202407131830",
         ),
         *(
             "13/07/2024 18:30",
@@ -75,6 +77,14 @@ def test_an_offset_column_and_the_option_that_beats_it(tmp_path, offset):
     row, header = f"2024-07-13 18:30;{offset}", "time;utc_offset"
     assert read(tmp_path, row, header=header) == [("2024-07-13 23:30", "2024-07-13 18:30")]
     assert read(tmp_path, row, header=header, timezone="UTC") == [("2024-07-13 18:30", "2024-07-13 13:30")]
+
+
+@pytest.mark.parametrize(
+    "stamp", [202407131830, 20240713183000.0, 1720909800, 1720909800000, datetime(2024, 7, 13, 18, 30)]
+)
+def test_typed_times(stamp):
+    rows = pd.DataFrame({"user": ["u"], "place": "p", "lat": 40.75, "lon": -73.99, "time": stamp})
+    assert str(read_checkins(rows, Reading()).table["local_time"][0]) == "2024-07-13 18:30:00"
 
 
 def test_placeholder_dates_are_left_out():

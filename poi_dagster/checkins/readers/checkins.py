@@ -115,6 +115,13 @@ def _rows(table: Table, reading: Reading, places: pd.DataFrame | None) -> pd.Dat
             f"{naming if table.ignored.shape[1] else ''}."
         )
     rows = _with_places(table, places)
+    if len(rows) and rows["latitude"].isna().all():
+        known = "" if places is None else ", in its rows or among the known places"
+        raise table.error(
+            rows.index[0],
+            f"neither '{rows['poi_id'].iloc[0]}' nor any other place has a position{known}; check the place ids, "
+            "and that the positions are a latitude and a longitude in degrees.",
+        )
     table.reject(rows["latitude"].isna(), "no position for the place")
     table.account()
     rows = rows.loc[table.cells.index]

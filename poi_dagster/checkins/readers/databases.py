@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote_plus
@@ -54,13 +55,17 @@ def read_database(text: str) -> pd.DataFrame:
         rows = _fetch(text)
         # A database promises no order, and the same rows must give the same result. A first column of
         # numbers is usually the key, whose order settles visits that share a time.
-        key = pd.to_numeric(rows.iloc[:, 0].astype(str), errors="coerce")
+        key = pd.to_numeric(_hashable(rows.iloc[:, 0]), errors="coerce")
         held[text] = rows.iloc[np.lexsort((row_hashes(rows), key))]
     return held[text]
 
 
 def row_hashes(rows: pd.DataFrame) -> Any:
-    return pd.util.hash_pandas_object(rows.astype(str), index=False).to_numpy()
+    return pd.util.hash_pandas_object(rows.apply(_hashable), index=False).to_numpy()
+
+
+def _hashable(cells: pd.Series) -> pd.Series:
+    return cells.astype(str) if cells.dtype == object else cells
 
 
 def _parsed(text: str) -> tuple[Any, str | None, str | None]:
@@ -132,4 +137,13 @@ def _fetch(text: str) -> pd.DataFrame:
         mend = "check the URL" if backend == "sqlite" else f"check the URL and {PASSWORD_VARIABLE}"
         # Without its cause, so that no traceback can show the connection's arguments.
         raise PoiError(f"{name} cannot be read ({cause}); {mend}.") from None
-    return pd.concat(parts).set_axis(columns, axis=1) if parts else pd.DataFrame(columns=columns)
+    if not parts:
+        return pd.DataFrame(columns=columns)
+    return pd.concat(parts, ignore_index=True).apply(_in_utc).set_axis(columns, axis=1)
+
+
+def _in_utc(cells: pd.Series) -> pd.Series:
+    """A driver gives instants in the session's zone, which says nothing about the clock at the place."""
+    first = next(iter(cells.dropna()), None)
+    is_instant = isinstance(first, datetime) and first.tzinfo is not None
+    return pd.to_datetime(cells, utc=True, errors="coerce") if is_instant else cells

@@ -113,17 +113,24 @@ def _times(table: Table, zone: str) -> pd.DataFrame:
     stamps = _stamps(table, texts)
     wall = pd.DataFrame({name: stamp["wall"] for name, stamp in stamps.items()})
     saved = pd.DataFrame({name: texts[name].str.contains(SAVED_DAY) for name in texts})
+    # Among other clocks, midnight in UTC is only one more: it is 20:00 in New York.
+    for name, stamp in stamps.items():
+        if not saved[name][stamp["offset"].notna()].all():
+            saved[name] &= stamp["offset"].isna()
     is_day = ~saved & pd.DataFrame(
         {name: ~has_clock(texts[name]) & (wall[name] == wall[name].dt.normalize()) for name in texts}
     )
     # After a start with a clock, an end at 00:00:00 is midnight. With no other clock, both are days.
     all_day = (saved["start"] & (saved["end"] | is_day["end"] | (texts["end"] == ""))) | table.flag("all_day")
-    if unsure := (all_day & saved["end"] & (wall["end"] > wall["start"])).sum():
+    if unsure := (all_day & ~table.flag("all_day")).sum():
         table.notes.append(
-            f"{unsure:,} events start and end at 00:00:00, and were read to include their last day"
+            f"{unsure:,} events have no time but midnight, and last whole days, their last included"
         )
     is_day["start"] |= all_day
-    is_day["end"] |= all_day | (saved["end"] & (wall["end"] == wall["start"].dt.normalize()))
+    # An end at 00:00 on the day of the start can only mean the midnight that ends that day.
+    is_day["end"] |= all_day | (
+        (wall["end"] == wall["start"].dt.normalize()) & stamps["end"]["offset"].isna()
+    )
     is_day["published"] |= saved["published"]
     # An end that is only a clock is the first such moment after the start.
     length = (wall["end"] - wall["start"]) % DAY  # type: ignore[operator]
@@ -135,9 +142,8 @@ def _times(table: Table, zone: str) -> pd.DataFrame:
         wall[name] = local.mask(is_day[name], wall[name].dt.normalize())
     # A day with no clock means the whole of it.
     wall["end"] = wall["end"].mask(is_day["end"], wall["end"] + DAY)
-    return wall.assign(
-        end=wall["end"].fillna((wall["start"] + DEFAULT_LENGTH).mask(is_day["start"], wall["start"] + DAY))
-    )
+    usual_end = (wall["start"] + DEFAULT_LENGTH).mask(is_day["start"], wall["start"] + DAY)
+    return wall.assign(end=wall["end"].mask(wall["end"].isna() | (wall["end"] == wall["start"]), usual_end))
 
 
 def _stamps(table: Table, texts: pd.DataFrame) -> dict[str, pd.DataFrame]:

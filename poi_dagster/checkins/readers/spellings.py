@@ -33,7 +33,10 @@ PLACE: Spellings = {
     "name": ("poiname venuename placename locationname spotname", "name"),
     "address": ("address streetaddress fulladdress addr", "street"),
 }
-FLAGS: Spellings = {"closed": ("closed isclosed",), "private": ("private isprivate",)}
+FLAGS: Spellings = {
+    "closed": ("closed isclosed", "permanentlyclosed ispermanentlyclosed"),
+    "private": ("private isprivate",),
+}
 PLACE_LIST: Spellings = {**PLACE, **FLAGS, "poi_id": (PLACE["poi_id"][0], "id", PLACE["poi_id"][1])}
 CHECKIN: Spellings = {
     "user_id": (
@@ -75,7 +78,8 @@ EVENT: Spellings = {
     **POSITION,
 }
 NOT_A_USER = re.compile(
-    "city|country|state|region|postal|zip|categor|type|venue|place|poi|latit|longit|time|date|day|month|year|hour"
+    "^(?!.*user).*(?:city|country|state|region|postal|zip|categor|type|venue|place|poi|latit|longit|"
+    "time|date|day|month|year|hour)"
 )
 """A column with such a header describes a visit, and does not say who made it."""
 

@@ -19,7 +19,7 @@ from poi_dagster.checkins.readers.options import Options
 from poi_dagster.errors import PoiError
 
 PARQUET, SPREADSHEET = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-JSON_START = re.compile(rb'\s*(?:\{\s*["}]|\[\s*(?:[{\]]|(?:"[^"]*"|\d+)\s*[,\]]))')
+JSON_START = re.compile(rb'\s*(?:\{\s*["}]|\[\s*(?:[{\]]|(?:"[^"]*"|\d+)\s*(?:,|\]\s*$)))')
 JSON_LINES = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
 # The detector uses the web's names, which stand for these wider sets of characters.
 CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950", "utf-8-sig": "UTF-8"}

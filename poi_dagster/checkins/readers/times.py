@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from poi_dagster.checkins.readers.cells import per_value
+from poi_dagster.checkins.readers.cells import as_text, per_value
 from poi_dagster.checkins.readers.dates import TimeRules, extract, with_fitting_format, with_numeric_date
 from poi_dagster.errors import PoiError
 
@@ -19,6 +19,7 @@ TIDYING = (
     # Foursquare's format, and ISO 8601 with no separators.
     (r"^\w{3} (\w{3} \d+) (\d\d:\d\d:\d\d) ([+-]\d{4}) (\d{4})$", r"\1 \4 \2\3"),
     (r"^((?:19|20)\d\d)(\d\d)(\d\d)[T ]?(\d\d):?(\d\d):?(\d\d)($|[Z+-])", r"\1-\2-\3 \4:\5:\6\7"),
+    (r"^((?:19|20)\d\d)(\d\d)(\d\d)[T ]?(\d\d)(\d\d)($|[Z+-])", r"\1-\2-\3 \4:\5\6"),
     (r"^((?:19|20)\d\d)(\d\d)(\d\d)($| )", r"\1-\2-\3\4"),
 )
 ZONE = (
@@ -45,10 +46,11 @@ def read_stamps(cells: pd.Series, rules: TimeRules) -> pd.DataFrame:
         stamps = pd.DataFrame({"wall": cells.dt.tz_convert(None), "offset": 0.0})
     elif pd.api.types.is_datetime64_dtype(cells):
         stamps = pd.DataFrame({"wall": cells, "offset": np.nan})
-    elif pd.api.types.is_numeric_dtype(cells) and not rules.time_format and cells.between(1e8, 1e13).all():
+    elif pd.api.types.is_numeric_dtype(cells) and not rules.time_format and _are_epoch_times(cells):
         stamps = _from_numbers(cells.astype(float))
     else:
-        stamps = _from_text(cells.astype("string[pyarrow]").fillna(""), rules)
+        text = cells if cells.dtype == object else as_text(cells)
+        stamps = _from_text(text.astype("string[pyarrow]").fillna(""), rules)
     wall = stamps["wall"].astype("datetime64[s]")
     is_usable = rules.is_plausible(wall) & ~(stamps["offset"].abs() > MAX_OFFSET_MINUTES)
     return stamps.assign(
@@ -81,6 +83,11 @@ def offset_minutes(text: pd.Series) -> pd.Series:
         return (-1 if match[1] == "-" else 1) * (int(match[2]) * 60 + int(match[3] or 0)) if match else np.nan
 
     return per_value(text, minutes, float)
+
+
+def _are_epoch_times(numbers: pd.Series) -> bool:
+    """In seconds or milliseconds. A number such as 202403131000 is a date and a clock."""
+    return bool((numbers.between(1e8, 1e10) | numbers.between(3e11, 1e13)).all())
 
 
 def _from_text(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
