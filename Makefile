@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 # The test programs install while pip does.
 MAKEFLAGS += --jobs 2
 
-.PHONY: run ui test lint programs
+.PHONY: run ui test check lint programs
 
 run: .venv/installed
 	$(BIN)/poi run
@@ -15,6 +15,9 @@ ui: .venv/installed
 
 test: lint programs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+check: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -4,16 +4,13 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from poi_dagster.built.city import BuiltCity
-from poi_dagster.planning.home import Home
-from poi_dagster.planning.plan import Plan
-from poi_dagster.resources.services import Services
+from poi_dagster.serving.city import ServedCity
 
 T = TypeVar("T")
 
 
-def built(city: str) -> BuiltCity:
-    return BuiltCity(Plan.served(Home(), city), Services())
+def built(city: str) -> ServedCity:
+    return ServedCity.open(city)
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:

@@ -7,18 +7,21 @@ import typer
 
 from benchmarks.common import built, timed
 from benchmarks.peers import beam_search_with_transformers
-from poi_dagster.built.generators import load_sid
+from poi_dagster.assets.generative import read_ids
 from poi_dagster.generative.sid import HistoryPrompter
+from poi_dagster.methods.sid import load_sid
 
 
 def main(city: str, queries: int = 48, beams: int = 20, history: int = 10) -> None:
     """Prose prompts, since Transformers cannot read a compact one."""
     source = built(city)
-    decoder, settings = load_sid(source).decoder, source.settings.sid
+    decoder, settings = source.context.call(load_sid).decoder, source.settings.sid
     prompter = HistoryPrompter(
-        settings.model_copy(update={"prompt": "prose", "history": history}), decoder.vocabulary, source.ids
+        settings.model_copy(update={"prompt": "prose", "history": history}),
+        decoder.vocabulary,
+        source.context.call(read_ids),
     )
-    prompts = [prompter(query) for query in source.examples("validation").sample(queries, 0)]
+    prompts = [prompter(query) for query in source.data.examples("validation").sample(queries, 0)]
     prompts.sort(key=lambda prompt: len(prompt.tokens))
     decoder.search(prompts[:4], beams)
     beam_search_with_transformers(decoder, prompts[:2], beams)

@@ -1,20 +1,19 @@
 """What event evidence is worth to `aware`, on the queries that an event moved: python -m benchmarks.events CITY"""
 
-import tempfile
-from pathlib import Path
-
 import pandas as pd
 import typer
 
-import poi_dagster.definitions  # noqa: F401  (registers how each asset is built)
 from benchmarks.common import built
-from poi_dagster.assets.ablations import variant_outcomes
 from poi_dagster.aware.prompt import ARRIVING, AT_VENUE_KM
 from poi_dagster.bootstrap import Bootstrap
-from poi_dagster.built.results import outcomes_of
 from poi_dagster.checkins.geo import distance_km, to_points
 from poi_dagster.evaluation.metrics import METRICS
-from poi_dagster.planning.store import Overlay
+from poi_dagster.orchestration.columns import column_faults
+from poi_dagster.services import default_services
+from poi_dagster.serving.city import ServedCity
+from poi_dagster.settings.city import merged, resolve
+from poi_dagster.store.building import Builder
+from poi_dagster.store.releasing import release_of
 
 
 def at_an_event(targets: pd.DataFrame, events: pd.DataFrame) -> pd.Series:
@@ -27,12 +26,18 @@ def at_an_event(targets: pd.DataFrame, events: pd.DataFrame) -> pd.Series:
 
 def main(city: str) -> None:
     source = built(city)
-    with tempfile.TemporaryDirectory() as folder:
-        changes = {"aware": {"hotspots": {"knowledge": "no_retrieval"}}}
-        without = variant_outcomes(source, Overlay(Path(folder), source.plan.store), "aware", changes)
-    paired = outcomes_of(source, "aware").query("split == 'test'").set_index("query_id")
+    plan = source.project.plan(source.home, city)
+    variant = plan.with_settings(
+        resolve(merged(plan.settings.model_dump(), {"aware": {"hotspots": {"knowledge": "no_retrieval"}}}))
+    )
+    Builder(variant, default_services(), column_faults).build_all(["metrics/aware"])
+    # An event moves a check-in at its own hour, so the time is given.
+    without = ServedCity(source.home, city, release_of(variant)).scores("aware", "at-time").outcomes
+    paired = source.scores("aware", "at-time").outcomes.query("split == 'test'").set_index("query_id")
     paired["without"] = without.set_index("query_id")["rank"]
-    moved = at_an_event(source.table("trajectories").loc[paired.index], source.table("events"))
+    moved = at_an_event(
+        source.require("trajectories").table().loc[paired.index], source.require("events").table()
+    )
     print(f"{moved.sum()} of {len(paired):,} test targets are at an event")
     for name, rows in (("at an event", paired[moved]), ("all", paired)):
         for metric in ("hr@1", "hr@10") if len(rows) else ():

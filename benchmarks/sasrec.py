@@ -33,10 +33,12 @@ def rectools_python() -> Path:
 
 def main(city: str) -> None:
     source, python = built(city), rectools_python()
-    train, validation, test = map(source.examples, ("train", "validation", "test"))
+    train, validation, test = map(source.data.examples, ("train", "validation", "test"))
     rows = train.timeline.rows.query("split == 'train'")
     task = {
-        "train": [source.catalog.places_of(own).tolist() for _, own in rows.groupby("user_id")["poi_id"]],
+        "train": [
+            source.data.catalog.places_of(own).tolist() for _, own in rows.groupby("user_id")["poi_id"]
+        ],
         "validation": [query.history.place.tolist() for query in validation],
         "validation_targets": validation.targets.tolist(),
         "test": [query.history.place.tolist() for query in test],
@@ -46,7 +48,7 @@ def main(city: str) -> None:
         subprocess.run([python, "-I", Path(__file__).with_name("sasrec_peer.py")], cwd=folder, check=True)
         peer = json.loads((Path(folder) / "result.json").read_text())
     theirs = [
-        Ranking(source.catalog.poi_ids[places].tolist(), *[[0.0] * len(places)] * 2)
+        Ranking(source.data.catalog.poi_ids[places].tolist(), *[[0.0] * len(places)] * 2)
         for places in peer["rankings"]
     ]
     settings = source.settings

@@ -6,13 +6,12 @@ import numpy as np
 import typer
 
 from benchmarks.common import built, timed
-from poi_dagster.built.methods import load_method
 from poi_dagster.serving import NextPlaces
 
 
 def main(city: str, method: str = "ranker") -> None:
     source, places = built(city), NextPlaces(city, method)
-    recommender, queries = load_method(source, method), list(source.examples("validation"))
+    recommender, queries = source.recommender(method), list(source.data.examples("validation"))
     places.for_user(queries[0].user_id)
     recommender.recommend(queries[:10])
     single = [1000 * timed(partial(places.for_user, query.user_id))[1] for query in queries[:500]]

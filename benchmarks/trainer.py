@@ -8,6 +8,7 @@ import transformers
 import typer
 
 from benchmarks.common import built, timed
+from poi_dagster.assets.generative import read_ids
 from poi_dagster.generative.models import add_lora, load_network, vocabulary_of
 from poi_dagster.generative.samples import write_samples
 from poi_dagster.generative.sid import HistoryPrompter, next_place_samples
@@ -18,19 +19,21 @@ from poi_dagster.generative.training.job import Job
 def main(city: str, steps: int = 32, batch_size: int = 16, history: int = 20) -> None:
     """The same prose samples, backbone and adapter. Both times include loading the model."""
     source = built(city)
-    base, settings = source.folder("backbone"), source.settings.sid
+    base, settings = source.require("backbone").folder, source.settings.sid
     vocabulary = vocabulary_of(base)
     prompter = HistoryPrompter(
-        settings.model_copy(update={"prompt": "prose", "history": history}), vocabulary, source.ids
+        settings.model_copy(update={"prompt": "prose", "history": history}),
+        vocabulary,
+        source.context.call(read_ids),
     )
-    samples = list(next_place_samples(source.examples("train").sample(steps * batch_size, 0), prompter))
+    samples = list(next_place_samples(source.data.examples("train").sample(steps * batch_size, 0), prompter))
     training = settings.training.model_copy(update={"batch_size": batch_size, "epochs": 1, "checkpoints": 1})
 
     def ours(work: Path) -> None:
         write_samples(samples, work / "train")
         write_samples(samples[:1], work / "validation")
         paths = {"train": work / "train", "validation": work / "validation", "work": work, "base": base}
-        ids, hardware = source.folder("semantic_ids"), source.settings.hardware
+        ids, hardware = source.require("semantic_ids").folder, source.settings.hardware
         job = Job(**paths, semantic_ids=ids, tune="lora", training=training, hardware=hardware, seed=0)
         recipe.train(job, lambda report: None)
 
@@ -38,7 +41,10 @@ def main(city: str, steps: int = 32, batch_size: int = 16, history: int = 20) ->
         network, rows = load_network(base), []
         add_lora(network, training, vocabulary.offset)
         for sample in samples:
-            prompt, answer = sample.prompt.tokens[:, 0], vocabulary.own(source.ids.of(sample.places[0]))
+            prompt, answer = (
+                sample.prompt.tokens[:, 0],
+                vocabulary.own(source.context.call(read_ids).of(sample.places[0])),
+            )
             rows.append(
                 {
                     "input_ids": np.append(prompt, answer).tolist(),

@@ -51,7 +51,7 @@ services:
 
   webserver:
     <<: *poi
-    command: dagster-webserver --host 0.0.0.0 --port 3000 --workspace /dagster/workspace.yaml
+    command: python -m poi_dagster.orchestration.webserver --host 0.0.0.0 --port 3000 --workspace /dagster/workspace.yaml
     ports:
       # The UI has no login.
       - 127.0.0.1:3000:3000

@@ -15,10 +15,11 @@ from poi_dagster.checkins.readers.tables import frame_grid
 from poi_dagster.cli.main import show_progress
 from poi_dagster.cli.run import run_city
 from poi_dagster.errors import PoiError
-from poi_dagster.planning.home import Home
+from poi_dagster.project import open_home
 from poi_dagster.serving import NextPlaces
 from poi_dagster.settings.city import merged
 from poi_dagster.settings.source import Reading
+from poi_dagster.store.home import Home
 
 
 def train(
@@ -41,7 +42,7 @@ def train(
         settings: Laid out like a config file. Those for reading, such as `columns` and `timezone`, need no
             `source` around them.
     """
-    home = Home()
+    home = open_home()
     source = {name: settings.pop(name) for name in Reading.model_fields if name in settings}
     copies = home.folder(city) / "sources"
     show_progress()

@@ -4,9 +4,10 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
@@ -60,3 +61,20 @@ class Tally:
 
     def counts(self) -> dict[str, int]:
         return {name: count for name, count in sorted(self._counts.items()) if count}
+
+
+def left_to_rules(facts: Mapping[str, Any]) -> int:
+    """From a build's counts, how many of its texts and answers the rules gave in place of the chat model.
+
+    None of them is cached or reused, so building again asks the model for those and for no others.
+    """
+    return sum(count for name, count in facts.items() if name.endswith("_left_to_rules"))
+
+
+@lru_cache(256)
+def warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

@@ -6,6 +6,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 
 import shutil
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.cities import build_town
 from tests.support.servers import Server
 
+SLOW_FIXTURES = {"built_home", "village", "ui", "chroma_server", "bucket"}
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -29,7 +31,13 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def own_home(tmp_path, monkeypatch):
     """No test touches a real POI_HOME, store or key."""
-    for name in ("POI_ARTIFACT_URL", "POI_CHROMA_URL", "POI_LLM_API_KEY"):
+    for name in (
+        "POI_ARTIFACT_URL",
+        "POI_CHROMA_URL",
+        "POI_LLM_API_KEY",
+        "POI_METHODS",
+        "POI_DISK_BUDGET_GB",
+    ):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("POI_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
@@ -59,6 +67,32 @@ def built_home(tmp_path_factory):
 def town(built_home, own_home):
     """The test's own copy of the built city `town`, as its POI_HOME."""
     return shutil.copytree(built_home("town"), own_home)
+
+
+@pytest.fixture
+def village(tmp_path_factory, own_home):
+    """The test's own POI_HOME with the city `village`, which has only `frequent` and `habit`."""
+    return shutil.copytree(_village(tmp_path_factory.getbasetemp() / "village"), own_home)
+
+
+@cache
+def _village(home):
+    build_town(home, "village", "--methods", "frequent,habit")
+    return home
+
+
+@pytest.fixture
+def daemon():
+    from tests.support.automation import Daemon
+
+    return Daemon()
+
+
+def pytest_collection_modifyitems(items):
+    """A test is slow if it is marked so, or if it needs a trained city or a server program."""
+    for item in items:
+        if SLOW_FIXTURES & set(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture

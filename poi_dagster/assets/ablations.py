@@ -1,61 +1,84 @@
 """Each paper's ablation table: the same graph under other settings, paired with the full method."""
 
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Annotated, cast
 
-import dagster as dg
 import pandas as pd
 
-from poi_dagster.assets.building import Made, build, work_folder
-from poi_dagster.assets.wiring import city_asset
-from poi_dagster.built.city import BuiltCity
-from poi_dagster.built.results import OUTCOMES
+from poi_dagster.assets.evaluation import OUTCOMES
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.metrics import METRICS, difference_table
 from poi_dagster.evaluation.tables import ablation_table, markdown
-from poi_dagster.evaluation.variants import VARIANTS
-from poi_dagster.planning.plan import Plan
-from poi_dagster.planning.store import Overlay
+from poi_dagster.evaluation.variants import Variant
 from poi_dagster.progress import log
-from poi_dagster.settings.city import Choices, merged, resolve
+from poi_dagster.services import default_services
+from poi_dagster.settings.city import Choices, Settings, merged, resolve
+from poi_dagster.store.artifacts import Artifact
+from poi_dagster.store.building import BuildContext, Builder
+from poi_dagster.store.context import Context, View
+from poi_dagster.store.declarations import Asset, AssetOutput, asset
+from poi_dagster.store.needs import Input, Need, Resource, Setting
 
 
-def _ablation(method: str) -> dg.AssetsDefinition:
-    key = f"ablations/{method}"
+@dataclass(frozen=True)
+class UnderOtherSettings(Need):
+    """A function that builds this asset with some settings changed. What it builds stays until it is pruned."""
 
-    def ablate(city: BuiltCity, out: Path) -> Made:
-        if city.settings.trained_on:
-            raise PoiError(
-                f"{city.plan.city} has no models of its own to ablate; ablate {city.settings.trained_on}."
-            )
-        full, parts = city.table(f"metrics/{method}", OUTCOMES), []
-        store = Overlay(work_folder(city, key), city.plan.store)
-        for variant in VARIANTS[method](city.settings):
-            if variant.why_not:
-                parts.append(
-                    pd.DataFrame([{"variant": variant.name, "status": f"not applicable: {variant.why_not}"}])
-                )
-                continue
-            log.info("Ablation: %s", variant.name)
-            parts.append(
-                _compared(variant_outcomes(city, store, method, variant.changes), full).assign(
-                    variant=variant.name
-                )
-            )
-        table = pd.concat(parts, ignore_index=True)
-        return Made(table, previews={"preview": markdown(ablation_table(table))})
+    key: str
 
-    description = (
-        f"One row per variant of {method}, split and metric, with its paired difference from the full method."
+    def value(self, context: Context) -> Callable[[Choices], Artifact]:
+        return lambda changes: build_variant(cast(BuildContext, context).builder, self.key, changes)
+
+    def parts(self, view: View | None) -> Iterator[Need]:
+        # A variant may call on a chat model that the full method does without.
+        yield Setting("llm")
+        yield from map(Resource, default_services())
+
+
+def build_variant(builder: Builder, key: str, changes: Choices) -> Artifact:
+    settings = builder.plan.settings
+    if settings.trained_on:
+        raise PoiError(
+            f"{builder.plan.city} has no models of its own to ablate; ablate {settings.trained_on}."
+        )
+    plan = builder.plan.with_settings(resolve(merged(settings.model_dump(), changes)))
+    replace(builder, plan=plan).build_all([key])
+    return plan.require(key)
+
+
+def ablations_of(method: str, variants_of: Callable[[Settings], list[Variant]]) -> Asset:
+    @asset(
+        "results",
+        "pandas",
+        code_version=2,
+        key=f"ablations/{method}",
+        description=f"One row per variant of {method}, split and metric, with its paired difference from the full one.",
+        columns={
+            "variant": "text",
+            "status": "text",
+            "metric": "optional",
+            "value": "optional",
+            "difference": "optional",
+        },
     )
-    return city_asset("results", "pandas", key=key, description=description)(ablate)
+    def ablations(
+        full: Annotated[Artifact, Input(f"metrics/{method}")],
+        variants: Annotated[list[Variant], Setting(variants_of)],
+        metrics_under: Annotated[Callable[[Choices], Artifact], UnderOtherSettings(f"metrics/{method}")],
+    ) -> AssetOutput:
+        parts = []
+        for variant in variants:
+            if variant.why_not:
+                rows = pd.DataFrame([{"status": f"not applicable: {variant.why_not}"}])
+            else:
+                log.info("Ablation: %s", variant.name)
+                rows = _compared(metrics_under(variant.changes).table(OUTCOMES), full.table(OUTCOMES))
+            parts.append(rows.assign(variant=variant.name))
+        table = pd.concat(parts, ignore_index=True)
+        return AssetOutput(table, previews={"preview": markdown(ablation_table(table))})
 
-
-def variant_outcomes(city: BuiltCity, store: Overlay, method: str, changes: Choices) -> pd.DataFrame:
-    settings = resolve(merged(city.settings.model_dump(), changes))
-    plan = Plan(city.plan.home, city.plan.city, settings, city.plan.sources, store)
-    for key in plan.stale([f"metrics/{method}"]):
-        build(BuiltCity(plan, city.services), key)
-    return BuiltCity(plan, city.services).table(f"metrics/{method}", OUTCOMES)
+    return ablations
 
 
 def _compared(outcomes: pd.DataFrame, full: pd.DataFrame) -> pd.DataFrame:
@@ -68,6 +91,3 @@ def _compared(outcomes: pd.DataFrame, full: pd.DataFrame) -> pd.DataFrame:
         for split, metric in zip(rows["split"], rows["metric"], strict=True)
     ]
     return rows.drop(columns=["method", "question", "slice"]).assign(value=values, status="run")
-
-
-ablations = [_ablation(method) for method in VARIANTS]

@@ -1,69 +1,112 @@
-"""From a source to queries and a catalog. Libraries are imported inside, so that definitions load fast."""
+"""From a source to queries and a catalog. Slow libraries are imported inside, so that definitions load fast."""
 
 from pathlib import Path
+from typing import Annotated
 
 import pandas as pd
 
-from poi_dagster.assets.building import Made
-from poi_dagster.assets.wiring import city_asset
-from poi_dagster.built.city import PLACES, BuiltCity
+from poi_dagster.assets.columns import CHECKIN, PLACE, TARGET
+from poi_dagster.assets.inputs import CityProtocol
+from poi_dagster.cache import DiskCache
 from poi_dagster.checkins.protocols import apply_protocol
-from poi_dagster.checkins.timeline import query_table
+from poi_dagster.checkins.timeline import History, query_table
 from poi_dagster.evaluation.published import published_counts
 from poi_dagster.evaluation.tables import markdown
+from poi_dagster.settings.city import Scoring, Settings
+from poi_dagster.settings.services import Geocoding
+from poi_dagster.settings.source import Source
+from poi_dagster.store.artifacts import Artifact
+from poi_dagster.store.declarations import AssetOutput, asset
+from poi_dagster.store.needs import Cache, Out, Seed, Setting, Sources
 
 PUBLISHED_TOLERANCE = 0.05
+PLACES = "places.parquet"
+DATA = ("trajectories", "queries", "poi_catalog", "events")
+"""Once these are built, a city's sources are known to be readable."""
 
 
-@city_asset("data", "pandas", "parquet")
-def checkins(city: BuiltCity, out: Path) -> Made:
+def _without_events(settings: Settings) -> Source:
+    return settings.source.model_copy(update={"events_columns": {}, "events_time_format": None})
+
+
+@asset("data", "pandas", "parquet", code_version=3, columns=CHECKIN)
+def checkins(
+    source: Annotated[Source, Setting(_without_events)],
+    home: Annotated[Path, Sources(("checkins", "places"))],
+    out: Out,
+) -> AssetOutput:
     """One row per check-in, oldest first, in the user's own ids, with UTC and local time."""
     from poi_dagster.checkins.demo import simulate
     from poi_dagster.checkins.readers.city import read_city
 
-    source, home = city.settings.source, city.plan.home
     if source.synthetic:
-        table, notes = (
-            simulate().checkins,
-            ["The demo city is synthetic: its places, people and events are simulated."],
-        )
+        table = simulate().checkins
+        notes = ["The demo city is synthetic: its places, people and events are simulated."]
     else:
-        read = read_city(source, home.path)
+        read = read_city(source, home)
         if read.places is not None:
             read.places.to_parquet(out / PLACES)
         table, notes = read.checkins, read.notes
     facts = {
         "users": table["user_id"].nunique(),
         "places": table["poi_id"].nunique(),
+        "first_day": f"{table['local_time'].min():%Y-%m-%d}",
+        "last_day": f"{table['local_time'].max():%Y-%m-%d}",
         "synthetic": source.synthetic,
     }
-    return Made(table, facts, notes=notes)
+    categories = table["category"].value_counts().head(8).rename("check-ins").reset_index()
+    return AssetOutput(table, facts, {"commonest_categories": markdown(categories)}, notes)
 
 
-@city_asset("data", "pandas", "parquet")
-def events(city: BuiltCity, out: Path) -> Made:
+@asset(
+    "data",
+    "pandas",
+    "parquet",
+    code_version=2,
+    columns={
+        "title": "text",
+        "venue": "text",
+        "start": "wall clock",
+        "end": "wall clock",
+        "published": "optional",
+    },
+)
+def events(
+    checkins: Artifact,
+    source: Annotated[Source, Setting("source")],
+    home: Annotated[Path, Sources(("events",))],
+) -> AssetOutput:
     """One row per dated event, on the city's wall clock. Empty unless the city has an events file."""
     from poi_dagster.checkins.demo import simulate
     from poi_dagster.checkins.readers.city import read_city_events
     from poi_dagster.checkins.readers.events import events_table
 
-    source = city.settings.source
     if not source.events:
-        return Made(simulate().events if source.synthetic else events_table([]))
-    table, notes = read_city_events(source, city.plan.home.path, city.table("checkins"))
-    return Made(table, notes=notes)
+        return AssetOutput(simulate().events if source.synthetic else events_table([]))
+    table, notes = read_city_events(source, home, checkins.table())
+    return AssetOutput(table, previews={"preview": markdown(table.head(8))}, notes=notes)
 
 
-@city_asset("data", "pandas", "parquet", checks=("published_counts",))
-def trajectories(city: BuiltCity, out: Path) -> Made:
+@asset(
+    "data",
+    "pandas",
+    "parquet",
+    code_version=2,
+    columns={**CHECKIN, "trajectory_id": "text", "split": "split", "is_target": "flag"},
+    warnings=("published_counts",),
+)
+def trajectories(
+    checkins: pd.DataFrame,
+    protocol: CityProtocol,
+    data_set: Annotated[str | None, Setting("source.built_in")],
+) -> AssetOutput:
     """One row per check-in that the protocol keeps, with its trajectory and split."""
-    settings = city.settings
-    rows, funnel = apply_protocol(city.table("checkins"), settings.protocol, settings.source.built_in)
+    rows, funnel = apply_protocol(checkins, protocol, data_set)
     last, targets = funnel.steps[-1], rows.loc[rows["is_target"], "split"]
     ours = {name: int(last[name]) for name in ("checkins", "users", "places")} | {
         "test_queries": int((targets == "test").sum())
     }
-    published = published_counts(settings.source.built_in, settings.protocol)
+    published = published_counts(data_set, protocol)
     beside = {
         name: f"{name.replace('_', ' ')} {ours[name]:,} (published {count:,})"
         for name, count in published.items()
@@ -80,7 +123,7 @@ def trajectories(city: BuiltCity, out: Path) -> Made:
     far_off = [
         beside[name] for name, count in published.items() if abs(ours[name] / count - 1) > PUBLISHED_TOLERANCE
     ]
-    return Made(
+    return AssetOutput(
         rows,
         {
             **ours,
@@ -94,27 +137,46 @@ def trajectories(city: BuiltCity, out: Path) -> Made:
     )
 
 
-@city_asset("data", "pandas", "parquet")
-def queries(city: BuiltCity, out: Path) -> Made:
+@asset("data", "pandas", "parquet", code_version=2, columns={**TARGET, "seen_until": "integer"})
+def queries(
+    trajectories: pd.DataFrame,
+    protocol: CityProtocol,
+    history: Annotated[History, Setting("history")],
+    scoring: Annotated[Scoring, Setting("scoring")],
+    seed: Seed,
+) -> AssetOutput:
     """One row per query, with its answer. Methods never read this table; they are handed a Query."""
-    settings = city.settings
-    most = {"validation": settings.scoring.validation_queries, "test": settings.scoring.test_queries}
-    table = query_table(city.table("trajectories"), settings.protocol, settings.history, settings.seed, most)
+    most = {"validation": scoring.validation_queries, "test": scoring.test_queries}
+    table = query_table(trajectories, protocol, history, seed, most)
     counts = {split: int((table["split"] == split).sum()) for split in ("train", "validation", "test")}
-    return Made(
-        table,
-        counts,
-        notes=["queries: " + ", ".join(f"{count:,} {split}" for split, count in counts.items())],
-    )
+    note = "queries: " + ", ".join(f"{count:,} {split}" for split, count in counts.items())
+    return AssetOutput(table, counts, notes=[note])
 
 
-@city_asset("data", "pandas", "parquet")
-def poi_catalog(city: BuiltCity, out: Path) -> Made:
+@asset(
+    "data",
+    "pandas",
+    "parquet",
+    code_version=2,
+    columns={"poi_id": "unique text", **PLACE, "area": "text", "country": "text", "fitted": "flag"},
+)
+def poi_catalog(
+    trajectories: pd.DataFrame,
+    checkins: Artifact,
+    protocol: CityProtocol,
+    geocoding: Annotated[Geocoding, Setting("geocoding")],
+    addresses: Annotated[DiskCache, Cache("addresses")],
+) -> AssetOutput:
     """One row per place that a method may name, with its category, position, and address or area."""
     from poi_dagster.checkins.addresses import with_street_addresses
     from poi_dagster.checkins.catalog_table import catalog_table
 
-    table = catalog_table(city.table("trajectories"), city.settings.protocol, city.listed())
-    if city.settings.geocoding.nominatim_url:
-        table = with_street_addresses(table, city.settings.geocoding, city.plan.home.cache("addresses"))
-    return Made(table, {"fitted": int(table["fitted"].sum()), "categories": table["category"].nunique()})
+    table = catalog_table(trajectories, protocol, checkins.optional_table(PLACES))
+    if geocoding.nominatim_url:
+        table = with_street_addresses(table, geocoding, addresses)
+    facts = {"fitted": int(table["fitted"].sum()), "categories": table["category"].nunique()}
+    areas = table["area"].value_counts().head(8).rename("places").reset_index()
+    return AssetOutput(table, facts, {"commonest_areas": markdown(areas)})
+
+
+ASSETS = [checkins, events, trajectories, queries, poi_catalog]

@@ -1,109 +1,129 @@
-"""Predictions and metrics for each method, and the leaderboard and report over them."""
+"""Predictions and metrics, for each method."""
 
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
-import dagster as dg
+import pandas as pd
 
-from poi_dagster.assets.building import Made
-from poi_dagster.assets.ranking import CROSS_FITTED
-from poi_dagster.assets.wiring import city_asset
-from poi_dagster.built.city import BuiltCity
-from poi_dagster.built.methods import load_method, provenance
-from poi_dagster.built.results import OUTCOMES, REPORT_FILE, all_metrics, report_contents
+from poi_dagster.assets.columns import ESTIMATE, METRIC, TARGET
+from poi_dagster.assets.data import DATA
+from poi_dagster.assets.inputs import Data
+from poi_dagster.assets.method import Method
 from poi_dagster.checkins.questions import questions_of
-from poi_dagster.checkins.recommender import Ranking
+from poi_dagster.checkins.recommender import Ranking, Recommender
 from poi_dagster.evaluation.leaks import leaking_queries
 from poi_dagster.evaluation.metrics import METRICS, metric_table, outcome_table
-from poi_dagster.evaluation.predictions import predict as predicted
-from poi_dagster.evaluation.predictions import prediction_table, rank_all
+from poi_dagster.evaluation.predictions import predict
 from poi_dagster.evaluation.tables import markdown, questions_table
-from poi_dagster.evaluation.timing import fit_levels, timing_table
-from poi_dagster.planning.graph import METHODS
+from poi_dagster.evaluation.timing import fit_levels, timing_line, timing_table
+from poi_dagster.store.artifacts import Artifact, Manifest
+from poi_dagster.store.declarations import Asset, AssetOutput, asset
+from poi_dagster.store.needs import Counts, Input, Out, Setting, Uses
 
 AUDITED_QUERIES = 3
+OUTCOMES = "outcomes.parquet"
+PREDICTION = {"method": "text", "question": "text", **TARGET, "rank": "integer", "poi_id": "text"}
+TROUBLE = (
+    *("ids_", "llm_bad_json", "llm_cut_off", "llm_empty", "llm_looping", "llm_refused"),
+    *("web_searches_failed", "web_pages_failed", "texts_left", "notes_left"),
+)
+"""How the names of the counts begin that are shown beside a method's figures."""
 
 
-def _predictions(method: str) -> dg.AssetsDefinition:
-    def predict(city: BuiltCity, out: Path) -> Made:
-        recommender, questions = load_method(city, method), questions_of(city.settings.protocol)
-        asked, given = questions[:1] if recommender.is_slow else questions, None
-        if method == "fused":
-            # Its weights were fitted on these queries, so they are scored by cross-fitting.
-            rows = city.table("fused_model", CROSS_FITTED).itertuples(index=False)
-            given = [Ranking(*map(list, row)) for row in rows]
-        table, calibrations = predicted(method, recommender, city.held_out, asked, validation_rankings=given)
-        with city.tally.uncounted():
-            leaks = leaking_queries(
-                recommender, city.examples("test").sample(AUDITED_QUERIES, city.settings.seed)
-            )
-        facts = {"questions": list(asked), "calibrations": calibrations}
-        return Made(table, facts, checks={"no_leak": [f"query {row}" for row in leaks]})
-
-    description = f"One row per held-out query and rank: the 20 places that {method} puts first."
-    return city_asset(
-        "predictions", "parquet", key=f"predictions/{method}", checks=("no_leak",), description=description
-    )(predict)
-
-
-def _metrics(method: str) -> dg.AssetsDefinition:
-    def score(city: BuiltCity, out: Path) -> Made:
-        predictions = city.table(f"predictions/{method}")
-        questions = city.facts(f"predictions/{method}")["questions"]
-        outcomes = outcome_table(predictions, city.held_out, questions)
-        outcomes.to_parquet(out / OUTCOMES, index=False)
-        table = metric_table(method, outcomes).assign(**provenance(city, method))
-        whole = table[
-            (table["slice"] == "all") & table["metric"].isin(METRICS) & (table["question"] == questions[0])
-        ]
-        facts = {f"{row['split']} {row['metric']}": row["value"] for row in whole.to_dict("records")}
-        if method == "aware" and city.trainer_city.settings.aware.prompt == "compact":
-            facts["list_order"] = _list_order(city)
-        return Made(table, facts, {"preview": markdown(questions_table(table, questions))})
-
-    description = (
-        f"One row per split, slice and metric for {method}, with a 95% interval from resampling users."
-    )
-    return city_asset("metrics", "pandas", key=f"metrics/{method}", description=description)(score)
-
-
-def _list_order(city: BuiltCity) -> dict[str, float]:
-    from poi_dagster.aware.prompt import ListOrder
-
-    examples = city.examples("test")
-    rankings = rank_all(ListOrder(city.trainer_city.settings.aware), examples, "list order")
-    ranks = outcome_table(prediction_table("", "next", examples, rankings), {"test": examples}, ["next"])[
-        "rank"
-    ].to_numpy()
-    return {metric: float(of(ranks).mean()) for metric, of in METRICS.items()}
-
-
-@city_asset("metrics", "pandas")
-def timing(city: BuiltCity, out: Path) -> Made:
+@asset("metrics", "pandas", code_version=1, columns={"split": "split", "metric": "text", **ESTIMATE})
+def timing(data: Data) -> AssetOutput:
     """How well the time of the next check-in is forecast, with the interval fitted on validation."""
-    levels = fit_levels(city.examples("validation"))
-    return Made(timing_table(city.held_out, levels), {"levels": levels})
+    levels = fit_levels(data.examples("validation"))
+    table = timing_table(data.held_out, levels)
+    return AssetOutput(table, {"levels": levels}, {"preview": markdown(table)})
 
 
-predictions = [_predictions(method) for method in METHODS]
-metrics = [_metrics(method) for method in METHODS]
-
-
-@city_asset("results", "pandas")
-def leaderboard(city: BuiltCity, out: Path) -> Made:
-    """One row per current method, split and metric. A method that failed or was not asked for is left out."""
-    table = all_metrics(city)
-    return Made(
-        table[table["slice"] == "all"],
-        previews={"preview": markdown(questions_table(table, questions_of(city.settings.protocol)))},
+def predictions_of(method: Method) -> Asset:
+    @asset(
+        "predictions",
+        "parquet",
+        code_version=f"2.{method.code_version}",
+        key=f"predictions/{method.name}",
+        description=f"One row per question, held-out query and rank: the 20 places that {method.name} puts first.",
+        columns={**PREDICTION, "score": "number", "probability": "number"},
+        checks=("no_leak",),
     )
+    def predictions(
+        data: Data,
+        recommender: Annotated[Recommender, Uses(method.load)],
+        cross_fitted: Annotated[list[Ranking] | None, _optional(method.validation_rankings)],
+        counts: Counts,
+    ) -> AssetOutput:
+        questions = questions_of(data.protocol)
+        asked = questions[:1] if recommender.is_slow else questions
+        table, calibrations = predict(method.name, recommender, data.held_out, asked, None, cross_fitted)
+        with counts.uncounted():
+            leaks = leaking_queries(recommender, data.examples("test").sample(AUDITED_QUERIES, data.seed))
+        facts = {"questions": list(asked), "calibrations": calibrations}
+        return AssetOutput(table, facts, checks={"no_leak": [f"query {row}" for row in leaks]})
+
+    return predictions
 
 
-@city_asset("results", "html")
-def report(city: BuiltCity, out: Path) -> Made:
-    """One HTML file that opens offline. `poi report CITY` copies it out."""
-    from poi_dagster.evaluation.report import render
-
-    (out / REPORT_FILE).write_text(render(report_contents(city)), "utf-8")
-    return Made(
-        facts={"methods": ", ".join(city.plan.scored_methods), "bytes": (out / REPORT_FILE).stat().st_size}
+def metrics_of(method: Method) -> Asset:
+    @asset(
+        "metrics",
+        "pandas",
+        code_version=2,
+        key=f"metrics/{method.name}",
+        description=f"One row per question, split, slice and metric for {method.name}, with a 95% interval.",
+        columns=METRIC,
     )
+    def metrics(
+        data: Data,
+        predictions: Annotated[Artifact, Input(f"predictions/{method.name}")],
+        timing: pd.DataFrame,
+        about: Annotated[dict[str, str] | None, _optional(method.about)],
+        details: Annotated[dict[str, Any] | None, _optional(method.details)],
+        synthetic: Annotated[bool, Setting("source.synthetic")],
+        out: Out,
+    ) -> AssetOutput:
+        questions = predictions.facts["questions"]
+        outcomes = outcome_table(predictions.table(), data.held_out, questions)
+        outcomes.to_parquet(out / OUTCOMES, index=False)
+        shared = {"checkins", *DATA}
+        stages = [found for ref, found in predictions.with_ancestors().items() if ref.key not in shared]
+        provenance = {"writer": "", "backbone": "", "prompt": ""} | (about or {})
+        table = metric_table(method.name, outcomes).assign(
+            **provenance, repairs=_repairs(stages) if about else "", synthetic=synthetic
+        )
+        facts = _headline(table, questions[0]) | {"cost": cost_of(stages)} | (details or {})
+        preview = f"{markdown(questions_table(table, questions))}\n\n{timing_line(timing)}"
+        return AssetOutput(table, facts, {"preview": preview})
+
+    return metrics
+
+
+def cost_of(stages: Sequence[Manifest]) -> dict[str, int]:
+    """The first stage is the method's predictions, and the rest are what it needs beyond the shared data."""
+    return {
+        "seconds to fit": round(sum(stage.seconds for stage in stages[1:])),
+        "seconds to predict": round(stages[0].seconds),
+        "LLM calls": sum(stage.facts.get("llm_calls", 0) for stage in stages),
+        "LLM tokens": sum(
+            stage.facts.get(f"llm_{kind}_tokens", 0) for stage in stages for kind in ("prompt", "completion")
+        ),
+    }
+
+
+def _optional(function: Callable[..., Any] | None) -> Uses:
+    return Uses(function or (lambda: None))
+
+
+def _headline(table: pd.DataFrame, question: str) -> dict[str, Any]:
+    rows = table[(table["slice"] == "all") & table["metric"].isin(METRICS) & (table["question"] == question)]
+    return {f"{row['split']} {row['metric']}": row["value"] for row in rows.to_dict("records")}
+
+
+def _repairs(stages: Sequence[Manifest]) -> str:
+    trouble: dict[str, int] = {}
+    for stage in stages:
+        for name, count in stage.facts.items():
+            if name.startswith(TROUBLE):
+                trouble[name] = trouble.get(name, 0) + count
+    return ", ".join(f"{name} {count}" for name, count in trouble.items())

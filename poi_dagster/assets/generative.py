@@ -1,69 +1,143 @@
-"""Semantic ids, the backbones, and method `sid`."""
+"""Semantic ids and the backbones, which the generative methods share."""
 
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-import dagster as dg
+import pandas as pd
 
-from poi_dagster.assets.building import Made, work_folder
-from poi_dagster.assets.tuning import stored_samples, tuned
-from poi_dagster.assets.wiring import city_asset
-from poi_dagster.built.city import BuiltCity
+from poi_dagster.assets.inputs import Data, Vectors
+from poi_dagster.assets.tuning import Tuning, stored_samples
 from poi_dagster.generative.semantic_ids import SemanticIds
-from poi_dagster.planning.graph import BACKBONES, backbone_key
-from poi_dagster.settings.training import SMALL
+from poi_dagster.settings.city import Settings
+from poi_dagster.settings.training import SMALL, Backbone, Generator, Hardware, SmallModel, Training
+from poi_dagster.store.artifacts import Artifact
+from poi_dagster.store.declarations import Asset, AssetOutput, asset
+from poi_dagster.store.needs import FromDonor, Input, Out, Seed, Setting, Uses, Work
 
+if TYPE_CHECKING:
+    from poi_dagster.generative.decoding import Decoder
+
+BACKBONES = {"sid": "backbone", "aware": "aware_backbone", "comapoi": "comapoi_backbone"}
 ALIGNMENT_SHARE = 5
 """At most one alignment sample for this many sequences."""
 
 
-@city_asset("generative", "huggingface", "parquet", checks=("unique_ids",))
-def semantic_ids(city: BuiltCity, out: Path) -> Made:
+@asset(
+    "generative",
+    "huggingface",
+    "parquet",
+    code_version=1,
+    columns={"poi_id": "unique text", "semantic_id": "text", "tokens": "list"},
+    checks=("unique_ids",),
+)
+def semantic_ids(
+    poi_catalog: pd.DataFrame,
+    donor_ids: Annotated[Artifact | None, FromDonor("semantic_ids")],
+    embedder: Annotated[str, Setting("embedder")],
+    seed: Seed,
+    vectors: Vectors,
+    out: Out,
+) -> AssetOutput:
     """One row per fitted place: two S2 tokens, two cluster tokens and a collision token."""
-    source = city.trainer_city
-    embed = partial(city.services.vectors.embed, source.settings.embedder)
-    ids = SemanticIds.build(
-        city.catalog.table, embed, city.settings.seed, None if source is city else source.ids.codebook
-    )
+    codebook = SemanticIds.load(donor_ids.folder).codebook if donor_ids else None
+    ids = SemanticIds.build(poi_catalog, partial(vectors.embed, embedder), seed, codebook)
     ids.save(out)
     shared = ids.table.loc[ids.table["semantic_id"].duplicated(keep=False), "poi_id"]
-    return Made(ids.table, {"tokens_per_id": ids.tokens.shape[1]}, checks={"unique_ids": shared.tolist()})
+    facts = {"tokens_per_id": ids.tokens.shape[1], "sample_id": ids.table["semantic_id"].iloc[0]}
+    return AssetOutput(ids.table, facts, checks={"unique_ids": shared.tolist()})
 
 
-def _backbone(method: str) -> dg.AssetsDefinition:
+def read_ids(semantic_ids: Artifact) -> SemanticIds:
+    return SemanticIds.load(semantic_ids.folder)
+
+
+Ids = Annotated[SemanticIds, Uses(read_ids)]
+
+
+def backbone_key(settings: Settings, method: str) -> str:
+    """Methods that name the same model share the backbone of the first of them."""
+    model = getattr(settings, method).model
+    return next(key for other, key in BACKBONES.items() if getattr(settings, other).model == model)
+
+
+def backbone_for(method: str) -> Input:
+    possible = tuple(BACKBONES.values())[: list(BACKBONES).index(method) + 1]
+    return Input(possible, choose=lambda settings: backbone_key(settings, method))
+
+
+class Decoding:
+    """Loads a backbone and an adapter, ready to decode."""
+
+    def __init__(self, ids: Ids, hardware: Annotated[Hardware, Setting("hardware")]) -> None:
+        self.ids, self.hardware = ids, hardware
+
+    def decoder(self, backbone: Artifact, adapter: Path | None) -> "Decoder":
+        from poi_dagster.generative.decoding import Decoder
+
+        return Decoder.load(backbone.folder, adapter, self.ids, self.hardware)
+
+
+Decoders = Annotated[Decoding, Uses(Decoding)]
+
+
+def _backbone(method: str) -> Asset:
     key = BACKBONES[method]
 
-    def pretrain(city: BuiltCity, out: Path) -> Made:
-        from poi_dagster.built.generators import sid_prompter
-        from poi_dagster.generative import sid
-        from poi_dagster.generative.models import create_base
+    def shape(settings: Settings) -> Backbone:
+        """The small model's size does not count for any other."""
+        is_small = getattr(settings, method).model == SMALL
+        return settings.backbone.model_copy(update={} if is_small else {"small": SmallModel()})
 
-        settings, work = city.settings, work_folder(city, key)
-        if (shared := backbone_key(settings, method)) != key:
-            return Made(facts={"shares": shared})
-        model, training = getattr(settings, method).model, settings.backbone.training
-        if not (work / "base").exists():
-            create_base(
-                model,
-                settings.backbone.small,
-                sid.tokenizer_texts(city.catalog),
-                settings.seed,
-                work / "draft",
-            )
-            (work / "draft").rename(work / "base")
-        prompter, examples = sid_prompter(city, work / "base"), city.train_examples(training, "backbone")
+    def sequences(settings: Settings) -> Generator:
+        """A backbone reads `sid`'s prompts, whatever model `sid` has and however it is tuned."""
+        return settings.sid.model_copy(update={"model": SMALL, "training": Training()})
+
+    description = "A causal LM with our tokens, pretrained on id-text alignment and check-in sequences."
+    if method != "sid":
+        description = f"A backbone for {method}. It is needed only if {method} names a model of its own."
+
+    @asset(
+        "generative",
+        "pytorch",
+        "huggingface",
+        code_version=3,
+        key=key,
+        description=description,
+        is_model=True,
+    )
+    def backbone(
+        data: Data,
+        ids: Ids,
+        model: Annotated[str, Setting(f"{method}.model")],
+        settings: Annotated[Backbone, Setting(shape)],
+        prompts: Annotated[Generator, Setting(sequences)],
+        tuner: Tuning,
+        work: Work,
+        out: Out,
+    ) -> AssetOutput:
+        from poi_dagster.generative import sid
+        from poi_dagster.generative.models import create_base, vocabulary_of
+
+        base, training = work / "base", settings.training
+        if not base.exists():
+            create_base(model, settings.small, sid.tokenizer_texts(data.catalog), data.seed, work / "draft")
+            (work / "draft").rename(base)
+        prompter, examples = (
+            sid.HistoryPrompter(prompts, vocabulary_of(base), ids),
+            data.train_examples(training, "backbone"),
+        )
         aligning = sid.alignment_samples(
-            city.catalog, prompter.vocabulary, city.ids, len(examples) // ALIGNMENT_SHARE
+            data.catalog, prompter.vocabulary, ids, len(examples) // ALIGNMENT_SHARE
         )
         train = chain(aligning, sid.next_place_samples(examples, prompter))
         samples = stored_samples(
-            work, train, sid.next_place_samples(city.validation_examples(training), prompter)
+            work, train, sid.next_place_samples(data.validation_examples(training), prompter)
         )
-        return tuned(
-            city,
+        return tuner.tune(
             key,
-            base=work / "base",
+            base=base,
             samples=samples,
             training=training,
             work=work,
@@ -72,24 +146,7 @@ def _backbone(method: str) -> dg.AssetsDefinition:
             merge=True,
         )
 
-    description = "A causal LM with our tokens, pretrained on id-text alignment and check-in sequences."
-    if method != "sid":
-        description = f"A backbone for {method}. It holds nothing unless {method} names a model of its own."
-    return city_asset("generative", "pytorch", "huggingface", key=key, description=description)(pretrain)
+    return backbone
 
 
-backbones = [_backbone(method) for method in BACKBONES]
-
-
-@city_asset("generative", "pytorch", "huggingface")
-def sid_lora(city: BuiltCity, out: Path) -> Made:
-    """A PEFT adapter, with our tokens' rows, tuned on prompts that hold the history and nothing else."""
-    from poi_dagster.built.generators import sid_prompter
-    from poi_dagster.generative.sid import next_place_samples
-
-    base, training, work = city.folder("backbone"), city.settings.sid.training, work_folder(city, "sid_lora")
-    splits = city.train_examples(training, "sid"), city.validation_examples(training)
-    samples = stored_samples(
-        work, *(next_place_samples(examples, sid_prompter(city, base)) for examples in splits)
-    )
-    return tuned(city, "sid_lora", base=base, samples=samples, training=training, work=work, out=out)
+ASSETS = [semantic_ids, *map(_backbone, BACKBONES)]

@@ -1,50 +1,72 @@
 """Texts for the newest check-ins, written with the served models and no retraining."""
 
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any
 
-from poi_dagster.assets.building import Made
-from poi_dagster.assets.wiring import city_asset
-from poi_dagster.built.city import BuiltCity
-from poi_dagster.planning.plan import Plan
+from poi_dagster.assets.data import PLACES
+from poi_dagster.assets.method import Method
+from poi_dagster.checkins.present import Present
+from poi_dagster.errors import PoiError
+from poi_dagster.store.artifacts import Artifact
+from poi_dagster.store.context import Context, View
+from poi_dagster.store.declarations import Asset, AssetOutput, asset
+from poi_dagster.store.needs import Need, Out, Resource
+from poi_dagster.store.plan import ServedRelease
+from poi_dagster.store.releases import ReleaseView
+from poi_dagster.store.releasing import lost_rows
 
 
-@city_asset("serving", "pandas", "openai")
-def latest_texts(city: BuiltCity, out: Path) -> Made:
-    """The hotspot texts, profiles and patterns that each user's next query lacks. It also serves new check-ins."""
-    import pandas as pd
+class ServedWith(Need):
+    """A function that gives a context for the release in service, as if it had these newer artifacts; or None."""
 
-    if not city.plan.is_served:
-        return Made()
-    served = BuiltCity(Plan.served(city.plan.home, city.plan.city), city.services)
-    served.tally = city.tally
-    present, facts = served.present(city), {}
-    queries = [
-        present.for_method(present.query(user_id, present.visits(user_id))) for user_id in present.user_ids
-    ]
-    if "aware" in served.plan.scored_methods:
-        from poi_dagster.aware.hotspots import hotspot_table, order_for
-        from poi_dagster.built.texts import LATEST_HOTSPOTS, all_hotspots, hotspot_recipe, hotspot_writer
+    def value(self, context: Context) -> Callable[..., Context] | None:
+        home, city, release = context.view.home, context.view.city, ServedRelease().value(context)
 
-        stored = all_hotspots(served)
-        have = set(zip(stored["user_id"], stored["period"], strict=True))
-        orders = [order_for(query, query.history, served.settings.aware.hotspots) for query in queries]
-        missing = [order for order in orders if (order.subject.user_id, order.period) not in have]
-        added, facts["hotspot_texts"] = hotspot_table(
-            missing, hotspot_writer(served, city.table("events")), hotspot_recipe(served), []
-        )
-        kept = [part for part in (stored.iloc[len(served.table("hotspot_texts")) :], added) if len(part)]
-        (pd.concat(kept) if kept else stored.head(0)).to_parquet(out / LATEST_HOTSPOTS, index=False)
-    if "comapoi" in served.plan.scored_methods:
-        from poi_dagster.built.generators import NOTE_ASSETS, load_comapoi
-
-        profiler = load_comapoi(served).profiler
-        for horizon, key in NOTE_ASSETS.items():
-            table, before = (
-                profiler.table(queries, horizon),
-                served.refreshed("latest_texts", f"{key}.parquet"),
+        def served_with(*newer: Artifact) -> Context:
+            assert release
+            refreshed = release.refreshed | {artifact.ref.key: artifact.ref for artifact in newer}
+            if lost := lost_rows(home, release, refreshed["checkins"]):
+                raise PoiError(
+                    f"This refresh would take {lost} out of {city}, so nothing was changed; mend the source or, "
+                    f"if that is meant, train on it with: poi run {city}"
+                )
+            served = Context(
+                ReleaseView(home, city, release.model_copy(update={"refreshed": refreshed})), context.services
             )
-            table.to_parquet(out / f"{key}.parquet", index=False)
-            facts[key] = (
-                len(table) if before is None else int((~table["inputs"].isin(before["inputs"])).sum())
-            )
-    return Made(facts={f"new_{name}": count for name, count in facts.items()})
+            served.tally = context.tally
+            return served
+
+        return served_with if release else None
+
+    def parts(self, view: View | None) -> Iterator[Need]:
+        yield from (ServedRelease(), Resource("llm"), Resource("evidence"))
+
+
+def present_of(view: View) -> Present:
+    """Every check-in that a release serves, on the catalog that its models were trained with."""
+    checkins = view.served("checkins") or view.require("checkins")
+    catalog = view.require("poi_catalog").table()
+    return Present(catalog, checkins.optional_table(PLACES), checkins.table(), view.settings.protocol)
+
+
+def latest_texts_of(methods: Mapping[str, Method]) -> Asset:
+    @asset("serving", "pandas", "openai", code_version=2)
+    def latest_texts(
+        checkins: Artifact,
+        events: Artifact,
+        served_with: Annotated[Callable[..., Context] | None, ServedWith()],
+        out: Out,
+    ) -> AssetOutput:
+        """The hotspot texts, profiles and patterns that each user's next query lacks. It ends a refresh."""
+        if served_with is None:
+            return AssetOutput()
+        served, facts = served_with(checkins, events), dict[str, Any]()
+        writers = [m.refresh for m in methods.values() if m.refresh and served.view.has(f"metrics/{m.name}")]
+        if writers:
+            present = present_of(served.view)
+            queries = [present.for_method(present.query(u, present.visits(u))) for u in present.user_ids]
+            for write in writers:
+                facts |= served.call(write, queries=queries, folder=out)
+        return AssetOutput(facts={f"new_{name}": count for name, count in facts.items()})
+
+    return latest_texts

@@ -1,19 +1,24 @@
 """What every asset that trains a language model does."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import pandas as pd
 
-from poi_dagster.assets.building import Made
-from poi_dagster.built.city import BuiltCity
+from poi_dagster.assets.inputs import CityProtocol
 from poi_dagster.evaluation.charts import loss_curve
 from poi_dagster.evaluation.tables import fenced, markdown
 from poi_dagster.generative.samples import Sample, read_samples, write_samples
 from poi_dagster.generative.training.job import Job
 from poi_dagster.generative.vocabulary import Vocabulary
-from poi_dagster.settings.training import Training
+from poi_dagster.services.trainer import Trainer
+from poi_dagster.settings.training import Hardware, Training
+from poi_dagster.storage import replacing
+from poi_dagster.store.artifacts import Artifact
+from poi_dagster.store.declarations import AssetOutput
+from poi_dagster.store.needs import Resource, Seed, Setting, Uses
 
 TRAIN, VALIDATION = "train.parquet", "validation.parquet"
 
@@ -23,8 +28,8 @@ def stored_samples(folder: Path, train: Iterable[Sample], validation: Iterable[S
     folder.mkdir(parents=True, exist_ok=True)
     for name, samples in ((TRAIN, train), (VALIDATION, validation)):
         if not (folder / name).exists():
-            write_samples(samples, folder / "draft.parquet")
-            (folder / "draft.parquet").replace(folder / name)
+            with replacing(folder / name) as draft:
+                write_samples(samples, draft)
     return folder
 
 
@@ -37,38 +42,62 @@ def sample_prompt(samples: Path, backbone: Path) -> dict[str, str]:
     )
 
 
-def tuned(
-    city: BuiltCity,
-    what: str,
-    *,
-    base: Path,
-    samples: Path,
-    training: Training,
-    work: Path,
-    out: Path,
-    tune: Literal["all", "lora"] = "lora",
-    merge: bool = False,
-) -> Made:
-    """Trains on the samples, and writes the checkpoint that was best on validation to `out`."""
-    from poi_dagster.generative.training.recipe import best, export
+@dataclass(frozen=True)
+class Tuner:
+    """Trains a language model on the city's hardware."""
 
-    hardware = city.settings.hardware
-    job = Job(
-        base=base,
-        semantic_ids=city.folder("semantic_ids"),
-        train=samples / TRAIN,
-        validation=samples / VALIDATION,
-        # A checkpoint can be resumed only by as many ranks as wrote it.
-        work=work / f"ranks-{hardware.processes * hardware.nodes}-zero-{hardware.zero_stage}",
-        tune=tune,
-        training=training,
-        hardware=hardware,
-        seed=city.settings.seed,
-    )
-    history = city.services.trainer.train(job, what)
-    export(job, out, merge)
-    chosen, curve = best(history), pd.DataFrame([report.model_dump(exclude={"steps"}) for report in history])
-    facts = {"steps": history[-1].step, "chosen_step": chosen.step, "validation_loss": chosen.validation_loss}
-    return Made(
-        None, facts, {"loss": f"{loss_curve(curve)}\n\n{markdown(curve)}", **sample_prompt(samples, base)}
-    )
+    semantic_ids: Artifact
+    trainer: Annotated[Trainer, Resource("trainer")]
+    hardware: Annotated[Hardware, Setting("hardware")]
+    protocol: CityProtocol
+    seed: Seed
+
+    def tune(
+        self,
+        what: str,
+        *,
+        base: Path,
+        samples: Path,
+        training: Training,
+        work: Path,
+        out: Path,
+        tune: Literal["all", "lora"] = "lora",
+        merge: bool = False,
+    ) -> AssetOutput:
+        """Trains on the samples, and writes the checkpoint that was best on validation to `out`."""
+        from poi_dagster.generative.training.recipe import best, export
+
+        hardware = self.trainer.hardware(self.hardware)
+        job = Job(
+            base=base,
+            semantic_ids=self.semantic_ids.folder,
+            train=samples / TRAIN,
+            validation=samples / VALIDATION,
+            # A checkpoint can be resumed only by as many ranks as wrote it.
+            work=work / f"ranks-{hardware.processes * hardware.nodes}-zero-{hardware.zero_stage}",
+            tune=tune,
+            training=training,
+            hardware=hardware,
+            seed=self.seed,
+        )
+        history = self.trainer.train(job, what)
+        export(job, out, merge)
+        chosen, curve = (
+            best(history),
+            pd.DataFrame([report.model_dump(exclude={"steps"}) for report in history]),
+        )
+        facts = {
+            "steps": history[-1].step,
+            "chosen_step": chosen.step,
+            "validation_loss": chosen.validation_loss,
+        }
+        previews = {"loss": f"{loss_curve(curve)}\n\n{markdown(curve)}", **sample_prompt(samples, base)}
+        return AssetOutput(None, facts | self.facts, previews)
+
+    @property
+    def facts(self) -> dict[str, bool]:
+        """What a loader must know of any model that is trained here."""
+        return {"trained_without_time": self.protocol != "llm4poi"}
+
+
+Tuning = Annotated[Tuner, Uses(Tuner)]

@@ -119,7 +119,7 @@ def texts_that_see_too_much(table: pd.DataFrame, splits: Iterable[Examples], set
             or published[key] > clock(query.local_now).isoformat()
         )
         if too_new or (latest and latest not in query.history.time):
-            faulty.add(" ".join(key))
+            faulty.add(f"row {list(rows).index(key)}")
     return sorted(faulty)
 
 

@@ -176,8 +176,8 @@ class Examples(Sequence[Query]):
         )
 
     def take(self, index: slice | NDArray[np.integer] | NDArray[np.bool_]) -> "Examples":
-        columns = self.ids, self.seen_until, self.time_given, self.waits
-        return Examples(self.timeline, *(column[index] for column in columns), self.new)  # type: ignore[arg-type]
+        columns = ("ids", "seen_until", "time_given", "waits")
+        return replace(self, **{name: getattr(self, name)[index] for name in columns})
 
     def asking(self, question: Question) -> "Examples":
         """The same targets under another question. `new` keeps those that are new to their user."""
@@ -197,8 +197,8 @@ class Examples(Sequence[Query]):
 
         The wait is drawn with no regard to the target, or it would give the target's time away.
         """
-        bounds = np.log([SHORTEST_WAIT, LONGEST_WAIT])
-        waits = np.exp(np.random.default_rng(seed).uniform(*bounds, len(self))).astype(np.int64)
+        low, high = np.log([SHORTEST_WAIT, LONGEST_WAIT])
+        waits = np.exp(np.random.default_rng(seed).uniform(low, high, len(self))).astype(np.int64)
         untimed = self.asking("next")
         asked_at = np.array([query.as_of for query in untimed], np.int64) + waits
         return replace(untimed, waits=waits).take(asked_at < self.timeline.visits.time[self.ids])

@@ -31,7 +31,7 @@ class Forecast:
     """The chance that the check-in comes by each of them."""
 
     def quantiles(self, levels: ArrayLike) -> NDArray[np.int64]:
-        return np.interp(levels, self.levels, self.times).round().astype(np.int64)
+        return np.interp(np.asarray(levels, float), self.levels, self.times).round().astype(np.int64)
 
     def level_of(self, time: int) -> float:
         return float(np.interp(time, self.times, self.levels, left=0, right=1))

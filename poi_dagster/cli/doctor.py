@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from poi_dagster.errors import PoiError
-from poi_dagster.planning.graph import GENERATORS
-from poi_dagster.planning.home import Home
-from poi_dagster.planning.plan import Plan
+from poi_dagster.assets.generative import BACKBONES
+from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.progress import Tally
+from poi_dagster.project import current_project, open_home
 from poi_dagster.settings.city import Settings, resolve
 from poi_dagster.settings.services import Llm
 from poi_dagster.settings.training import SMALL, Hardware
+from poi_dagster.store.artifacts import damaged
+from poi_dagster.store.home import Home
+from poi_dagster.store.releases import Releases
+from poi_dagster.store.releasing import scored_methods
 
 LIBRARIES = (
     "dagster",
@@ -33,7 +36,7 @@ LEAST_FREE_BYTES = 2 * 1024**3
 
 def examine(city: str | None) -> None:
     faults = 0
-    for name, check in dict(_checks(Home(), city)).items():
+    for name, check in dict(_checks(open_home(), city)).items():
         try:
             print(f"ok    {name}: {check()}", flush=True)
         except Exception as error:  # Whatever a library raises is the finding.
@@ -48,13 +51,14 @@ def _checks(home: Home, city: str | None) -> Iterator[tuple[str, Callable[[], st
     yield "disk", partial(_disk, home)
     for name in [city] if city else home.registered() or ["demo"]:
         yield f"city {name}", partial(_city, home, name)
+        yield f"stored files of {name}", partial(stored_files, home, name)
         settings: Settings = resolve(home.choices(name))
         hardware, llm = settings.hardware, settings.llm
         yield f"device '{hardware.device}' x{hardware.processes}", partial(_device, hardware)
         models = {
             settings.embedder,
             settings.comapoi.embedder,
-            *(getattr(settings, m).model for m in GENERATORS),
+            *(getattr(settings, m).model for m in BACKBONES),
         }
         for model in sorted(models - {SMALL}) + ([llm.model] if llm.model and not llm.url else []):
             yield f"model {model}", partial(_model, model)
@@ -76,7 +80,26 @@ def _disk(home: Home) -> str:
 
 
 def _city(home: Home, name: str) -> str:
-    return f"current results for {', '.join(Plan.live(home, name).scored_methods) or 'no method'}"
+    return (
+        f"current results for {', '.join(scored_methods(current_project().plan(home, name))) or 'no method'}"
+    )
+
+
+def stored_files(home: Home, name: str) -> str:
+    """Every byte of what is served is checked."""
+    served, faults = Releases(home, name).served(), []
+    for ref in sorted(served.refs if served else ()):
+        try:
+            if not home.store.open(ref, thorough=True):
+                raise DamagedFile(home.store.path(ref))
+        except DamagedFile as error:
+            # Only this check reads the whole of a large file. Without the file, a run sees the damage too.
+            if Path(error.path).is_file():
+                Path(error.path).rename(f"{error.path}.damaged")
+            faults.append(str(damaged(ref, error)))
+    if faults:
+        raise PoiError(" ".join(faults))
+    return f"release {served.number} is whole" if served else "nothing is served yet"
 
 
 def _device(hardware: Hardware) -> str:

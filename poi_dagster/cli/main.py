@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from poi_dagster.checkins.questions import Question
-from poi_dagster.errors import PoiError
+from poi_dagster.errors import DISK_IS_FULL, PoiError, is_disk_full
 from poi_dagster.progress import log
 
 app = typer.Typer(
@@ -68,8 +68,8 @@ def run(
 ) -> None:
     """Build all that is missing or stale, then print the leaderboard. A city remembers all but --methods."""
     from poi_dagster.cli.run import run_city
-    from poi_dagster.planning.registration import read_config
     from poi_dagster.settings.city import merged
+    from poi_dagster.store.registration import read_config
 
     source = _given(checkins=checkins, places=places, events=events, columns=_columns(column))
     source |= _given(
@@ -87,7 +87,7 @@ def run(
 @app.command()
 def ui(port: Annotated[int, typer.Option(help="On 127.0.0.1.")] = 3000) -> None:
     """Start the Dagster web UI and daemon."""
-    from poi_dagster.cli.instance import serve_ui
+    from poi_dagster.orchestration.instance import serve_ui
 
     serve_ui(port)
 
@@ -185,6 +185,52 @@ def report(
 
 
 @app.command()
+def cities(as_json: AsJson = False) -> None:
+    """List the cities, with what each serves and the disk that it takes."""
+    from poi_dagster.cli.cities import print_cities
+
+    print_cities(as_json)
+
+
+@app.command()
+def releases(city: City, as_json: AsJson = False) -> None:
+    """List a city's releases, newest first. A star marks the one in service."""
+    from poi_dagster.cli.cities import print_releases
+
+    print_releases(city, as_json)
+
+
+@app.command()
+def rollback(
+    city: City, to: Annotated[int | None, _option("Default: the one before.", "RELEASE")] = None
+) -> None:
+    """Serve an earlier release again."""
+    from poi_dagster.cli.cities import roll_back
+
+    roll_back(city, to)
+
+
+@app.command()
+def prune(
+    city: Annotated[str | None, typer.Argument(metavar="[CITY]")] = None,
+    keep: Annotated[int, typer.Option(min=1, help="Releases to keep, the one in service included.")] = 2,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+) -> None:
+    """Remove old releases, and trained work that neither a release nor the next run needs."""
+    from poi_dagster.cli import cities
+
+    cities.prune(city, keep, dry_run)
+
+
+@app.command()
+def delete(city: City, yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False) -> None:
+    """Remove a city, with its models, results and runs. Its source files stay."""
+    from poi_dagster.cli import cities
+
+    cities.delete(city, yes)
+
+
+@app.command()
 def doctor(city: Annotated[str | None, typer.Argument(metavar="[CITY]")] = None) -> None:
     """Check the install, models, device, endpoint and disk."""
     from poi_dagster.cli.doctor import examine
@@ -218,5 +264,9 @@ def main() -> None:
         app()
     except PoiError as error:
         sys.exit(f"Error: {' '.join(str(error).splitlines())}")
-    except OSError as error:
-        sys.exit(f"Error: {error}")
+    except Exception as error:
+        if is_disk_full(error):
+            sys.exit(f"Error: {DISK_IS_FULL}")
+        if isinstance(error, OSError):
+            sys.exit(f"Error: {error}")
+        raise

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored
@@ -51,6 +52,18 @@ class Comapoi(Recommender):
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
         return self.agents.predict(self.briefs(queries), k)
+
+    def context(self, query: Query, place: int) -> dict[str, Any]:
+        """The notes and sets that the agents worked from, and why the Predictor chose `place`."""
+        (brief,), catalog = self.briefs([query]), query.catalog
+        context: dict[str, Any] = {
+            TITLES[h].lower(): vars(self.profiler.notes([query], h)[0]) for h in HORIZONS
+        }
+        for horizon, places in brief.sets.items():
+            context[f"candidates_by_{TITLES[horizon].lower()}"] = [
+                f"{catalog.label(p)} ({catalog.poi_ids[p]})" for p in places
+            ]
+        return context | {"prediction": vars(self.explanation(brief, place))}
 
     def explanation(self, brief: Brief, place: int) -> Note:
         """Why the Predictor chose `place`. An adapter only scores, so the rules state the facts for it."""

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
 
 CASE_VISITS = 8
 KM_PER_DEGREE = 111.2
+WIDE, NARROW = 7, 3.6
+"""Inches. A chart is drawn again for a phone, since shrinking it would shrink its text."""
+DASHES = ("solid", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))
 
 
 def loss_curve(history: pd.DataFrame) -> str:
@@ -27,8 +31,8 @@ def loss_curve(history: pd.DataFrame) -> str:
     return f"![loss curve]({_data_url(figure, 'png')})"
 
 
-def interval_chart(rows: pd.DataFrame, published: Mapping[str, float], metric: str) -> str:
-    figure, axes = _figure(7, 0.9 + 0.3 * (len(rows) + len(published)))
+def interval_chart(rows: pd.DataFrame, published: Mapping[str, float], metric: str, width: float) -> str:
+    figure, axes = _figure(width, 0.9 + 0.3 * (len(rows) + len(published)))
     errors = np.array([rows["value"] - rows["ci_low"], rows["ci_high"] - rows["value"]])
     errors = np.nan_to_num(errors)
     axes.errorbar(rows["value"], rows["method"], xerr=errors, fmt="o", color="#1f5fa8", capsize=3)
@@ -40,24 +44,27 @@ def interval_chart(rows: pd.DataFrame, published: Mapping[str, float], metric: s
         mfc="none",
     )
     axes.invert_yaxis()
-    axes.set(xlabel=f"test {metric.upper()}, with 95% intervals", xlim=(0, None))
+    axes.set(xlabel=f"test {metric.upper()}, 95% intervals", xlim=(0, None))
     return _data_url(figure)
 
 
-def distance_curve(outcomes: Mapping[str, pd.DataFrame]) -> str:
-    figure, axes = _figure(7, 3.6)
-    limits = np.geomspace(0.05, 100, 60)
+def distance_curve(outcomes: Mapping[str, pd.DataFrame], width: float) -> str:
+    """Methods whose curves are the same share one line, and the dashes let close ones show through each other."""
+    figure, axes = _figure(width, 4.4)
+    limits, curves = np.geomspace(0.05, 100, 60), dict[tuple[float, ...], list[str]]()
     for method, rows in outcomes.items():
         km = rows.loc[rows["split"] == "test", "distance_km"].to_numpy()
-        axes.plot(limits, (km[:, None] <= limits).mean(axis=0), label=method)
+        curves.setdefault(tuple((km[:, None] <= limits).mean(axis=0)), []).append(method)
+    for (curve, methods), dashes in zip(curves.items(), cycle(DASHES)):
+        axes.plot(limits, curve, linestyle=dashes, label=" = ".join(methods))
     axes.set(
         xscale="log",
-        xlabel="km from the first guess to the true place",
+        xlabel="km from first guess to true place",
         ylabel="share of test queries",
         ylim=(0, 1),
     )
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.legend(frameon=False, ncols=2, loc="lower right")
+    figure.legend(frameon=False, ncols=int(width / 1.7), loc="outside lower center")
     return _data_url(figure)
 
 

@@ -41,7 +41,7 @@ def render(contents: Contents) -> str:
     metrics, settings, methods = contents.metrics, contents.settings, list(contents.outcomes)
     published = published_results(settings.source.built_in, settings.protocol)
     lead = "hr@10" if settings.protocol == "last30" else "hr@1"
-    question = contents.questions[0]
+    question, widths = contents.questions[0], (charts.WIDE, charts.NARROW)
     test = metrics[(metrics["split"] == "test") & (metrics["question"] == question)]
     headline = (
         test[(test["slice"] == "all") & (test["metric"] == lead)]
@@ -70,12 +70,14 @@ def render(contents: Contents) -> str:
             [(n, contents.data[n], v) for n, v in contents.data["published"].items()],
             columns=["count", "ours", "published"],
         ),
-        interval_chart=charts.interval_chart(headline, dict(published.get(lead, {})), lead),
+        interval_chart=[
+            charts.interval_chart(headline, dict(published.get(lead, {})), lead, width) for width in widths
+        ],
         differences=_differences(contents),
         funnel=pd.DataFrame(contents.data["funnel"]).rename(columns=lambda name: name.replace("_", " ")),
         slices={metric.upper(): _slices(test, metric, methods) for metric in ("hr@1", "hr@10")},
         distances=_distances(test, methods),
-        distance_curve=charts.distance_curve(contents.outcomes),
+        distance_curve=[charts.distance_curve(contents.outcomes, width) for width in widths],
         candidates=pd.DataFrame(contents.candidates)
         .rename(index=ANALYSIS_LABELS)
         .reset_index(names="measure"),

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
+from tabulate import tabulate
 
 from poi_dagster.evaluation.metrics import by_validation
 
@@ -107,33 +109,40 @@ def cells(table: pd.DataFrame) -> list[list[str]]:
     def text(value: object) -> str:
         if isinstance(value, float):
             return "" if value != value else f"{value:.4f}"
-        return printable(str(value))
+        return "" if value is None else printable(str(value))
 
     return [list(map(text, row)) for row in [tuple(table.columns), *table.itertuples(index=False)]]
 
 
-def markdown(table: pd.DataFrame, most: int | None = None) -> str:
-    header, *rows = (
-        [re.sub(r"([\\`*_\[\]<>|~$&!]|(?<=\w):(?=//))", r"\\\1", c[:most]) for c in row]
-        for row in cells(table)
-    )
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+def markdown(table: pd.DataFrame) -> str:
+    header, *rows = ([_escaped(cell) for cell in row] for row in cells(table))
+    return _laid_out(header, rows, "github")
+
+
+def sample_texts(table: pd.DataFrame, count: int = 3) -> str:
+    """A few whole texts as Markdown, with their writers and without their users."""
+    longest = table.loc[table["text"].str.len().to_numpy() >= table["text"].str.len().median()]
+    rows = longest.drop_duplicates("text").head(count).to_dict("records")
+    return "\n\n".join(f"**By {row['writer']}:** {_escaped(printable(row['text']))}" for row in rows)
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|~$&!]|(?<=\w):(?=//))", r"\\\1", text)
+
+
+def _laid_out(header: list[str], rows: list[list[str]], style: str, **options: Any) -> str:
+    return tabulate(rows, header, style, disable_numparse=True, **options)
 
 
 def latex(table: pd.DataFrame) -> str:
-    header, *rows = (
-        " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in cells(table)
-    )
-    columns = "l" + "r" * (table.shape[1] - 1)
-    return "\n".join(
-        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-    )
+    # Our own escapes, since the library's leave out brackets and bars, which LaTeX misreads.
+    header, *rows = ([cell.translate(str.maketrans(_LATEX)) for cell in row] for row in cells(table))
+    return _laid_out(header, rows, "latex_raw", colglobalalign="right", colalign=("left",))
 
 
 def plain_text(table: pd.DataFrame) -> str:
-    rows = cells(table)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    header, *rows = cells(table)
+    return _laid_out(header, rows, "plain")
 
 
 def fenced(text: str) -> str:

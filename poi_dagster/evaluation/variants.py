@@ -1,6 +1,5 @@
 """The rows of each paper's ablation table, as changes to the settings."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from poi_dagster.settings.city import Choices, Settings
@@ -67,9 +66,3 @@ def comapoi_variants(settings: Settings) -> list[Variant]:
             for model in settings.ablations.backbones
         ),
     ]
-
-
-VARIANTS: dict[str, Callable[[Settings], list[Variant]]] = {
-    "aware": aware_variants,
-    "comapoi": comapoi_variants,
-}

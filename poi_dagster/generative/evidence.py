@@ -3,8 +3,10 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from poi_dagster.features.recipes import RoughScore
+if TYPE_CHECKING:
+    from poi_dagster.features.recipes import RoughScore
 
 EVIDENCE_FILE = "tokenizer_features.json"
 """It is kept, and copied, with a backbone's tokenizer."""
@@ -16,7 +18,7 @@ class EvidenceChoice:
 
     groups: dict[str, list[str]]
     """Feature names: for each of AWARE's priors, for `other` evidence, and for each of CoMaPOI's horizons."""
-    rough_score: RoughScore
+    rough_score: "RoughScore"
     """What picks new candidates."""
 
     @classmethod

@@ -1,6 +1,6 @@
 """A chat model with a cache, a budget and counts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -36,14 +36,6 @@ def conversation(system: str, user: str) -> Messages:
 def at_most(characters: int) -> Any:
     """A bound for a server that enforces schemas: a small model would ramble until its JSON is cut off."""
     return Field(json_schema_extra={"maxLength": characters})
-
-
-def left_to_rules(counts: Mapping[str, int]) -> int:
-    """From a build's counts, how many of its texts and answers the rules gave in place of the chat model.
-
-    None of them is cached or reused, so building again asks the model for those and for no others.
-    """
-    return sum(count for name, count in counts.items() if name.endswith("_left_to_rules"))
 
 
 class Chat:

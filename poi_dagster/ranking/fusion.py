@@ -13,22 +13,15 @@ from scipy.special import log_softmax, logsumexp
 from poi_dagster.bootstrap import MIN_USERS, Bootstrap
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import MAX_K, Recommender, Scored
+from poi_dagster.ranking.parts import FROM_EACH_PART, Part
 from poi_dagster.ranking.ranker import Ranker
 
 FOLDS = 5
-FROM_RANKER, FROM_EACH_PART = MAX_K, 10
+FROM_RANKER = MAX_K
 FLOOR = -16.0
 """The least log-probability that counts, and that of a place which a generator has never seen."""
 Weights = dict[str, float]
 Places = NDArray[np.int32]
-
-
-@dataclass(frozen=True)
-class Part:
-    suggest: Callable[[Sequence[Query]], list[Places]]
-    """Places that it wants considered."""
-    score: Callable[[Sequence[Query], Sequence[Places]], Sequence[NDArray[np.floating]]]
-    needs_time: Callable[[Query], bool] = lambda query: False
 
 
 class Fused(Recommender):

@@ -5,9 +5,6 @@ from datetime import datetime, timedelta, timezone
 from functools import cache
 from typing import Any
 
-from poi_dagster.built.city import BuiltCity
-from poi_dagster.built.methods import load_method
-from poi_dagster.built.results import all_metrics, scored
 from poi_dagster.checkins.present import Present
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.questions import QUESTIONS, Question
@@ -19,6 +16,7 @@ from poi_dagster.evaluation.metrics import by_validation
 from poi_dagster.evaluation.predictions import calibration_for, rank_all
 from poi_dagster.ranking.baselines import Popular
 from poi_dagster.ranking.reasons import reason_facts, sentences
+from poi_dagster.serving.city import ServedCity
 
 Row = dict[str, Any]
 FIELDS = [
@@ -32,14 +30,19 @@ def question_of(time_given: bool, new: bool) -> Question:
     return "new" if new else "at-time" if time_given else "next"
 
 
+def _best_method(city: ServedCity, question: Question) -> str:
+    """On validation. If no method was scored on the question, the best on the protocol's own."""
+    asked = question if (city.metrics["question"] == question).any() else city.questions[0]
+    return by_validation(city.metrics, asked)[0]
+
+
 class Answers:
     """One set of results. Each method is loaded when it is first asked."""
 
-    def __init__(self, city: BuiltCity) -> None:
-        self.city, metrics = city, all_metrics(city)
-        self.best = {question: by_validation(metrics, question)[0] for question in QUESTIONS}
+    def __init__(self, city: ServedCity) -> None:
+        self.city, self.recommender = city, city.recommender
+        self.best = {question: _best_method(city, question) for question in QUESTIONS}
         """The default method for each question."""
-        self.recommender = cache(lambda method: load_method(city, scored(city, method), serving=True))
         self._calibrations = cache(lambda method: city.facts(f"predictions/{method}")["calibrations"])
         self._time_levels = city.facts("timing")["levels"]
 
@@ -50,7 +53,7 @@ class Answers:
         time_given = queries[0].time_given
         method = method or self.best[question_of(time_given, queries[0].filter.new)]
         calibration = calibration_for(
-            self._calibrations(scored(self.city, method)), question_of(time_given, False)
+            self._calibrations(self.city.scored(method)), question_of(time_given, False)
         )
         asked = [present.for_method(query) for query in queries if len(query.history)]
         rankings, rows = iter(rank_all(self.recommender(method), asked, "recommending", k)), []

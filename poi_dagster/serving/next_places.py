@@ -7,7 +7,6 @@ from typing import Any, Unpack
 
 import pandas as pd
 
-from poi_dagster.built.city import BuiltCity
 from poi_dagster.checkins.present import Present
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.readers.checkins import read_history
@@ -15,11 +14,9 @@ from poi_dagster.checkins.readers.places import PLACE_FIELDS
 from poi_dagster.checkins.readers.times import parse_stamps
 from poi_dagster.checkins.visits import Visits
 from poi_dagster.errors import PoiError
-from poi_dagster.planning.home import Home
-from poi_dagster.planning.plan import Plan
 from poi_dagster.progress import log
-from poi_dagster.resources.services import Services
 from poi_dagster.serving.answers import FIELDS, TIME_FIELDS, Answers
+from poi_dagster.serving.city import ServedCity
 from poi_dagster.serving.filters import Filters, place_filter
 
 When = str | datetime | None
@@ -41,12 +38,12 @@ class NextPlaces:
     """
 
     def __init__(self, city: str, method: str | None = None, home: str | Path | None = None) -> None:
-        built = BuiltCity(Plan.served(Home(home), city), Services())
-        self._answers, self._chosen = Answers(built), method
+        served = ServedCity.open(city, home)
+        self._answers, self._chosen = Answers(served), method
         self.method = method or self._answers.best["next"]
         """The method that answers the question `next`."""
         self._answers.recommender(self.method)
-        self._present = built.present()
+        self._present = served.present()
 
     def for_user(
         self,
@@ -73,7 +70,7 @@ class NextPlaces:
             present = present.with_places_of(more)
         visits = present.visits(user_id, more)
         if not len(visits):
-            city = self._answers.city.plan.city
+            city = self._answers.city.city
             raise PoiError(
                 f"{city} has no user '{user_id}'; check the id, or give their check-ins with --history."
             )
@@ -121,24 +118,21 @@ class NextPlaces:
         table = pd.DataFrame(
             rows or None, columns=None if rows else FIELDS + TIME_FIELDS * (not queries[0].time_given)
         )
-        if explain and rows and rows[0]["method"] in ("aware", "comapoi"):
+        city = self._answers.city
+        if (
+            explain
+            and rows
+            and len(queries[0].history)
+            and (explained := city.method(rows[0]["method"]).explain)
+        ):
+            given = {"query": present.for_method(queries[0]), "first": rows[0]["poi_id"]}
             contexts: list[Any] = [
-                self._context(rows[0]["method"], present.for_method(queries[0]), rows[0]["poi_id"])
+                city.context.call(explained, recommender=city.recommender(rows[0]["method"]), **given)
             ]
             table["context"] = contexts + [None] * (len(table) - 1)
-        if trouble := self._answers.city.tally.counts():
+        if trouble := self._answers.city.context.tally.counts():
             log.info("So far: %s", ", ".join(f"{name} {count}" for name, count in trouble.items()))
         return table
-
-    def _context(self, method: str, query: Query, first: str) -> dict[str, Any]:
-        from poi_dagster.built.explanations import aware_context, comapoi_context
-
-        recommender = self._answers.recommender(method)
-        return (
-            aware_context(recommender, query)
-            if method == "aware"
-            else comapoi_context(recommender, query, first)
-        )
 
 
 def _queries(

@@ -1,5 +1,7 @@
 """The base of every group of settings."""
 
+from typing import ClassVar
+
 from pydantic import BaseModel, ConfigDict
 
 
@@ -7,3 +9,5 @@ class Section(BaseModel):
     """Immutable, and strict about names so that a typo is an error and not a default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    no_effect: ClassVar[frozenset[str]] = frozenset()
+    """Fields that change how the work is done and not what comes of it. They are in no fingerprint."""

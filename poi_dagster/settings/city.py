@@ -101,6 +101,13 @@ def resolve(choices: Choices) -> Settings:
     return settings
 
 
+def with_models_of(settings: Settings, donor: Settings) -> Settings:
+    """The settings of a city that is trained on another: its own, but the donor's for all that shapes a model."""
+    own = {"hotspots": settings.aware.hotspots, "training": settings.aware.training}
+    models = {name: getattr(donor, name) for name in ("embedder", "ranker", "backbone", "sid")}
+    return settings.model_copy(update=models | {"aware": donor.aware.model_copy(update=own)})
+
+
 def _refuse_conflicts(settings: Settings) -> None:
     comapoi = settings.comapoi
     if settings.protocol == "last30" and settings.history == "train":

@@ -30,6 +30,8 @@ Url = Annotated[str, AfterValidator(_bare_url)]
 class Llm(Section):
     """The key is read from POI_LLM_API_KEY, and is never a setting."""
 
+    no_effect = frozenset({"concurrency", "timeout_seconds", "retries", "max_calls"})
+
     model: str | None = None
     """The model's name at `url`; with no `url`, a Hugging Face model to run here."""
     url: Url | None = None
@@ -56,6 +58,8 @@ class Llm(Section):
 
 
 class Web(Section):
+    no_effect = frozenset({"timeout_seconds", "max_bytes", "retries", "pause_seconds"})
+
     enabled: bool = False
     results: PositiveInt = 4
     """Pages read per search."""
@@ -67,6 +71,8 @@ class Web(Section):
 
 
 class Geocoding(Section):
+    no_effect = frozenset({"pause_seconds"})
+
     nominatim_url: Url | None = None
     """A server that is sent each place's position and answers with a street address."""
     pause_seconds: NonNegativeFloat = 1

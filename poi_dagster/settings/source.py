@@ -52,6 +52,9 @@ class Reading(Section):
 
 
 class Source(Reading):
+    # A source counts by its content, wherever it is.
+    no_effect = frozenset({"checkins", "places", "events"})
+
     built_in: BuiltIn | None = None
     """The data set that this city is: it supplies the check-ins when no file does, and published figures."""
     checkins: str | None = None

@@ -11,6 +11,8 @@ SMALL = "small"
 
 
 class Training(Section):
+    no_effect = frozenset({"micro_batch_size"})
+
     samples: PositiveInt = 60_000
     """How many train queries to draw, at most."""
     epochs: PositiveFloat = 2
@@ -55,6 +57,10 @@ class Generator(Section):
 
 class Hardware(Section):
     """Where and how to train."""
+
+    no_effect = frozenset(
+        {"device", "processes", "nodes", "hostfile", "zero_stage", "gradient_checkpointing"}
+    )
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     processes: PositiveInt = 1

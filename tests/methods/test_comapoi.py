@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from poi_dagster.built import generators
 from poi_dagster.cache import DiskCache
 from poi_dagster.checkins.recommender import top
 from poi_dagster.checkins.timeline import Timeline
@@ -17,6 +16,7 @@ from poi_dagster.comapoi.retrieval import Retriever
 from poi_dagster.comapoi.rrf import Curriculum
 from poi_dagster.comapoi.teacher import teach
 from poi_dagster.llm.chat import Chat
+from poi_dagster.methods.comapoi import load_retriever
 from poi_dagster.progress import Tally
 from poi_dagster.settings.methods import Comapoi
 from poi_dagster.settings.services import Llm
@@ -61,7 +61,7 @@ def test_retrieval_unites_each_current_places_neighbours():
 
 
 def test_no_held_out_label_reaches_a_teacher(city, server, chat, tmp_path):
-    server.answer, settings, retriever = obliging_model, city.settings.comapoi, generators.retriever(city)
+    server.answer, settings, retriever = obliging_model, city.settings.comapoi, city.call(load_retriever)
     train = city.examples("train").take(slice(-6, None))
     other = relabelled(train, train.timeline.rows.query("split != 'train'").index)
     pd.testing.assert_frame_equal(
@@ -82,13 +82,13 @@ def test_the_best_aligned_offer_is_kept(city, server, chat):
     server.script(
         *(completion({"profile": profile, "pattern": pattern} | lists) for profile, pattern in offers)
     )
-    lessons = teach(train, generators.retriever(city), city.settings.comapoi, chat)
+    lessons = teach(train, city.call(load_retriever), city.settings.comapoi, chat)
     assert lessons["text"].tolist() == [f"likes {category}", f"{category} next"]
 
 
 @pytest.mark.parametrize("style", ["compact", "prose"])
 def test_a_train_label_changes_answers_and_not_the_profilers_or_forecasters_prompts(city, style):
-    method, train = generators.load_comapoi(city), city.examples("train").take(slice(-1, None))
+    method, train = city.recommender("comapoi"), city.examples("train").take(slice(-1, None))
     settings = method.settings.model_copy(update={"prompt": style})
     everything = Retriever(np.tile(np.arange(city.catalog.fitted_count), (city.catalog.fitted_count, 1)), 999)
     method = replace(method, settings=settings, retriever=everything)
@@ -105,7 +105,7 @@ def test_a_train_label_changes_answers_and_not_the_profilers_or_forecasters_prom
 
 def test_the_teachers_lists_reach_the_predictor_shuffled(city):
     method, train = (
-        generators.load_comapoi(city),
+        city.recommender("comapoi"),
         city.train_examples(city.settings.comapoi.training, "comapoi"),
     )
     curriculum = Curriculum(method, method.agents.prompts, city.table("rrf_samples"))
@@ -117,7 +117,7 @@ def test_the_teachers_lists_reach_the_predictor_shuffled(city):
 
 
 def test_shuffling_a_candidate_list_barely_moves_the_predictor(city, monkeypatch):
-    method, examples = generators.load_comapoi(city), city.examples("train").take(slice(-300, None))
+    method, examples = city.recommender("comapoi"), city.examples("train").take(slice(-300, None))
     briefs = method.briefs(list(examples))
 
     def hit_rate():
@@ -136,7 +136,7 @@ def test_a_chat_models_ids_are_repaired_and_counted():
 
 
 def test_a_chat_predictor_may_go_outside_the_sets_and_explains_itself(city, server, chat):
-    (brief,) = generators.load_comapoi(city).briefs(city.examples("test")[:1])
+    (brief,) = city.recommender("comapoi").briefs(city.examples("test")[:1])
     outside = int(np.setdiff1d(np.arange(50), brief.merged)[0])
     server.script(completion({"places": [outside], "reason": "A change is due."}))
     agents = ChatAgents(Comapoi(), chat)

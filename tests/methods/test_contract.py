@@ -9,21 +9,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from poi_dagster.built.methods import load_method
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.catalog_table import extended
 from poi_dagster.checkins.questions import QUESTIONS
 from poi_dagster.checkins.timeline import Timeline
 from poi_dagster.evaluation.leaks import leaking_queries
-from poi_dagster.planning.graph import METHODS
 from poi_dagster.ranking.baselines import Baseline, tally
-from tests.support.cities import TOWNS, examples_of, opened
+from tests.support.cities import METHODS, TOWNS, examples_of, opened
 
 
 @cache
 def loaded(home, city, method):
     built = opened(home, city)
-    return built, load_method(built, method)
+    return built, built.recommender(method)
 
 
 @pytest.fixture(params=[(city, method) for city in TOWNS for method in METHODS], ids="-".join)
@@ -45,13 +43,25 @@ def test_k_distinct_catalog_places_best_first(city_and_method, k):
 
 @pytest.mark.parametrize("question", QUESTIONS)
 def test_every_question_is_answered_from_the_methods_own_proposals(city_and_method, question):
-    city, method = city_and_method
+    assert_answers_from_own_proposals(*city_and_method, question)
+
+
+def assert_answers_from_own_proposals(city, method, question):
     asked = city.examples("test").asking(question)[:3]
     rankings = method.recommend(asked, 5)
     for query, ranking in zip(asked, rankings, strict=True):
         assert len(ranking.poi_ids) == 5 and query.allows(city.catalog.places_of(ranking.poi_ids)).all()
     # Popular places would fill the list of a method that proposed nothing, but they have no share.
     assert question == "new" or all(ranking.shares[0] > 0 for ranking in rankings)
+
+
+def test_the_contract_fails_a_method_that_proposes_nothing(built_home):
+    class Silent(Baseline):
+        def scores(self, query):
+            return tally(query.history.place[:0])
+
+    with pytest.raises(AssertionError):
+        assert_answers_from_own_proposals(opened(built_home("town")), Silent(), "next")
 
 
 def test_the_batch_changes_nothing(city_and_method):

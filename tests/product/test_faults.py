@@ -8,9 +8,13 @@ import sys
 import pandas as pd
 import pytest
 
+from poi_dagster.checkins.readers import city as readers
+from poi_dagster.cli.doctor import stored_files
 from poi_dagster.errors import PoiError
-from poi_dagster.planning.store import Store
-from tests.support.cities import opened, write_checkins
+from poi_dagster.orchestration.instance import open_instance
+from poi_dagster.store.artifacts import Store
+from poi_dagster.store.home import Home
+from tests.support.cities import opened, simulated, write_checkins, write_config
 from tests.support.commands import POI, poi, poi_json, versions, wait_for
 
 KILLED_IN_WRITING = """
@@ -36,19 +40,28 @@ def test_a_run_killed_in_training_resumes_to_the_same_rankings(town):
         )
         run.kill()
     assert not opened(town).plan.has("sid_lora")
+    # Neither a mistyped seed nor a smaller micro-batch may cost the backbone or the checkpoint.
     assert len(poi_json("recommend", "town", "--user", "user-1", "--method", "ranker")) == 10
+    poi("run", "town", "--seed", 9, "--methods", "frequent")
+    smaller = write_config(town, {"sid": {"training": {"micro_batch_size": 32}}, "seed": 0})
     resumed = subprocess.run(
-        [POI, "run", "town", "--methods", "sid"], capture_output=True, text=True, check=True
+        [POI, "run", "town", "--config", smaller, "--methods", "sid"],
+        capture_output=True,
+        text=True,
+        check=True,
     )
-    assert "sid_lora: resuming from step" in resumed.stderr
+    assert "sid_lora: resuming from step" in resumed.stderr and "Building backbone" not in resumed.stderr
     pd.testing.assert_frame_equal(opened(town).table("predictions/sid"), expected, check_exact=True)
 
 
-def test_a_run_killed_in_writing_leaves_the_last_results(town):
+def test_a_run_killed_in_writing_leaves_the_last_results(town, daemon):
     results, command = poi("metrics", "town"), ["run", "town", "--history", "train", "--methods", "habit"]
     assert subprocess.run([sys.executable, "-c", KILLED_IN_WRITING, *command], check=False).returncode == -9
-    assert list(town.glob("artifacts/town/queries/.draft-*/table.parquet"))
+    assert list(town.glob("artifacts/town/queries/.draft-*/files/table.parquet"))
     assert poi("metrics", "town") == results
+    daemon.tick()
+    with open_instance(Home()) as instance:
+        assert [run.status.value for run in instance.get_runs(limit=1)] == ["FAILURE"]
     assert "history train" in poi(*command)
     assert not list(town.glob("artifacts/town/queries/.draft-*"))
 
@@ -56,15 +69,15 @@ def test_a_run_killed_in_writing_leaves_the_last_results(town):
 def test_a_full_disk_halfway_through_a_retraining_loses_nothing(town, monkeypatch):
     results, publish = poi("metrics", "town"), Store.publish
 
-    def until_full(store, city, key, *rest):
-        if key in ("metrics/habit", "leaderboard"):
+    def until_full(store, ref, *rest):
+        if ref.key in ("metrics/habit", "leaderboard"):
             raise OSError(errno.ENOSPC, "No space left on device")
-        publish(store, city, key, *rest)
+        return publish(store, ref, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(PoiError, match="The disk is full"):
         patch.setattr(Store, "publish", until_full)
         poi("run", "town", "--seed", 5, "--methods", "popular,habit")
-    assert opened(town).plan.scored_methods == ["popular"]
+    assert opened(town).scored_methods == ["popular"]
     assert poi("metrics", "town") == results
     assert len(poi_json("recommend", "town", "--user", "user-1", "--method", "ranker")) == 10
     assert "habit" in poi("run", "town", "--methods", "habit")
@@ -81,3 +94,63 @@ def test_two_runs_on_one_city_build_it_once(built_home, own_home, tmp_path):
     pd.testing.assert_frame_equal(
         *(opened(home).table("predictions/habit") for home in (own_home, built_home("town")))
     )
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "artifacts/village/poi_catalog/*/table.parquet",
+        "artifacts/village/metrics/habit/*/manifest.json",
+        "cities/village/releases/served.json",
+        "cities/village/releases/1.json",
+    ],
+)
+def test_a_truncated_file_is_named_and_built_again(village, pattern):
+    expected, (file,) = poi_json("recommend", "village", "--user", "user-1"), village.glob(pattern)
+    file.write_bytes(file.read_bytes()[:9])
+    with pytest.raises(PoiError, match=rf"{file.name}.*`poi run village`"):
+        poi("recommend", "village", "--user", "user-1")
+    with pytest.raises(PoiError, match="damaged"):
+        stored_files(Home(), "village")
+    poi("run", "village", "--methods", "frequent,habit")
+    assert poi_json("recommend", "village", "--user", "user-1") == expected
+    assert "whole" in stored_files(Home(), "village")
+
+
+@pytest.mark.parametrize("name", ["format.json", "cities/village/choices.json"])
+def test_a_truncated_record_is_written_again(village, name):
+    whole = (village / name).read_text()
+    (village / name).write_text(whole[:5])
+    assert "habit" in poi("metrics", "village")
+    assert (village / name).read_text() == whole
+
+
+def test_a_file_that_grows_while_it_is_read_neither_stalls_the_run_nor_passes_for_the_old_one(
+    village, monkeypatch
+):
+    checkins, read = simulated().checkins, readers.read_city
+    write_checkins(village / "checkins.csv", checkins.head(-30))
+
+    def grown(*arguments):
+        write_checkins(village / "checkins.csv", checkins.head(-20))
+        found = read(*arguments)
+        write_checkins(village / "checkins.csv", checkins.head(-10))
+        return found
+
+    with monkeypatch.context() as patch:
+        patch.setattr(readers, "read_city", grown)
+        poi("run", "village", "--methods", "frequent,habit")
+    assert poi_json("cities")[0]["checkins"] == len(checkins) - 20
+    write_checkins(village / "checkins.csv", checkins.head(-30))
+    assert not opened(village, "village").plan.has("checkins")
+
+
+def test_a_home_that_was_already_there_becomes_private_and_dagster_keeps_no_persons_row(own_home, tmp_path):
+    own_home.mkdir()
+    own_home.chmod(0o755)
+    poi("run", "mine", "--checkins", write_checkins(tmp_path / "mine.csv"), "--methods", "frequent")
+    assert own_home.stat().st_mode & 0o077 == 0
+    history = b"".join(file.read_bytes() for file in (own_home / "dagster").rglob("*") if file.is_file())
+    latitudes = {f"{latitude:.4f}".encode() for latitude in simulated().checkins["latitude"]}
+    assert b"predictions" in history and b"user-" not in history
+    assert not [latitude for latitude in latitudes if b" " + latitude in history]

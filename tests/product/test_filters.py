@@ -4,9 +4,8 @@ import pandas as pd
 import pytest
 
 from poi_dagster.checkins.privacy import is_home
-from poi_dagster.planning.graph import METHODS
 from poi_dagster.serving import NextPlaces
-from tests.support.cities import simulated, write_checkins, write_config
+from tests.support.cities import METHODS, simulated, write_checkins, write_config
 from tests.support.commands import poi, poi_json
 
 CAFES = [f"cafe-{number}" for number in range(12)]

@@ -15,13 +15,10 @@ import yaml
 from poi_dagster.settings.city import Settings
 from tests.support.cities import write_checkins
 from tests.support.commands import poi
+from tests.support.manual import blocks
 from tests.support.programs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def test_the_readmes_commands_and_the_python_example(tmp_path, monkeypatch):
@@ -35,7 +32,7 @@ def test_the_readmes_commands_and_the_python_example(tmp_path, monkeypatch):
     # Other tests train every method.
     for command in [["run"], *commands]:
         poi(*command, *(["--methods", "habit"] if command[0] == "run" else []))
-    (example,) = blocks("docs/reference.md", "python")
+    (example,) = blocks("docs/recommending.md", "python")
     exec(example, scope := {})
     assert scope["places"].method == "habit"
     for target in (line[1] for line in lines if line[:1] == ["make"]):

@@ -5,9 +5,10 @@ import re
 import pandas as pd
 import pytest
 
-from poi_dagster.assets.schemas import SCHEMAS
+from poi_dagster.cli.export import table_names
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation import tables
+from poi_dagster.project import Project
 from tests.support.browser import browser_page
 from tests.support.cities import simulated, write_checkins
 from tests.support.commands import poi, poi_json
@@ -21,7 +22,7 @@ PROMISED = {
 HOSTILE = '=1+1 <img id="injected" src=x> | **bold** \\input{x} \x1b[2J'
 
 
-@pytest.mark.parametrize("asset", sorted(set(SCHEMAS) - {"ablations"}))
+@pytest.mark.parametrize("asset", sorted(set(table_names(Project())) - {"ablations"}))
 def test_every_table_exports(built_home, tmp_path, asset):
     for name in ("table.csv", "table.parquet"):
         poi("export", "town", asset, tmp_path / name, home=built_home("town"))
@@ -52,7 +53,7 @@ def test_an_export_never_overwrites_a_source(town):
 
 def test_markdown_and_latex_escape():
     table = pd.DataFrame({"place": ["a|b\n<i>*", r"5% \x_{1}"]})
-    assert tables.markdown(table).splitlines()[2] == r"| a\|b \<i\>\* |"
+    assert tables.markdown(table).splitlines()[2].strip("| ") == r"a\|b \<i\>\*"
     assert r"5\% \textbackslash{}x\_\{1\} \\" in tables.latex(table)
 
 
@@ -87,3 +88,17 @@ def test_the_report_opens_offline_with_every_part(built_home, tmp_path):
         assert len(widths) >= 4 and all(widths)
         assert "Hotspot text (writer: rules)" in page.inner_text("body")
     assert all(url.startswith(("file:", "data:")) for url in fetched)
+
+
+def test_on_a_phone_the_method_column_stays_and_charts_are_not_shrunk(built_home, tmp_path):
+    poi("report", "town", "--out", tmp_path / "report.html", home=built_home("town"))
+    with browser_page() as page:
+        page.set_viewport_size({"width": 375, "height": 700})
+        page.goto((tmp_path / "report.html").as_uri())
+        table = page.locator(".scroll").first
+        assert table.evaluate("box => { box.scrollLeft = 200; return box.scrollLeft }") > 0
+        assert table.locator("td").first.bounding_box()["x"] == pytest.approx(
+            table.bounding_box()["x"], abs=1
+        )
+        assert min(page.eval_on_selector_all("img", "all => all.map(i => i.width / i.naturalWidth)")) > 0.9
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375

@@ -5,10 +5,9 @@ import pytest
 
 from poi_dagster.checkins.questions import QUESTIONS
 from poi_dagster.errors import PoiError
-from poi_dagster.planning.graph import METHODS
 from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.answers import FIELDS
-from tests.support.cities import opened, simulated, write_checkins
+from tests.support.cities import METHODS, opened, simulated, write_checkins
 from tests.support.commands import poi, poi_json, rebuilt, versions
 
 

@@ -2,19 +2,26 @@
 
 import json
 import shutil
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 
+from poi_dagster import project
+from poi_dagster.assets.results import results_of
 from poi_dagster.errors import PoiError
-from poi_dagster.evaluation.variants import VARIANTS
-from poi_dagster.planning.graph import METHODS
-from poi_dagster.planning.home import Home
-from poi_dagster.planning.plan import Plan, results_of
+from poi_dagster.evaluation.variants import aware_variants, comapoi_variants
+from poi_dagster.methods import aware
+from poi_dagster.project import current_project
 from poi_dagster.settings.city import merged, resolve
-from tests.support.cities import checkins_from, opened, simulated, write_checkins, write_config
+from poi_dagster.store.home import Home
+from tests.support.automation import launch
+from tests.support.cities import METHODS, checkins_from, opened, simulated, write_checkins, write_config
 from tests.support.commands import poi, poi_json, poi_process, rebuilt, versions
-from tests.support.servers import Response, obliging_model
+from tests.support.servers import Response, completion, obliging_model
 
 SUMMARY = {"leaderboard", "report"}
 
@@ -37,11 +44,15 @@ def test_a_moved_home_is_current_and_a_second_run_builds_nothing(town):
         ({"backbone": {"small": {"layers": 1}}}, "backbone", {"sid", "aware", "comapoi", "fused"}),
         ({"history": "train"}, "queries", set(METHODS)),
         ({"llm": {"concurrency": 1}, "hardware": {"gradient_checkpointing": True}}, None, set()),
+        ({"backbone": {"training": {"micro_batch_size": 2}}}, None, set()),
+        ({"sid": {"training": {"epochs": 2}}}, "sid_lora", {"sid", "fused"}),
     ],
 )
 def test_a_setting_makes_stale_just_what_depends_on_it(built_home, changes, first, methods):
     home = Home(built_home("town"))
-    stale = Plan.live(home, "town", resolve(merged(home.choices("town"), changes))).stale(results_of(METHODS))
+    stale = (
+        current_project().plan(home, "town", merged(home.choices("town"), changes)).stale(results_of(METHODS))
+    )
     assert next(iter(stale), None) == first
     assert {key.removeprefix("metrics/") for key in stale if key.startswith("metrics/")} == methods
 
@@ -91,12 +102,16 @@ def test_another_citys_models_score_this_one(town, tmp_path):
 
 
 def test_ablations_retrain_what_they_change_and_say_what_cannot_apply(town, monkeypatch):
-    every, before = VARIANTS["aware"], versions(town, "town")
     kept = ("full", "without grounded synthesis", "without all components", "80-word texts")
-    monkeypatch.setitem(VARIANTS, "aware", lambda settings: [v for v in every(settings) if v.name in kept])
+    rows = [variant for variant in aware_variants(opened(town).settings) if variant.name in kept]
+    method = replace(aware.METHOD, variants=lambda settings: rows)
+    monkeypatch.setattr(project, "BUILT_IN", [method if m.name == "aware" else m for m in project.BUILT_IN])
+    monkeypatch.setattr(project, "_project", cache(project._project.__wrapped__))
+    served = poi("metrics", "town")
     printed = poi("ablate", "town", "aware")
     assert printed.count("not applicable") == 2
-    assert rebuilt(before, versions(town, "town")) == {"ablations/aware", "report"}
+    assert poi("metrics", "town") == served
+    assert "Ablations of aware" in Path(poi("report", "town").strip()).read_text("utf-8")
     rows = opened(town).table("ablations/aware").dropna().groupby("variant")["difference"]
     assert rows.any().to_dict() == {"full": False, "without all components": True}
 
@@ -104,7 +119,9 @@ def test_ablations_retrain_what_they_change_and_say_what_cannot_apply(town, monk
 @pytest.mark.parametrize("preset", ["cpu", "paper"])
 def test_every_ablation_is_a_valid_change(preset):
     full = resolve({"preset": preset, "llm": {"model": "m"}, "ablations": {"backbones": ["other"]}})
-    rows = [row for variants in VARIANTS.values() for row in variants(full) if not row.why_not]
+    rows = [
+        row for variants in (aware_variants, comapoi_variants) for row in variants(full) if not row.why_not
+    ]
     same = {row.name for row in rows if resolve(merged(full.model_dump(), row.changes)) == full}
     assert len(rows) > 18 and same <= {"full", "150-word texts"}
 
@@ -127,6 +144,26 @@ def test_a_dead_endpoint_stops_only_its_methods_and_the_next_run_goes_on(town, s
     assert not [file for file in town.rglob("*") if file.is_file() and b"made-up-secret" in file.read_bytes()]
 
 
+def test_a_text_that_fell_back_to_rules_is_asked_for_again_by_the_next_run(town, server):
+    config = write_config(town, {"llm": {"model": "m", "url": server.url}, "comapoi": {"teacher": "rules"}})
+    home, keys = Home(), ["user_profiles"]
+    home.save_choices("town", merged(home.choices("town"), yaml.safe_load(config.read_text())))
+
+    def writers():
+        launch("retrain", "town", keys)
+        return opened(town).plan.ref(keys[0]), opened(town).facts(keys[0])["writers"]
+
+    server.answer = lambda request: (
+        completion("") if 10 < len(server.requests) < 20 else obliging_model(request)
+    )
+    first, counts = writers()
+    assert counts["rules"] > 0
+    server.requests, server.answer = [], obliging_model
+    second, mended = writers()
+    assert set(mended) == {"llm"} and second != first and len(server.requests) <= counts["rules"]
+    assert writers() == (second, mended)
+
+
 def test_a_method_that_cannot_train_does_not_stop_the_others(tmp_path):
     visits = [
         (f"user {user}", "abc"[(user + day) % 3], 30 * day + user) for user in range(10) for day in range(2)
@@ -142,7 +179,7 @@ def test_with_too_few_users_fused_is_the_ranker_and_says_so(tmp_path):
     poi("run", "solo", "--checkins", file, "--config", write_config(tmp_path), "--methods", "ranker,fused")
     city = opened(None, "solo")
     assert city.table("predictions/fused")["poi_id"].equals(city.table("predictions/ranker")["poi_id"])
-    assert "needs validation queries from 10 users" in city.plan.manifest("fused_model").notes[0]
+    assert "needs validation queries from 10 users" in city.plan.require("fused_model").manifest.notes[0]
 
 
 def test_a_bad_file_leaves_the_city_as_it_was(town, tmp_path):

@@ -1,20 +1,18 @@
-"""The real webserver and daemon, on a real PostgreSQL. The tests of this module follow one story, in order."""
+"""The real webserver and daemon, on a real PostgreSQL. Each test has cities of its own."""
 
 import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx
 import pytest
 
-from poi_dagster.planning.plan import results_of
+from poi_dagster.assets.results import results_of
 from tests.support.browser import browser_page
-from tests.support.cities import opened, simulated, write_checkins
+from tests.support.cities import TINY, opened, simulated, write_checkins, write_config
 from tests.support.commands import POI, poi, rebuilt, versions, wait_for
 from tests.support.programs import ROOT, free_port, program, running
 
@@ -23,8 +21,7 @@ LAUNCH = "mutation($with: ExecutionParams!) { launchRun(executionParams: $with) 
 BACKFILL = (
     "mutation($with: LaunchBackfillParams!) { launchPartitionBackfill(backfillParams: $with) { __typename } }"
 )
-SCHEDULE = "mutation($with: ScheduleSelector!) { startSchedule(scheduleSelector: $with) { __typename } }"
-SENSOR = "mutation($with: SensorSelector!) { startSensor(sensorSelector: $with) { __typename } }"
+SWITCH = "mutation($with: {kind}Selector!) {{ {verb}{kind}({lower}Selector: $with) {{ __typename }} }}"
 RUNS = "{ runsOrError { ... on Runs { results { jobName status tags { key value } } } } }"
 
 
@@ -54,6 +51,29 @@ class Deployment:
         ), answer
         return next(iter(answer["data"].values()))
 
+    def build(self, city):
+        file = write_checkins(self.home / f"{city}.csv")
+        poi(
+            "run",
+            city,
+            "--checkins",
+            file,
+            "--config",
+            write_config(self.home),
+            "--methods",
+            "habit",
+            home=self.home,
+        )
+        return versions(self.home, city)
+
+    @contextmanager
+    def switched_on(self, kind, name):
+        """So that it acts on no other test's cities."""
+        selector = CODE | {f"{kind.lower()}Name": name}
+        self.ask(SWITCH.format(verb="start", kind=kind, lower=kind.lower()), selector)
+        yield
+        self.ask(SWITCH.format(verb="reset", kind=kind, lower=kind.lower()), selector)
+
     def finished(self, tag, count):
         """The cities of the runs that carry the tag, once `count` of them have succeeded."""
 
@@ -81,19 +101,12 @@ def ui(tmp_path_factory):
             yield Deployment(folder / "home", url)
 
 
-def test_definitions_import_no_heavy_library():
-    show = "import sys, poi_dagster.definitions; print(*sys.modules)"
-    loaded = subprocess.check_output(
-        [sys.executable, "-c", show], text=True, cwd=Path(__file__).parent
-    ).split()
-    assert not {"torch", "transformers", "chromadb", "numba", "scipy", "matplotlib", "openai"} & set(loaded)
-
-
 def test_cities_are_registered_and_backfilled_together_and_the_command_line_agrees(ui):
     for seed, city in enumerate(("east", "west")):
         file = write_checkins(ui.home / f"{city}.csv", simulated(seed).checkins)
+        settings = {"seed": 7, "scoring": TINY["scoring"]}
         config = {
-            "ops": {"save_city": {"config": {"city": city, "checkins": str(file), "settings": {"seed": 7}}}}
+            "ops": {"save_city": {"config": {"city": city, "checkins": str(file), "settings": settings}}}
         }
         tags = {"tags": [{"key": "registering", "value": city}]}
         selector = CODE | {"jobName": "configure_city"}
@@ -111,15 +124,24 @@ def test_cities_are_registered_and_backfilled_together_and_the_command_line_agre
 
 
 def test_the_sensor_refreshes_and_a_schedule_tick_rebuilds_only_the_changed_city(ui):
-    east, west = (versions(ui.home, city) for city in ("east", "west"))
-    write_checkins(ui.home / "west.csv", simulated(1).checkins.head(-50))
-    ui.ask(SENSOR, CODE | {"sensorName": "refresh_changed_cities"})
-    assert ui.finished("dagster/sensor_name", 1) == ["west"]
-    assert rebuilt(west, versions(ui.home, "west")) == {"checkins", "events", "latest_texts"}
-    ui.ask(SCHEDULE, CODE | {"scheduleName": "retrain_own"})
-    assert set(ui.finished("dagster/schedule_name", 1)) == {"west"}
-    assert versions(ui.home, "east") == east
-    assert {"metrics/habit", "report"} <= rebuilt(west, versions(ui.home, "west"))
+    north, south = (ui.build(city) for city in ("north", "south"))
+    write_checkins(ui.home / "south.csv", simulated().checkins.head(-50))
+    with ui.switched_on("Sensor", "refresh_changed_cities"):
+        assert ui.finished("dagster/sensor_name", 1) == ["south"]
+    assert rebuilt(south, versions(ui.home, "south")) == {"checkins", "events", "latest_texts"}
+    with ui.switched_on("Schedule", "retrain_own"):
+        assert set(ui.finished("dagster/schedule_name", 1)) == {"south"}
+    assert versions(ui.home, "north") == north
+    assert {"metrics/habit", "report"} <= rebuilt(south, versions(ui.home, "south"))
+
+
+def test_the_release_links_to_its_report(ui):
+    ui.build("linked")
+    with browser_page() as page:
+        page.add_init_script("localStorage.setItem('communityNux', '1')")
+        page.goto(f"{ui.url}/assets/release?view=partitions&partition=linked")
+        page.goto(ui.url + page.get_by_role("link", name="/reports/linked").first.get_attribute("href"))
+        assert page.inner_text("h1") == "Next-place results: linked"
 
 
 def test_a_browser_materializes_an_asset_and_opens_its_lineage(ui):

@@ -8,8 +8,8 @@ from poi_dagster.aware.hotspots import hotspot_table, orders_for
 from poi_dagster.cache import DiskCache
 from poi_dagster.comapoi.profiler import Profiler, chat_writer
 from poi_dagster.inspection.trial import try_chat_model
-from poi_dagster.llm.chat import Chat, left_to_rules
-from poi_dagster.progress import Tally
+from poi_dagster.llm.chat import Chat
+from poi_dagster.progress import Tally, left_to_rules
 from poi_dagster.settings.methods import Hotspots
 from poi_dagster.settings.services import Llm
 from tests.support.cities import examples_of, simulated

@@ -5,12 +5,12 @@ import pytest
 from poi_dagster.aware.agent import Agent
 from poi_dagster.aware.evidence.archive import Archive
 from poi_dagster.aware.hotspots import order_for
-from poi_dagster.built import generators
 from poi_dagster.cache import DiskCache
 from poi_dagster.comapoi.agents import ChatAgents
 from poi_dagster.comapoi.pipeline import Comapoi
 from poi_dagster.comapoi.profiler import Profiler, chat_writer
 from poi_dagster.llm.chat import Chat, conversation
+from poi_dagster.methods.comapoi import load_retriever
 from poi_dagster.progress import Tally
 from poi_dagster.settings.methods import Hotspots
 from poi_dagster.settings.services import Llm
@@ -61,7 +61,7 @@ def test_comapoi_chats_its_way_to_a_ranking(chat, built_home):
     city = opened(built_home("town"))
     settings = city.settings.comapoi.model_copy(update={"agents": "chat", "set_size": 3})
     profiler = Profiler("llm", chat_writer(chat), chat.tally)
-    method = Comapoi(settings, generators.retriever(city), profiler, ChatAgents(settings, chat))
+    method = Comapoi(settings, city.call(load_retriever), profiler, ChatAgents(settings, chat))
     asked = city.examples("train")[:1]
     assert len(set(method.recommend(asked)[0].poi_ids)) == 20
     assert profiler.notes(asked, "short_term")[0].writer == "llm"

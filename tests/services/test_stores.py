@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 import s3fs
 import yaml
+from chromadb import Collection
 
 from poi_dagster.errors import PoiError
-from poi_dagster.planning.home import Home
-from poi_dagster.resources.vectors import VectorStoreResource
+from poi_dagster.services.vectors import VectorStore
+from poi_dagster.store.home import Home
 from tests.support.cities import write_checkins, write_config
 from tests.support.commands import poi, poi_json, wait_for
 from tests.support.programs import ROOT, free_port, program, running
@@ -21,8 +22,8 @@ def unit_vectors(count, seed):
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def neighbours_are_exact(city, version, vectors):
-    found = VectorStoreResource().neighbours(Home(), city, version, vectors, 3)
+def neighbours_are_exact(city, vectors):
+    found = VectorStore().neighbours(Home().folder(city), vectors, 3)
     return (found[::50] == np.argsort(-vectors[::50] @ vectors.T, axis=1)[:, :3]).all()
 
 
@@ -55,7 +56,7 @@ def bucket(tmp_path, monkeypatch):
 
 
 def test_a_catalog_above_chromas_batch_limit():
-    assert neighbours_are_exact("big", "1", unit_vectors(5500, 0))
+    assert neighbours_are_exact("big", unit_vectors(5500, 0))
 
 
 @pytest.mark.parametrize("embedded", [True, False])
@@ -63,15 +64,29 @@ def test_two_cities_at_once_and_a_rebuilt_catalog(embedded, request, monkeypatch
     if not embedded:
         monkeypatch.setenv("POI_CHROMA_URL", request.getfixturevalue("chroma_server"))
     with ThreadPoolExecutor(2) as pool:
-        assert all(pool.map(neighbours_are_exact, "ab", "11", [unit_vectors(300, 0), unit_vectors(300, 1)]))
-    assert neighbours_are_exact("a", "2", unit_vectors(120, 2))
-    assert neighbours_are_exact("b", "1", unit_vectors(300, 1))
+        assert all(pool.map(neighbours_are_exact, "ab", [unit_vectors(300, 0), unit_vectors(300, 1)]))
+    assert neighbours_are_exact("a", unit_vectors(120, 2))
+    assert neighbours_are_exact("b", unit_vectors(300, 1))
+
+
+def test_neighbours_are_the_same_whatever_the_index_misses(monkeypatch):
+    vectors, query = unit_vectors(200, 3), Collection.query
+    exact = VectorStore().neighbours(Home().folder("a"), vectors, 8)
+
+    def careless(collection, batch, n_results, include):
+        return {
+            "ids": [ids[1::2] for ids in query(collection, batch, n_results=2 * n_results, include=[])["ids"]]
+        }
+
+    monkeypatch.setattr(Collection, "query", careless)
+    assert (VectorStore().neighbours(Home().folder("a"), vectors, 8) == exact).all()
+    assert (exact == np.argsort(-vectors @ vectors.T, axis=1)[:, :8]).all()
 
 
 def test_a_chroma_server_that_fails_is_named(server, monkeypatch):
     monkeypatch.setenv("POI_CHROMA_URL", server.url)
     with pytest.raises(PoiError, match="Chroma server"):
-        neighbours_are_exact("a", "1", unit_vectors(5, 0))
+        neighbours_are_exact("a", unit_vectors(5, 0))
 
 
 def test_a_city_on_a_chroma_server_and_s3(chroma_server, bucket, built_home, own_home, tmp_path, monkeypatch):
@@ -86,6 +101,9 @@ def test_a_city_on_a_chroma_server_and_s3(chroma_server, bucket, built_home, own
     assert not (own_home / "artifacts").exists() and not (own_home / "cities/town/chroma").exists()
     shutil.rmtree(tmp_path / "cache" / "poi-dagster")
     assert poi_json("recommend", "town", "--user", "user-1") == expected
+    assert poi_json("cities")[0]["bytes"] >= bucket.du("poi/artifacts/town")
+    poi("delete", "town", "--yes")
+    assert not bucket.find("poi/artifacts/town")
 
 
 def test_the_compose_stack_is_valid_local_and_holds_no_secret():

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from poi_dagster.generative.training import recipe
-from poi_dagster.resources.trainer import TrainerResource, gpus_held
+from poi_dagster.services.trainer import Trainer, gpus_held
 from poi_dagster.settings.training import Hardware
 from tests.support.commands import wait_for
 from tests.support.models import job_in, untrained
@@ -17,8 +17,8 @@ from tests.support.models import job_in, untrained
 TRAIN = """
 import sys
 from poi_dagster.generative.training.job import Job
-from poi_dagster.resources.trainer import TrainerResource
-TrainerResource().train(Job.model_validate_json(sys.argv[1]), "")
+from poi_dagster.services.trainer import Trainer
+Trainer().train(Job.model_validate_json(sys.argv[1]), "")
 """
 
 
@@ -38,7 +38,7 @@ def test_two_deepspeed_ranks_killed_and_resumed_match_one_process(tmp_path, stag
     )
     assert recipe.read_history(ranks)[-1].step < 48
 
-    resumed, expected = (TrainerResource().train(job, "") for job in (ranks, alone))
+    resumed, expected = (Trainer().train(job, "") for job in (ranks, alone))
     assert [r.validation_loss for r in resumed] == pytest.approx(
         [r.validation_loss for r in expected], rel=2e-3
     )
@@ -48,9 +48,7 @@ def test_two_deepspeed_ranks_killed_and_resumed_match_one_process(tmp_path, stag
 
 def test_a_gpu_has_one_holder_and_a_killed_one_lets_go(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", f"no-such-gpu-{os.getpid()}")
-    hold = (
-        "from poi_dagster.resources.trainer import gpus_held\nwith gpus_held(1): print(flush=True); input()"
-    )
+    hold = "from poi_dagster.services.trainer import gpus_held\nwith gpus_held(1): print(flush=True); input()"
     held = threading.Event()
 
     def train():

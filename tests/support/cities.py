@@ -7,16 +7,18 @@ import pandas as pd
 import pytest
 import yaml
 
-from poi_dagster.built.city import BuiltCity
+from poi_dagster.assets.generative import read_ids
+from poi_dagster.assets.inputs import Splits
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.catalog_table import catalog_table
 from poi_dagster.checkins.demo import simulate
 from poi_dagster.checkins.protocols import apply_protocol
 from poi_dagster.checkins.timeline import Timeline, query_table
-from poi_dagster.planning.home import Home
-from poi_dagster.planning.plan import Plan
-from poi_dagster.resources.services import Services
+from poi_dagster.project import Project, current_project, open_home
+from poi_dagster.services import default_services
 from poi_dagster.settings.city import merged
+from poi_dagster.store.context import Context
+from poi_dagster.store.releasing import scored_methods
 from tests.support.commands import poi
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
@@ -37,6 +39,7 @@ TOWNS = {
     "town-llm4poi": ["--protocol", "llm4poi"],
     "town-last30": ["--protocol", "last30"],
 }
+METHODS = list(Project().methods)
 FILE_COLUMNS = ["user_id", "poi_id", "time", "latitude", "longitude", "category"]
 
 
@@ -55,16 +58,40 @@ def write_config(folder, changes=None):
     return folder / "config.yaml"
 
 
-def build_town(home, city):
+def build_town(home, city, *options):
     """Its files are inside the home, so that a copy of the home stands alone."""
     home.mkdir(exist_ok=True)
     simulated().events.to_csv(home / "events.csv", index=False)
     files = ["--checkins", write_checkins(home / "checkins.csv"), "--events", home / "events.csv"]
-    poi("run", city, *files, "--config", write_config(home), *TOWNS[city], home=home)
+    poi("run", city, *files, "--config", write_config(home), *TOWNS.get(city, ()), *options, home=home)
+
+
+class CurrentCity:
+    """What a city's sources and settings now come to, whether or not it is served."""
+
+    def __init__(self, home, city):
+        self.plan = current_project().plan(open_home(home), city)
+        self.settings, self.call = self.plan.settings, Context(self.plan, default_services()).call
+
+    def __getattr__(self, name):
+        return self.call(read_ids) if name == "ids" else getattr(self.call(Splits), name)
+
+    def table(self, key):
+        return self.plan.require(key).table()
+
+    def facts(self, key):
+        return self.plan.require(key).facts
+
+    def recommender(self, method):
+        return self.call(current_project().methods[method].load)
+
+    @property
+    def scored_methods(self):
+        return scored_methods(self.plan)
 
 
 def opened(home, city="town"):
-    return BuiltCity(Plan.live(Home(home), city), Services())
+    return CurrentCity(home, city)
 
 
 def examples_of(checkins=None, protocol="temporal", history="all"):

@@ -1,0 +1,88 @@
+"""What many assets and methods ask for, as annotations for their signatures."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Annotated
+
+from poi_dagster.cache import DiskCache
+from poi_dagster.checkins.catalog import Catalog
+from poi_dagster.checkins.protocols import Protocol
+from poi_dagster.checkins.timeline import TARGET_FAVOUR, Examples, History, Timeline
+from poi_dagster.llm.chat import Chat
+from poi_dagster.services.llm import ChatModels
+from poi_dagster.services.vectors import VectorStore
+from poi_dagster.settings.city import Settings
+from poi_dagster.settings.services import Llm
+from poi_dagster.settings.training import Training
+from poi_dagster.storage import digest
+from poi_dagster.store.artifacts import Artifact
+from poi_dagster.store.needs import Cache, Counts, Resource, Seed, Setting, Uses
+
+HELD_OUT = ("validation", "test")
+TIMED_SHARE = 1 / 3
+"""Under `temporal`, this share of a generator's train queries are given the target's time."""
+CityProtocol = Annotated[Protocol, Setting("protocol")]
+Vectors = Annotated[VectorStore, Resource("vectors")]
+
+
+def read_catalog(poi_catalog: Artifact) -> Catalog:
+    return Catalog(poi_catalog.table())
+
+
+CityCatalog = Annotated[Catalog, Uses(read_catalog)]
+
+
+class Splits:
+    """A city's train, validation and test queries."""
+
+    def __init__(
+        self,
+        trajectories: Artifact,
+        queries: Artifact,
+        catalog: CityCatalog,
+        protocol: CityProtocol,
+        history: Annotated[History, Setting("history")],
+        seed: Seed,
+    ) -> None:
+        self.catalog, self.protocol, self.history, self.seed = catalog, protocol, history, seed
+        self._trajectories, self._queries = trajectories, queries.table()
+
+    def examples(self, split: str) -> Examples:
+        return self._timeline.examples(self._queries, split)
+
+    @property
+    def held_out(self) -> dict[str, Examples]:
+        return {split: self.examples(split) for split in HELD_OUT}
+
+    def train_examples(self, training: Training, purpose: str) -> Examples:
+        """Each purpose draws its own sample, so that a later stage sees queries that an earlier one did not."""
+        seed = int(digest([self.seed, purpose]), 16)
+        drawn = self.examples("train").sample(training.samples, seed, TARGET_FAVOUR)
+        return drawn.with_some_times(TIMED_SHARE, seed) if self.protocol == "temporal" else drawn
+
+    def validation_examples(self, training: Training) -> Examples:
+        return self.examples("validation").sample(training.validation_samples, self.seed)
+
+    @cached_property
+    def _timeline(self) -> Timeline:
+        return Timeline(self._trajectories.table(), self.catalog, self.protocol, self.history)
+
+
+Data = Annotated[Splits, Uses(Splits)]
+
+
+def open_chat(
+    llm: Annotated[ChatModels, Resource("llm")],
+    settings: Annotated[Llm, Setting("llm")],
+    cache: Annotated[DiskCache, Cache("llm")],
+    counts: Counts,
+) -> Chat:
+    return llm.chat(settings, cache, counts)
+
+
+OpenChat = Callable[[], Chat] | None
+
+
+def chat_if(writer: Callable[[Settings], str]) -> Uses:
+    """An `OpenChat`: None unless the setting that `writer` picks comes to `llm`."""
+    return Uses(open_chat, when=lambda settings: settings.writer(writer(settings)) == "llm", lazy=True)

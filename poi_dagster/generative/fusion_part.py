@@ -1,0 +1,15 @@
+"""A generator, as a part of `fused`."""
+
+from poi_dagster.generative.recommender import GenerativeRecommender, search
+from poi_dagster.ranking.parts import FROM_EACH_PART, Part, best_places, once_per_batch
+
+
+def generator_part(method: GenerativeRecommender) -> Part:
+    prompts = once_per_batch(lambda queries: [method.prompter(query) for query in queries])
+    return Part(
+        lambda queries: best_places(
+            queries, search(method.decoder, queries, prompts(queries), FROM_EACH_PART)
+        ),
+        lambda queries, pools: method.decoder.score(prompts(queries), pools),
+        method.needs_time,
+    )

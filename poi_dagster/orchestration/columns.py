@@ -1,0 +1,42 @@
+"""The kinds of column, as dagster-pandas checks them and as the UI shows them."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import dagster as dg
+import pandas as pd
+from dagster_pandas import PandasColumn
+from dagster_pandas.constraints import ConstraintViolationException
+from dagster_pandas.validation import validate_constraints
+
+_KINDS: dict[str, Callable[[str], PandasColumn]] = {
+    "text": partial(PandasColumn.string_column, non_nullable=True),
+    "unique text": partial(PandasColumn.string_column, non_nullable=True, unique=True),
+    "integer": partial(PandasColumn.integer_column, non_nullable=True),
+    "number": partial(PandasColumn.numeric_column, non_nullable=True),
+    "flag": partial(PandasColumn.boolean_column, non_nullable=True),
+    "UTC time": partial(PandasColumn.datetime_column, non_nullable=True, tz="UTC"),
+    "wall clock": partial(PandasColumn.datetime_column, non_nullable=True),
+    "latitude": partial(PandasColumn.numeric_column, min_value=-90, max_value=90, non_nullable=True),
+    "longitude": partial(PandasColumn.numeric_column, min_value=-180, max_value=180, non_nullable=True),
+    "split": partial(PandasColumn.categorical_column, categories={"train", "current", "validation", "test"}),
+    "list": partial(PandasColumn.exists, non_nullable=True),
+    "optional": PandasColumn.exists,
+}
+
+
+def column_faults(kinds: Mapping[str, str], table: pd.DataFrame) -> list[str]:
+    """The names of the columns that are not of their kind. No value is given, since it may be a person's."""
+    faults = []
+    for name, kind in kinds.items():
+        try:
+            with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+                validate_constraints(table, [_KINDS[kind](name)])
+        except ConstraintViolationException:
+            faults.append(f"{name} is not {kind}")
+    return faults
+
+
+def shown_schema(kinds: Mapping[str, str]) -> dg.TableSchema:
+    return dg.TableSchema([dg.TableColumn(name, kind) for name, kind in kinds.items()])

@@ -1,0 +1,123 @@
+"""Runs a training job on this process's device, or on many ranks under DeepSpeed."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from poi_dagster.errors import PoiError
+from poi_dagster.generative.training.job import REPORT_MARK, Job, OnReport, Report
+from poi_dagster.progress import Progress, log
+from poi_dagster.settings.training import Hardware
+from poi_dagster.storage import digest
+from poi_dagster.store.home import held
+
+WORKER = "poi_dagster.generative.training.worker"
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """Trains where the city's `hardware` settings say. It checkpoints, resumes, and picks on validation."""
+
+    overrides: dict[str, Any] = field(default_factory=dict)
+    """Values that take the place of every city's `hardware` settings. None of them may change a result."""
+
+    def hardware(self, settings: Hardware) -> Hardware:
+        return settings.model_copy(update=self.overrides)
+
+    def train(self, job: Job, what: str) -> list[Report]:
+        """Returns one report per checkpoint."""
+        from poi_dagster.generative.models import device_for
+        from poi_dagster.generative.training import recipe
+
+        progress, hardware = Progress(what), job.hardware
+        on_gpu = device_for(hardware).type == "cuda"
+
+        def on_report(report: Report) -> None:
+            progress.update(report.step, report.steps, f", loss {report.loss:.3f}")
+            if report.validation_loss is not None:
+                log.debug(
+                    "%s: step %d, loss %.4f, validation %.4f",
+                    what,
+                    report.step,
+                    report.loss,
+                    report.validation_loss,
+                )
+
+        if earlier := recipe.read_history(job):
+            log.info("%s: resuming from step %d", what, earlier[-1].step)
+        with gpus_held(hardware.processes if on_gpu else 0):
+            if hardware.processes * hardware.nodes == 1:
+                recipe.train(job, on_report)
+            else:
+                _launch(job, on_gpu, on_report)
+        return recipe.read_history(job)
+
+
+@contextmanager
+def gpus_held(count: int) -> Iterator[None]:
+    """Locks the first `count` visible GPUs for this whole machine, so that two trainings never share one."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    devices = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+    with ExitStack() as locks:
+        for device in sorted(device.strip() for device in devices):
+            lock = Path(tempfile.gettempdir()) / f"poi-dagster-gpu-{digest(device)}.lock"
+            locks.enter_context(held(lock, f"GPU {device}"))
+        yield
+
+
+def launch_command(hardware: Hardware, job_file: Path) -> list[str]:
+    if hardware.nodes == 1:
+        ranks = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={hardware.processes}"]
+        return [sys.executable, "-m", "torch.distributed.run", *ranks, "-m", WORKER, str(job_file)]
+    if not hardware.hostfile:
+        raise PoiError(
+            "Training on several nodes needs the setting hardware.hostfile; see docs/deployment.md."
+        )
+    ranks = [
+        f"--hostfile={hardware.hostfile}",
+        f"--num_nodes={hardware.nodes}",
+        f"--num_gpus={hardware.processes}",
+    ]
+    return [sys.executable, "-m", "deepspeed.launcher.runner", *ranks, "--module", WORKER, str(job_file)]
+
+
+def _launch(job: Job, on_gpu: bool, on_report: OnReport) -> None:
+    if not find_spec("deepspeed"):
+        raise PoiError("Training on several processes needs DeepSpeed; install the 'gpu' extra.")
+    job.work.mkdir(parents=True, exist_ok=True)
+    (job.work / "job.json").write_text(job.model_dump_json(), "utf-8")
+    # DeepSpeed compiles with ninja, which is installed beside this Python and may not be on the path.
+    environment = os.environ | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    }
+    if not on_gpu:
+        environment["DS_ACCELERATOR"] = "cpu"
+    if sys.platform == "linux" and job.hardware.nodes == 1:
+        environment.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    command, errors = launch_command(job.hardware, job.work / "job.json"), deque(["no error was printed"], 20)
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as ranks:
+        try:
+            for line in ranks.stdout or ():
+                if REPORT_MARK in line:
+                    on_report(Report.model_validate_json(line.partition(REPORT_MARK)[2]))
+                    continue
+                log.debug("%s", line.rstrip())
+                if "Error:" in line and "ChildFailedError" not in line:
+                    errors.append(line.strip())
+            ranks.wait()
+        finally:
+            # The launcher passes this on to every rank, so a cancelled run leaves none behind.
+            ranks.terminate()
+            ranks.communicate()
+    if ranks.returncode:
+        raise PoiError(f"Training stopped ({errors[-1]}); the run's log has more, and the next run resumes.")

@@ -1,0 +1,241 @@
+"""Artifacts: one folder per city, asset and fingerprint. A folder counts once it matches its manifest."""
+
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from poi_dagster.errors import DamagedFile, PoiError
+from poi_dagster.storage import replacing
+
+MANIFEST, TABLE = "manifest.json", "table.parquet"
+CHECKSUM_LIMIT = 64 * 2**20
+"""In everyday use, a larger file is checked by its size alone."""
+
+
+class Ref(NamedTuple):
+    """Names one version of one asset."""
+
+    city: str
+    key: str
+    fingerprint: str
+
+
+class Manifest(BaseModel):
+    fingerprint: str
+    built_at: float
+    seconds: float
+    facts: dict[str, Any] = {}
+    previews: dict[str, str] = {}
+    """Markdown, for the UI."""
+    notes: list[str] = []
+    """What the user should be told on every run."""
+    checks: dict[str, list[str]] = {}
+    """What each check found at fault; nothing, if it passed."""
+    inputs: list[Ref] = []
+    files: dict[str, tuple[int, int]] = {}
+    """Each file's size and CRC-32."""
+
+
+class Artifact:
+    """One stored version of an asset. Its files are fetched when they are first asked for."""
+
+    def __init__(self, store: "Store", ref: Ref, manifest: Manifest) -> None:
+        self.ref, self.manifest, self.facts, self._store = ref, manifest, manifest.facts, store
+
+    @cached_property
+    def folder(self) -> Path:
+        return self._store.folder(self.ref)
+
+    def table(self, file: str = TABLE) -> pd.DataFrame:
+        return pd.read_parquet(self.folder / file)
+
+    def optional_table(self, file: str = TABLE) -> pd.DataFrame | None:
+        return self.table(file) if (self.folder / file).exists() else None
+
+    def with_ancestors(self) -> dict[Ref, Manifest]:
+        """Its own manifest, and that of everything it was made from which is still stored."""
+        found, waiting = {self.ref: self.manifest}, list(self.manifest.inputs)
+        while waiting:
+            if (ref := waiting.pop()) not in found and (manifest := self._store.manifest(ref)):
+                found[ref] = manifest
+                waiting += manifest.inputs
+        return found
+
+
+class Draft:
+    """An empty folder beside an asset's versions. Its lock tells it from one that a killed run left."""
+
+    def __init__(self, parent: Path) -> None:
+        parent.mkdir(parents=True, exist_ok=True)
+        self._root = Path(tempfile.mkdtemp(prefix=".draft-", dir=parent))
+        self._lock = FileLock(self._root / "lock")
+        self._lock.acquire()
+        self.folder = self._root / "files"
+        self.folder.mkdir()
+
+    def __enter__(self) -> "Draft":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.discard()
+
+    def discard(self) -> None:
+        self._lock.release()
+        shutil.rmtree(self._root, ignore_errors=True)
+
+
+class Store:
+    """A local folder of artifacts. Nothing leaves it unless `remove` is called."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def open(self, ref: Ref, thorough: bool = False) -> Artifact | None:
+        """Raises `DamagedFile` for one that is there and is not whole."""
+        if (manifest := self._read_manifest(ref)) is None:
+            return None
+        self._verify(ref, manifest, thorough)
+        return Artifact(self, ref, manifest)
+
+    def manifest(self, ref: Ref) -> Manifest | None:
+        try:
+            return self._read_manifest(ref)
+        except DamagedFile:
+            return None
+
+    def folder(self, ref: Ref) -> Path:
+        return self.path(ref)
+
+    def path(self, ref: Ref) -> Path:
+        return self.root.joinpath(*ref)
+
+    def sizes(self, city: str) -> dict[Ref, int]:
+        """Every version of every asset of the city, with its bytes."""
+        return {
+            self._ref(file.parent.relative_to(self.root).as_posix()): folder_size(file.parent)
+            for file in (self.root / city).rglob(MANIFEST)
+            if ".draft-" not in file.relative_to(self.root).as_posix()
+        }
+
+    def versions(self, city: str, key: str) -> list[Ref]:
+        return [Ref(city, key, f.parent.name) for f in (self.root / city / key).glob(f"[!.]*/{MANIFEST}")]
+
+    def newest(self, city: str, key: str) -> Artifact | None:
+        built = {ref: found.built_at for ref in self.versions(city, key) if (found := self.manifest(ref))}
+        try:
+            return self.open(max(built, key=built.__getitem__)) if built else None
+        except DamagedFile:
+            return None
+
+    def draft(self, city: str, key: str) -> Draft:
+        for abandoned in abandoned_drafts((self.root / city / key).glob(".draft-*")):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        return Draft(self.root / city / key)
+
+    def publish(self, ref: Ref, draft: Draft, manifest: Manifest) -> Artifact:
+        """A whole version that is already there stays, since someone may be reading it."""
+        manifest = manifest.model_copy(update={"files": file_list(draft.folder)})
+        (draft.folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), "utf-8")
+        for path in filter(Path.is_file, draft.folder.rglob("*")):
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        with FileLock(self.path(ref).parent / ".publish.lock"):
+            try:
+                if stored := self.open(ref, thorough=True):
+                    return stored
+            except DamagedFile:
+                pass
+            self._upload(ref, draft.folder)
+            shutil.rmtree(self.path(ref), ignore_errors=True)
+            draft.folder.rename(self.path(ref))
+        return Artifact(self, ref, manifest)
+
+    def rewrite_manifest(self, ref: Ref, manifest: Manifest) -> None:
+        with replacing(self.folder(ref) / MANIFEST) as draft:
+            draft.write_text(manifest.model_dump_json(indent=1), "utf-8")
+
+    def remove(self, ref: Ref) -> None:
+        (self.path(ref) / MANIFEST).unlink(missing_ok=True)
+        shutil.rmtree(self.path(ref), ignore_errors=True)
+
+    def remove_city(self, city: str) -> None:
+        for ref in self.sizes(city):
+            self.remove(ref)
+        shutil.rmtree(self.root / city, ignore_errors=True)
+
+    def _read_manifest(self, ref: Ref) -> Manifest | None:
+        try:
+            return Manifest.model_validate_json(self._manifest_bytes(ref))
+        except FileNotFoundError:
+            return None
+        except ValidationError:
+            raise DamagedFile(self.path(ref) / MANIFEST) from None
+
+    def _manifest_bytes(self, ref: Ref) -> bytes:
+        return (self.path(ref) / MANIFEST).read_bytes()
+
+    def _verify(self, ref: Ref, manifest: Manifest, thorough: bool) -> None:
+        for name, (size, expected) in manifest.files.items():
+            path = self.path(ref) / name
+            if not path.is_file() or path.stat().st_size != size:
+                raise DamagedFile(path)
+            if (thorough or size <= CHECKSUM_LIMIT) and checksum(path) != expected:
+                raise DamagedFile(path)
+
+    def _upload(self, ref: Ref, folder: Path) -> None:
+        """A local folder needs none."""
+
+    @staticmethod
+    def _ref(relative_path: str) -> Ref:
+        city, *key, fingerprint = relative_path.split("/")
+        return Ref(city, "/".join(key), fingerprint)
+
+
+def damaged(ref: Ref, error: DamagedFile) -> PoiError:
+    return PoiError(
+        f"{ref.city}'s {ref.key} is damaged ({error.path}); `poi run {ref.city}` builds it again."
+    )
+
+
+def abandoned_drafts(drafts: Iterator[Path]) -> Iterator[Path]:
+    for draft in drafts:
+        # A draft's folder of files is made only once its lock is held.
+        if (draft / "files").exists():
+            try:
+                with FileLock(draft / "lock", timeout=0):
+                    pass
+            except (Timeout, FileNotFoundError):
+                continue
+            yield draft
+
+
+def file_list(folder: Path) -> dict[str, tuple[int, int]]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST)
+    return {path.relative_to(folder).as_posix(): (path.stat().st_size, checksum(path)) for path in files}
+
+
+def folder_size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def checksum(path: Path) -> int:
+    status = path.stat()
+    return _checksum(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(4096)
+def _checksum(path: Path, *_unchanged_while: int) -> int:
+    value = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            value = zlib.crc32(block, value)
+    return value

@@ -1,0 +1,79 @@
+"""Calls a function with what its signature asks for, when an asset is built and when a method is served."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from poi_dagster.errors import PoiError
+from poi_dagster.progress import Tally
+from poi_dagster.settings.city import Settings
+from poi_dagster.store.artifacts import Artifact
+from poi_dagster.store.home import Home
+from poi_dagster.store.needs import needs_of
+
+T = TypeVar("T")
+
+
+class View(ABC):
+    """One version of each of a city's assets: a plan's, or a release's."""
+
+    home: Home
+    city: str
+    settings: Settings
+
+    @abstractmethod
+    def find(self, key: str) -> Artifact | None: ...
+
+    @abstractmethod
+    def from_donor(self, key: str) -> Artifact | None: ...
+
+    def served(self, key: str) -> Artifact | None:
+        return None
+
+    def has(self, key: str) -> bool:
+        return self.find(key) is not None
+
+    def require(self, key: str) -> Artifact:
+        if artifact := self.find(key):
+            return artifact
+        raise self.missing(key)
+
+    def missing(self, key: str) -> PoiError:
+        return PoiError(f"{self.city} has no current {key}; build it with `poi run {self.city}`.")
+
+
+class Context:
+    """Hands out one view's artifacts and settings, and the services.
+
+    Args:
+        view: The city.
+        services: By resource key.
+        inputs: The artifacts, if Dagster has loaded them. Then no other can be read.
+    """
+
+    def __init__(
+        self, view: View, services: Mapping[str, Any], inputs: Mapping[str, Artifact | None] | None = None
+    ) -> None:
+        self.view, self.services, self.tally = view, services, Tally()
+        self.find: Callable[[str], Artifact | None] = view.find if inputs is None else inputs.__getitem__
+        self._results: dict[Callable[..., Any], Any] = {}
+
+    @property
+    def city_folder(self) -> Path:
+        return self.view.home.folder(self.view.city)
+
+    def require(self, key: str) -> Artifact:
+        if artifact := self.find(key):
+            return artifact
+        raise self.view.missing(key)
+
+    def call(self, function: Callable[..., T], **given: Any) -> T:
+        """`given` has the parameters that are not needs. Without any, the result is remembered."""
+        if not given and function in self._results:
+            return self._results[function]
+        needs = {name: need for name, need in needs_of(function).items() if need and name not in given}
+        result = function(**given, **{name: need.value(self) for name, need in needs.items()})
+        if not given:
+            self._results[function] = result
+        return result

@@ -1,0 +1,99 @@
+"""How an asset is declared. Everything else that is known of it comes from its function's signature."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from poi_dagster.store.needs import Input, Resource, needs_of, plain_needs
+
+
+@dataclass
+class AssetOutput:
+    """What an asset's function returns. Other files go straight into its `Out` folder."""
+
+    table: pd.DataFrame | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    """Small values that later assets and the UI read."""
+    previews: dict[str, str] = field(default_factory=dict)
+    """Markdown for the UI. Dagster keeps it for good, so it must name no user."""
+    notes: list[str] = field(default_factory=list)
+    """Lines that a run prints."""
+    checks: dict[str, list[str]] = field(default_factory=dict)
+    """What each declared check found at fault."""
+
+
+@dataclass(frozen=True)
+class Asset:
+    key: str
+    function: Callable[..., AssetOutput]
+    group: str
+    code_version: str
+    description: str
+    kinds: tuple[str, ...]
+    columns: Mapping[str, str]
+    checks: tuple[str, ...]
+    warnings: tuple[str, ...]
+    is_model: bool
+
+    @property
+    def possible_inputs(self) -> list[str]:
+        """Under any settings."""
+        needs = plain_needs(self.function, None)
+        return list(dict.fromkeys(str(need.key) for need in needs if isinstance(need, Input)))
+
+    @property
+    def resources(self) -> set[str]:
+        return {need.key for need in plain_needs(self.function, None) if isinstance(need, Resource)}
+
+
+def asset(
+    group: str,
+    *kinds: str,
+    code_version: int | str,
+    key: str | None = None,
+    description: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    checks: tuple[str, ...] = (),
+    warnings: tuple[str, ...] = (),
+    is_model: bool = False,
+) -> Callable[[Callable[..., AssetOutput]], Asset]:
+    """Declares an asset, partitioned by city.
+
+    Args:
+        group: Its group in the UI.
+        kinds: Its icons there.
+        code_version: Part of the fingerprint. Raise it whenever a change to the code changes the output.
+        key: By default, the function's name.
+        description: By default, the function's docstring.
+        columns: The kind of each column of its table; `orchestration/columns.py` lists the kinds.
+        checks: One of these that fails keeps the asset from being stored.
+        warnings: Checks that only warn.
+        is_model: A city that is trained on another takes this asset from that city's release.
+    """
+
+    def declare(function: Callable[..., AssetOutput]) -> Asset:
+        name = key or function.__name__
+        if unknown := [parameter for parameter, need in needs_of(function).items() if need is None]:
+            raise TypeError(
+                f"The parameter '{unknown[0]}' of {name} is not an input, a setting or a resource."
+            )
+        about = description or function.__doc__ or ""
+        return Asset(
+            name, function, group, str(code_version), about, kinds, columns or {}, checks, warnings, is_model
+        )
+
+    return declare
+
+
+def graph_of(assets: list[Asset]) -> dict[str, Asset]:
+    """By key. Each must come after its inputs, which is also the order that they are built in."""
+    graph: dict[str, Asset] = {}
+    for declared in assets:
+        if graph.get(declared.key, declared) is not declared:
+            raise TypeError(f"There are two assets called {declared.key}.")
+        if missing := [key for key in declared.possible_inputs if key not in graph]:
+            raise TypeError(f"{declared.key} reads {missing[0]}, which is not an asset that comes before it.")
+        graph[declared.key] = declared
+    return graph

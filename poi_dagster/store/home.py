@@ -1,0 +1,141 @@
+"""POI_HOME: its format version, its cities and their locks."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from poi_dagster.cache import DiskCache
+from poi_dagster.checkins.readers.databases import checked_url, is_url
+from poi_dagster.errors import DamagedFile, PoiError
+from poi_dagster.progress import log, warn_once
+from poi_dagster.settings.city import BUILT_IN_CITIES, Choices, checked_name
+from poi_dagster.storage import read_json, write_json
+from poi_dagster.store.artifacts import Store
+from poi_dagster.store.remote import RemoteStore
+
+FORMAT_VERSION = 2
+FOLDERS = ("artifacts", "cache", "cities", "dagster", "downloads", "reports")
+
+
+class Home:
+    """Nothing inside refers to the folder's own path, so it can be moved."""
+
+    def __init__(self, path: str | Path | None = None) -> None:
+        self.path = Path(path or os.environ.get("POI_HOME") or ".poi").expanduser().resolve()
+        if (version := self.version) > FORMAT_VERSION:
+            raise PoiError(
+                f"{self.path} has format {version}, and this release reads up to {FORMAT_VERSION}; "
+                "upgrade poi-dagster, or set POI_HOME to another folder."
+            )
+        url = os.environ.get("POI_ARTIFACT_URL")
+        self.store = RemoteStore(url) if url else Store(self.path / "artifacts")
+
+    @property
+    def version(self) -> int:
+        marker = self.path / "format.json"
+        try:
+            return int(read_json(marker)["version"]) if marker.exists() else FORMAT_VERSION
+        except DamagedFile:
+            # A migration skips what is already in the new format, and then writes this file again.
+            warn_once(f"{marker} is damaged, and is being written again.")
+            return 1
+
+    def create(self) -> None:
+        """Also closes a folder that was already there to other users, since location history is private."""
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        if not _made_private(self.path):
+            for name in FOLDERS:
+                (self.path / name).mkdir(0o700, exist_ok=True)
+                _made_private(self.path / name)
+        if not (self.path / "format.json").exists():
+            self.mark_current()
+
+    def mark_current(self) -> None:
+        write_json(self.path / "format.json", {"version": FORMAT_VERSION})
+
+    def folder(self, city: str) -> Path:
+        return self.path / "cities" / checked_name(city)
+
+    def cache(self, name: str, city: str = "") -> DiskCache:
+        return DiskCache(self.path / "cache" / name, city)
+
+    def registered(self) -> list[str]:
+        return sorted(file.parent.name for file in self.path.glob("cities/*/choices.json"))
+
+    def cities(self) -> list[str]:
+        return list(dict.fromkeys([*BUILT_IN_CITIES, *self.registered()]))
+
+    def choices(self, city: str) -> Choices:
+        file = self.folder(city) / "choices.json"
+        if file.exists():
+            try:
+                return dict(read_json(file))
+            except DamagedFile:
+                return self._restore_choices(city, file)
+        if city in BUILT_IN_CITIES:
+            return {"source": {"built_in": city}}
+        raise PoiError(
+            f"There is no city '{city}' in {self.path} (there are {', '.join(self.cities())}); "
+            f"add it with: poi run {city} --checkins FILE"
+        )
+
+    def save_choices(self, city: str, choices: Choices) -> None:
+        self.create()
+        write_json(self.folder(city) / "choices.json", choices)
+
+    def file(self, stored: str) -> Path:
+        return self.path / stored
+
+    def stored_path(self, file: str | Path) -> str:
+        """Absolute, so that it means the same from any folder; relative for a file kept inside the home."""
+        if is_url(file):
+            return checked_url(str(file), Path.cwd())
+        path = Path(file).expanduser().absolute()
+        return str(
+            path.resolve().relative_to(self.path) if path.resolve().is_relative_to(self.path) else path
+        )
+
+    @contextmanager
+    def lock(self, city: str, purpose: str) -> Iterator[None]:
+        self.create()
+        with held(self.folder(city) / f"{purpose}.lock", f"another run of {city}"):
+            yield
+
+    def _restore_choices(self, city: str, file: Path) -> Choices:
+        releases = sorted(file.parent.glob("releases/[0-9]*.json"), key=lambda path: int(path.stem))
+        if not releases:
+            raise PoiError(f"{file} is damaged; delete it, and give `poi run {city}` its options again.")
+        choices = dict(read_json(releases[-1])["choices"])
+        log.warning("%s is damaged, and is being written again from release %s.", file, releases[-1].stem)
+        write_json(file, choices)
+        return choices
+
+
+def _made_private(folder: Path) -> bool:
+    """A folder for everyone, such as /tmp, is left as it is. One marked for a group to share keeps the group."""
+    mode = stat.S_IMODE(folder.stat().st_mode)
+    private = mode & ~(stat.S_IRWXO if mode & stat.S_ISGID else stat.S_IRWXO | stat.S_IRWXG)
+    if mode != private and not mode & stat.S_ISVTX:
+        with suppress(PermissionError):
+            folder.chmod(private)
+    return stat.S_IMODE(folder.stat().st_mode) == private
+
+
+@contextmanager
+def held(path: Path, holder: str) -> Iterator[None]:
+    """An operating system lock, which dies with its process: a killed run holds nothing."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.info("Waiting for %s", holder)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,239 @@
+"""What a function may ask for in its signature. Its edges, fingerprint and arguments all follow from that.
+
+A parameter typed `Artifact` or `pd.DataFrame` is the asset of that name. Any other is `Annotated` with a need:
+
+    def ranker_model(queries: Artifact, settings: Annotated[Ranker, Setting("ranker")], out: Out) -> AssetOutput
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import pandas as pd
+
+from poi_dagster.progress import Tally
+from poi_dagster.settings.city import Settings
+from poi_dagster.store.artifacts import Artifact
+
+if TYPE_CHECKING:
+    from poi_dagster.store.context import Context, View
+
+Function = Callable[..., Any]
+
+
+class Need:
+    """One parameter of an asset or of a method's loader."""
+
+    def value(self, context: "Context") -> Any:
+        raise NotImplementedError
+
+    def parts(self, view: "View | None") -> Iterator["Need"]:
+        """The plain needs that this comes down to in one city; with no view, in any city."""
+        yield self
+
+
+@dataclass(frozen=True)
+class Input(Need):
+    """Another asset, as an `Artifact`.
+
+    Args:
+        key: The asset. With `choose`, every asset that it may be.
+        choose: Picks the key from the settings. None means that the input is not read, and is passed as None.
+        optional: It is read if it is current and is None if not, and is never built just for this.
+    """
+
+    key: str | tuple[str, ...]
+    choose: Callable[[Settings], str | None] | None = None
+    optional: bool = False
+
+    def value(self, context: "Context") -> Artifact | None:
+        key = self.choose(context.view.settings) if self.choose else str(self.key)
+        return None if key is None else context.find(key) if self.optional else context.require(key)
+
+    def parts(self, view: "View | None") -> Iterator[Need]:
+        keys: tuple[str | None, ...] = (self.key,) if isinstance(self.key, str) else self.key
+        if view and self.choose:
+            keys = (self.choose(view.settings),)
+        yield from (Input(key, optional=self.optional) for key in keys if key)
+
+
+class Table(Input):
+    """Another asset's table."""
+
+    def value(self, context: "Context") -> Any:
+        artifact = super().value(context)
+        return artifact and artifact.table()
+
+
+@dataclass(frozen=True)
+class Setting(Need):
+    """A part of the city's settings, by dotted path or by a function. The value is in the fingerprint."""
+
+    pick: str | Callable[[Settings], Any]
+
+    def of(self, settings: Settings) -> Any:
+        return attrgetter(self.pick)(settings) if isinstance(self.pick, str) else self.pick(settings)
+
+    def value(self, context: "Context") -> Any:
+        return self.of(context.view.settings)
+
+
+@dataclass(frozen=True)
+class Sources(Need):
+    """Leave to read these of the city's sources. The value is the folder that relative paths start from."""
+
+    names: tuple[str, ...]
+
+    def value(self, context: "Context") -> Path:
+        return context.view.home.path
+
+
+@dataclass(frozen=True)
+class FromDonor(Need):
+    """An asset of the city that this one is trained on; None if there is no such city."""
+
+    key: str
+
+    def value(self, context: "Context") -> Artifact | None:
+        return context.view.from_donor(self.key)
+
+
+@dataclass(frozen=True)
+class Resource(Need):
+    """A Dagster resource by its key. Outside Dagster, the default service of that name."""
+
+    key: str
+
+    def value(self, context: "Context") -> Any:
+        return context.services[self.key]
+
+
+@dataclass(frozen=True)
+class Uses(Need):
+    """The result of another function, whose own parameters are needs. It is called once per asset or release.
+
+    Args:
+        function: A function or a class.
+        when: Unless this holds for the settings, the value is None and nothing is needed.
+        if_current: The same, unless this asset is current.
+        lazy: The value is a function that gives the result, and takes any parameters that are not needs.
+    """
+
+    function: Function
+    when: Callable[[Settings], object] | None = None
+    if_current: str | None = None
+    lazy: bool = False
+
+    def value(self, context: "Context") -> Any:
+        if not self._applies(context.view):
+            return None
+        return partial(context.call, self.function) if self.lazy else context.call(self.function)
+
+    def parts(self, view: "View | None") -> Iterator[Need]:
+        if self.if_current:
+            yield Input(self.if_current, optional=True)
+        if view is None or self._applies(view):
+            yield from plain_needs(self.function, view)
+
+    def _applies(self, view: "View") -> bool:
+        wanted = self.when is None or self.when(view.settings)
+        return bool(wanted and (self.if_current is None or view.has(self.if_current)))
+
+
+@dataclass(frozen=True, eq=False)
+class Each(Need):
+    """Several needs, as a dictionary that leaves out those which are None."""
+
+    needs: Mapping[str, Need]
+
+    def value(self, context: "Context") -> dict[str, Any]:
+        values = {name: need.value(context) for name, need in self.needs.items()}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def parts(self, view: "View | None") -> Iterator[Need]:
+        for need in self.needs.values():
+            yield from need.parts(view)
+
+
+@dataclass(frozen=True)
+class Earlier(Need):
+    """An asset's newest version, current or not. It may save work, and must not change the result."""
+
+    key: str
+
+    def value(self, context: "Context") -> Artifact | None:
+        return context.view.home.store.newest(context.view.city, self.key)
+
+
+@dataclass(frozen=True)
+class WhenServed(Need):
+    """For a loader: an asset as the latest refresh left it. It is None while the method is being scored."""
+
+    key: str
+
+    def value(self, context: "Context") -> Artifact | None:
+        return context.view.served(self.key)
+
+
+@dataclass(frozen=True)
+class Cache(Need):
+    """The disk cache of this name."""
+
+    name: str
+
+    def value(self, context: "Context") -> Any:
+        return context.view.home.cache(self.name, context.view.city)
+
+
+@dataclass(frozen=True)
+class Given(Need):
+    """One of the context's own values, which the aliases below name."""
+
+    name: str
+
+    def value(self, context: "Context") -> Any:
+        return attrgetter(self.name)(context)
+
+
+Out = Annotated[Path, Given("out")]
+"""An empty folder. What an asset writes there is stored with it."""
+Work = Annotated[Path, Given("work")]
+"""A folder that outlives a killed run, so that the next one resumes. It goes once the asset is stored."""
+Counts = Annotated[Tally, Given("tally")]
+"""Calls, failures and repairs, which become facts of the asset."""
+CityName = Annotated[str, Given("view.city")]
+CityFolder = Annotated[Path, Given("city_folder")]
+Seed = Annotated[int, Setting("seed")]
+
+
+@cache
+def needs_of(function: Function) -> dict[str, Need | None]:
+    """By parameter. None marks one that the caller must give."""
+    needs: dict[str, Need | None] = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        kind = parameter.annotation
+        if isinstance(kind, str):
+            kind = _evaluated(kind, function)
+        declared = [item for item in getattr(kind, "__metadata__", ()) if isinstance(item, Need)]
+        if declared or kind is Artifact or kind is pd.DataFrame:
+            needs[name] = declared[-1] if declared else Input(name) if kind is Artifact else Table(name)
+        elif parameter.default is parameter.empty and parameter.kind < parameter.VAR_KEYWORD:
+            needs[name] = None
+    return needs
+
+
+def plain_needs(function: Function, view: "View | None") -> Iterator[Need]:
+    for need in filter(None, needs_of(function).values()):
+        yield from need.parts(view)
+
+
+def _evaluated(annotation: str, function: Function) -> Any:
+    """A quoted annotation, or None if it names a type that is imported only for type checking."""
+    try:
+        return eval(annotation, vars(inspect.getmodule(function)))
+    except NameError:
+        return None

@@ -1,0 +1,150 @@
+"""Frees disk space. This is the only code that removes trained work."""
+
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from poi_dagster.errors import PoiError
+from poi_dagster.progress import log, size_text
+from poi_dagster.store.artifacts import Ref, abandoned_drafts, folder_size
+from poi_dagster.store.declarations import Asset
+from poi_dagster.store.home import Home
+from poi_dagster.store.plan import SOURCES, Plan, Snapshot
+from poi_dagster.store.releases import Release, Releases
+from poi_dagster.store.snapshots import Snapshots
+
+BUDGET_VARIABLE, KEPT_RELEASES = "POI_DISK_BUDGET_GB", 2
+Graph = Mapping[str, Asset]
+
+
+@dataclass
+class Removable:
+    """What one city can do without."""
+
+    releases: list[Release] = field(default_factory=list)
+    artifacts: dict[Ref, int] = field(default_factory=dict)
+    folders: dict[Path, int] = field(default_factory=dict)
+    """Checkpoints of trainings under other settings, and drafts that killed runs left."""
+
+    @property
+    def size(self) -> int:
+        return sum(self.artifacts.values()) + sum(self.folders.values())
+
+
+def city_size(home: Home, city: str) -> int:
+    return sum(home.store.sizes(city).values()) + folder_size(home.folder(city))
+
+
+def removable(graph: Graph, home: Home, city: str, keep: int = KEPT_RELEASES) -> Removable:
+    """All but the last `keep` releases in service, what any city's releases pin, and what the next run needs."""
+    releases = Releases(home, city)
+    by_number, kept = {release.number: release for release in releases.all()}, set[int]()
+    release = releases.served()
+    while release and len(kept) < keep:
+        kept.add(release.number)
+        release = by_number.get(release.previous or 0)
+    old = [release for number, release in by_number.items() if number not in kept]
+    used = fingerprints_in_use(graph, home, city, old)
+    if used is None:
+        log.warning(
+            "%s keeps its unreleased work, since a source cannot be read to tell what is current.", city
+        )
+        used = fingerprints_pinned(home, city, old)
+        pinned = {ref for release in old for ref in release.refs}
+        unused = {ref: n for ref, n in home.store.sizes(city).items() if ref in pinned}
+        return Removable(old, {ref: n for ref, n in unused.items() if ref.fingerprint not in used})
+    work = home.folder(city) / "work"
+    folders = [path for key in graph for path in (work / key).glob("*") if path.name not in used]
+    folders += abandoned_drafts((home.store.root / city).rglob(".draft-*"))
+    return Removable(
+        old,
+        {ref: size for ref, size in home.store.sizes(city).items() if ref.fingerprint not in used},
+        {path: folder_size(path) for path in folders},
+    )
+
+
+def remove(home: Home, city: str, found: Removable) -> None:
+    releases = Releases(home, city)
+    for release in found.releases:
+        releases.remove(release)
+    for ref in found.artifacts:
+        home.store.remove(ref)
+    for folder in found.folders:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_refreshes(graph: Graph, home: Home, city: str, releases: Iterable[Release]) -> None:
+    """Removes the check-ins and texts that only these removed releases held. None of it is trained work."""
+    if refs := [ref for release in releases for ref in release.refreshed.values()]:
+        used = fingerprints_in_use(graph, home, city, [])
+        for ref in refs:
+            if used is not None and ref.fingerprint not in used:
+                home.store.remove(ref)
+
+
+def keep_within_budget(graph: Graph, home: Home, city: str) -> None:
+    """Prunes the city if the user has stated a disk budget and the home is over it. Call it holding the build lock."""
+    if (budget := disk_budget()) is None or (size := _home_size(home)) <= budget:
+        return
+    with Releases(home, city).lock():
+        found = removable(graph, home, city)
+        remove(home, city, found)
+    log.info("Over %s: pruned %s of %s's older work.", BUDGET_VARIABLE, size_text(found.size), city)
+    if size - found.size > budget:
+        log.warning("%s is still in use; `poi cities` shows where.", size_text(size - found.size))
+
+
+def disk_budget() -> float | None:
+    if not (text := os.environ.get(BUDGET_VARIABLE)):
+        return None
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text) * 10**9
+    raise PoiError(f"{BUDGET_VARIABLE} is '{text}'; set it to a number of gigabytes, such as 50.")
+
+
+def borrowers(home: Home, city: str) -> list[str]:
+    """The other cities that serve, or are set to use, this one's models or the files in its folder."""
+
+    def borrows(other: str) -> bool:
+        served = Releases(home, other).served_or_latest()
+        pinned = served and any(ref.city == city for ref in served.refs)
+        choices = home.choices(other)
+        sources = [home.path / str(choices.get("source", {}).get(name)) for name in SOURCES]
+        reads_its_files = any(path.is_relative_to(home.folder(city)) for path in sources)
+        return bool(pinned) or reads_its_files or choices.get("trained_on") == city
+
+    return [other for other in home.registered() if other != city and borrows(other)]
+
+
+def fingerprints_pinned(home: Home, city: str, without: list[Release]) -> set[str]:
+    return {
+        ref.fingerprint
+        for other in home.registered()
+        for release in Releases(home, other).all()
+        if other != city or release not in without
+        for ref in release.refs
+        if ref.city == city
+    }
+
+
+def fingerprints_in_use(graph: Graph, home: Home, city: str, without: list[Release]) -> set[str] | None:
+    """None if the city's sources cannot be read, since then nobody can tell what its next run needs."""
+    try:
+        snapshots = [Snapshot.take(home, city), *Snapshots(home, city).of_living_runs()]
+    except PoiError:
+        return None
+    used = fingerprints_pinned(home, city, without)
+    for other in home.registered():
+        used |= {r.fingerprint for s in Snapshots(home, other).of_living_runs() for r in s.donor.values()}
+    for snapshot in snapshots:
+        plan = Plan(graph, home, city, snapshot)
+        used |= {ref.fingerprint for key in graph for ref in plan.tries(key)}
+    return used
+
+
+def _home_size(home: Home) -> int:
+    return sum(city_size(home, city) for city in home.registered())

@@ -1,0 +1,66 @@
+"""Adding a city and changing its settings, the same way from the command line and from the UI."""
+
+from pathlib import Path
+
+import yaml
+
+from poi_dagster.checkins.readers.databases import checked_url, is_url
+from poi_dagster.errors import PoiError
+from poi_dagster.settings.city import Choices, checked_name, merged, resolve
+from poi_dagster.settings.source import COLUMN_SETTINGS
+from poi_dagster.store.home import Home
+
+FILES = ("checkins", "places", "events")
+
+
+def changed_choices(home: Home, city: str, changes: Choices, like: str | None = None) -> Choices:
+    """The city's choices with `changes` applied and checked. Nothing is saved."""
+    known = checked_name(city) in home.cities()
+    before = home.choices(like) if like else home.choices(city) if known else {}
+    source = changes.get("source") or {}
+    if not isinstance(source, dict):
+        raise PoiError("Setting source: must be a group of settings; see docs/reference.md.")
+    # An empty path forgets the file.
+    paths = {
+        name: home.stored_path(str(source[name])) if source[name] else None
+        for name in FILES
+        if name in source
+    }
+    choices = merged(before, merged(changes, {"source": paths}))
+    if "history" not in changes and choices.get("protocol") != before.get("protocol"):
+        choices.pop("history", None)
+    if choices.get("trained_on") in (city, ""):
+        choices["trained_on"] = None
+    for setting in COLUMN_SETTINGS:
+        if isinstance(columns := choices["source"].get(setting), dict):
+            choices["source"] = choices["source"] | {
+                setting: {name: str(c) for name, c in columns.items() if c}
+            }
+    settings = resolve(choices)
+    if not settings.source.checkins and not settings.source.built_in:
+        raise PoiError(
+            f"There is no city '{city}' yet; give its check-ins with: poi run {city} --checkins FILE"
+        )
+    return choices
+
+
+def read_config(path: Path) -> Choices:
+    """A YAML file of settings. Files that it names are relative to it."""
+    try:
+        choices = yaml.safe_load(path.read_bytes()) or {}
+    except (OSError, yaml.YAMLError) as error:
+        raise PoiError(
+            f"--config {path} cannot be read ({' '.join(str(error).split())}); mend the file."
+        ) from error
+    if not isinstance(choices, dict):
+        raise PoiError(f"--config {path} is not a YAML mapping of settings; see docs/reference.md.")
+    source = choices.get("source")
+    if isinstance(source, dict):
+        source |= {
+            name: checked_url(given, path.parent)
+            if is_url(given)
+            else path.parent / Path(str(given)).expanduser()
+            for name in FILES
+            if (given := source.get(name))
+        }
+    return choices

@@ -1,0 +1,84 @@
+"""Artifacts in an S3-compatible store, or any other that fsspec reaches."""
+
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import fsspec
+import platformdirs
+
+from poi_dagster.errors import DamagedFile, PoiError
+from poi_dagster.storage import digest
+from poi_dagster.store.artifacts import MANIFEST, Manifest, Ref, Store
+
+
+class RemoteStore(Store):
+    """What is read is cached on this machine."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(platformdirs.user_cache_path("poi-dagster") / digest(url))
+        self.root.mkdir(0o700, parents=True, exist_ok=True)
+        try:
+            self.files, self.prefix = fsspec.url_to_fs(url, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise PoiError(
+                f"POI_ARTIFACT_URL cannot be used ({error}); for S3, install the 'deploy' extra."
+            ) from error
+
+    def folder(self, ref: Ref) -> Path:
+        local, manifest = self.path(ref), self._read_manifest(ref)
+        if manifest and not self._is_cached(ref, manifest):
+            with self.draft(ref.city, ref.key) as draft:
+                self.files.get(f"{self._remote(ref)}/", f"{draft.folder}/", recursive=True)
+                if not self._is_cached(ref, manifest):
+                    shutil.rmtree(local, ignore_errors=True)
+                    draft.folder.rename(local)
+        return local
+
+    def sizes(self, city: str) -> dict[Ref, int]:
+        files, sizes = self.files.find(f"{self.prefix}/{city}/", detail=True), Counter[Ref]()
+        folders = {name.removesuffix(MANIFEST) for name in files if name.endswith(f"/{MANIFEST}")}
+        for folder in folders:
+            ref = self._ref(folder.removeprefix(self.prefix).strip("/"))
+            sizes[ref] = sum(about["size"] for name, about in files.items() if name.startswith(folder))
+        return dict(sizes)
+
+    def versions(self, city: str, key: str) -> list[Ref]:
+        names = self.files.glob(f"{self.prefix}/{city}/{key}/*/{MANIFEST}")
+        return [Ref(city, key, name.split("/")[-2]) for name in names]
+
+    def rewrite_manifest(self, ref: Ref, manifest: Manifest) -> None:
+        super().rewrite_manifest(ref, manifest)
+        self.files.put_file(str(self.path(ref) / MANIFEST), f"{self._remote(ref)}/{MANIFEST}")
+
+    def remove(self, ref: Ref) -> None:
+        super().remove(ref)
+        names = self.files.find(f"{self._remote(ref)}/")
+        for name in sorted(names, key=lambda name: not name.endswith(MANIFEST)):
+            self.files.rm_file(name)
+
+    def _manifest_bytes(self, ref: Ref) -> bytes:
+        return bytes(self.files.cat_file(f"{self._remote(ref)}/{MANIFEST}"))
+
+    def _verify(self, ref: Ref, manifest: Manifest, thorough: bool) -> None:
+        stored = self.files.find(f"{self._remote(ref)}/", detail=True) if manifest.files else {}
+        for name, (size, _) in manifest.files.items():
+            if stored.get(f"{self._remote(ref)}/{name}", {}).get("size") != size:
+                raise DamagedFile(f"{self._remote(ref)}/{name}")
+
+    def _is_cached(self, ref: Ref, manifest: Manifest) -> bool:
+        try:
+            super()._verify(ref, manifest, thorough=False)
+        except DamagedFile:
+            return False
+        return (self.path(ref) / MANIFEST).exists()
+
+    def _upload(self, ref: Ref, folder: Path) -> None:
+        # An object store cannot rename a folder, so the manifest goes last.
+        for file in sorted(
+            filter(Path.is_file, folder.rglob("*")), key=lambda path: path == folder / MANIFEST
+        ):
+            self.files.put_file(str(file), f"{self._remote(ref)}/{file.relative_to(folder).as_posix()}")
+
+    def _remote(self, ref: Ref) -> str:
+        return "/".join([self.prefix, *ref])
