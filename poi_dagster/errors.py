@@ -10,6 +10,18 @@ class PoiError(Exception):
     """A problem that the user can mend. The message is one line: the cause, then the mend."""
 
 
+class BadField(PoiError):
+    """A value that a caller gave. `path` leads to it, as in ("checkins", 3, "time")."""
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+class UnknownUser(BadField):
+    """The city has no check-in of theirs, and none was given."""
+
+
 class DamagedFile(PoiError):
     """One of our own files is cut short or changed."""
 

@@ -8,8 +8,10 @@ import pandas as pd
 from poi_dagster.assets.columns import CHECKIN, PLACE, TARGET
 from poi_dagster.assets.inputs import CityProtocol
 from poi_dagster.cache import DiskCache
+from poi_dagster.checkins.checkin import Checkin, checkin_table, with_received
 from poi_dagster.checkins.protocols import apply_protocol
 from poi_dagster.checkins.timeline import History, query_table
+from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.published import published_counts
 from poi_dagster.evaluation.tables import markdown
 from poi_dagster.settings.city import Scoring, Settings
@@ -17,7 +19,9 @@ from poi_dagster.settings.services import Geocoding
 from poi_dagster.settings.source import Source
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import AssetOutput, asset
+from poi_dagster.store.forgotten import Forgotten
 from poi_dagster.store.needs import Cache, Out, Seed, Setting, Sources
+from poi_dagster.store.plan import ForgottenUsers, IfReceived, ReceivedRows
 
 PUBLISHED_TOLERANCE = 0.05
 PLACES = "places.parquet"
@@ -29,8 +33,18 @@ def _without_events(settings: Settings) -> Source:
     return settings.source.model_copy(update={"events_columns": {}, "events_time_format": None})
 
 
+@asset("data", "sqlite", "parquet", code_version=1, columns=CHECKIN)
+def received_checkins(
+    received: Annotated[list[Checkin], ReceivedRows()], forgotten: Annotated[Forgotten, ForgottenUsers()]
+) -> AssetOutput:
+    """One row per check-in that came through `poi serve` or `NextPlaces`, in order of arrival."""
+    return AssetOutput(forgotten.left_out_of(checkin_table(received)))
+
+
 @asset("data", "pandas", "parquet", code_version=3, columns=CHECKIN)
 def checkins(
+    received: Annotated[pd.DataFrame | None, IfReceived("received_checkins")],
+    forgotten: Annotated[Forgotten, ForgottenUsers()],
     source: Annotated[Source, Setting(_without_events)],
     home: Annotated[Path, Sources(("checkins", "places"))],
     out: Out,
@@ -40,13 +54,22 @@ def checkins(
     from poi_dagster.checkins.readers.city import read_city
 
     if source.synthetic:
-        table = simulate().checkins
+        table, listed = simulate().checkins, None
         notes = ["The demo city is synthetic: its places, people and events are simulated."]
     else:
         read = read_city(source, home)
         if read.places is not None:
             read.places.to_parquet(out / PLACES)
-        table, notes = read.checkins, read.notes
+        table, listed, notes = read.checkins, read.places, read.notes
+    if received is not None:
+        in_source, table = len(table), with_received(table, received, listed)
+        use = "; the split is ready-made, so they are served and not trained on" * ("split" in table)
+        notes = [*notes, f"{len(table) - in_source:,} received check-ins were added{use}"]
+    if forgotten.hashes:
+        with_them, table = len(table), forgotten.left_out_of(table)
+        notes = [*notes, f"{with_them - len(table):,} check-ins of forgotten users were skipped"]
+    if table.empty:
+        raise PoiError("Every check-in is a forgotten user's; add others, or delete the city.")
     facts = {
         "users": table["user_id"].nunique(),
         "places": table["poi_id"].nunique(),
@@ -179,4 +202,4 @@ def poi_catalog(
     return AssetOutput(table, facts, {"commonest_areas": markdown(areas)})
 
 
-ASSETS = [checkins, events, trajectories, queries, poi_catalog]
+ASSETS = [received_checkins, checkins, events, trajectories, queries, poi_catalog]

@@ -61,6 +61,18 @@ class Catalog:
         """Row numbers for the user's own ids; -1 where the catalog has no such place."""
         return self._index.get_indexer(poi_ids).astype(np.int32)  # type: ignore[arg-type]
 
+    def place_of(self, poi_id: str) -> int:
+        """The same for one id."""
+        return self._index.get_loc(poi_id) if poi_id in self._index else -1  # type: ignore[return-value]
+
+    def with_more(self, places: pd.DataFrame) -> "Catalog":
+        """A catalog that also has these places, which are not fitted. What is known of the others is reused."""
+        other = Catalog(pd.concat([self.table, places], ignore_index=True))
+        if "neighbours" in vars(self):
+            other.fitted_tree = self.fitted_tree
+            other.neighbours = np.concatenate([self.neighbours, self._nearest(other.points[len(self) :])])
+        return other
+
     def label(self, place: int) -> str:
         """What a person would call the place."""
         return str(self.names[place] or self.categories[place] or "place")
@@ -79,5 +91,8 @@ class Catalog:
     @cached_property
     def neighbours(self) -> NDArray[np.int32]:
         """Each place's nearest fitted places. Later places stay out, or they would displace known ones."""
+        return self._nearest(self.points)
+
+    def _nearest(self, points: NDArray[np.float64]) -> NDArray[np.int32]:
         ranks = list(range(1, min(NEIGHBOURS, self.fitted_count) + 1))
-        return self.fitted_tree.query(self.points, k=ranks)[1].astype(np.int32)
+        return self.fitted_tree.query(points, k=ranks)[1].astype(np.int32)

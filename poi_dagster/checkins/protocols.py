@@ -134,6 +134,8 @@ def _with_trajectories(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _given_split(rows: pd.DataFrame) -> pd.DataFrame:
+    """Received check-ins belong to no part of a ready-made split, so they are served and not trained on."""
+    rows = rows[rows["split"] != ""]
     if (rows["trajectory_id"] == "").any():
         return _with_trajectories(rows)
     if rows.groupby("trajectory_id")["user_id"].nunique().max() > 1:

@@ -17,6 +17,7 @@ from poi_dagster.services import VectorStore
 from poi_dagster.settings.city import BUILT_IN_CITIES, resolve
 from poi_dagster.store import pruning
 from poi_dagster.store.artifacts import Ref
+from poi_dagster.store.forgotten import Forgotten
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Release, Releases
 
@@ -92,24 +93,31 @@ def prune(city: str | None, keep: int, dry_run: bool) -> None:
 def delete(city: str, confirmed: bool) -> None:
     from poi_dagster.orchestration.history import forget_city
     from poi_dagster.orchestration.instance import open_instance
+    from poi_dagster.store.received import Received
 
     home = open_home()
     if others := pruning.borrowers(home, _known(home, city)):
         raise PoiError(
             f"{', '.join(others)} uses the models or sources of {city}; delete or change that first."
         )
-    size = size_text(pruning.city_size(home, city))
+    size, received = size_text(pruning.city_size(home, city)), Received(home, city)
+    count = received.state()[1]
     if not confirmed:
-        typer.confirm(f"Delete {city}, with its models and results ({size})?", abort=True, err=True)
+        lost = f" Its {count:,} received check-ins go too, and are in no source file." if count else ""
+        if Forgotten.read(home, city).hashes:
+            lost += " So does its record of forgotten users."
+        typer.confirm(f"Delete {city}, with its models and results ({size})?{lost}", abort=True, err=True)
     with ExitStack() as locks, open_instance(home) as instance:
         for purpose in ("command", "build", "refresh"):
             locks.enter_context(home.lock(city, purpose))
         VectorStore().remove(home.folder(city))
         forget_city(instance, city, keep_partition=city in BUILT_IN_CITIES)
         home.store.remove_city(city)
+        received.delete_all()
         (home.path / "reports" / f"{city}.html").unlink(missing_ok=True)
         shutil.rmtree(home.folder(city))
-    print(f"Deleted {city}, and freed {size}. Its source files are where they were.")
+    with_received = f" with its {count:,} received check-ins" if count else ""
+    print(f"Deleted {city}{with_received}, and freed {size}. Its source files are where they were.")
 
 
 def _known(home: Home, city: str) -> str:

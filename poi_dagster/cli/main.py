@@ -147,6 +147,28 @@ def recommend(
 
 
 @app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="Any but this machine's own needs POI_API_KEY.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    tiles: Annotated[
+        str | None, _option("Map tiles for the page, with {z}, {x} and {y}. Default: none.", "URL")
+    ] = None,
+) -> None:
+    """Serve every released city over HTTP, take in check-ins, and show a page to try it on."""
+    from poi_dagster.cli import serve
+
+    serve.serve(host, port, tiles)
+
+
+@app.command()
+def forget(city: City, user: Annotated[str, typer.Argument(metavar="USER")]) -> None:
+    """Remove a user from the answers and from every stored file, and skip their check-ins from now on."""
+    from poi_dagster.cli.forget import forget_user
+
+    forget_user(city, user)
+
+
+@app.command()
 def refresh(city: City) -> None:
     """Take in new check-ins and events for `poi recommend`, without retraining."""
     from poi_dagster.cli.run import refresh_city
@@ -224,7 +246,7 @@ def prune(
 
 @app.command()
 def delete(city: City, yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False) -> None:
-    """Remove a city, with its models, results and runs. Its source files stay."""
+    """Remove a city, with its models, results, runs and received check-ins. Its source files stay."""
     from poi_dagster.cli import cities
 
     cities.delete(city, yes)

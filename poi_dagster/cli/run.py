@@ -67,7 +67,7 @@ def refresh_city(city: str) -> None:
     before = ServedCity(home, city, Releases(home, city).require()).newest("checkins").facts["rows"]
     with _running(current_project().plan(home, city), "refresh-command") as runner:
         # All of them, current or not: the last one also puts the new check-ins into service.
-        runner.materialize(list(REFRESHED), "refresh")
+        runner.materialize(runner.plan.needs(REFRESHED), "refresh")
         if runner.failures:
             cause = next(iter(runner.failures.values()))
             raise PoiError(cause + f" Give such options to `poi run {city}`." * (" --" in cause))

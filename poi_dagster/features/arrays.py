@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.crowd import Groups
+from poi_dagster.checkins.groups import Groups
 from poi_dagster.features.compiling import compiled, inlined
 
 Ints = NDArray[np.int32]
@@ -110,7 +110,7 @@ def rows_before(groups: Groups, key: int, until: int) -> Any:
 
 @compiled
 def _end(groups: Groups, key: int, until: int) -> int:
-    low, high = groups.starts[key], groups.starts[key + 1]
+    low, high = groups.starts[key], groups.ends[key]
     while low < high:
         middle = (low + high) >> 1
         if groups.rows[middle].time < until:

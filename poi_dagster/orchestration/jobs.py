@@ -11,7 +11,7 @@ from poi_dagster.orchestration.columns import column_faults
 from poi_dagster.orchestration.config import config_of
 from poi_dagster.orchestration.history import show_current
 from poi_dagster.orchestration.runner import Runner, chosen_methods
-from poi_dagster.orchestration.steps import CITIES, logging_to
+from poi_dagster.orchestration.steps import CITIES, CITY, logging_to
 from poi_dagster.project import Project, open_home
 from poi_dagster.resources.failures import plain_failures
 from poi_dagster.settings.city import Settings, merged
@@ -28,7 +28,7 @@ retrain = dg.define_asset_job(
 )
 refresh = dg.define_asset_job(
     "refresh",
-    dg.AssetSelection.assets(*REFRESHED),
+    dg.AssetSelection.assets(*REFRESHED).upstream() - dg.AssetSelection.assets(CITY),
     description="Takes in new check-ins and events and writes the missing texts. Split, ids and weights stay.",
 )
 ablate = dg.define_asset_job("ablate", _ABLATIONS, description="Runs a paper's ablation table.")

@@ -30,10 +30,10 @@ def question_of(time_given: bool, new: bool) -> Question:
     return "new" if new else "at-time" if time_given else "next"
 
 
-def _best_method(city: ServedCity, question: Question) -> str:
-    """On validation. If no method was scored on the question, the best on the protocol's own."""
+def best_methods(city: ServedCity, question: Question) -> list[str]:
+    """Best on validation first. If no method was scored on the question, on the protocol's own."""
     asked = question if (city.metrics["question"] == question).any() else city.questions[0]
-    return by_validation(city.metrics, asked)[0]
+    return by_validation(city.metrics, asked)
 
 
 class Answers:
@@ -41,13 +41,18 @@ class Answers:
 
     def __init__(self, city: ServedCity) -> None:
         self.city, self.recommender = city, city.recommender
-        self.best = {question: _best_method(city, question) for question in QUESTIONS}
+        self.best = {question: best_methods(city, question)[0] for question in QUESTIONS}
         """The default method for each question."""
         self._calibrations = cache(lambda method: city.facts(f"predictions/{method}")["calibrations"])
         self._time_levels = city.facts("timing")["levels"]
 
-    def rows(self, present: Present, queries: Sequence[Query], method: str | None, k: int) -> list[Row]:
-        """A row per query and rank. The queries must all ask the same question."""
+    def rows(
+        self, present: Present, queries: Sequence[Query], method: str | None, k: int, explain: bool = False
+    ) -> list[Row]:
+        """A row per query and rank. The queries must all ask the same question.
+
+        With `explain`, the first row's `context` has what the method worked from, if it can say.
+        """
         if not 1 <= k <= MAX_K:
             raise PoiError(f"k is {k}; ask for 1 to {MAX_K} places.")
         time_given = queries[0].time_given
@@ -65,13 +70,17 @@ class Answers:
                 ranking, crowd = Popular().recommend([query], k)[0], query.crowd
                 visits = crowd.visit_counts(query.catalog.places_of(ranking.poi_ids), query.crowd_until)
                 rows += self._rows(query, "popular", ranking, visits / (crowd.count(query.crowd_until) + 1))
+        if explain and rows and len(queries[0].history) and (explained := self.city.method(method).explain):
+            given = {"recommender": self.recommender(method), "query": asked[0], "first": rows[0]["poi_id"]}
+            rows = [row | {"context": None} for row in rows]
+            rows[0]["context"] = self.city.context.call(explained, **given)
         return rows
 
     def _rows(self, query: Query, method: str, ranking: Ranking, chances: Any) -> list[Row]:
         catalog, rows = query.catalog, []
         shared = {} if query.time_given else self._times(query)
         shared |= {"synthetic": True} if self.city.settings.source.synthetic else {}
-        for index, place in enumerate(catalog.places_of(ranking.poi_ids)):
+        for index, place in enumerate(map(catalog.place_of, ranking.poi_ids)):
             facts = reason_facts(query, place)
             row = {
                 "user_id": query.user_id,

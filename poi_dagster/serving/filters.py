@@ -5,6 +5,7 @@ import math
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import TypedDict
 
@@ -16,7 +17,7 @@ from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.geo import distance_km, to_points
 from poi_dagster.checkins.place_filter import PlaceFilter
 from poi_dagster.checkins.readers.places import read_place_ids
-from poi_dagster.errors import PoiError
+from poi_dagster.errors import BadField
 from poi_dagster.progress import log
 
 
@@ -68,10 +69,11 @@ def _in_categories(catalog: Catalog, wanted: list[str]) -> NDArray[np.bool_]:
                 name, [str(other) for other in catalog.category_names if other], 5, 0.5
             )
             mend = f"did you mean {', '.join(close)}?" if close else "the table poi_catalog lists them."
-            raise PoiError(f"No place has the category '{name}'; {mend}")
+            raise BadField(f"No place has the category '{name}'; {mend}", "category")
     return np.isin(known, [_folded(name) for name in wanted])[catalog.category_codes]
 
 
+@lru_cache(4096)
 def _folded(name: str) -> str:
     letters = unicodedata.normalize("NFKD", name.strip().casefold())
     # Only the accents of European scripts go. In Japanese, such a mark makes another word.
@@ -80,11 +82,16 @@ def _folded(name: str) -> str:
 
 def _within(catalog: Catalog, near: tuple[float, float] | None, km: float | None) -> NDArray[np.bool_]:
     if near is None or km is None:
-        raise PoiError("--near and --within (near and within_km) go together; give both.")
+        raise BadField(
+            "--near and --within (near and within_km) go together; give both.",
+            "near" if near is None else "within_km",
+        )
     if len(near) != 2 or not (abs(near[0]) <= 90 and abs(near[1]) <= 180):
-        raise PoiError(f"near is {near}, which is not on the globe; give a latitude, then a longitude.")
+        raise BadField(
+            f"near is {near}, which is not on the globe; give a latitude, then a longitude.", "near"
+        )
     if not 0 < km < math.inf:
-        raise PoiError(f"The distance to search within is {km} km; give a number above 0.")
+        raise BadField(f"The distance to search within is {km} km; give a number above 0.", "within_km")
     return distance_km(catalog.points, to_points(*near)) <= km
 
 

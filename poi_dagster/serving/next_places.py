@@ -1,23 +1,26 @@
 """The Python side of `poi recommend`."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Unpack
 
 import pandas as pd
 
-from poi_dagster.checkins.present import Present
+from poi_dagster.checkins.checkin import Checkin, checkins_in
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.readers.checkins import read_history
 from poi_dagster.checkins.readers.places import PLACE_FIELDS
 from poi_dagster.checkins.readers.times import parse_stamps
-from poi_dagster.checkins.visits import Visits
 from poi_dagster.errors import PoiError
 from poi_dagster.progress import log
-from poi_dagster.serving.answers import FIELDS, TIME_FIELDS, Answers
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.project import open_home
+from poi_dagster.serving.answers import FIELDS, TIME_FIELDS
 from poi_dagster.serving.filters import Filters, place_filter
+from poi_dagster.serving.incoming import completed, parsed
+from poi_dagster.serving.live import LiveCity, Receipt, moment
 
 When = str | datetime | None
 History = str | Path | pd.DataFrame
@@ -25,6 +28,9 @@ History = str | Path | pd.DataFrame
 
 class NextPlaces:
     """A built city's recommender. Each call returns one row per user and rank.
+
+    It may be kept for as long as you like: each call answers from the release that is in service, and from every
+    check-in that the city has received. Threads may share it, and take turns.
 
     Args:
         city: The name that it was built under.
@@ -38,12 +44,13 @@ class NextPlaces:
     """
 
     def __init__(self, city: str, method: str | None = None, home: str | Path | None = None) -> None:
-        served = ServedCity.open(city, home)
-        self._answers, self._chosen = Answers(served), method
-        self.method = method or self._answers.best["next"]
-        """The method that answers the question `next`."""
-        self._answers.recommender(self.method)
-        self._present = served.present()
+        self._live, self._chosen, self._lock = LiveCity(open_home(home), city), method, threading.Lock()
+        self._live.answers.recommender(self.method)
+
+    @property
+    def method(self) -> str:
+        """The method that answers the question `next`, as of the latest call."""
+        return self._chosen or self._live.answers.best["next"]
 
     def for_user(
         self,
@@ -60,29 +67,25 @@ class NextPlaces:
 
         With `explain`, the column `context` holds the texts and lists that AWARE or CoMaPOI worked from.
         """
-        user_id, present, more = str(user_id), self._present, None
-        if history is not None:
-            more, owner = self._read(history)
-            if owner not in ("", user_id):
+        with self._current() as live:
+            more, owner = ([], "") if history is None else self._read(history)
+            if owner not in ("", str(user_id)):
                 raise PoiError(
                     f"The history is that of '{owner}', not of '{user_id}'; give one user's check-ins."
                 )
-            present = present.with_places_of(more)
-        visits = present.visits(user_id, more)
-        if not len(visits):
-            city = self._answers.city.city
-            raise PoiError(
-                f"{city} has no user '{user_id}'; check the id, or give their check-ins with --history."
-            )
-        return self._table(present, _queries(present, {user_id: visits}, at, after, filters), k, explain)
+            return self._table([live.query(str(user_id), more, *_times(at, after), filters)], k, explain)
 
     def for_all(
         self, at: When = None, k: int = 10, *, after: When = None, **filters: Unpack[Filters]
     ) -> pd.DataFrame:
         """For every known user."""
-        present = self._present
-        everyone = {user_id: present.visits(user_id) for user_id in present.user_ids}
-        return self._table(present, _queries(present, everyone, at, after, filters), k, False)
+        with self._current() as live:
+            present, when = live.present, moment(*_times(at, after))
+            allowed = place_filter(present.catalog, present.guard, filters)
+            queries = [
+                present.query(u, present.visits(u), when, at is not None, allowed) for u in present.user_ids
+            ]
+            return self._table(queries, k, False)
 
     def for_history(
         self,
@@ -98,58 +101,57 @@ class NextPlaces:
 
         If they carry a known user's id, the answer is that user's, as of the last of them.
         """
-        rows, owner = self._read(file)
-        present = self._present.with_places_of(rows)
-        if at is None and after is None and len(rows):
-            after = rows["time"].iloc[-1]
-        queries = _queries(present, {owner: present.visits(owner, rows)}, at, after, filters)
-        return self._table(present, queries, k, explain)
+        with self._current() as live:
+            checkins, owner = self._read(file)
+            if at is None and after is None and checkins:
+                after = pd.Timestamp(checkins[-1].time, unit="s", tz="UTC")
+            query = live.query(owner, checkins, *_times(at, after), filters, must_be_known=False)
+            return self._table([query], k, explain)
 
-    def _read(self, history: History) -> tuple[pd.DataFrame, str]:
+    def add_checkins(self, checkins: pd.DataFrame | Iterable[Mapping[str, Any]]) -> Receipt:
+        """Keeps them on disk, for every later answer and training. If any is at fault, none is kept.
+
+        Args:
+            checkins: Each has `user_id`, `poi_id` and `time`. A place that the city lacks also needs `latitude` and
+                `longitude`, and may have a `category`, a `name` and an `address`.
+        """
+        with self._current() as live:
+            rows = completed(parsed(checkins), live.present, are_past=True)
+            return live.receipt(rows, live.received.add(live.to_store(rows)))
+
+    @contextmanager
+    def _current(self) -> Iterator[LiveCity]:
+        with self._lock:
+            if self._live.has_new_release():
+                self._live = LiveCity(self._live.city.home, self._live.city.city)
+            elif self._live.has_more_forgotten():
+                self._live = self._live.gathered_again()
+            else:
+                self._live.catch_up()
+            yield self._live
+
+    def _read(self, history: History) -> tuple[list[Checkin], str]:
         """The check-ins, and whose they are, if they say."""
-        places = self._present.catalog.table.set_index("poi_id")[PLACE_FIELDS]
-        read = read_history(history, self._answers.city.settings.source, places)
+        places = self._live.present.catalog.table.set_index("poi_id")[PLACE_FIELDS]
+        read = read_history(history, self._live.city.settings.source, places)
         for note in read.notes:
             log.warning("%s", note)
-        return read.table, next(iter(read.table["user_id"]), "")
+        return checkins_in(read.table), next(iter(read.table["user_id"]), "")
 
-    def _table(self, present: Present, queries: Sequence[Query], k: int, explain: bool) -> pd.DataFrame:
-        rows = self._answers.rows(present, queries, self._chosen, k)
-        table = pd.DataFrame(
-            rows or None, columns=None if rows else FIELDS + TIME_FIELDS * (not queries[0].time_given)
-        )
-        city = self._answers.city
-        if (
-            explain
-            and rows
-            and len(queries[0].history)
-            and (explained := city.method(rows[0]["method"]).explain)
-        ):
-            given = {"query": present.for_method(queries[0]), "first": rows[0]["poi_id"]}
-            contexts: list[Any] = [
-                city.context.call(explained, recommender=city.recommender(rows[0]["method"]), **given)
-            ]
-            table["context"] = contexts + [None] * (len(table) - 1)
-        if trouble := self._answers.city.context.tally.counts():
+    def _table(self, queries: Sequence[Query], k: int, explain: bool) -> pd.DataFrame:
+        live = self._live
+        rows = live.answers.rows(live.present, queries, self._chosen, k, explain) if queries else []
+        if trouble := live.city.context.tally.counts():
             log.info("So far: %s", ", ".join(f"{name} {count}" for name, count in trouble.items()))
-        return table
+        is_timed = any(query.time_given for query in queries)
+        return pd.DataFrame(rows or None, columns=None if rows else FIELDS + TIME_FIELDS * (not is_timed))
 
 
-def _queries(
-    present: Present, people: dict[str, Visits], at: When, after: When, filters: Filters
-) -> list[Query]:
-    if at is not None and after is not None:
-        raise PoiError(
-            "--at says when the next check-in comes, and --after that this is unknown; give only one."
-        )
-    when = _moment(after, "--after") if at is None else _moment(at, "--at")
-    allowed = place_filter(present.catalog, present.guard, filters)
-    return [
-        present.query(user_id, visits, when, at is not None, allowed) for user_id, visits in people.items()
-    ]
+def _times(at: When, after: When) -> tuple[datetime | None, datetime | None]:
+    return _time(at, "--at"), _time(after, "--after")
 
 
-def _moment(when: When, option: str) -> pd.Timestamp | None:
+def _time(when: When, option: str) -> pd.Timestamp | None:
     if not isinstance(when, str):
         return None if when is None else pd.Timestamp(when)
     if when.strip().casefold() == "now":

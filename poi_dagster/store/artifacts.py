@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -159,8 +159,9 @@ class Store:
             draft.folder.rename(self.path(ref))
         return Artifact(self, ref, manifest)
 
-    def rewrite_manifest(self, ref: Ref, manifest: Manifest) -> None:
-        with replacing(self.folder(ref) / MANIFEST) as draft:
+    def rewrite_manifest(self, ref: Ref, manifest: Manifest, changed: Sequence[str] = ()) -> None:
+        """`changed` names the files that have been rewritten in the artifact's folder."""
+        with replacing((self.path(ref) if changed else self.folder(ref)) / MANIFEST) as draft:
             draft.write_text(manifest.model_dump_json(indent=1), "utf-8")
 
     def remove(self, ref: Ref) -> None:
@@ -220,7 +221,11 @@ def abandoned_drafts(drafts: Iterator[Path]) -> Iterator[Path]:
 
 def file_list(folder: Path) -> dict[str, tuple[int, int]]:
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST)
-    return {path.relative_to(folder).as_posix(): (path.stat().st_size, checksum(path)) for path in files}
+    return {path.relative_to(folder).as_posix(): file_entry(path) for path in files}
+
+
+def file_entry(path: Path) -> tuple[int, int]:
+    return path.stat().st_size, checksum(path)
 
 
 def folder_size(folder: Path) -> int:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import uuid
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, cast
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from poi_dagster.checkins.checkin import Checkin
 from poi_dagster.checkins.readers.sources import content_digest, located
 from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.progress import left_to_rules, warn_once
@@ -17,11 +18,13 @@ from poi_dagster.storage import digest
 from poi_dagster.store.artifacts import Artifact, Ref, damaged
 from poi_dagster.store.context import Context, View
 from poi_dagster.store.declarations import Asset
+from poi_dagster.store.forgotten import Forgotten
 from poi_dagster.store.home import Home
-from poi_dagster.store.needs import FromDonor, Input, Need, Setting, Sources, plain_needs
+from poi_dagster.store.needs import FromDonor, Input, Need, Setting, Sources, Table, plain_needs
 from poi_dagster.store.releases import Release, Releases
 
 SOURCES = ("checkins", "places", "events")
+RECEIVED, FORGOTTEN = "received_checkins", "forgotten"
 
 
 class Snapshot(BaseModel):
@@ -30,7 +33,7 @@ class Snapshot(BaseModel):
     choices: Choices
     settings: Settings
     sources: dict[str, str]
-    """The digest of each source's content."""
+    """The digest of each source's content; also of the received check-ins and forgotten users, if there are any."""
     donor: dict[str, Ref] = {}
     """The artifacts of the release that the city is trained on."""
 
@@ -39,6 +42,7 @@ class Snapshot(BaseModel):
         choices = home.choices(city) if choices is None else choices
         settings, donor = resolve(choices), {}
         sources = {name: found for name in SOURCES if (found := source_digest(home, settings, name))}
+        sources |= _kept_by_the_city(home, city)
         if settings.trained_on:
             release = Releases(home, settings.trained_on).require()
             if (release.settings.protocol == "last30") != (settings.protocol == "last30"):
@@ -55,6 +59,37 @@ class ServedRelease(Need):
 
     def value(self, context: Context) -> Release | None:
         return Releases(context.view.home, context.view.city).served()
+
+
+class ReceivedRows(Need):
+    """The received check-ins that the snapshot covers, in order of arrival. Later ones wait for the next run."""
+
+    def value(self, context: Context) -> list[Checkin]:
+        from poi_dagster.store.received import Received
+
+        last = cast(Plan, context.view).snapshot.sources.get(RECEIVED, "0").partition(":")[0]
+        return Received(context.view.home, context.view.city).read(last=int(last))[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class IfReceived(Need):
+    """An asset's table if the city has received check-ins. If not, it is None and nothing is needed."""
+
+    key: str
+
+    def value(self, context: Context) -> Any:
+        return next((need.value(context) for need in self.parts(context.view)), None)
+
+    def parts(self, view: View | None) -> Iterator[Need]:
+        if view is None or RECEIVED in cast(Plan, view).snapshot.sources:
+            yield Table(self.key)
+
+
+class ForgottenUsers(Need):
+    """The record of them. It is in the fingerprint, so all that was made from their check-ins becomes stale."""
+
+    def value(self, context: Context) -> Forgotten:
+        return Forgotten.read(context.view.home, context.view.city)
 
 
 class Plan(View):
@@ -174,6 +209,10 @@ class Plan(View):
                 return [pick if isinstance(pick, str) else "", _effect_of(need.of(self.settings))]
             case Sources(names=names):
                 return [[name, self.snapshot.sources.get(name)] for name in names]
+            case ReceivedRows():
+                return self.snapshot.sources.get(RECEIVED)
+            case ForgottenUsers():
+                return self.snapshot.sources.get(FORGOTTEN)
             case FromDonor(key=key):
                 return self.snapshot.donor.get(key)
             case ServedRelease():
@@ -201,6 +240,14 @@ def next_try(ref: Ref) -> Ref:
 def source_digest(home: Home, settings: Settings, name: str) -> str | None:
     stored = getattr(settings.source, name)
     return content_digest(located(stored, home.path), name) if stored else None
+
+
+def _kept_by_the_city(home: Home, city: str) -> dict[str, str]:
+    from poi_dagster.store.received import Received  # SQLAlchemy is slow to import
+
+    state, forgotten = Received(home, city).state(), Forgotten.read(home, city).hashes
+    received = {RECEIVED: ":".join(map(str, state))} if any(state) else {}
+    return received | ({FORGOTTEN: digest(sorted(forgotten))} if forgotten else {})
 
 
 def _effect_of(value: Any) -> Any:

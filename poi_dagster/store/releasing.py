@@ -10,7 +10,7 @@ from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import DONOR, Release, Releases
 
 REFRESHED = ("checkins", "events", "latest_texts")
-"""What a refresh builds."""
+"""What a refresh builds, with what they are made from."""
 LEAST_SHARE_OF_ROWS = 0.5
 
 
@@ -77,7 +77,7 @@ def serve_refresh(plan: Plan, run: str) -> list[Release]:
     with releases.lock():
         if (served := releases.served()) is None:
             return []
-        refreshed = {key: plan.ref(key) for key in REFRESHED}
+        refreshed = {key: plan.ref(key) for key in plan.needs(REFRESHED)}
         if not all(map(plan.has, REFRESHED)):
             raise PoiError(f"{plan.city} got a new release during the refresh; refresh it again.")
         changes = {"run": run, "cause": "refresh", "refreshed": refreshed, "created_at": time.time()}

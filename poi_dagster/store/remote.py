@@ -2,6 +2,7 @@
 
 import shutil
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import fsspec
@@ -47,9 +48,10 @@ class RemoteStore(Store):
         names = self.files.glob(f"{self.prefix}/{city}/{key}/*/{MANIFEST}")
         return [Ref(city, key, name.split("/")[-2]) for name in names]
 
-    def rewrite_manifest(self, ref: Ref, manifest: Manifest) -> None:
-        super().rewrite_manifest(ref, manifest)
-        self.files.put_file(str(self.path(ref) / MANIFEST), f"{self._remote(ref)}/{MANIFEST}")
+    def rewrite_manifest(self, ref: Ref, manifest: Manifest, changed: Sequence[str] = ()) -> None:
+        super().rewrite_manifest(ref, manifest, changed)
+        for name in (*changed, MANIFEST):
+            self.files.put_file(str(self.path(ref) / name), f"{self._remote(ref)}/{name}")
 
     def remove(self, ref: Ref) -> None:
         super().remove(ref)

@@ -43,7 +43,7 @@ class Checkins:
     """What the user should know: which columns were used, how times were read, and which rows were left out."""
 
 
-def read_checkins(source: TableSource, reading: Reading, places: pd.DataFrame | None = None) -> Checkins:
+def _checkin_table(source: TableSource, reading: Reading) -> Table:
     options = Options(
         columns=dict(reading.columns.items()),
         encoding=reading.encoding,
@@ -55,6 +55,18 @@ def read_checkins(source: TableSource, reading: Reading, places: pd.DataFrame | 
     table.require("poi_id", "date" if "date" in table.cells else "time")
     if "user_id" not in table.cells:
         _take_as_one_person(table)
+    return table
+
+
+def user_column(source: TableSource, reading: Reading) -> pd.Series:
+    """Each row's user id as it would be read, by line or row number."""
+    table = _checkin_table(source, reading)
+    table.clean_ids("user_id")
+    return table.column("user_id")
+
+
+def read_checkins(source: TableSource, reading: Reading, places: pd.DataFrame | None = None) -> Checkins:
+    table = _checkin_table(source, reading)
     rows = _rows(table, reading, places)
     parts = folder_parts(folder) if (folder := as_folder(source)) else {}
     if not SPLIT_WORDS.keys() & parts.values():

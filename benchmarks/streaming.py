@@ -1,0 +1,54 @@
+"""Whether the service is as good as the leaderboard says: python -m benchmarks.streaming CITY
+
+A copy of the city starts with only the check-ins from before its test split. The test check-ins are then sent over
+HTTP in time order, each after a request for its user. The city's protocol must be `temporal`.
+"""
+
+import httpx
+import typer
+
+from benchmarks.common import built
+from benchmarks.service import copy_of, service
+from poi_dagster.store.artifacts import TABLE, file_list
+
+SENT = ["user_id", "poi_id", "time", "local_time", "latitude", "longitude", "category", "name"]
+
+
+def main(city: str, method: str = "ranker") -> None:
+    served = built(city)
+    rows, outcomes = served.require("trajectories").table(), served.scores(method, "next").outcomes
+    ranks = outcomes[outcomes["split"] == "test"].set_index("query_id")["rank"]
+    test = rows.loc[rows["split"] == "test", SENT]
+    stream = test.assign(
+        **{name: test[name].map(lambda time: time.isoformat()) for name in ("time", "local_time")}
+    )
+    with copy_of(city) as home:
+        # The places that are first seen in the test split go too, so that they arrive as new ones.
+        earlier, catalog = rows[rows["split"] != "test"], served.require("poi_catalog").table()
+        is_known = catalog["fitted"] | catalog["poi_id"].isin(earlier["poi_id"])
+        for key, table in {"checkins": earlier, "poi_catalog": catalog[is_known]}.items():
+            artifact = served.newest(key)
+            folder = home.store.path(artifact.ref)
+            table[artifact.table().columns].to_parquet(folder / TABLE, index=False)
+            manifest = artifact.manifest.model_copy(update={"files": file_list(folder)})
+            home.store.rewrite_manifest(artifact.ref, manifest)
+        hits = {}
+        with (
+            service(home) as (url, _),
+            httpx.Client(base_url=f"{url}/cities/{city}", trust_env=False) as client,
+        ):
+            for query_id, checkin in stream.to_dict("index").items():
+                if query_id in ranks.index:
+                    ask = {"user_id": checkin["user_id"], "method": method, "k": 1}
+                    (first,) = client.post("/recommendations", json=ask).raise_for_status().json()
+                    hits[query_id] = first["poi_id"] == checkin["poi_id"]
+                client.post("/checkins", json=[checkin]).raise_for_status()
+    differing = sum(hit != (ranks[query_id] == 1) for query_id, hit in hits.items())
+    print(
+        f"{method}, next, {len(hits):,} test queries: HR@1 {sum(hits.values()) / len(hits):.4f} over HTTP, "
+        f"{(ranks == 1).mean():.4f} on the leaderboard; they differ on {differing:,} queries"
+    )
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,64 @@
+"""`poi forget`. Run as a module, with a city, it erases the users whom the service has recorded as forgotten."""
+
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from poi_dagster.errors import PoiError
+from poi_dagster.progress import log
+from poi_dagster.project import open_home
+from poi_dagster.settings.city import resolve
+from poi_dagster.store import pruning
+from poi_dagster.store.erasure import Erasure, is_known
+from poi_dagster.store.forgotten import STILL_IN_WEIGHTS, Forgotten, record_erased, record_forgotten
+from poi_dagster.store.home import Home
+
+
+def forget_user(city: str, user_id: str) -> None:
+    home, user_id = open_home(), user_id.strip()
+    source = resolve(home.choices(city)).source
+    if not is_known(home, city, user_id):
+        raise PoiError(f"{city} has no user '{user_id}', in its source or in anything stored; check the id.")
+    record_forgotten(home, city, user_id)
+    log.info("They are out of %s's answers. Erasing the files.", city)
+    erase(home, city)
+    print(
+        f"The user is out of {city}'s answers and stored files, and their check-ins are skipped from now on."
+    )
+    print(STILL_IN_WEIGHTS.format(city=city))
+    print("Your source, and any files that you exported, are as they were.")
+    for other in home.registered():
+        theirs = resolve(home.choices(other)).source
+        shares = (theirs.checkins, theirs.built_in) == (source.checkins, source.built_in)
+        if shares and user_id not in Forgotten.read(home, other):
+            print(f"{other} reads the same check-ins; forget them there too.")
+
+
+def erase(home: Home, city: str) -> None:
+    """Waits for any run of the city to end."""
+    import dagster as dg
+
+    from poi_dagster.orchestration.erasure import erase_history
+    from poi_dagster.orchestration.instance import open_instance
+
+    with ExitStack() as held:
+        for purpose in ("command", "refresh-command", "build", "refresh"):
+            held.enter_context(home.lock(city, purpose))
+        forgotten = Forgotten.read(home, city)
+        Erasure(home, forgotten).run()
+        instances = [held.enter_context(open_instance(home))]
+        # A deployment keeps its history apart from POI_HOME.
+        if (other := os.environ.get("DAGSTER_HOME")) and Path(other).resolve() != home.path / "dagster":
+            instances.append(held.enter_context(dg.DagsterInstance.get()))
+        for instance in instances:
+            # A city that is trained on this one shows its models' sample prompts.
+            erase_history(instance, [city, *pruning.borrowers(home, city)], forgotten)
+        record_erased(home, forgotten)
+
+
+if __name__ == "__main__":
+    try:
+        erase(open_home(), sys.argv[1])
+    except (PoiError, OSError) as error:
+        sys.exit(f"{sys.argv[1]}: the files of forgotten users were not all erased: {error}")

@@ -1,0 +1,92 @@
+"""Takes what may show one person out of Dagster's history. The runs and their figures stay.
+
+Dagster has no call that changes an event, so this edits its tables, in SQLite and PostgreSQL alike.
+"""
+
+import json
+import re
+import sqlite3
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
+from functools import partial
+from typing import Any
+
+import dagster as dg
+import sqlalchemy as sa
+from dagster._core.storage.event_log.schema import AssetKeyTable, SqlEventLogStorageTable
+from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
+
+from poi_dagster.errors import PoiError
+from poi_dagster.store.erasure import shows_a_user
+from poi_dagster.store.forgotten import Forgotten
+
+_EVENTS, _LATEST = SqlEventLogStorageTable.c, AssetKeyTable.c
+Column = tuple[sa.Column, sa.ColumnElement[bool]]
+"""A column of JSON, and which of its rows to look at."""
+
+
+def erase_history(instance: dg.DagsterInstance, cities: list[str], forgotten: Forgotten) -> None:
+    """A sample does not say whose it is, so all of these cities' samples go."""
+    storage = instance.event_log_storage
+    if not isinstance(storage, SqlEventLogStorage):
+        raise PoiError("Dagster's history is not in SQLite or PostgreSQL; delete the city's runs in the UI.")
+    runs = instance.get_run_ids(dg.RunsFilter(tags={"dagster/partition": cities}))
+    of_runs = _EVENTS.run_id.in_(sa.bindparam("runs", runs, expanding=True, literal_execute=True))
+    of_cities = sa.or_(*(_LATEST.last_materialization.contains(f'"partition": "{city}"') for city in cities))
+    in_index = [
+        (_EVENTS.event, of_runs | _EVENTS.partition.in_(cities)),
+        (_LATEST.last_materialization, of_cities),
+    ]
+    _erase(storage.index_connection, in_index, forgotten)
+    for run_id in runs if storage.is_run_sharded else ():
+        _erase(partial(storage.run_connection, run_id), [(_EVENTS.event, sa.true())], forgotten)
+
+
+def _erase(
+    connect: Callable[[], AbstractContextManager[sa.Connection]], columns: list[Column], forgotten: Forgotten
+) -> None:
+    changed = set()
+    with connect() as connection:
+        for column, chosen in columns:
+            table = column.table
+            may_show = sa.or_(*(column.contains(text) for text in ("MarkdownMetadata", "Failure", "Error")))
+            for row_id, text in connection.execute(
+                sa.select(table.c.id, column).where(chosen, may_show)
+            ).all():
+                if (clean := _cleaned(event := json.loads(text), forgotten)) != event:
+                    connection.execute(
+                        table.update().where(table.c.id == row_id).values({column: json.dumps(clean)})
+                    )
+                    changed.add(table.name)
+        url = connection.engine.url
+        # Until it is vacuumed, a database keeps the old rows in its free space. Dagster's PostgreSQL autocommits.
+        for name in changed if url.get_backend_name() == "postgresql" else ():
+            connection.exec_driver_sql(f"VACUUM FULL {name}")
+    if url.get_backend_name() == "sqlite":
+        with closing(sqlite3.connect(str(url.database), timeout=60, isolation_level=None)) as database:
+            database.execute("VACUUM")
+            if database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise PoiError(
+                    f"Another program keeps {url.database} busy; stop it, and run `poi forget` again."
+                )
+
+
+def _cleaned(value: Any, forgotten: Forgotten) -> Any:
+    match value:
+        case dict():
+            return {name: _cleaned(part, forgotten) for name, part in value.items()}
+        case list():
+            return [_cleaned(part, forgotten) for part in value if not _is_sample(part)]
+        case str():
+            # A failure's message may quote a cell.
+            return re.sub(
+                r"'([^']+)'", lambda cell: "'(forgotten)'" if cell[1] in forgotten else cell[0], value
+            )
+    return value
+
+
+def _is_sample(value: Any) -> bool:
+    match value:
+        case {"label": str(title), "entry_data": {"md_str": str(markdown)}}:
+            return shows_a_user(title, markdown)
+    return False

@@ -1,0 +1,134 @@
+"""From a request to its answer."""
+
+import re
+from datetime import UTC, datetime, timedelta, timezone
+from typing import cast
+
+import numpy as np
+
+from poi_dagster.checkins.catalog import Catalog
+from poi_dagster.checkins.questions import QUESTIONS
+from poi_dagster.checkins.visits import clock
+from poi_dagster.errors import BadField, PoiError, UnknownUser
+from poi_dagster.serving.answers import Row, best_methods, question_of
+from poi_dagster.serving.filters import Filters
+from poi_dagster.serving.http.offline import RANKED_BY_RULES
+from poi_dagster.serving.http.schemas import LISTED_PLACES, LISTED_USERS, LISTED_VISITS, Ask
+from poi_dagster.serving.incoming import completed
+from poi_dagster.serving.live import LiveCity
+
+
+class NeedsChatModel(BadField):
+    def __init__(self, method: str) -> None:
+        super().__init__(
+            f"Here {method} ranks by asking a chat model, and no request waits on one; name another method, or "
+            "use `poi recommend`.",
+            "method",
+        )
+
+
+def method_for(live: LiveCity, ask: Ask) -> str:
+    if ask.method is not None and ask.method not in live.city.methods:
+        raise BadField(f"The city serves {', '.join(live.city.methods)}; choose one.", "method")
+    return ask.method or live.answers.best[question_of(ask.at is not None, ask.new)]
+
+
+def answer(live: LiveCity, ask: Ask) -> list[Row]:
+    owners = {ask.user_id, *(visit.user_id for visit in ask.checkins or ())} - {None}
+    if not owners and ask.checkins is None:
+        raise BadField("Say who it is for, with user_id, checkins or both.", "user_id")
+    if len(owners) > 1:
+        raise BadField("These are not all one user's; give one user's check-ins.", "checkins")
+    more, after = completed(ask.checkins or (), live.present, "checkins"), ask.after
+    if more and ask.user_id is None and ask.at is None and after is None:
+        after = datetime.fromtimestamp(max(checkin.time for checkin in more), UTC)
+    user_id, filters = (
+        next(iter(owners), None) or "",
+        {name: getattr(ask, name) for name in Filters.__annotations__},
+    )
+    query = live.query(user_id, more, ask.at, after, cast(Filters, filters), ask.user_id is not None)
+    method, before = method_for(live, ask), _ranked_by_rules(live)
+    rows = live.answers.rows(live.present, [query], method, ask.k, ask.explain)
+    if live.answers.recommender(method).is_slow and _ranked_by_rules(live) > before:
+        raise NeedsChatModel(method)
+    return rows
+
+
+def warm_up(live: LiveCity, methods: set[str]) -> set[str]:
+    """Loads and asks each question's default method, and those of `methods` that it has. Returns all of these.
+
+    A method that needs a chat model to rank is passed over as a default.
+    """
+    someone = next(iter(live.present.user_ids), None)
+    works: dict[str, bool] = {}
+
+    def is_usable(method: str) -> bool:
+        if method not in works:
+            try:
+                answer(live, Ask(user_id=someone, method=method, checkins=[]))
+                works[method] = True
+            except NeedsChatModel:
+                works[method] = False
+        return works[method]
+
+    for question in QUESTIONS:
+        ranked = best_methods(live.city, question)
+        live.answers.best[question] = next(filter(is_usable, ranked), ranked[0])
+    return set(filter(is_usable, {*works, *methods} & set(live.city.methods)))
+
+
+def in_field_names(error: PoiError) -> str:
+    """The message, with the request's fields in place of the command's options."""
+    message = str(error).replace("--near and --within (near and within_km)", "near and within_km")
+    return re.sub(r"--(at|after)\b", r"`\1`", message.replace("with --history", "in `checkins`"))
+
+
+def city_facts(live: LiveCity) -> Row:
+    present, city = live.present, live.city
+    return {
+        "city": city.city,
+        "release": city.release.number,
+        "methods": city.methods,
+        "users": len(present.user_ids),
+        "checkins": present.crowd.count(present.crowd.end),
+        "latest": clock(present.last_clock),
+        "synthetic": city.settings.source.synthetic,
+    }
+
+
+def public_places(live: LiveCity) -> list[Row]:
+    """The most visited of those that anyone may be offered."""
+    catalog, crowd = live.present.catalog, live.present.crowd
+    places = catalog.places[crowd.is_public(catalog.places, crowd.end) & ~catalog.closed]
+    order = np.argsort(-crowd.visit_counts(places, crowd.end), kind="stable")[:LISTED_PLACES]
+    return [_place(catalog, place) for place in places[order].tolist()]
+
+
+def users_starting(live: LiveCity, prefix: str) -> list[str]:
+    return [user_id for user_id in live.present.user_ids if user_id.startswith(prefix)][:LISTED_USERS]
+
+
+def latest_visits(live: LiveCity, user_id: str) -> list[Row]:
+    if not live.present.knows(user_id):
+        raise UnknownUser(f"{live.city.city} has no user '{user_id}'; check the id.", "user_id")
+    visits = live.present.visits(user_id)[-LISTED_VISITS:]
+    return [
+        _place(live.present.catalog, place)
+        | {"time": datetime.fromtimestamp(time, timezone(timedelta(minutes=round((local - time) / 60))))}
+        for place, time, local in zip(visits.place, visits.time.tolist(), visits.local.tolist(), strict=True)
+    ]
+
+
+def _place(catalog: Catalog, place: int) -> Row:
+    return {
+        "poi_id": catalog.poi_ids[place],
+        "name": catalog.names[place],
+        "category": catalog.categories[place],
+        "latitude": float(catalog.latitudes[place]),
+        "longitude": float(catalog.longitudes[place]),
+    }
+
+
+def _ranked_by_rules(live: LiveCity) -> int:
+    counts = live.city.context.tally.counts()
+    return sum(counts.get(name, 0) for name in RANKED_BY_RULES)

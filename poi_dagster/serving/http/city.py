@@ -1,0 +1,135 @@
+"""One city behind the service: who may read and change it, and when.
+
+A light method answers on the event loop, in about a millisecond, and check-ins are added there too, so neither needs
+a lock. What takes longer runs in a thread: the database, a slow method, and loading a release.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from poi_dagster.checkins.checkin import Checkin
+from poi_dagster.errors import PoiError
+from poi_dagster.serving.answers import Row
+from poi_dagster.serving.http import asking
+from poi_dagster.serving.http.offline import offline_services
+from poi_dagster.serving.http.schemas import Ask
+from poi_dagster.serving.incoming import NewCheckin, completed
+from poi_dagster.serving.live import LiveCity, Receipt
+from poi_dagster.store.home import Home
+from poi_dagster.store.received import Identity
+
+MAX_SLOW_REQUESTS = 8
+ADDED_AT_A_TIME = 25
+"""A large batch lets other requests in after this many check-ins."""
+
+
+class Overloaded(PoiError):
+    def __init__(self) -> None:
+        super().__init__("Too many requests are waiting; try again in a moment.")
+
+
+@dataclass
+class _Batch:
+    checkins: list[Checkin]
+    outcome: Receipt | Exception | None = None
+
+
+def loaded(home: Home, city: str, methods: set[str]) -> tuple[LiveCity, set[str]]:
+    """The release in service, and which of its methods are ready: the defaults, and these."""
+    live = LiveCity(home, city, offline_services())
+    return live, asking.warm_up(live, methods)
+
+
+class CityService:
+    """`live` and `ready` are what `loaded` gives."""
+
+    def __init__(self, live: LiveCity, ready: set[str]) -> None:
+        self.live, self.ready = live, ready
+        self._waiting: list[_Batch] = []
+        self._changing = asyncio.Lock()
+        """Held while check-ins are stored and added, and while `live` is replaced."""
+        self._in_thread = asyncio.Lock()
+        """Held while a thread reads `live`, which must not be added to meanwhile."""
+        self._slow_turn, self._slow_count = asyncio.Lock(), 0
+
+    async def current(self) -> LiveCity:
+        """After a user is forgotten, requests wait until the crowd has been built without them."""
+        if self.live.has_more_forgotten():
+            async with self._changing:
+                while self.live.has_more_forgotten():
+                    self.live = await asyncio.to_thread(self.live.gathered_again)
+        return self.live
+
+    async def recommend(self, ask: Ask) -> list[Row]:
+        live = await self.current()
+        method = asking.method_for(live, ask)
+        if method in self.ready and not live.answers.recommender(method).is_slow:
+            return asking.answer(live, ask)
+        if self._slow_count >= MAX_SLOW_REQUESTS:
+            raise Overloaded
+        self._slow_count += 1
+        try:
+            # Slow requests queue here, so that a check-in waits for one of them at most.
+            async with self._slow_turn:
+                await asyncio.to_thread(live.answers.recommender, method)
+                await self.current()
+                async with self._in_thread:
+                    live, ready = self.live, self.ready
+                    rows = await asyncio.to_thread(asking.answer, live, ask)
+                    ready.add(method)
+                    return rows
+        finally:
+            self._slow_count -= 1
+
+    async def add(self, checkins: Sequence[NewCheckin]) -> Receipt:
+        """Returns once they are on disk and count in the answers. Requests that wait together share one commit."""
+        batch = _Batch(completed(checkins, (await self.current()).present, are_past=True))
+        self._waiting.append(batch)
+        async with self._changing:
+            if batch.outcome is None:
+                batches, self._waiting = self._waiting, []
+                await self._store(batches)
+        if not isinstance(batch.outcome, Receipt):
+            raise batch.outcome or AssertionError
+        return batch.outcome
+
+    async def catch_up(self) -> None:
+        """Takes in what other processes have received."""
+        await self.current()
+        async with self._changing:
+            await self._take_in(*await asyncio.to_thread(self.live.unseen))
+
+    async def reload(self) -> None:
+        """The old release answers until the new one is ready."""
+        city = self.live.city
+        live, ready = await asyncio.to_thread(loaded, city.home, city.city, set(self.ready))
+        async with self._changing:
+            await asyncio.to_thread(live.catch_up)
+            self.live, self.ready = live, ready
+
+    async def _store(self, batches: list[_Batch]) -> None:
+        live = self.live
+        new = live.to_store([checkin for batch in batches for checkin in batch.checkins])
+
+        def store_and_read() -> tuple[set[Identity], list[Checkin], int]:
+            return live.received.add(new), *live.unseen()
+
+        try:
+            stored, unseen, last = await asyncio.to_thread(store_and_read)
+            await self._take_in(unseen, last)
+            for batch in batches:
+                batch.outcome = live.receipt(batch.checkins, stored)
+        except Exception as error:  # Each request raises it.
+            for batch in batches:
+                batch.outcome = error
+
+    async def _take_in(self, checkins: list[Checkin], last: int) -> None:
+        if checkins:
+            async with self._in_thread:
+                self.live.present.add_places(checkins)
+                for start in range(0, len(checkins), ADDED_AT_A_TIME):
+                    if start:
+                        await asyncio.sleep(0)
+                    self.live.present.add(checkins[start : start + ADDED_AT_A_TIME])
+        self.live.last = last

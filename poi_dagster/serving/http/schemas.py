@@ -1,0 +1,102 @@
+"""What requests and responses hold, and their limits."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
+
+from poi_dagster.checkins.recommender import MAX_K
+from poi_dagster.serving.incoming import Id, Latitude, Longitude, Text, Time, Visit
+
+MAX_BODY_BYTES = 2**20
+MAX_CHECKINS = 1000
+MAX_IDS = 10_000
+LISTED_PLACES, LISTED_USERS, LISTED_VISITS = 5000, 20, 20
+
+
+class Ask(BaseModel):
+    """Who it is for (`user_id`, `checkins` or both), the question, and the filters."""
+
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"user_id": "user-7", "k": 3}]})
+
+    user_id: Id | None = None
+    checkins: list[Visit] | None = Field(
+        None, max_length=MAX_CHECKINS, description="They count for this answer, and are not stored."
+    )
+    k: int = Field(10, ge=1, le=MAX_K, strict=True, description="How many places.")
+    method: Text | None = Field(None, description="By default, the best on validation for the question.")
+    at: Time | None = Field(None, description="When the next check-in comes, if you know.")
+    after: Time | None = Field(
+        None, description="Asks for the first check-in after this. Default: the latest."
+    )
+    new: StrictBool = Field(False, description="Only places that the user has not been to.")
+    category: Annotated[list[Text], Field(max_length=100)] | Text | None = None
+    near: tuple[Latitude, Longitude] | None = Field(None, description="It goes with `within_km`.")
+    within_km: float | None = Field(None, gt=0, le=40_000, strict=True)
+    among: list[Id] | None = Field(None, max_length=MAX_IDS, description="Only these places.")
+    exclude: Annotated[list[Id], Field(max_length=MAX_IDS)] | Id | None = None
+    explain: StrictBool = Field(False, description="Adds `context`: what `aware` or `comapoi` worked from.")
+
+
+class Place(BaseModel):
+    poi_id: str
+    name: str
+    category: str
+    latitude: float
+    longitude: float
+
+
+class Recommendation(Place):
+    user_id: str
+    rank: int
+    score: float
+    probability: float = Field(description="The chance that the next check-in is there.")
+    reason: str
+    reason_facts: list[dict[str, Any]]
+    method: str
+    earliest: datetime | None = None
+    expected_time: datetime | None = Field(None, description="Unless `at` is given.")
+    latest: datetime | None = None
+    synthetic: bool = False
+    context: dict[str, Any] | None = None
+
+
+class PastVisit(Place):
+    time: datetime = Field(description="On the user's clock.")
+
+
+class Stored(BaseModel):
+    stored: int
+    duplicates: int = Field(description="The city already had one of that user, place and second.")
+    forgotten: int = Field(description="Their users are forgotten, so they were not kept.")
+
+
+class Erasure(BaseModel):
+    erased: bool = Field(
+        description="Whether the user is out of every file yet. They are out of every answer."
+    )
+    note: str
+
+
+class CityFacts(BaseModel):
+    city: str
+    release: int
+    methods: list[str]
+    users: int
+    checkins: int
+    latest: datetime = Field(description="The latest check-in's local time.")
+    synthetic: bool
+
+
+class Site(BaseModel):
+    cities: list[CityFacts]
+    tiles: str | None = Field(description="Where the page gets map tiles, if anywhere.")
+
+
+class Fault(BaseModel):
+    loc: list[str | int] = Field(description="The way to the field at fault.")
+    msg: str
+
+
+class Problem(BaseModel):
+    detail: list[Fault]
