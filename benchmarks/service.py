@@ -8,10 +8,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-
-import httpx
 
 from benchmarks.common import built
 from poi_dagster.store.home import Home
@@ -35,21 +33,20 @@ def copy_of(city: str) -> Iterator[Home]:
 
 
 @contextmanager
-def service(home: Home) -> Iterator[tuple[str, int]]:
-    """Its address and its process id."""
+def service(home: Home, workers: int = 1) -> Iterator[tuple[str, int]]:
+    """Its address and its process id, once every worker has loaded the city."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    url, command = (
-        f"http://127.0.0.1:{port}",
-        [Path(sys.executable).with_name("poi"), "serve", "--port", str(port)],
-    )
-    with subprocess.Popen(command, env=os.environ | {"POI_HOME": str(home.path)}) as process:
+    command = [str(Path(sys.executable).with_name("poi")), "serve", f"--port={port}", f"--workers={workers}"]
+    url, log = f"http://127.0.0.1:{port}", home.path / "service.log"
+    environment = os.environ | {"POI_HOME": str(home.path)}
+    with log.open("w") as output, subprocess.Popen(command, env=environment, stderr=output) as process:
         try:
-            while process.poll() is None:
-                with suppress(httpx.TransportError):
-                    httpx.get(f"{url}/health", trust_env=False).raise_for_status()
-                    break
+            while log.read_text().count("serving release") < workers:
+                if process.poll() is not None or "failed" in log.read_text():
+                    sys.exit(log.read_text())
                 time.sleep(0.2)
+            time.sleep(1)
             yield url, process.pid
         finally:
             process.terminate()

@@ -28,7 +28,13 @@ JSON = {"Content-Type": "application/json"}
 Send = Callable[[aiohttp.ClientSession], Awaitable[None]]
 
 
-def main(city: str, method: str = "ranker", seconds: float = 10, connections: int = 16) -> None:
+def main(
+    city: str,
+    method: str = "ranker",
+    seconds: float = 10,
+    connections: int = 16,
+    workers: list[int] | None = None,
+) -> None:
     in_process(city, method)
     checkins, dice = built(city).newest("checkins").table(), random.Random(0)
     users, writes, turns = checkins["user_id"].unique().tolist(), later_checkins(checkins), itertools.count()
@@ -49,15 +55,18 @@ def main(city: str, method: str = "ranker", seconds: float = 10, connections: in
             return await write(session)
         return await post(session, "recommendations", {"user_id": dice.choice(users), "method": method})
 
-    with copy_of(city) as home, service(home) as (url, pid):
-        for title, send, count, length in (
-            ("warming up", mixed, connections, 1),
-            ("an empty route", health, connections, seconds / 3),
-            (f"{method}, k = 10, one write in ten", mixed, connections, seconds),
-            ("writes alone", write, 1, seconds / 3),
-        ):
-            figures = uvloop.run(load(url, psutil.Process(pid), send, count, length))
-            print(f"{title}, {count} at a time: {figures}")
+    loads = (
+        ("an empty route", health, connections, seconds / 3),
+        (f"{method}, k = 10, one write in ten", mixed, connections, seconds),
+        ("writes alone", write, 1, seconds / 3),
+    )
+    for count in workers or [1, 2]:
+        with copy_of(city) as home, service(home, count) as (url, pid):
+            print(f"poi serve --workers {count}")
+            uvloop.run(load(url, psutil.Process(pid), mixed, connections, 1))
+            for title, send, at_a_time, length in loads:
+                figures = uvloop.run(load(url, psutil.Process(pid), send, at_a_time, length))
+                print(f"  {title}, {at_a_time} at a time: {figures}")
 
 
 def in_process(city: str, method: str) -> None:
@@ -96,14 +105,20 @@ async def load(url: str, server: psutil.Process, send: Send, connections: int, s
             waits.append(1000 * (time.perf_counter() - sent))
 
     async with aiohttp.ClientSession(url, raise_for_status=True) as session:
-        before = np.array([sum(server.cpu_times()[:2]), time.process_time()])
+        before = cpu_seconds(server)
         started = time.perf_counter()
         await asyncio.gather(*(connection() for _ in range(connections)))
         rate = len(waits) / (time.perf_counter() - started)
-        cpu = 1000 * ([sum(server.cpu_times()[:2]), time.process_time()] - before) / len(waits)
+        cpu = 1000 * (cpu_seconds(server) - before) / len(waits)
     return "{:,.0f} requests a second, median {:.1f} ms, P99 {:.1f} ms; ".format(
         rate, *np.percentile(waits, [50, 99])
     ) + "CPU for each: {:.2f} ms in the service, {:.2f} ms in the load generator".format(*cpu)
+
+
+def cpu_seconds(server: psutil.Process) -> np.ndarray:
+    """Of the service and of this process."""
+    processes = [server, *server.children(recursive=True)]
+    return np.array([sum(sum(process.cpu_times()[:2]) for process in processes), time.process_time()])
 
 
 if __name__ == "__main__":

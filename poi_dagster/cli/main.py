@@ -149,7 +149,10 @@ def recommend(
 @app.command()
 def serve(
     host: Annotated[str, typer.Option(help="Any but this machine's own needs POI_API_KEY.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    workers: Annotated[
+        int, typer.Option(min=1, help="Processes. Each uses a core, and loads every city.")
+    ] = 1,
     tiles: Annotated[
         str | None, _option("Map tiles for the page, with {z}, {x} and {y}. Default: none.", "URL")
     ] = None,
@@ -157,7 +160,7 @@ def serve(
     """Serve every released city over HTTP, take in check-ins, and show a page to try it on."""
     from poi_dagster.cli import serve
 
-    serve.serve(host, port, tiles)
+    serve.serve(host, port, workers, tiles)
 
 
 @app.command()

@@ -30,6 +30,13 @@ class Receipt(NamedTuple):
     """Their users are forgotten, so they were not kept."""
 
 
+class Seen(NamedTuple):
+    """How far the received check-ins have been read."""
+
+    last: int
+    signal: tuple[int, int] | None
+
+
 class LiveCity:
     """It keeps to one release and one record of forgotten users, and says when either has changed.
 
@@ -62,20 +69,25 @@ class LiveCity:
         return False
 
     def gathered_again(self) -> Self:
-        """A copy without the users who have been forgotten since. It reads no artifact, as those are being rewritten."""
+        """A copy without the users who were forgotten since. It reads no artifact, as those are being rewritten."""
         other = copy.copy(self)
         other._gather()
         return other
 
-    def unseen(self) -> tuple[list[Checkin], int]:
-        """The received check-ins that it lacks, from any process, and the value for `last` once they are added."""
-        checkins, last = self.received.read(self.last)
-        return [checkin for checkin in checkins if checkin.user_id not in self.forgotten], last
+    def has_unseen(self) -> bool:
+        """Whether a process on this machine has received more. Only `unseen` tells of those on others."""
+        return file_version(self.received.signal) != self.seen.signal
+
+    def unseen(self) -> tuple[list[Checkin], Seen]:
+        """The received check-ins that it lacks, from any process, and the value for `seen` once they are added."""
+        signal = file_version(self.received.signal)
+        checkins, last = self.received.read(self.seen.last)
+        return [checkin for checkin in checkins if checkin.user_id not in self.forgotten], Seen(last, signal)
 
     def catch_up(self) -> None:
-        checkins, last = self.unseen()
+        checkins, seen = self.unseen()
         self.present.add(checkins)
-        self.last = last
+        self.seen = seen
 
     def to_store(self, checkins: Sequence[Checkin]) -> list[Checkin]:
         return [c for c in checkins if c.user_id not in self.forgotten and not self.present.has(c)]
@@ -111,7 +123,8 @@ class LiveCity:
     def _gather(self) -> None:
         self._record_version = file_version(self._record)
         self.forgotten = Forgotten.read(self.city.home, self.city.city)
-        received, self.last = self.received.read()
+        self.seen = Seen(0, None)
+        received, self.seen = self.unseen()
         rows = self.forgotten.left_out_of(
             with_received(self._released, checkin_table(received), self._listed)
         )

@@ -43,7 +43,7 @@ def shows_a_user(title: str, markdown: str) -> bool:
 
 
 def is_known(home: Home, city: str, user_id: str) -> bool:
-    """Whether the user is forgotten already, or has a check-in that was received, was ever read, or is in the source."""
+    """Whether the user is already forgotten, or has a check-in that is stored or is in the source."""
     if user_id in Forgotten.read(home, city) or Received(home, city).knows(user_id):
         return True
     if any((table["user_id"] == user_id).any() for table in _stored_checkins(home, city)):

@@ -1,10 +1,11 @@
-"""The check-ins that a city has received one at a time: in SQLite in its folder, or in a PostgreSQL that replicas share."""
+"""The check-ins that a city has received: in SQLite in its folder, or in a PostgreSQL that replicas share."""
 
 import os
 import sqlite3
+import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 import sqlalchemy as sa
@@ -46,13 +47,15 @@ class StoreUnavailable(PoiError):
 
 
 class Received:
-    """One city's. Each has a number, and numbers become visible in rising order, so a reader need only keep its last."""
+    """One city's. Their numbers become visible in rising order, so a reader need only keep the last that it saw."""
 
     def __init__(self, home: Home, city: str, local: bool = False) -> None:
         """With `local`, those in the city's folder, whatever POI_CHECKINS_URL says."""
         self.home, self.city, self._city = home, city, {"of_city": city}
         self.url = None if local else os.environ.get(URL_VARIABLE)
         self.file = home.folder(city) / "received.sqlite"
+        self.signal = home.folder(city) / "received.signal"
+        """Its time changes after each commit. It is far cheaper to look at than the database."""
         self._marker = home.folder(city) / "received-in-postgres"
         self._opened: tuple[sa.Engine, int] | None = None
         if not local:
@@ -73,6 +76,9 @@ class Received:
             rows = [checkin._asdict() | {"city": self.city} for checkin in checkins]
             stored = {(*row,) for row in connection.execute(_INSERT[connection.dialect.name], rows)}
         self._refuse_if_moved()
+        # The system's own time stamps are too coarse to tell two commits apart.
+        with self.signal.open("a"), suppress(PermissionError):
+            os.utime(self.signal, ns=(time.time_ns(),) * 2)
         return stored
 
     def read(self, after: int = 0, last: int = 2**62) -> tuple[list[Checkin], int]:

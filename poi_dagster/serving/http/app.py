@@ -1,6 +1,8 @@
 """The routes."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.resources import files
 from typing import Annotated, Any, Literal
@@ -8,7 +10,9 @@ from typing import Annotated, Any, Literal
 import orjson
 from fastapi import Body, FastAPI, Path, Query, Request
 from fastapi.exceptions import RequestValidationError
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp
@@ -102,15 +106,20 @@ def _add_city_routes(app: FastAPI, cities: Cities) -> None:
         return _json(asking.latest_visits(await cities[city].current(), user_id))
 
 
-def _add_page(app: FastAPI, cities: Cities, tiles: str | None) -> None:
+def tile_server(tiles: str | None) -> str:
+    """The one other site that the page may fetch from."""
     server = _TILES.fullmatch(tiles or "")
     if tiles and not (server and all(part in tiles for part in ("{z}", "{x}", "{y}"))):
         raise PoiError(
             f"--tiles '{tiles}' is not like https://tiles.example.com/{{z}}/{{x}}/{{y}}.png; mend it."
         )
+    return server[1] if server else ""
+
+
+def _add_page(app: FastAPI, cities: Cities, tiles: str | None) -> None:
     policy = (
         f"default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-        f"img-src data: {server[1] if server else ''}; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+        f"img-src data: {tile_server(tiles)}; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     )
 
     def page_file(name: str) -> Response:
@@ -135,17 +144,7 @@ def _add_page(app: FastAPI, cities: Cities, tiles: str | None) -> None:
 
 
 def _add_monitoring(app: FastAPI, cities: Cities, registry: CollectorRegistry) -> None:
-    release, checkins, by_rules = (
-        Gauge(f"poi_{name}", about, ["city"], registry=registry)
-        for name, about in {
-            "release": "The release in service",
-            "checkins": "Check-ins that the answers draw on",
-            "texts_by_rules": "Texts that the rules wrote in place of a chat model, since the release was loaded",
-        }.items()
-    )
-    faults = Gauge(
-        "poi_faults", "Releases and stores that cannot be read; the log names them", registry=registry
-    )
+    registry.register(_CityGauges(cities))
 
     @app.get("/health", response_model=dict[str, str])
     async def health() -> Response:
@@ -157,15 +156,28 @@ def _add_monitoring(app: FastAPI, cities: Cities, registry: CollectorRegistry) -
     @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     async def metrics() -> Response:
         """For Prometheus."""
-        for gauge in (release, checkins, by_rules):
-            gauge.clear()
-        for city, service in cities.served.items():
-            crowd = service.live.present.crowd
-            release.labels(city).set(service.live.city.release.number)
-            checkins.labels(city).set(crowd.count(crowd.end))
-            by_rules.labels(city).set(left_to_rules(service.live.city.context.tally.counts()))
-        faults.set(len(cities.faults))
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+
+@dataclass(eq=False)
+class _CityGauges(Collector):
+    cities: Cities
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        release = GaugeMetricFamily("poi_release", "The release in service", labels=["city"])
+        checkins = GaugeMetricFamily("poi_checkins", "Check-ins that the answers draw on", labels=["city"])
+        by_rules = GaugeMetricFamily(
+            "poi_texts_by_rules", "Texts that the rules wrote in place of a chat model", labels=["city"]
+        )
+        for city, service in self.cities.served.items():
+            served, crowd = service.live.city, service.live.present.crowd
+            release.add_metric([city], served.release.number)
+            checkins.add_metric([city], crowd.count(crowd.end))
+            by_rules.add_metric([city], left_to_rules(served.context.tally.counts()))
+        yield from (release, checkins, by_rules)
+        yield GaugeMetricFamily(
+            "poi_faults", "Releases and stores that cannot be read", len(self.cities.faults)
+        )
 
 
 def _json(value: Any, status: int = 200) -> Response:

@@ -5,7 +5,9 @@ a lock. What takes longer runs in a thread: the database, a slow method, and loa
 """
 
 import asyncio
+import gc
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from poi_dagster.checkins.checkin import Checkin
@@ -15,9 +17,9 @@ from poi_dagster.serving.http import asking
 from poi_dagster.serving.http.offline import offline_services
 from poi_dagster.serving.http.schemas import Ask
 from poi_dagster.serving.incoming import NewCheckin, completed
-from poi_dagster.serving.live import LiveCity, Receipt
+from poi_dagster.serving.live import LiveCity, Receipt, Seen
 from poi_dagster.store.home import Home
-from poi_dagster.store.received import Identity
+from poi_dagster.store.received import Identity, StoreUnavailable
 
 MAX_SLOW_REQUESTS = 8
 ADDED_AT_A_TIME = 25
@@ -51,10 +53,19 @@ class CityService:
         """Held while check-ins are stored and added, and while `live` is replaced."""
         self._in_thread = asyncio.Lock()
         """Held while a thread reads `live`, which must not be added to meanwhile."""
+        self._reads = 0
+        """How often the database has been read."""
         self._slow_turn, self._slow_count = asyncio.Lock(), 0
 
     async def current(self) -> LiveCity:
-        """After a user is forgotten, requests wait until the crowd has been built without them."""
+        """With all that has been acknowledged on this machine, and without anyone who has been forgotten."""
+        if self.live.has_unseen():
+            arrived = self._reads
+            async with self._changing:
+                # Of the reads since, the first may have begun too early.
+                if self.live.has_unseen() and self._reads < arrived + 2:
+                    with suppress(StoreUnavailable):  # The regular catching up reports it.
+                        await self._take_in(*await asyncio.to_thread(self.live.unseen))
         if self.live.has_more_forgotten():
             async with self._changing:
                 while self.live.has_more_forgotten():
@@ -84,7 +95,10 @@ class CityService:
 
     async def add(self, checkins: Sequence[NewCheckin]) -> Receipt:
         """Returns once they are on disk and count in the answers. Requests that wait together share one commit."""
-        batch = _Batch(completed(checkins, (await self.current()).present, are_past=True))
+        # Another worker may know a place that this one lacks.
+        is_familiar = all(self.live.present.catalog.place_of(checkin.poi_id) >= 0 for checkin in checkins)
+        live = self.live if is_familiar and not self.live.has_more_forgotten() else await self.current()
+        batch = _Batch(completed(checkins, live.present, are_past=True))
         self._waiting.append(batch)
         async with self._changing:
             if batch.outcome is None:
@@ -95,10 +109,10 @@ class CityService:
         return batch.outcome
 
     async def catch_up(self) -> None:
-        """Takes in what other processes have received."""
-        await self.current()
+        """Takes in what other machines have received."""
         async with self._changing:
             await self._take_in(*await asyncio.to_thread(self.live.unseen))
+        await self.current()
 
     async def reload(self) -> None:
         """The old release answers until the new one is ready."""
@@ -107,24 +121,27 @@ class CityService:
         async with self._changing:
             await asyncio.to_thread(live.catch_up)
             self.live, self.ready = live, ready
+        # The old release's models are in reference cycles, which a steady service would seldom get round to.
+        del city
+        gc.collect()
 
     async def _store(self, batches: list[_Batch]) -> None:
         live = self.live
         new = live.to_store([checkin for batch in batches for checkin in batch.checkins])
 
-        def store_and_read() -> tuple[set[Identity], list[Checkin], int]:
+        def store_and_read() -> tuple[set[Identity], list[Checkin], Seen]:
             return live.received.add(new), *live.unseen()
 
         try:
-            stored, unseen, last = await asyncio.to_thread(store_and_read)
-            await self._take_in(unseen, last)
+            stored, unseen, seen = await asyncio.to_thread(store_and_read)
+            await self._take_in(unseen, seen)
             for batch in batches:
                 batch.outcome = live.receipt(batch.checkins, stored)
         except Exception as error:  # Each request raises it.
             for batch in batches:
                 batch.outcome = error
 
-    async def _take_in(self, checkins: list[Checkin], last: int) -> None:
+    async def _take_in(self, checkins: list[Checkin], seen: Seen) -> None:
         if checkins:
             async with self._in_thread:
                 self.live.present.add_places(checkins)
@@ -132,4 +149,4 @@ class CityService:
                     if start:
                         await asyncio.sleep(0)
                     self.live.present.add(checkins[start : start + ADDED_AT_A_TIME])
-        self.live.last = last
+        self.live.seen, self._reads = seen, self._reads + 1

@@ -2,12 +2,14 @@
 
 import asyncio
 import hmac
+import os
 import re
 import time
 import traceback
 
 import orjson
 from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -15,6 +17,8 @@ from poi_dagster.progress import log
 from poi_dagster.serving.http.schemas import MAX_BODY_BYTES
 
 KEY_VARIABLE = "POI_API_KEY"
+COUNTS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+"""Where several workers keep their counts, so that any of them can report the sums."""
 MAX_IN_FLIGHT, BODY_SECONDS = 128, 10
 OPEN_PATHS = {"/", "/page/page.css", "/page/page.js", "/page/map.js", "/health", "/openapi.json"}
 """These hold nothing of a city, and need no key."""
@@ -36,17 +40,22 @@ def without_values(error: BaseException) -> str:
 
 
 class Guard:
-    """Args:
-    app: What it guards.
-    key: Every request for data must then carry it. With none, only this machine's own names are answered.
-    registry: Where the counts go.
+    """An application that passes requests on to another.
+
+    Args:
+        app: What it guards.
+        key: Every request for data must then carry it. With none, only this machine's own names are answered.
+        registry: Where the counts go.
     """
 
     def __init__(self, app: ASGIApp, key: str | None, registry: CollectorRegistry) -> None:
         self.app, self._key, self._in_flight = app, key and key.encode(), 0
-        self._requests = Counter("poi_requests", "Requests", ["route", "status"], registry=registry)
+        own = None if os.environ.get(COUNTS_VARIABLE) else registry
+        if own is None:
+            MultiProcessCollector(registry)
+        self._requests = Counter("poi_requests", "Requests", ["route", "status"], registry=own)
         self._seconds = Histogram(
-            "poi_request_seconds", "Time to answer", ["route"], registry=registry, buckets=_BUCKETS
+            "poi_request_seconds", "Time to answer", ["route"], registry=own, buckets=_BUCKETS
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
