@@ -16,6 +16,9 @@ from hypothesis import HealthCheck, settings
 from tests.support.cities import build_town
 from tests.support.servers import Server
 
+# Dagster syncs its database after every event, which on a disk is a third of a small run.
+if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 6 * 2**30:
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
 SLOW_FIXTURES = {"built_home", "village", "ui", "chroma_server", "bucket"}
 settings.register_profile(
     "seeded",

@@ -140,7 +140,7 @@ def _following_up(project: Project) -> dg.SensorDefinition:
         methods = [
             method
             for method in project.possible_methods(plan)
-            if (selected is None or asset_key(f"metrics/{method}") in selected)
+            if (not selected or asset_key(f"metrics/{method}") in selected)
             and project.follows_others(plan, method)
         ]
         if not scored_methods(plan) or not (stale := plan.stale(results_of(methods))):

@@ -32,7 +32,7 @@ main()
 
 def test_a_run_killed_in_training_resumes_to_the_same_rankings(town):
     expected = opened(town).table("predictions/sid")
-    for key in ("sid_lora", "predictions/sid", "metrics/sid"):
+    for key in ("sid_lora", "predictions/sid"):
         shutil.rmtree(town / "artifacts" / "town" / key)
     with subprocess.Popen([POI, "run", "town", "--methods", "sid"]) as run:
         wait_for(
@@ -85,6 +85,7 @@ def test_a_full_disk_halfway_through_a_retraining_loses_nothing(town, monkeypatc
 
 def test_two_runs_on_one_city_build_it_once(built_home, own_home, tmp_path):
     command = [POI, "run", "town", "--checkins", write_checkins(tmp_path / "town.csv"), "--methods", "habit"]
+    command += ["--config", write_config(tmp_path)]
     runs = [
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) for _ in range(2)
     ]

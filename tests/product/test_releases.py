@@ -41,7 +41,7 @@ def test_a_broken_events_file_drops_nothing_and_fused_is_built_without_aware(tow
     before = served("town")
     (town / "events.csv").write_text("no,such\ncolumns,here\n")
     assert list(failures(launch("retrain", "town"))) == ["events"]
-    daemon.tick()
+    assert [failures(result) for result in daemon.tick() if result.dagster_run.job_name == "retrain"] == [{}]
     assert opened(town).scored_methods == [method for method in METHODS if method != "aware"]
     assert served("town") == before
 

@@ -1,6 +1,7 @@
 """Runs as the UI launches them, and the sensors and schedules as the daemon ticks them, in this process."""
 
 import warnings
+from contextlib import contextmanager
 from functools import cache
 
 import dagster as dg
@@ -49,6 +50,16 @@ def shown(key, city):
     return {name: value.value for name, value in records.records[0].asset_materialization.metadata.items()}
 
 
+@contextmanager
+def _ticking():
+    with (
+        open_instance(open_home()) as instance,
+        warnings.catch_warnings(action="ignore"),
+        dg.partition_loading_context(dynamic_partitions_store=instance),
+    ):
+        yield instance
+
+
 class Daemon:
     """Every sensor is switched on."""
 
@@ -58,7 +69,7 @@ class Daemon:
     def tick(self):
         """Returns the results of the runs that the sensors asked for."""
         asked, repository = [], definitions().get_repository_def()
-        with open_instance(open_home()) as instance, warnings.catch_warnings(action="ignore"):
+        with _ticking() as instance:
             for name in ("watch_cities", "refresh_changed_cities"):
                 context = dg.build_sensor_context(instance, self.cursors.get(name), repository_def=repository)
                 tick = repository.get_sensor_def(name).evaluate_tick(context)
@@ -79,7 +90,7 @@ class Daemon:
 
     def tick_schedule(self):
         repository = definitions().get_repository_def()
-        with open_instance(open_home()) as instance:
+        with _ticking() as instance:
             context = dg.build_schedule_context(instance, repository_def=repository)
             asked = repository.get_schedule_def("retrain_own").evaluate_tick(context).run_requests
         return [launch("retrain", r.partition_key, r.asset_selection, tags=r.tags) for r in asked]
