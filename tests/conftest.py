@@ -35,7 +35,9 @@ settings.load_profile("seeded")
 def own_home(tmp_path, monkeypatch):
     """No test touches a real POI_HOME, store or key."""
     for name in (
+        "POI_API_KEY",
         "POI_ARTIFACT_URL",
+        "POI_CHECKINS_URL",
         "POI_CHROMA_URL",
         "POI_LLM_API_KEY",
         "POI_METHODS",

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import typer
 
+from poi_dagster.checkins.words import counted
 from poi_dagster.cli.results import print_json
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import plain_text
@@ -103,9 +104,13 @@ def delete(city: str, confirmed: bool) -> None:
     size, received = size_text(pruning.city_size(home, city)), Received(home, city)
     count = received.state()[1]
     if not confirmed:
-        lost = f" Its {count:,} received check-ins go too, and are in no source file." if count else ""
+        lost = (
+            f" No source file has its {counted(count, 'received check-in')}, which would go too."
+            if count
+            else ""
+        )
         if Forgotten.read(home, city).hashes:
-            lost += " So does its record of forgotten users."
+            lost += " Its record of forgotten users would go too."
         typer.confirm(f"Delete {city}, with its models and results ({size})?{lost}", abort=True, err=True)
     with ExitStack() as locks, open_instance(home) as instance:
         for purpose in ("command", "build", "refresh"):
@@ -116,7 +121,7 @@ def delete(city: str, confirmed: bool) -> None:
         received.delete_all()
         (home.path / "reports" / f"{city}.html").unlink(missing_ok=True)
         shutil.rmtree(home.folder(city))
-    with_received = f" with its {count:,} received check-ins" if count else ""
+    with_received = f" with its {counted(count, 'received check-in')}" if count else ""
     print(f"Deleted {city}{with_received}, and freed {size}. Its source files are where they were.")
 
 

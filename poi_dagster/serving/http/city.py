@@ -1,7 +1,7 @@
 """One city behind the service: who may read and change it, and when.
 
-A light method answers on the event loop, in about a millisecond, and check-ins are added there too, so neither needs
-a lock. What takes longer runs in a thread: the database, a slow method, and loading a release.
+A light method answers on the event loop, in a millisecond or two, and check-ins are added there too, so the two
+never overlap. What takes longer runs in a thread: the database, a slow method, and loading a release.
 """
 
 import asyncio
@@ -55,7 +55,7 @@ class CityService:
         """Held while a thread reads `live`, which must not be added to meanwhile."""
         self._reads = 0
         """How often the database has been read."""
-        self._slow_turn, self._slow_count = asyncio.Lock(), 0
+        self._quick_turn, self._slow_turn, self._slow_count = asyncio.Lock(), asyncio.Lock(), 0
 
     async def current(self) -> LiveCity:
         """With all that has been acknowledged on this machine, and without anyone who has been forgotten."""
@@ -73,10 +73,14 @@ class CityService:
         return self.live
 
     async def recommend(self, ask: Ask) -> list[Row]:
-        live = await self.current()
-        method = asking.method_for(live, ask)
-        if method in self.ready and not live.answers.recommender(method).is_slow:
-            return asking.answer(live, ask)
+        await self.current()
+        # One answer to a turn of the event loop. A write takes several turns, and would otherwise wait for every
+        # answer in the queue at each of them.
+        async with self._quick_turn:
+            await asyncio.sleep(0)
+            live, method = self.live, asking.method_for(self.live, ask)
+            if method in self.ready and not live.answers.recommender(method).is_slow:
+                return asking.answer(live, ask)
         if self._slow_count >= MAX_SLOW_REQUESTS:
             raise Overloaded
         self._slow_count += 1

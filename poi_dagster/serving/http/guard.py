@@ -126,8 +126,6 @@ class Guard:
 
         self._in_flight += 1
         try:
-            # Answers are worked out with no pause, so this lets every request that has arrived be counted first.
-            await asyncio.sleep(0)
             await self.app(scope, receiving, send)
         finally:
             self._in_flight -= 1

@@ -84,7 +84,7 @@ class CityFacts(BaseModel):
     methods: list[str]
     users: int
     checkins: int
-    latest: datetime = Field(description="The latest check-in's local time.")
+    latest: str = Field(description="The local time of the latest check-in, with no zone.")
     synthetic: bool
 
 
