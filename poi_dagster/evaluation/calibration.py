@@ -15,6 +15,7 @@ Floats = NDArray[np.float64]
 Calibration = list[float]
 """The curve's weights: for the share's logit, the share, a constant, and the two values of `user_traits`."""
 UNCHANGED: Calibration = [1.0, 0.0, 0.0, 0.0, 0.0]
+MOST_CERTAIN = 0.99
 SMALLEST_SHARE, FIRST_GUESS_WEIGHT, RECENT = 1e-4, 4.0, 30
 
 
@@ -27,9 +28,9 @@ def user_traits(query: Query) -> tuple[float, float]:
 
 
 def probabilities(calibration: Calibration, query: Query, shares: Sequence[float]) -> Floats:
-    """For one answer. They add up to at most 1, and the rest is the chance of none of these."""
+    """For one answer. They add up to less than 1, and the rest is the chance of none of these."""
     chances = _sigmoid(_inputs(shares, np.tile(user_traits(query), (len(shares), 1))) @ calibration)
-    return chances / max(chances.sum(), 1)
+    return chances / max(chances.sum() / MOST_CERTAIN, 1)
 
 
 def fit_calibration(

@@ -69,7 +69,10 @@ def _awaits_release(plan: Plan) -> bool:
     if (served := releases.served_or_latest()) is None:
         return True
     is_latest = served.number == releases.all()[-1].number
-    return is_latest and served.artifacts != release.artifacts and not losses(plan.home, served, release)
+    differs = any(
+        served.artifacts.get(f"metrics/{m}") != release.artifacts[f"metrics/{m}"] for m in release.methods
+    )
+    return is_latest and differs and not losses(plan.home, served, release)
 
 
 def _refreshing(project: Project) -> dg.SensorDefinition:

@@ -130,7 +130,7 @@ def test_an_unreadable_file_is_refused_in_the_uis_own_terms_and_the_good_one_is_
     before = Home().choices("village")
     (village / "bad.csv").write_text("user,time,spot\nu,2024-01-01 10:00,a\n")
     (cause,) = failures(configure(city="village", checkins=str(village / "bad.csv"))).values()
-    assert "no poi_id column" in cause and "settings.source.columns" in cause and " --" not in cause
+    assert "no latitude" in cause and "configure_city's `places`" in cause and " --" not in cause
     assert Home().choices("village") == before
 
 

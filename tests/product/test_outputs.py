@@ -54,7 +54,7 @@ def test_an_export_never_overwrites_a_source(town):
 def test_markdown_and_latex_escape():
     table = pd.DataFrame({"place": ["a|b\n<i>*", r"5% \x_{1}"]})
     assert tables.markdown(table).splitlines()[2].strip("| ") == r"a\|b \<i\>\*"
-    assert r"5\% \textbackslash{}x\_\{1\} \\" in tables.latex(table)
+    assert r"5\% \textbackslash{}x\_\{1\} \\" in " ".join(tables.latex(table).split())
 
 
 def test_a_hostile_name_stays_text(tmp_path):
