@@ -56,7 +56,8 @@ def train(
         named = methods if methods is None or isinstance(methods, str) else ",".join(methods)
         run_city(city, merged(settings, {"source": source}), None, named)
     except PoiError as error:
-        raise PoiError(_with_keywords(str(error))) from None
+        message = re.sub(rf"{re.escape(str(copies))}.\w+-\w+\.parquet", "the DataFrame", str(error))
+        raise PoiError(_with_keywords(message)) from None
     finally:
         _remove_unused(home, copies)
     return NextPlaces(city)

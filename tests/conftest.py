@@ -19,7 +19,7 @@ from tests.support.servers import Server
 # Dagster syncs its database after every event, which on a disk is a third of a small run.
 if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 6 * 2**30:
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
-SLOW_FIXTURES = {"built_home", "village", "ui", "chroma_server", "bucket"}
+SLOW_FIXTURES = {"built_home", "village", "ui", "chroma_server", "bucket", "postgres_port"}
 settings.register_profile(
     "seeded",
     derandomize=True,

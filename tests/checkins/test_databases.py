@@ -30,19 +30,19 @@ class Database:
 
 
 @pytest.fixture(scope="module")
-def port(tmp_path_factory):
+def postgres_port(tmp_path_factory):
     with postgres(tmp_path_factory.mktemp("postgres") / "log", PASSWORD) as port:
         yield port
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def database(request, tmp_path, monkeypatch):
     monkeypatch.setenv(PASSWORD_VARIABLE, PASSWORD)
     if request.param == "sqlite":
         url = own = f"sqlite:///{tmp_path}/my shop.db"
         visits = BASE
     else:
-        url = f"postgresql://poi@127.0.0.1:{request.getfixturevalue('port')}/postgres"
+        url = f"postgresql://poi@127.0.0.1:{request.getfixturevalue('postgres_port')}/postgres"
         own = sql.make_url(url).set(drivername="postgresql+psycopg", password=PASSWORD)
         visits = BASE.assign(time=pd.to_datetime(BASE["time"], utc=True))
         monkeypatch.setenv("PGTZ", "Asia/Tokyo")
@@ -114,23 +114,28 @@ def test_too_many_rows(database, monkeypatch):
         "postgresql://poi@127.0.0.1:{}/postgres?query=SELECT * FROM visits&password=s3cret",
     ],
 )
-def test_a_password_in_the_url_is_refused_and_not_repeated(url, port, own_home):
+def test_a_password_in_the_url_is_refused_and_not_repeated(url, postgres_port, own_home):
     with pytest.raises(PoiError, match=PASSWORD_VARIABLE) as error:
-        poi("run", "shop", "--checkins", url.format(port))
+        poi("run", "shop", "--checkins", url.format(postgres_port))
     assert "s3cret" not in str(error.value)
     assert not own_home.exists()
 
 
-def test_a_wrong_password_is_not_shown(port, monkeypatch):
+def test_a_wrong_password_is_not_shown(postgres_port, monkeypatch):
     monkeypatch.setenv(PASSWORD_VARIABLE, wrong := PASSWORD[::-1])
     with pytest.raises(PoiError, match="password authentication failed") as error:
-        read_checkins(f"postgresql://poi@127.0.0.1:{port}/postgres?table=visits", Reading())
+        read_checkins(f"postgresql://poi@127.0.0.1:{postgres_port}/postgres?table=visits", Reading())
     assert wrong not in "".join(traceback.format_exception(error.value))
 
 
-def test_a_city_follows_its_table_and_stores_no_password(database, own_home):
+@pytest.mark.slow
+@pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+def test_the_sensor_and_the_schedule_follow_a_table_and_no_password_is_stored(database, daemon, own_home):
     poi("run", "shop", "--checkins", database.visits, "--methods", "frequent")
+    assert not daemon.tick() and not daemon.tick_schedule()
     database.run("INSERT INTO visits VALUES ('u9', 'p2', '2023-06-14T09:00:00-04:00', 40.7155, -73.9611)")
-    poi("refresh", "shop")
+    assert [run.success for run in daemon.tick()] == [True]
     assert poi_json("recommend", "shop", "--user", "u9")[0]["poi_id"] == "p2"
+    assert [run.success for run in daemon.tick_schedule()] == [True]
+    assert not daemon.tick() and not daemon.tick_schedule()
     assert not [file for file in own_home.rglob("*") if file.is_file() and b"s3cret" in file.read_bytes()]

@@ -21,6 +21,7 @@ read_checkins(sys.argv[1], Reading())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("files", [1, 2])
 def test_json_lines_past_ten_million_rows_under_a_4_gb_cap(tmp_path, files):
     # Gzip members can be joined, so the rows are packed only once.

@@ -1,10 +1,7 @@
 """The real webserver and daemon, on a real PostgreSQL. Each test has cities of its own."""
 
-import os
 import re
 import shutil
-import subprocess
-import tempfile
 from contextlib import contextmanager
 
 import httpx
@@ -14,7 +11,8 @@ from poi_dagster.assets.results import results_of
 from tests.support.browser import browser_page
 from tests.support.cities import TINY, opened, simulated, write_checkins, write_config
 from tests.support.commands import POI, poi, rebuilt, versions, wait_for
-from tests.support.programs import ROOT, free_port, program, running
+from tests.support.postgres import postgres
+from tests.support.programs import ROOT, free_port, running
 
 CODE = {"repositoryLocationName": "poi_dagster.definitions", "repositoryName": "__repository__"}
 LAUNCH = "mutation($with: ExecutionParams!) { launchRun(executionParams: $with) { __typename } }"
@@ -23,20 +21,6 @@ BACKFILL = (
 )
 SWITCH = "mutation($with: {kind}Selector!) {{ {verb}{kind}({lower}Selector: $with) {{ __typename }} }}"
 RUNS = "{ runsOrError { ... on Runs { results { jobName status tags { key value } } } } }"
-
-
-@contextmanager
-def postgres(log):
-    port, user = free_port(), "nobody" if os.geteuid() == 0 else None
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-        subprocess.run(
-            [program("initdb"), "-D", folder, "-U", "poi", "-N"], user=user, cwd=folder, check=True
-        )
-        command = [program("postgres"), "-D", folder, "-p", port, "-h", "127.0.0.1", "-k", folder, "-F"]
-        with running(command, log, lambda: "ready to accept" in log.read_text(), user=user, cwd=folder):
-            yield port
 
 
 class Deployment:

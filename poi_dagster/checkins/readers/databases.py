@@ -1,5 +1,6 @@
 """A table or a query, named by a SQLAlchemy URL. The password is never part of the URL."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -14,11 +15,12 @@ import pandas as pd
 
 from poi_dagster.checkins.readers import limits
 from poi_dagster.errors import PoiError
+from poi_dagster.storage import digest
 
 PASSWORD_VARIABLE = "POI_DATABASE_PASSWORD"
 EXAMPLE = "postgresql://user@host/database?table=visits"
 SECRET = re.compile(r"(?i)://[^/:]*:.*@|(?:pass\w*|pwd|secret|token)(?:=|%3D)")
-_held: list[dict[str, pd.DataFrame]] = []
+_held: list[dict[str, tuple[pd.DataFrame, str]]] = []
 
 
 def is_url(source: object) -> bool:
@@ -50,17 +52,42 @@ def read_once() -> Iterator[None]:
 
 
 def read_database(text: str) -> pd.DataFrame:
+    return _read(text)[0]
+
+
+def database_digest(text: str) -> str:
+    """It follows the rows, and not their order."""
+    if _held or _parsed(text)[0].get_backend_name() != "postgresql":
+        return _read(text)[1]
+    # Sensors ask twice a minute, so the rows stay on the server.
+    with _connected(text) as (link, source):
+        return _postgresql_digest(link, source)
+
+
+def frame_digest(rows: pd.DataFrame) -> str:
+    return digest([list(map(str, rows.columns)), hashlib.sha256(_row_hashes(rows)).hexdigest()])
+
+
+def _read(text: str) -> tuple[pd.DataFrame, str]:
+    """The rows, and the digest of those very rows."""
     held = _held[0] if _held else {}
     if text not in held:
-        rows = _fetch(text)
-        # A database promises no order, and the same rows must give the same result. A first column of
-        # numbers is usually the key, whose order settles visits that share a time.
-        key = pd.to_numeric(_hashable(rows.iloc[:, 0]), errors="coerce")
-        held[text] = rows.iloc[np.lexsort((row_hashes(rows), key))]
+        with _connected(text) as (link, source):
+            rows = _fetch(link, source)
+            is_postgresql = link.dialect.name == "postgresql"
+            held[text] = rows, _postgresql_digest(link, source) if is_postgresql else frame_digest(rows)
     return held[text]
 
 
-def row_hashes(rows: pd.DataFrame) -> Any:
+def _postgresql_digest(link: Any, source: Any) -> str:
+    import sqlalchemy as sql
+
+    columns = list(link.execute(sql.select(sql.text("*")).select_from(source).limit(0)).keys())
+    hashes = sql.text("count(*), sum(hashtextextended(CAST(ROW(source.*) AS text), 0))")
+    return digest([columns, list(map(str, link.execute(sql.select(hashes).select_from(source)).one()))])
+
+
+def _row_hashes(rows: pd.DataFrame) -> Any:
     return pd.util.hash_pandas_object(rows.apply(_hashable), index=False).to_numpy()
 
 
@@ -95,26 +122,27 @@ def _parsed(text: str) -> tuple[Any, str | None, str | None]:
     return url, table, query or None
 
 
-def _fetch(text: str) -> pd.DataFrame:
+@contextmanager
+def _connected(text: str) -> Iterator[tuple[Any, Any]]:
+    """A connection and the source to select from, which is within the limit of rows."""
     import sqlalchemy as sql
 
     (url, table, query), name = _parsed(text), shown_name(text)
     url, password = url.difference_update_query(["table"]), os.environ.get(PASSWORD_VARIABLE)
-    backend, options = url.get_backend_name(), {"stream_results": True}
+    backend, options = url.get_backend_name(), dict[str, Any](stream_results=True)
     if backend == "sqlite":
         url = url.set(database=f"file:{quote(url.database or '')}").update_query_string("mode=ro&uri=true")
     elif password:
         url = url.set(password=password)
     if backend == "postgresql":
-        url, options = (
-            url.set(query={"connect_timeout": "10", **url.query}),
-            options | {"postgresql_readonly": True},
-        )
+        url = url.set(query={"connect_timeout": "10", **url.query})
+        # One snapshot serves the count, the rows and their digest.
+        options |= {"postgresql_readonly": True, "isolation_level": "REPEATABLE READ"}
     schema, _, table = (table or "").rpartition(".")
     source: Any = (
         sql.text(query.rstrip("; \n").replace(":", r"\:") + "\n").columns().subquery("source")
         if query
-        else sql.table(table, schema=schema or None)
+        else sql.table(table, schema=schema or None).alias("source")
     )
     capped: Any = (
         sql.select(sql.literal_column("1").label("one")).select_from(source).limit(limits.MAX_ROWS + 1)
@@ -124,10 +152,7 @@ def _fetch(text: str) -> pd.DataFrame:
             limits.check_rows(
                 link.scalar(sql.select(sql.func.count()).select_from(capped.subquery())) or 0, name
             )
-            result = link.execute(sql.select(sql.text("*")).select_from(source))
-            columns = list(result.keys())
-            # Objects keep a 19-digit id whole, which a float would not.
-            parts = [pd.DataFrame(map(tuple, part), dtype=object) for part in result.partitions(100_000)]
+            yield link, source
     except ImportError as error:
         package = "psycopg[binary]" if error.name == "psycopg" else error.name
         raise PoiError(f"{name} needs a database driver; install it with: pip install '{package}'") from None
@@ -137,9 +162,22 @@ def _fetch(text: str) -> pd.DataFrame:
         mend = "check the URL" if backend == "sqlite" else f"check the URL and {PASSWORD_VARIABLE}"
         # Without its cause, so that no traceback can show the connection's arguments.
         raise PoiError(f"{name} cannot be read ({cause}); {mend}.") from None
+
+
+def _fetch(link: Any, source: Any) -> pd.DataFrame:
+    import sqlalchemy as sql
+
+    result = link.execute(sql.select(sql.text("*")).select_from(source))
+    columns = list(result.keys())
+    # Objects keep a 19-digit id whole, which a float would not.
+    parts = [pd.DataFrame(map(tuple, part), dtype=object) for part in result.partitions(100_000)]
     if not parts:
         return pd.DataFrame(columns=columns)
-    return pd.concat(parts, ignore_index=True).apply(_in_utc).set_axis(columns, axis=1)
+    rows = pd.concat(parts, ignore_index=True).apply(_in_utc)
+    # A database promises no order, and the same rows must give the same result. A first column of
+    # numbers is usually the key, whose order settles visits that share a time.
+    key = pd.to_numeric(_hashable(rows[0]), errors="coerce")
+    return rows.iloc[np.lexsort((_row_hashes(rows), key))].set_axis(columns, axis=1)
 
 
 def _in_utc(cells: pd.Series) -> pd.Series:

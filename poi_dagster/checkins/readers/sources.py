@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from poi_dagster.checkins.readers.databases import is_url, read_database, row_hashes
+from poi_dagster.checkins.readers.databases import database_digest, frame_digest, is_url
 from poi_dagster.checkins.readers.folders import folder_parts
 from poi_dagster.errors import PoiError
 from poi_dagster.storage import digest
@@ -20,15 +20,16 @@ def located(stored: str, home: Path) -> str | Path:
 
 
 def content_digest(source: TableSource, setting: str = "checkins") -> str:
-    """It changes when what would be read changes. A database is read in full to find out.
+    """It changes when what would be read changes.
 
     Args:
         source: A file, a folder, a database URL or a DataFrame.
         setting: The one that named the source, for the message when it is missing.
     """
-    if isinstance(source, pd.DataFrame) or is_url(source):
-        rows = source if isinstance(source, pd.DataFrame) else read_database(str(source))
-        return digest([list(map(str, rows.columns)), hashlib.sha256(row_hashes(rows)).hexdigest()])
+    if isinstance(source, pd.DataFrame):
+        return frame_digest(source)
+    if is_url(source):
+        return database_digest(str(source))
     path = Path(source)
     if path.is_dir():
         return digest([[str(file.relative_to(path)), content_digest(file)] for file in folder_parts(path)])
