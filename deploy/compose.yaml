@@ -1,4 +1,4 @@
-# POI_POSTGRES_PASSWORD=... POI_DATA=/folder/of/your/files docker compose --file deploy/compose.yaml up --build
+# POI_POSTGRES_PASSWORD=... POI_API_KEY=... POI_DATA=/folder/of/your/files docker compose --file deploy/compose.yaml up --build
 name: poi-dagster
 
 x-poi: &poi
@@ -7,10 +7,11 @@ x-poi: &poi
     context: ..
     dockerfile: deploy/Dockerfile
   restart: unless-stopped
-  environment:
+  environment: &environment
     POI_POSTGRES_HOST: postgres
     POI_POSTGRES_PORT: 5432
     POI_POSTGRES_PASSWORD: &password ${POI_POSTGRES_PASSWORD:?choose one and export it}
+    POI_CHECKINS_URL: postgresql://poi@postgres/postgres
     POI_CHROMA_URL: http://chroma:8000
     # Passed on from your shell, where they are set.
     POI_ARTIFACT_URL:
@@ -59,6 +60,20 @@ services:
   daemon:
     <<: *poi
     command: dagster-daemon run --workspace /dagster/workspace.yaml
+
+  serve:
+    <<: *poi
+    # Without POI_API_KEY it refuses to start. The other services run all the same.
+    command: poi serve --host 0.0.0.0
+    environment:
+      <<: *environment
+      POI_API_KEY:
+    ports:
+      # It speaks plain HTTP. Put a proxy with TLS in front of it before you open it to other machines.
+      - 127.0.0.1:8000:8000
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
+      start_period: 2m
 
 volumes:
   poi:

@@ -64,8 +64,10 @@ class Visit(BaseModel):
     user_id: Id | None = None
     poi_id: Id
     time: Time = Field(description="With no zone, it is local time at the place.")
-    local_time: Time | None = Field(None, description="The user's wall clock. By default, that at the place.")
-    latitude: Latitude | None = Field(None, description="Needed for a place that the city lacks.")
+    local_time: Time | None = Field(
+        default=None, description="The user's wall clock. By default, that at the place."
+    )
+    latitude: Latitude | None = Field(default=None, description="Needed for a place that the city lacks.")
     longitude: Longitude | None = None
     category: Text | None = None
     name: Text | None = None
@@ -115,7 +117,9 @@ def completed(visits: Sequence[Visit], present: Present, *path: str, are_past: b
             raise BadField(
                 f"The city has no place '{visit.poi_id}'; check the id, or give its latitude and longitude "
                 "(other than 0, 0).",
-                *(*path, index, "poi_id"),
+                *path,
+                index,
+                "poi_id",
             )
         time, local = instant_and_clock(visit.time, latitude, longitude)
         if are_past and time > latest:

@@ -19,6 +19,8 @@ from poi_dagster.store.home import Home
 from poi_dagster.store.received import Identity, Received
 from poi_dagster.store.releases import Releases
 
+FileVersion = tuple[int, int] | None
+
 
 class Receipt(NamedTuple):
     """What became of some check-ins."""
@@ -34,7 +36,7 @@ class Seen(NamedTuple):
     """How far the received check-ins have been read."""
 
     last: int
-    signal: tuple[int, int] | None
+    signal: FileVersion
 
 
 class LiveCity:
@@ -45,6 +47,10 @@ class LiveCity:
         city: Its name.
         services: By resource key, in place of the defaults.
     """
+
+    forgotten: Forgotten
+    present: Present
+    _record_version: FileVersion
 
     def __init__(self, home: Home, city: str, services: Mapping[str, Any] | None = None) -> None:
         releases = Releases(home, city)
@@ -140,7 +146,7 @@ def moment(at: datetime | None, after: datetime | None) -> datetime | None:
     return after if at is None else at
 
 
-def file_version(file: Path) -> tuple[int, int] | None:
+def file_version(file: Path) -> FileVersion:
     """It changes whenever the file is replaced."""
     try:
         status = file.stat()

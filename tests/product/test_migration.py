@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -13,9 +14,10 @@ import pytest
 
 from poi_dagster.checkins.place_filter import PlaceFilter
 from poi_dagster.serving.city import ServedCity
-from tests.support.cities import METHODS
+from tests.support.cities import METHODS, simulated
 from tests.support.commands import poi, poi_json
 from tests.support.programs import ROOT
+from tests.support.service import assert_queries_are_whole, files_with
 
 RELEASE = "b9ab45d"
 BUILD = """
@@ -83,3 +85,19 @@ def test_a_refresh_and_a_donor_are_kept(old_home):
     assert poi_json("recommend", "town", "--user", "user-1")[0]["method"] != "popular"
     (release,) = poi_json("releases", "away")
     assert release["fingerprints"]["ranker_model"]["city"] == "town"
+
+
+def test_a_user_can_be_forgotten(built_by_the_release, own_home):
+    shutil.copytree(built_by_the_release, own_home, ignore=shutil.ignore_patterns("predictions.parquet"))
+    rows = simulated().checkins
+    # That release showed each table's first rows, in manifests and in Dagster's history.
+    user_id = next(user_id for user_id in rows["user_id"][:8] if len(user_id) > len("user-2"))
+    figures = poi_json("metrics", "town")
+    poi("delete", "away", "--yes")
+    assert any(file.startswith("dagster") for file in files_with(own_home, user_id))
+    poi("forget", "town", user_id)
+    assert (
+        files_with(own_home, user_id) == ["away.csv", "checkins.csv"]
+        and poi_json("metrics", "town") == figures
+    )
+    assert_queries_are_whole("town")

@@ -15,6 +15,7 @@ from poi_dagster.store.home import Home
 from tests.support.cities import write_checkins, write_config
 from tests.support.commands import poi, poi_json, wait_for
 from tests.support.programs import ROOT, free_port, program, running
+from tests.support.service import assert_queries_are_whole, files_with
 
 
 def unit_vectors(count, seed):
@@ -102,6 +103,11 @@ def test_a_city_on_a_chroma_server_and_s3(chroma_server, bucket, built_home, own
     shutil.rmtree(tmp_path / "cache" / "poi-dagster")
     assert poi_json("recommend", "town", "--user", "user-1") == expected
     assert poi_json("cities")[0]["bytes"] >= bucket.du("poi/artifacts/town")
+    poi("forget", "town", "user-29")
+    bucket.get("poi/artifacts", str(tmp_path / "fetched"), recursive=True)
+    assert files_with(tmp_path / "fetched", "user-28") and not files_with(tmp_path / "fetched", "user-29")
+    assert not files_with(tmp_path / "cache", "user-29")
+    assert_queries_are_whole("town")
     poi("delete", "town", "--yes")
     assert not bucket.find("poi/artifacts/town")
 
@@ -115,7 +121,7 @@ def test_the_compose_stack_is_valid_local_and_holds_no_secret():
         subprocess.check_output(command, env=environment | {"POI_POSTGRES_PASSWORD": "x"})
     )
     services = services["services"]
-    assert set(services) == {"postgres", "chroma", "code", "webserver", "daemon"}
+    assert set(services) == {"postgres", "chroma", "code", "webserver", "daemon", "serve"}
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {
         "127.0.0.1"
     }

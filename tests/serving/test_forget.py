@@ -33,8 +33,8 @@ def test_the_user_is_in_no_file_and_every_method_serves_the_rest(town):
     places.add_checkins([checkin(USER, "den", **new_place(name="Secret Den")), checkin(OTHER, "place-1")])
     cache.put("a prompt", "a private answer", USER)
     poi("refresh", "town")
-    poi("metrics", "town", "--question", "new")
-    poi("report", "town", "--cases")
+    ServedCity.open("town").scores("sid", "at-time")
+    poi("report", "town")
     (work := town / "cities/town/work/sid_lora/0").mkdir(parents=True)
     (work / "train.parquet").write_text(USER)
     figures, ranks = poi_json("metrics", "town"), poi_json("metrics", "town", "--compare", "ranker,habit")
@@ -52,7 +52,11 @@ def test_the_user_is_in_no_file_and_every_method_serves_the_rest(town):
     assert shown("aware_lora", "town")["steps"]
     assert poi_json("metrics", "town") == figures
     assert 0 < poi_json("metrics", "town", "--compare", "ranker,habit")[0]["n"] <= ranks[0]["n"]
-    assert poi_json("metrics", "town", "--question", "at-time") and poi("report", "town", "--cases")
+    after = ServedCity.open("town")
+    asked = [
+        set(after.scores(method, "at-time").outcomes["query_id"]) for method in ("sid", "aware", "habit")
+    ]
+    assert asked[0] == asked[1] == asked[2]
     assert_queries_are_whole("town")
     assert {"checkins", "ranker_model", "aware_lora"} <= set(
         opened(town).plan.stale(["metrics/fused", "metrics/aware"])

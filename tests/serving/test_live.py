@@ -184,6 +184,7 @@ def test_replicas_share_a_postgresql(village, tmp_path, monkeypatch):
             poi("forget", "village", "guest-2")
         poi("delete", "village", "--yes")
         assert not any(Received(Home(), "village").state())
+        Received(Home(), "village")._engine.dispose()  # PostgreSQL waits for its clients before it stops.
 
 
 def test_workers_see_each_others_checkins_in_the_very_next_answer(village, tmp_path):

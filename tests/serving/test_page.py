@@ -29,7 +29,7 @@ def opened(browser, client, width):
 
 def test_a_story_with_markup_in_a_name_at_phone_width(village, browser):
     with serving() as client:
-        users = ("user-0", "user-1", MARKUP)
+        users = ("user-0", "user-1", f"user-{MARKUP}")
         client.check_in(*(checkin(u, "cafe", **new_place(name=MARKUP, category=MARKUP)) for u in users))
         stored, (page, fetched) = Received(Home(), "village").state(), opened(browser, client, 360)
         suggestions, visits = page.locator("#suggestions button"), page.locator("#visits li")

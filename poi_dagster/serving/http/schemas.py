@@ -21,21 +21,25 @@ class Ask(BaseModel):
 
     user_id: Id | None = None
     checkins: list[Visit] | None = Field(
-        None, max_length=MAX_CHECKINS, description="They count for this answer, and are not stored."
+        default=None, max_length=MAX_CHECKINS, description="They count for this answer, and are not stored."
     )
-    k: int = Field(10, ge=1, le=MAX_K, strict=True, description="How many places.")
-    method: Text | None = Field(None, description="By default, the best on validation for the question.")
-    at: Time | None = Field(None, description="When the next check-in comes, if you know.")
+    k: int = Field(default=10, ge=1, le=MAX_K, strict=True, description="How many places.")
+    method: Text | None = Field(
+        default=None, description="By default, the best on validation for the question."
+    )
+    at: Time | None = Field(default=None, description="When the next check-in comes, if you know.")
     after: Time | None = Field(
-        None, description="Asks for the first check-in after this. Default: the latest."
+        default=None, description="Asks for the first check-in after this. Default: the latest."
     )
-    new: StrictBool = Field(False, description="Only places that the user has not been to.")
+    new: StrictBool = Field(default=False, description="Only places that the user has not been to.")
     category: Annotated[list[Text], Field(max_length=100)] | Text | None = None
-    near: tuple[Latitude, Longitude] | None = Field(None, description="It goes with `within_km`.")
-    within_km: float | None = Field(None, gt=0, le=40_000, strict=True)
-    among: list[Id] | None = Field(None, max_length=MAX_IDS, description="Only these places.")
+    near: tuple[Latitude, Longitude] | None = Field(default=None, description="It goes with `within_km`.")
+    within_km: float | None = Field(default=None, gt=0, le=40_000, strict=True)
+    among: list[Id] | None = Field(default=None, max_length=MAX_IDS, description="Only these places.")
     exclude: Annotated[list[Id], Field(max_length=MAX_IDS)] | Id | None = None
-    explain: StrictBool = Field(False, description="Adds `context`: what `aware` or `comapoi` worked from.")
+    explain: StrictBool = Field(
+        default=False, description="Adds `context`: what `aware` or `comapoi` worked from."
+    )
 
 
 class Place(BaseModel):
@@ -55,7 +59,7 @@ class Recommendation(Place):
     reason_facts: list[dict[str, Any]]
     method: str
     earliest: datetime | None = None
-    expected_time: datetime | None = Field(None, description="Unless `at` is given.")
+    expected_time: datetime | None = Field(default=None, description="Unless `at` is given.")
     latest: datetime | None = None
     synthetic: bool = False
     context: dict[str, Any] | None = None
