@@ -242,7 +242,7 @@ def _records(users: NDArray[np.intp], visits: Visits) -> tuple[Rows, NDArray[np.
     _set_clock(rows, gap, visits.local)
     rows["is_first_visit"], rows["visitors"] = nth == 1, (nth == 1).groupby(place).cumsum()
     rows["is_shared"] = most_by_one < SOLE_VISITOR_SHARE * (frame.groupby("place").cumcount() + 1)
-    return rows, gap <= DAY, most_by_one.to_numpy(np.int64)
+    return rows, gap <= DAY, np.asarray(most_by_one, np.int64)
 
 
 def _set_clock(rows: Rows, gap: NDArray[np.int64] | int, local: NDArray[np.int64] | int) -> None:

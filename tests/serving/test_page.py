@@ -13,8 +13,8 @@ KEY = "a-key-that-is-long-enough"
 expect.set_options(timeout=60_000)
 
 
-@pytest.fixture(scope="module")
-def browser():
+@pytest.fixture
+def browser(village):
     with browser_page() as page:
         yield page.context.browser
 
