@@ -1,6 +1,5 @@
 """The commands that build: `run`, `refresh` and `ablate`."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -8,8 +7,9 @@ from functools import cache
 import dagster as dg
 
 from poi_dagster.checkins.readers.databases import read_once
+from poi_dagster.cli.disk import one_line_if_disk_fills
 from poi_dagster.cli.results import print_leaderboard
-from poi_dagster.errors import DISK_IS_FULL, PoiError
+from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import ablation_table, plain_text
 from poi_dagster.orchestration.definitions import build_definitions
 from poi_dagster.orchestration.history import show_release
@@ -24,9 +24,6 @@ from poi_dagster.store.registration import changed_choices
 from poi_dagster.store.releases import Releases
 from poi_dagster.store.releasing import REFRESHED, release_of
 
-LEAST_FREE_BYTES = 20 * 10**6
-"""With less, Dagster cannot even record that a run failed."""
-
 
 @cache
 def _definitions(project: Project) -> dg.Definitions:
@@ -36,10 +33,8 @@ def _definitions(project: Project) -> dg.Definitions:
 @contextmanager
 def _running(plan: Plan, lock: str = "command") -> Iterator[Runner]:
     plan.home.create()
-    if shutil.disk_usage(plan.home.path).free < LEAST_FREE_BYTES:
-        raise PoiError(DISK_IS_FULL)
     project, tags = current_project(), {COMMAND_TAG: plan.city}
-    with open_instance(plan.home) as instance:
+    with one_line_if_disk_fills(plan.home.path), open_instance(plan.home) as instance:
         runner = Runner(
             project, plan, instance, lambda name: _definitions(project).resolve_job_def(name), tags
         )

@@ -2,14 +2,18 @@
 
 import errno
 import shutil
+import sqlite3
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from dagster._core.storage.event_log import SqliteEventLogStorage
 
 from poi_dagster.checkins.readers import city as readers
 from poi_dagster.cli.doctor import stored_files
+from poi_dagster.cli.run import run_city
 from poi_dagster.errors import PoiError
 from poi_dagster.orchestration.instance import open_instance
 from poi_dagster.store.artifacts import Store
@@ -155,3 +159,14 @@ def test_a_home_that_was_already_there_becomes_private_and_dagster_keeps_no_pers
     latitudes = {f"{latitude:.4f}".encode() for latitude in simulated().checkins["latitude"]}
     assert b"predictions" in history and b"user-" not in history
     assert not [latitude for latitude in latitudes if b" " + latitude in history]
+
+
+def test_a_disk_that_fills_under_dagsters_database_gets_one_line(village, monkeypatch, capsys):
+    def full(storage, event):
+        monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=0))
+        raise sqlite3.OperationalError("disk I/O error")
+
+    monkeypatch.setattr(SqliteEventLogStorage, "store_event", full)
+    with pytest.raises(PoiError, match=r"^The disk is full"):
+        run_city("village", {"seed": 1}, None, "habit")
+    assert not capsys.readouterr().err
