@@ -114,6 +114,7 @@ def test_training_learns_and_an_interrupted_one_ends_with_the_same_weights(tmp_p
     assert all(torch.equal(one[name], other[name]) for name in one)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tied", [True, False])
 def test_an_adapter_of_any_causal_lm_holds_our_tokens_and_loads_with_plain_peft(tmp_path, tied):
     tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")

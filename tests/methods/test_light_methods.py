@@ -40,6 +40,7 @@ def test_numpy_scores_as_the_trained_networks_do():
     assert ours == pytest.approx(theirs.mean(0).log_softmax(0).numpy(), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_without_categories_the_ranker_beats_the_baselines_in_a_city_it_never_saw():
     home, away = (examples_of(simulated(seed).checkins.assign(category="")) for seed in (0, 1))
     small = Settings(samples=1500, members=1, own_candidates=20, new_candidates=10)

@@ -150,6 +150,7 @@ def test_a_file_that_grows_while_it_is_read_neither_stalls_the_run_nor_passes_fo
     assert not opened(village, "village").plan.has("checkins")
 
 
+@pytest.mark.slow
 def test_a_home_that_was_already_there_becomes_private_and_dagster_keeps_no_persons_row(own_home, tmp_path):
     own_home.mkdir()
     own_home.chmod(0o755)

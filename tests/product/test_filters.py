@@ -10,6 +10,8 @@ from tests.support.commands import poi, poi_json
 
 CAFES = [f"cafe-{number}" for number in range(12)]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def listed_home(tmp_path_factory):

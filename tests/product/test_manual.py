@@ -21,6 +21,7 @@ from tests.support.programs import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_and_the_python_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_checkins(tmp_path / "visits.csv")
@@ -52,6 +53,7 @@ def test_links_lead_somewhere(page):
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text("utf-8").lower()
 
 
+@pytest.mark.slow
 def test_a_built_wheel_runs_by_itself(tmp_path):
     source, installed = tmp_path / "source", tmp_path / "installed"
     shutil.copytree(

@@ -57,6 +57,7 @@ def test_markdown_and_latex_escape():
     assert r"5\% \textbackslash{}x\_\{1\} \\" in " ".join(tables.latex(table).split())
 
 
+@pytest.mark.slow
 def test_a_hostile_name_stays_text(tmp_path):
     file = write_checkins(tmp_path / "odd.csv", simulated().checkins.assign(category=HOSTILE))
     poi("run", "odd", "--checkins", file, "--methods", "habit")

@@ -137,6 +137,7 @@ def test_mistakes(home, arguments, cause):
         poi("recommend", "town", *arguments)
 
 
+@pytest.mark.slow
 def test_it_draws_on_what_the_protocol_dropped_and_reads_a_bare_time_as_local(tmp_path):
     checkins = simulated().checkins.assign(latitude=lambda t: t["latitude"] - 28.4, longitude=139.7)
     rare = checkins.tail(1).assign(user_id="visitor", poi_id="kiosk", time=pd.Timestamp("2024-04-01 03:00Z"))

@@ -164,6 +164,7 @@ def test_a_text_that_fell_back_to_rules_is_asked_for_again_by_the_next_run(town,
     assert writers() == (second, mended)
 
 
+@pytest.mark.slow
 def test_a_method_that_cannot_train_does_not_stop_the_others(tmp_path):
     visits = [
         (f"user {user}", "abc"[(user + day) % 3], 30 * day + user) for user in range(10) for day in range(2)
@@ -174,6 +175,7 @@ def test_a_method_that_cannot_train_does_not_stop_the_others(tmp_path):
     assert {row["method"] for row in poi_json("metrics", "few")} == {"frequent", "habit"}
 
 
+@pytest.mark.slow
 def test_with_too_few_users_fused_is_the_ranker_and_says_so(tmp_path):
     file = write_checkins(tmp_path / "solo.csv", simulated().checkins.query("user_id == 'user-1'"))
     poi("run", "solo", "--checkins", file, "--config", write_config(tmp_path), "--methods", "ranker,fused")

@@ -21,6 +21,8 @@ from tests.support.programs import free_port, program, running
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CAPITAL = conversation("Answer briefly.", "What is the capital of France?")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def llama_server(tmp_path_factory):

@@ -55,10 +55,12 @@ def bucket(tmp_path, monkeypatch):
         yield files
 
 
+@pytest.mark.slow
 def test_a_catalog_above_chromas_batch_limit():
     assert neighbours_are_exact("big", unit_vectors(5500, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("embedded", [True, False])
 def test_two_cities_at_once_and_a_rebuilt_catalog(embedded, request, monkeypatch):
     if not embedded:

@@ -22,6 +22,7 @@ Trainer().train(Job.model_validate_json(sys.argv[1]), "")
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", [2, 3])
 def test_two_deepspeed_ranks_killed_and_resumed_match_one_process(tmp_path, stage):
     alone = job_in(tmp_path, untrained(tmp_path)("compact"), max_steps=48, epochs=3, micro_batch_size=4)
