@@ -188,7 +188,10 @@ async def _as_problem(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         # The value is left out, since it need not be one that JSON can hold.
         faults = [
-            {"loc": [_printable(part) for part in fault["loc"]], "msg": _printable(fault["msg"])}
+            {
+                "loc": [_printable(part) for part in fault["loc"]],
+                "msg": _printable(fault["msg"].removeprefix("Value error, ")),
+            }
             for fault in error.errors()[:20]
         ]
         return _json({"detail": faults}, 422)
