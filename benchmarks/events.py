@@ -4,7 +4,7 @@ import pandas as pd
 import typer
 
 from benchmarks.common import built
-from poi_dagster.aware.prompt import ARRIVING, AT_VENUE_KM
+from poi_dagster.aware.events import ARRIVING, AT_VENUE_KM
 from poi_dagster.bootstrap import Bootstrap
 from poi_dagster.checkins.geo import distance_km, to_points
 from poi_dagster.evaluation.metrics import METRICS

@@ -39,7 +39,7 @@ def main(city: str, steps: int = 32, batch_size: int = 16, history: int = 20) ->
 
     def plain(work: Path) -> None:
         network, rows = load_network(base), []
-        add_lora(network, training, vocabulary.offset)
+        add_lora(network, training, base)
         for sample in samples:
             prompt, answer = (
                 sample.prompt.tokens[:, 0],

@@ -4,6 +4,11 @@ ARG BASE=python:3.11-slim
 FROM ${BASE}
 ARG EXTRAS=deploy
 
+# DeepSpeed starts the other nodes with pdsh, over SSH.
+RUN case "${EXTRAS}" in *gpu*) \
+    apt-get update && apt-get install --yes --no-install-recommends pdsh openssh-client && rm -r /var/lib/apt/lists/*;; \
+    esac
+
 WORKDIR /app
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY poi_dagster poi_dagster

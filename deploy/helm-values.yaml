@@ -37,6 +37,11 @@ dagster-user-deployments:
       podSecurityContext:
         fsGroup: 1000
 
+dagsterDaemon:
+  runMonitoring:
+    # A run's pod waits for a free GPU. The chart's default would fail it after five minutes.
+    startTimeoutSeconds: 604800
+
 runLauncher:
   type: K8sRunLauncher
   config:

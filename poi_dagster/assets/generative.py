@@ -1,14 +1,15 @@
 """Semantic ids and the backbones, which the generative methods share."""
 
+import shutil
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import pandas as pd
 
-from poi_dagster.assets.inputs import Data, Vectors
+from poi_dagster.assets.inputs import Data, Vectors, sampling_for
 from poi_dagster.assets.tuning import Tuning, stored_samples
+from poi_dagster.generative.sampling import Sampling
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.settings.city import Settings
 from poi_dagster.settings.training import SMALL, Backbone, Generator, Hardware, SmallModel, Training
@@ -17,19 +18,18 @@ from poi_dagster.store.declarations import Asset, AssetOutput, asset
 from poi_dagster.store.needs import FromDonor, Input, Out, Seed, Setting, Uses, Work
 
 if TYPE_CHECKING:
+    from poi_dagster.generative.decoders import AdapterDecoders
     from poi_dagster.generative.decoding import Decoder
 
 BACKBONES = {"sid": "backbone", "aware": "aware_backbone", "comapoi": "comapoi_backbone"}
-ALIGNMENT_SHARE = 5
-"""At most one alignment sample for this many sequences."""
 
 
 @asset(
     "generative",
     "huggingface",
     "parquet",
-    code_version=1,
-    columns={"poi_id": "unique text", "semantic_id": "text", "tokens": "list"},
+    code_version=2,
+    columns={"poi_id": "unique text", "semantic_id": "text"},
     checks=("unique_ids",),
 )
 def semantic_ids(
@@ -57,9 +57,11 @@ Ids = Annotated[SemanticIds, Uses(read_ids)]
 
 
 def backbone_key(settings: Settings, method: str) -> str:
-    """Methods that name the same model share the backbone of the first of them."""
-    model = getattr(settings, method).model
-    return next(key for other, key in BACKBONES.items() if getattr(settings, other).model == model)
+    """Methods that start from the same model, pretrained or not, share the backbone of the first of them."""
+    starts = {
+        name: (getattr(settings, name).model, getattr(settings, name).from_backbone) for name in BACKBONES
+    }
+    return next(key for other, key in BACKBONES.items() if starts[other] == starts[method])
 
 
 def backbone_for(method: str) -> Input:
@@ -68,15 +70,22 @@ def backbone_for(method: str) -> Input:
 
 
 class Decoding:
-    """Loads a backbone and an adapter, ready to decode."""
+    """Loads a backbone and an adapter, ready to decode, once each."""
 
     def __init__(self, ids: Ids, hardware: Annotated[Hardware, Setting("hardware")]) -> None:
         self.ids, self.hardware = ids, hardware
+        self._by_backbone: dict[Path, AdapterDecoders] = {}
 
     def decoder(self, backbone: Artifact, adapter: Path | None) -> "Decoder":
-        from poi_dagster.generative.decoding import Decoder
+        from poi_dagster.generative.decoders import AdapterDecoders
 
-        return Decoder.load(backbone.folder, adapter, self.ids, self.hardware)
+        fresh = AdapterDecoders(backbone.folder, self.ids, self.hardware)
+        return self._by_backbone.setdefault(backbone.folder, fresh)(adapter)
+
+    def unload(self) -> None:
+        """Frees the device for training. A decoder that is asked for later is loaded again."""
+        for decoders in self._by_backbone.values():
+            decoders.unload()
 
 
 Decoders = Annotated[Decoding, Uses(Decoding)]
@@ -92,7 +101,7 @@ def _backbone(method: str) -> Asset:
 
     def sequences(settings: Settings) -> Generator:
         """A backbone reads `sid`'s prompts, whatever model `sid` has and however it is tuned."""
-        return settings.sid.model_copy(update={"model": SMALL, "training": Training()})
+        return settings.sid.model_copy(update={"model": SMALL, "from_backbone": True, "training": Training()})
 
     description = "A causal LM with our tokens, pretrained on id-text alignment and check-in sequences."
     if method != "sid":
@@ -102,7 +111,7 @@ def _backbone(method: str) -> Asset:
         "generative",
         "pytorch",
         "huggingface",
-        code_version=3,
+        code_version=4,
         key=key,
         description=description,
         is_model=True,
@@ -113,28 +122,26 @@ def _backbone(method: str) -> Asset:
         model: Annotated[str, Setting(f"{method}.model")],
         settings: Annotated[Backbone, Setting(shape)],
         prompts: Annotated[Generator, Setting(sequences)],
+        pretrains: Annotated[bool, Setting(f"{method}.from_backbone")],
+        sampling: Annotated[Sampling, sampling_for("backbone")],
         tuner: Tuning,
         work: Work,
         out: Out,
     ) -> AssetOutput:
         from poi_dagster.generative import sid
         from poi_dagster.generative.models import create_base, vocabulary_of
+        from poi_dagster.generative.tuning_samples import backbone_samples
 
         base, training = work / "base", settings.training
         if not base.exists():
             create_base(model, settings.small, sid.tokenizer_texts(data.catalog), data.seed, work / "draft")
             (work / "draft").rename(base)
-        prompter, examples = (
-            sid.HistoryPrompter(prompts, vocabulary_of(base), ids),
-            data.train_examples(training, "backbone"),
-        )
-        aligning = sid.alignment_samples(
-            data.catalog, prompter.vocabulary, ids, len(examples) // ALIGNMENT_SHARE
-        )
-        train = chain(aligning, sid.next_place_samples(examples, prompter))
-        samples = stored_samples(
-            work, train, sid.next_place_samples(data.validation_examples(training), prompter)
-        )
+        if not pretrains:
+            shutil.copytree(base, out, dirs_exist_ok=True)
+            return AssetOutput(facts={"steps": 0, **tuner.facts})
+        splits = data.train_examples(sampling), data.validation_examples(training.validation_samples)
+        prompter = sid.HistoryPrompter(prompts, vocabulary_of(base), ids)
+        samples = stored_samples(work, *backbone_samples(*splits, prompter, settings.alignment))
         return tuner.tune(
             key,
             base=base,
@@ -143,7 +150,7 @@ def _backbone(method: str) -> Asset:
             work=work,
             out=out,
             tune="all" if model == SMALL else "lora",
-            merge=True,
+            as_backbone=True,
         )
 
     return backbone

@@ -7,20 +7,17 @@ from typing import Annotated
 from poi_dagster.cache import DiskCache
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.protocols import Protocol
-from poi_dagster.checkins.timeline import TARGET_FAVOUR, Examples, History, Timeline
+from poi_dagster.checkins.timeline import Examples, History, Timeline
+from poi_dagster.generative.sampling import Sampling, sampling_of, train_queries
 from poi_dagster.llm.chat import Chat
 from poi_dagster.services.llm import ChatModels
 from poi_dagster.services.vectors import VectorStore
 from poi_dagster.settings.city import Settings
 from poi_dagster.settings.services import Llm
-from poi_dagster.settings.training import Training
-from poi_dagster.storage import digest
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.needs import Cache, Counts, Resource, Seed, Setting, Uses
 
 HELD_OUT = ("validation", "test")
-TIMED_SHARE = 1 / 3
-"""Under `temporal`, this share of a generator's train queries are given the target's time."""
 CityProtocol = Annotated[Protocol, Setting("protocol")]
 Vectors = Annotated[VectorStore, Resource("vectors")]
 
@@ -54,14 +51,12 @@ class Splits:
     def held_out(self) -> dict[str, Examples]:
         return {split: self.examples(split) for split in HELD_OUT}
 
-    def train_examples(self, training: Training, purpose: str) -> Examples:
-        """Each purpose draws its own sample, so that a later stage sees queries that an earlier one did not."""
-        seed = int(digest([self.seed, purpose]), 16)
-        drawn = self.examples("train").sample(training.samples, seed, TARGET_FAVOUR)
-        return drawn.with_some_times(TIMED_SHARE, seed) if self.protocol == "temporal" else drawn
+    def train_examples(self, sampling: Sampling) -> Examples:
+        """Those that a generator is taught with."""
+        return train_queries(self.examples("train"), sampling, self.seed)
 
-    def validation_examples(self, training: Training) -> Examples:
-        return self.examples("validation").sample(training.validation_samples, self.seed)
+    def validation_examples(self, count: int) -> Examples:
+        return self.examples("validation").sample(count, self.seed)
 
     @cached_property
     def _timeline(self) -> Timeline:
@@ -69,6 +64,11 @@ class Splits:
 
 
 Data = Annotated[Splits, Uses(Splits)]
+
+
+def sampling_for(purpose: str) -> Setting:
+    """The `Sampling` of `backbone` or of a generator."""
+    return Setting(lambda settings: sampling_of(settings, purpose))
 
 
 def open_chat(

@@ -62,7 +62,7 @@ class Tuner:
         work: Path,
         out: Path,
         tune: Literal["all", "lora"] = "lora",
-        merge: bool = False,
+        as_backbone: bool = False,
     ) -> AssetOutput:
         """Trains on the samples, and writes the checkpoint that was best on validation to `out`."""
         from poi_dagster.generative.training.recipe import best, export
@@ -81,7 +81,7 @@ class Tuner:
             seed=self.seed,
         )
         history = self.trainer.train(job, what)
-        export(job, out, merge)
+        export(job, out, as_backbone)
         chosen, curve = (
             best(history),
             pd.DataFrame([report.model_dump(exclude={"steps"}) for report in history]),

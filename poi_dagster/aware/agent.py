@@ -12,7 +12,8 @@ from poi_dagster.aware.anchor import Anchor, Subject
 from poi_dagster.aware.evidence.archive import Archive
 from poi_dagster.aware.evidence.source import Source
 from poi_dagster.aware.verifier import Claim, support
-from poi_dagster.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter, within_budget
+from poi_dagster.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter
+from poi_dagster.checkins.words import within_budget
 from poi_dagster.llm.chat import TRIES, Chat, at_most, conversation
 from poi_dagster.settings.methods import Hotspots
 

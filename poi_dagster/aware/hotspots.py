@@ -23,7 +23,7 @@ COLUMNS = ["user_id", "period", "as_of", "history_end", "text", "writer", "sourc
 
 
 @dataclass(frozen=True)
-class Order:
+class TextRequest:
     """A text to be written."""
 
     subject: Subject
@@ -35,12 +35,12 @@ def period_of(local: int, settings: Hotspots) -> str:
     return f"{clock(local):%Y-%m}" if settings.period == "month" else f"{clock(local):%G-W%V}"
 
 
-def order_for(query: Query, history: Visits, settings: Hotspots) -> Order:
+def request_for(query: Query, history: Visits, settings: Hotspots) -> TextRequest:
     subject = Subject(query.user_id, history, clock(query.local_now), query.catalog)
-    return Order(subject, period_of(query.local_now, settings), query.as_of)
+    return TextRequest(subject, period_of(query.local_now, settings), query.as_of)
 
 
-def orders_for(splits: Iterable[Examples], settings: Hotspots) -> list[Order]:
+def requests_for(splits: Iterable[Examples], settings: Hotspots) -> list[TextRequest]:
     """Each as of its period's first query, from the history that every query of the period sees."""
     first: dict[tuple[str, str], Query] = {}
     shared: dict[tuple[str, str], np.ndarray] = {}
@@ -55,27 +55,27 @@ def orders_for(splits: Iterable[Examples], settings: Hotspots) -> list[Order]:
             )
             rows = timeline.settled_rows(row, seen_until)
             shared[key] = np.intersect1d(shared[key], rows, assume_unique=True) if key in shared else rows
-    return [order_for(first[key], timeline.visits[shared[key]], settings) for key in sorted(first)]
+    return [request_for(first[key], timeline.visits[shared[key]], settings) for key in sorted(first)]
 
 
 def hotspot_table(
-    orders: Sequence[Order], writer: RulesWriter, recipe: Any, earlier: Iterable[pd.DataFrame | None]
+    requests: Sequence[TextRequest], writer: RulesWriter, recipe: Any, earlier: Iterable[pd.DataFrame | None]
 ) -> tuple[pd.DataFrame, int]:
     """The texts, and how many are new. An `earlier` text with the same subject, evidence and `recipe` is kept.
 
     One that the rules wrote in place of a chat model is not, so the model is asked for it again.
     """
-    keys = [digest([recipe, order.as_of, *_inputs(order.subject, writer)]) for order in orders]
+    keys = [digest([recipe, request.as_of, *_inputs(request.subject, writer)]) for request in requests]
     rows = (row for table in earlier if table is not None for row in table.to_dict("records"))
     known = {row["inputs"]: row for row in rows if row["writer"] in (writer.name, NO_HOTSPOT.writer)}
-    missing = {key: order for key, order in zip(keys, orders, strict=True) if key not in known}
-    written = writer.write_all([order.subject for order in missing.values()])
-    for (key, order), hotspot in zip(missing.items(), written, strict=True):
-        times = order.subject.history.time
+    missing = {key: request for key, request in zip(keys, requests, strict=True) if key not in known}
+    written = writer.write_all([request.subject for request in missing.values()])
+    for (key, request), hotspot in zip(missing.items(), written, strict=True):
+        times = request.subject.history.time
         known[key] = {
-            "user_id": order.subject.user_id,
-            "period": order.period,
-            "as_of": pd.Timestamp(order.as_of, unit="s", tz="UTC"),
+            "user_id": request.subject.user_id,
+            "period": request.period,
+            "as_of": pd.Timestamp(request.as_of, unit="s", tz="UTC"),
             "history_end": pd.Timestamp(times[-1] if len(times) else 0, unit="s", tz="UTC"),
             "text": hotspot.text,
             "writer": hotspot.writer,
@@ -123,7 +123,7 @@ def texts_that_see_too_much(table: pd.DataFrame, splits: Iterable[Examples], set
     return sorted(faulty)
 
 
-class HotspotShelf:
+class HotspotLookup:
     """Finds a query's text. With a `writer`, as when serving, a missing one is written on the spot."""
 
     def __init__(self, table: pd.DataFrame, settings: Hotspots, writer: RulesWriter | None = None) -> None:
@@ -142,7 +142,7 @@ class HotspotShelf:
             return NO_HOTSPOT
         latest = self._latest
         if latest is None or latest[0] is not query:
-            subject = order_for(query, query.history, self.settings).subject
+            subject = request_for(query, query.history, self.settings).subject
             latest = self._latest = query, self.writer.write(subject)
         return latest[1]
 

@@ -6,8 +6,6 @@ from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import Visits, weekday_of
 from poi_dagster.ranking.baselines import tally
 
-LISTED = 10
-
 
 def frequent_places(history: Visits) -> list[tuple[int, int]]:
     """Places with their visit counts, ties to the most recent (Eq. 2)."""
@@ -19,15 +17,12 @@ def transitions(history: Visits) -> list[tuple[int, int]]:
     return _ranked(history.place[1:][history.place[:-1] == history.place[-1]]) if len(history) else []
 
 
-def selected_history(query: Query, budget: int, same_weekday_share: float) -> Visits:
-    """The latest `share * budget` check-ins on the target's weekday, then the latest of the others."""
-    history = query.history
-    same_day = np.flatnonzero(weekday_of(history.local) == weekday_of(query.local_now))[::-1]
-    periodic = same_day[: int(same_weekday_share * budget)]
-    recent = np.setdiff1d(np.arange(len(history)), periodic)[::-1][: budget - len(periodic)]
-    return history[np.union1d(periodic, recent)]
+def same_weekday(query: Query, count: int, before: int) -> Visits:
+    """Of the latest `count` check-ins on the target's weekday, those that come before number `before`."""
+    rows = np.flatnonzero(weekday_of(query.history.local) == weekday_of(query.local_now))[::-1][:count][::-1]
+    return query.history[rows[rows < before]]
 
 
 def _ranked(places: np.ndarray) -> list[tuple[int, int]]:
     distinct, counts = tally(places)
-    return [(int(distinct[i]), int(counts[i])) for i in np.argsort(-counts, kind="stable")[:LISTED]]
+    return [(int(distinct[i]), int(counts[i])) for i in np.argsort(-counts, kind="stable")]

@@ -1,6 +1,5 @@
 """The hotspot text, and the writer that needs no model."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +7,7 @@ from poi_dagster.aware.anchor import Anchor, Subject, anchor_of, city_anchor
 from poi_dagster.aware.evidence.archive import Archive
 from poi_dagster.aware.evidence.source import Source
 from poi_dagster.checkins.geo import distance_km, to_points
-from poi_dagster.checkins.words import counted, plain
+from poi_dagster.checkins.words import counted, plain, within_budget
 from poi_dagster.settings.methods import Hotspots
 
 EVENTS_NAMED = 3
@@ -24,14 +23,6 @@ class Hotspot:
 
 
 NO_HOTSPOT = Hotspot("", "none", [], [])
-
-
-def within_budget(text: str, words: int) -> str:
-    """One paragraph, cut after the last whole sentence that fits, if any does."""
-    parts = plain(text, len(text)).split()
-    kept = " ".join(parts[:words])
-    whole = re.match(r".*[.!?](?= |$)", kept)
-    return whole[0] if whole and len(parts) > words else kept
 
 
 class RulesWriter:

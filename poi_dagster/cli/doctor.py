@@ -1,7 +1,6 @@
 """Checks all that a run leans on."""
 
 import importlib
-import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -10,11 +9,12 @@ from pathlib import Path
 
 from poi_dagster.assets.generative import BACKBONES
 from poi_dagster.errors import DamagedFile, PoiError
+from poi_dagster.inspection.readiness import check_device, check_disk, check_embedder, check_model
 from poi_dagster.progress import Tally
 from poi_dagster.project import current_project, open_home
-from poi_dagster.settings.city import Settings, resolve
+from poi_dagster.settings.city import Choices, merged, resolve
 from poi_dagster.settings.services import Llm
-from poi_dagster.settings.training import SMALL, Hardware
+from poi_dagster.settings.training import SMALL
 from poi_dagster.store.artifacts import damaged
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Releases
@@ -31,12 +31,11 @@ LIBRARIES = (
     "sentence_transformers",
     "chromadb",
 )
-LEAST_FREE_BYTES = 2 * 1024**3
 
 
-def examine(city: str | None) -> None:
+def examine(city: str | None, changes: Choices) -> None:
     faults = 0
-    for name, check in dict(_checks(open_home(), city)).items():
+    for name, check in dict(_checks(open_home(), city, changes)).items():
         try:
             print(f"ok    {name}: {check()}", flush=True)
         except Exception as error:  # Whatever a library raises is the finding.
@@ -46,22 +45,42 @@ def examine(city: str | None) -> None:
         raise PoiError(f"{faults} of the checks failed; the lines marked FAIL say why.")
 
 
-def _checks(home: Home, city: str | None) -> Iterator[tuple[str, Callable[[], str]]]:
+def try_on_user(city: str, user_id: str, changes: Choices) -> None:
+    """Prints what the chat model writes for the user's next query. Its answers are cached as in a run."""
+    from poi_dagster.aware.evidence.archive import Archive
+    from poi_dagster.evaluation.tables import printable
+    from poi_dagster.inspection.trial import try_chat_model
+    from poi_dagster.llm.chat import Chat
+    from poi_dagster.serving.city import ServedCity
+
+    served = ServedCity.open(city)
+    settings, present = resolve(merged(served.home.choices(city), changes)), served.present()
+    if not settings.llm.model:
+        raise PoiError("There is no chat model to try; set llm.model (and llm.url) in a --config file.")
+    if user_id not in present.user_ids:
+        raise PoiError(f"{city} has no user '{user_id}'; `poi export {city} checkins FILE` lists them.")
+    query = present.for_method(present.query(user_id, present.visits(user_id)))
+    chat = Chat(settings.llm, served.home.cache("llm", city), Tally())
+    trial = try_chat_model(query, chat, Archive(served.newest("events").table()), settings.aware.hotspots)
+    print("\n".join(map(printable, str(trial).split("\n"))))
+    if not trial.passed:
+        raise PoiError(f"{settings.llm.model} did not write every text; the lines above say why.")
+
+
+def _checks(home: Home, city: str | None, changes: Choices) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "install", _install
     yield "disk", partial(_disk, home)
     for name in [city] if city else home.registered() or ["demo"]:
         yield f"city {name}", partial(_city, home, name)
         yield f"stored files of {name}", partial(stored_files, home, name)
-        settings: Settings = resolve(home.choices(name))
+        settings = resolve(merged(home.choices(name), changes))
         hardware, llm = settings.hardware, settings.llm
-        yield f"device '{hardware.device}' x{hardware.processes}", partial(_device, hardware)
-        models = {
-            settings.embedder,
-            settings.comapoi.embedder,
-            *(getattr(settings, m).model for m in BACKBONES),
-        }
-        for model in sorted(models - {SMALL}) + ([llm.model] if llm.model and not llm.url else []):
-            yield f"model {model}", partial(_model, model)
+        yield f"device '{hardware.device}' x{hardware.processes}", partial(check_device, hardware)
+        for model in sorted({settings.embedder, settings.comapoi.embedder}):
+            yield f"model {model}", partial(check_embedder, model)
+        models = {getattr(settings, method).model for method in BACKBONES} - {SMALL}
+        for model in sorted(models) + ([llm.model] if llm.model and not llm.url else []):
+            yield f"model {model}", partial(check_model, model)
         yield f"endpoint {llm.url or '(none)'}", partial(_endpoint, llm)
 
 
@@ -73,10 +92,7 @@ def _install() -> str:
 def _disk(home: Home) -> str:
     folder = next(path for path in (home.path, *home.path.parents) if path.exists())
     tempfile.TemporaryFile(dir=folder).close()
-    free = shutil.disk_usage(folder).free
-    if free < LEAST_FREE_BYTES:
-        raise PoiError(f"only {free / 1024**3:.1f} GiB is free at {home.path}; free some, or move POI_HOME")
-    return f"{free / 1024**3:.0f} GiB free at {home.path}"
+    return check_disk(home.path)
 
 
 def _city(home: Home, name: str) -> str:
@@ -100,30 +116,6 @@ def stored_files(home: Home, name: str) -> str:
     if faults:
         raise PoiError(" ".join(faults))
     return f"release {served.number} is whole" if served else "nothing is served yet"
-
-
-def _device(hardware: Hardware) -> str:
-    import torch
-
-    from poi_dagster.generative.models import device_for
-
-    on_gpu = device_for(hardware).type == "cuda"
-    if hardware.processes * hardware.nodes > 1:
-        importlib.import_module("deepspeed")
-    if hardware.load_in_4bit:
-        importlib.import_module("bitsandbytes")
-    if on_gpu and torch.cuda.device_count() < hardware.processes:
-        raise PoiError(f"there are only {torch.cuda.device_count()} GPUs; lower hardware.processes")
-    return torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads"
-
-
-def _model(name: str) -> str:
-    from huggingface_hub import hf_hub_download
-
-    if (Path(name) / "config.json").exists():
-        return "a local folder"
-    hf_hub_download(name, "config.json")
-    return "cached or reachable"
 
 
 def _endpoint(llm: Llm) -> str:

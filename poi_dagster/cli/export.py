@@ -90,12 +90,11 @@ def _table(city: ServedCity, asset: str, asked: Question | None, for_people: boo
 
 def _write_conversations(city: ServedCity, file: Path) -> None:
     from poi_dagster.comapoi.rrf import chat_records
+    from poi_dagster.generative.sampling import sampling_of
 
     settings, names = city.settings.comapoi, city.context.call(read_ids).table["semantic_id"].tolist()
-    examples, lessons = (
-        city.data.train_examples(settings.training, "comapoi"),
-        city.require("rrf_samples").table(),
-    )
+    examples = city.data.train_examples(sampling_of(city.settings, "comapoi"))
+    lessons = city.require("rrf_samples").table()
     with file.open("w", encoding="utf-8") as lines:
         for record in chat_records(
             examples, city.context.call(load_retriever), lessons, names.__getitem__, settings.history

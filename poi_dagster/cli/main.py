@@ -60,14 +60,16 @@ def run(
     ] = None,
     history: Annotated[Literal["all", "train"] | None, _option("What a query sees.")] = None,
     methods: Annotated[str | None, _option("Default: every method.", "A,B,...")] = None,
-    preset: Annotated[Literal["quick", "cpu", "paper"] | None, _option("Default: cpu.")] = None,
+    preset: Annotated[Literal["quick", "cpu", "pretrained", "paper"] | None, _option("Default: cpu.")] = None,
     config: Annotated[Path | None, _option("A YAML file of settings.", "FILE")] = None,
     seed: Annotated[int | None, _option("Default: 0.", "N")] = None,
     like: Annotated[str | None, _option("Start from that city's source and settings.", "CITY")] = None,
     trained_on: Annotated[str | None, _option("Score with that city's models.", "CITY")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say what would be built, and its cost.")
+    ] = False,
 ) -> None:
     """Build all that is missing or stale, then print the leaderboard. A city remembers all but --methods."""
-    from poi_dagster.cli.run import run_city
     from poi_dagster.settings.city import merged
     from poi_dagster.store.registration import read_config
 
@@ -81,7 +83,15 @@ def run(
     )
     source |= {name: value or None for name, value in reading.items()}
     options = _given(protocol=protocol, history=history, preset=preset, seed=seed, trained_on=trained_on)
-    run_city(city, merged(read_config(config) if config else {}, options | {"source": source}), like, methods)
+    changes = merged(read_config(config) if config else {}, options | {"source": source})
+    if dry_run:
+        from poi_dagster.cli.dry_run import print_plan
+
+        print_plan(city, changes, like, methods)
+    else:
+        from poi_dagster.cli.run import run_city
+
+        run_city(city, changes, like, methods)
 
 
 @app.command()
@@ -144,6 +154,18 @@ def recommend(
     else:
         table = places.for_history(history, explain=True, **asking) if history else places.for_all(**asking)
     print_recommendations(table, as_json)
+
+
+@app.command()
+def explain(
+    city: City,
+    method: Annotated[str, _option("Any that the city has.", "M")],
+    query: Annotated[int, _option("A query_id of the predictions.", "ID")],
+) -> None:
+    """Print one query's prompts, texts, sets and answer."""
+    from poi_dagster.cli.explain import print_explanation
+
+    print_explanation(city, method, query)
 
 
 @app.command()
@@ -231,11 +253,22 @@ def delete(city: City, yes: Annotated[bool, typer.Option("--yes", help="Do not a
 
 
 @app.command()
-def doctor(city: Annotated[str | None, typer.Argument(metavar="[CITY]")] = None) -> None:
+def doctor(
+    city: Annotated[str | None, typer.Argument(metavar="[CITY]")] = None,
+    config: Annotated[Path | None, _option("Check with these settings, which are not saved.", "FILE")] = None,
+    user: Annotated[
+        str | None, _option("Instead, have the chat model write this user's texts.", "ID")
+    ] = None,
+) -> None:
     """Check the install, models, device, endpoint and disk."""
-    from poi_dagster.cli.doctor import examine
+    from poi_dagster.cli.doctor import examine, try_on_user
+    from poi_dagster.store.registration import read_config
 
-    examine(city)
+    changes = read_config(config) if config else {}
+    if user is None:
+        examine(city, changes)
+    else:
+        try_on_user(city or "demo", user, changes)
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -9,8 +9,7 @@ from pydantic import BaseModel
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Scored
 from poi_dagster.comapoi import wording
-from poi_dagster.comapoi.brief import Brief, Horizon, Places
-from poi_dagster.comapoi.profiler import NOTE_TOKENS
+from poi_dagster.comapoi.brief import HORIZONS, Brief, Horizon, Places
 from poi_dagster.comapoi.prompts import AgentPrompts
 from poi_dagster.generative.decoding import Decoder
 from poi_dagster.generative.recommender import is_untrained_for, search
@@ -26,7 +25,7 @@ class Agents(Protocol):
     gives_log_probabilities: bool
 
     def needs_time(self, query: Query) -> bool: ...
-    def forecast(self, briefs: Sequence[Brief], horizon: Horizon) -> list[Places]: ...
+    def forecast(self, briefs: Sequence[Brief]) -> list[dict[Horizon, Places]]: ...
     def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]: ...
     def explain(self, brief: Brief) -> str | None:
         """The Predictor's own words, if it has any."""
@@ -44,18 +43,17 @@ class AdapterAgents:
         return is_untrained_for(query, self.trained_without_time)
 
     def write(self, queries: Sequence[Query], horizon: Horizon) -> list[str | None]:
-        return [
-            self.decoder_of("profiler").write(self.prompts.profiler(q, horizon), NOTE_TOKENS) for q in queries
-        ]
+        prompts = [self.prompts.profiler(query, horizon) for query in queries]
+        return list(self.decoder_of("profiler").write(prompts, self.prompts.note_tokens))
 
-    def forecast(self, briefs: Sequence[Brief], horizon: Horizon) -> list[Places]:
-        prompts, pools = (
-            [self.prompts.forecaster(brief, horizon) for brief in briefs],
-            [brief.pool for brief in briefs],
-        )
-        scores, size = self.decoder_of("forecaster").score(prompts, pools), self.prompts.settings.set_size
+    def forecast(self, briefs: Sequence[Brief]) -> list[dict[Horizon, Places]]:
+        """Both horizons go to the decoder together, so that it reads their shared candidates once."""
+        prompts = [self.prompts.forecaster(brief, horizon) for brief in briefs for horizon in HORIZONS]
+        pools, size = [brief.pool for brief in briefs for _ in HORIZONS], self.prompts.settings.set_size
+        scores = iter(self.decoder_of("forecaster").score(prompts, pools))
         return [
-            pool[np.argsort(-score, kind="stable")[:size]] for pool, score in zip(pools, scores, strict=True)
+            {h: brief.pool[np.argsort(-next(scores), kind="stable")[:size]] for h in HORIZONS}
+            for brief in briefs
         ]
 
     def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]:
@@ -84,18 +82,18 @@ class ChatAgents:
     def needs_time(self, query: Query) -> bool:
         return False
 
-    def forecast(self, briefs: Sequence[Brief], horizon: Horizon) -> list[Places]:
+    def forecast(self, briefs: Sequence[Brief]) -> list[dict[Horizon, Places]]:
         size = self.settings.set_size
         rule = f'Answer in JSON: {{"places": [the numbers of {size} different candidates, likeliest first]}}.'
 
-        def pick(brief: Brief) -> Places:
+        def pick(brief: Brief, horizon: Horizon) -> Places:
             task = wording.forecaster_task(brief, horizon, wording.by_number).text()
             answer = self.chat.json(conversation(rule, task), Picks, 8 * size + 40, size, brief.query.user_id)
             self.chat.tally.add("sets_left_to_rules", answer is None)
             spare = by_visits(brief.query, brief.pool)
             return repaired(answer.places if answer else [], brief.pool, spare, size, self.chat.tally)
 
-        return self.chat.each(pick, briefs, "Forecaster")
+        return self.chat.each(lambda brief: {h: pick(brief, h) for h in HORIZONS}, briefs, "Forecaster")
 
     def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]:
         def rank(brief: Brief) -> Scored:

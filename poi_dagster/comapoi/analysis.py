@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 
@@ -14,15 +15,16 @@ def candidate_analysis(
     agents: Agents, briefs: Sequence[Brief], targets: np.ndarray
 ) -> dict[str, float | bool | None]:
     def held(lists: Sequence[np.ndarray]) -> np.ndarray:
-        return np.array([target in places for target, places in zip(targets, lists, strict=True)])
+        return np.array([target in places for target, places in zip(cycle(targets), lists)])
 
     def right(given: Sequence[Brief]) -> np.ndarray:
         return held(
             [top(b.query, scored, 10)[0] for b, scored in zip(given, agents.predict(given, 10), strict=True)]
         )
 
-    merged, with_sets = held([brief.merged for brief in briefs]), right(briefs)
-    without_sets = float(right([replace(brief, sets={}) for brief in briefs]).mean())
+    # In one call, since a prose decoder then reads each trajectory once for both prompts.
+    both = right([*briefs, *(replace(brief, sets={}) for brief in briefs)]).reshape(2, -1)
+    merged, with_sets, without_sets = held([brief.merged for brief in briefs]), both[0], float(both[1].mean())
     inside, outside = (float(with_sets[rows].mean()) if rows.any() else 0.0 for rows in (merged, ~merged))
     return {
         "hit_rate_initial": float(held([brief.initial for brief in briefs]).mean()),

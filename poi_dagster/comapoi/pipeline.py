@@ -47,8 +47,7 @@ class Comapoi(Recommender):
             return [
                 replace(brief, sets=dict.fromkeys(HORIZONS, brief.initial[: 2 * size])) for brief in briefs
             ]
-        sets = {horizon: self.agents.forecast(briefs, horizon) for horizon in HORIZONS}
-        return [replace(brief, sets={h: sets[h][row] for h in HORIZONS}) for row, brief in enumerate(briefs)]
+        return [replace(b, sets=sets) for b, sets in zip(briefs, self.agents.forecast(briefs), strict=True)]
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
         return self.agents.predict(self.briefs(queries), k)

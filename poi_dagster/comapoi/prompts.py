@@ -1,12 +1,15 @@
 """The adapters' prompts. A compact one carries the profile's facts as evidence on each candidate."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.comapoi import wording
 from poi_dagster.comapoi.brief import HORIZONS, Brief, Horizon
+from poi_dagster.comapoi.profiler import NOTE_TOKENS
+from poi_dagster.comapoi.tools import current_trajectory
 from poi_dagster.features.pool import candidates
 from poi_dagster.features.recipes import Recipe
 from poi_dagster.generative import compact, prose
@@ -25,6 +28,8 @@ class AgentPrompts:
     settings: Comapoi
     vocabulary: Vocabulary
     ids: SemanticIds
+    note_tokens: ClassVar[int] = NOTE_TOKENS
+    """How many tokens the Profiler may write."""
 
     def _evidence(self, *horizons: Horizon) -> compact.Evidence:
         shown = () if self.settings.profiler == "none" else horizons
@@ -35,7 +40,7 @@ class AgentPrompts:
 
     def forecaster(self, brief: Brief, horizon: Horizon) -> Prompt:
         if self.settings.prompt == "prose":
-            return self._prose(wording.forecaster_task(brief, horizon, self.ids.of))
+            return self._prose(wording.forecaster_task(brief, horizon, self.ids.of, self.settings.detail))
         found = candidates(brief.query, _ONLY_GIVEN, brief.shuffled(brief.pool))
         evidence = self._evidence(horizon)
         question = compact.question_row(brief.query, self.ids, horizon)
@@ -46,7 +51,17 @@ class AgentPrompts:
     def predictor(self, brief: Brief) -> Prompt:
         query, history = brief.query, self.settings.history
         if self.settings.prompt == "prose":
-            return self._prose(wording.predictor_task(brief, self.ids.of, history))
+            # The trajectory comes first, as in the backbone's prompts, and before anything that knows all of it.
+            start = len(query.history) - len(current_trajectory(query)[-history:])
+            detail = self.settings.detail
+            return prose.fitted(
+                self.vocabulary,
+                prose.INSTRUCTION,
+                prose.visit_lines(query, start, self.ids, detail),
+                wording.predictor_context(brief, self.ids.of, detail),
+                [prose.question(query, detail)],
+                self.settings.max_tokens,
+            )
         found = candidates(query, _ONLY_GIVEN, brief.shuffled(brief.merged))
         member = np.stack(
             [np.isin(found.places, brief.sets.get(horizon, [])) for horizon in HORIZONS], axis=1
@@ -60,4 +75,4 @@ class AgentPrompts:
         )
 
     def _prose(self, task: wording.Task) -> Prompt:
-        return prose.fitted(self.vocabulary, task.head, task.lines, task.tail, self.settings.max_tokens)
+        return prose.fitted(self.vocabulary, task.head, [], task.body, [task.tail], self.settings.max_tokens)

@@ -12,9 +12,15 @@ from poi_dagster.comapoi.brief import Brief
 from poi_dagster.comapoi.tools import current_trajectory
 from poi_dagster.ranking.baselines import tally
 
-NEIGHBOURS = 64
 NEIGHBOURS_FILE = "neighbours.safetensors"
-OWN_PLACES = 100
+
+
+def neighbours_needed(count: int) -> int:
+    """For each place, so that a trajectory that stays at one place still gets `count` initial candidates.
+
+    Some are spare, since closed and private places are passed over.
+    """
+    return count + count // 4
 
 
 def index_texts(catalog: Catalog) -> list[str]:
@@ -30,6 +36,8 @@ class Retriever:
     neighbours: NDArray[np.int32]
     """[fitted place, rank], from the vector store."""
     count: int
+    own_count: int
+    """How many of the user's most visited places join the pool."""
 
     def __call__(self, query: Query) -> Brief:
         """Takes every current place's nearest neighbour, then every second nearest, until there are `count`."""
@@ -37,5 +45,5 @@ class Retriever:
         near = pd.unique(self.neighbours[current[current < len(self.neighbours)]].T.ravel())
         initial = near[query.may_see(near)][: self.count]
         own, counts = tally(query.history.place)
-        favourites = own[np.argsort(-counts, kind="stable")[:OWN_PLACES]]
+        favourites = own[np.argsort(-counts, kind="stable")[: self.own_count]]
         return Brief(query, initial, pd.unique(np.concatenate([initial, current, favourites])))

@@ -7,14 +7,18 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from poi_dagster.checkins.timeline import Examples
+from poi_dagster.checkins.words import within_budget
 from poi_dagster.comapoi import wording
 from poi_dagster.comapoi.brief import HORIZONS, Brief, Note
 from poi_dagster.comapoi.pipeline import Comapoi
+from poi_dagster.comapoi.profiler import NOTE_TOKENS
 from poi_dagster.comapoi.prompts import AgentPrompts
 from poi_dagster.comapoi.retrieval import Retriever
 from poi_dagster.comapoi.teacher import taught_briefs
+from poi_dagster.generative.packing import Packer
 from poi_dagster.generative.samples import Sample
 
 CHUNK = 256
@@ -29,7 +33,7 @@ class Tune(Protocol):
 
 
 @dataclass(frozen=True)
-class Curriculum:
+class AgentSamples:
     """Only answers, and the Predictor's `teacher` inputs, ever come from `lessons`."""
 
     method: Comapoi
@@ -39,8 +43,7 @@ class Curriculum:
     def profiler(self, examples: Examples) -> Iterator[Sample]:
         for brief, _ in self._walk(examples, self._taught_without_profiler):
             for horizon, note in brief.notes.items():
-                answer = self.prompts.vocabulary.encode([f" {note.text}\n"])
-                yield Sample(self.prompts.profiler(brief.query, horizon), text=answer)
+                yield Sample(self.prompts.profiler(brief.query, horizon), text=self._as_answer(note.text))
 
     def forecaster(self, examples: Examples, taught: bool = True) -> Iterator[Sample]:
         """One sample a query, for each horizon in turn."""
@@ -60,6 +63,23 @@ class Curriculum:
             if target >= 0:
                 yield Sample(self.prompts.predictor(brief), places=np.array([target], np.int32))
 
+    def packed(self, samples: Iterable[Sample], teach_history: bool) -> Iterable[Sample]:
+        prompts = self.prompts
+        if prompts.settings.prompt == "compact":
+            return samples
+        return Packer(prompts.vocabulary, prompts.ids, prompts.settings.max_tokens).singly(
+            samples, teach_history
+        )
+
+    def _as_answer(self, note: str) -> NDArray[np.int32]:
+        """The note and the end-of-text token, cut to whole sentences if the Profiler could not write it all."""
+        vocabulary, words = self.prompts.vocabulary, len(note.split())
+        while (
+            len(tokens := vocabulary.encode([f" {within_budget(note, words)}"])) >= NOTE_TOKENS and words > 1
+        ):
+            words -= 1
+        return np.append(tokens[: NOTE_TOKENS - 1], vocabulary.end).astype(np.int32)
+
     def taught(self, examples: Examples) -> list[Brief]:
         return taught_briefs(self.method.profiled(list(examples)), examples.ids.tolist(), self.lessons)
 
@@ -77,33 +97,37 @@ class Curriculum:
 
 
 def tune_agents(
-    curriculum: Curriculum, train: Examples, validation: Examples, tune: Tune, roles: dict[str, str]
+    agent_samples: AgentSamples, train: Examples, validation: Examples, tune_on: Tune, roles: dict[str, str]
 ) -> dict[str, float]:
     """Trains the adapters in order, and returns their validation losses.
 
     `roles` says which adapter plays each agent. It is filled in as they are trained, because each
     agent learns from the label-blind output of those before it.
     """
-    settings = curriculum.method.settings
+    settings = agent_samples.method.settings
     refines = settings.forecaster == "refine"
     first = (np.arange(len(train)) % FORECASTER_SHARE == 0) & refines
     losses, earlier = {}, []
+
+    def tune(name: str, train: Iterable[Sample], validation: Iterable[Sample]) -> float:
+        return tune_on(name, agent_samples.packed(train, True), agent_samples.packed(validation, False))
+
     if settings.profiler == "adapter":
         # No teacher may see a validation label, so the Profiler is checked on lessons that are held back.
         held = np.arange(len(train)) % 10 == 0
-        earlier.append(lambda: curriculum.profiler(train.take(~held)))
-        losses["profiler"] = tune("profiler", earlier[-1](), curriculum.profiler(train.take(held)))
+        earlier.append(lambda: agent_samples.profiler(train.take(~held)))
+        losses["profiler"] = tune("profiler", earlier[-1](), agent_samples.profiler(train.take(held)))
         roles["profiler"] = "profiler"
     if refines:
-        earlier.append(lambda: curriculum.forecaster(train.take(first)))
+        earlier.append(lambda: agent_samples.forecaster(train.take(first)))
         losses["forecaster"] = tune(
-            "forecaster", earlier[-1](), curriculum.forecaster(validation, taught=False)
+            "forecaster", earlier[-1](), agent_samples.forecaster(validation, taught=False)
         )
         roles["forecaster"] = "forecaster"
     asked = ["agents", "teacher"] if settings.predictor_inputs == "auto" else [settings.predictor_inputs]
-    checks, tried = list(curriculum.predictor(validation, "agents")), {}
+    checks, tried = list(agent_samples.predictor(validation, "agents")), {}
     for inputs in asked if refines else ["agents"]:
-        samples = curriculum.predictor(train.take(~first), inputs)
+        samples = agent_samples.predictor(train.take(~first), inputs)
         if settings.one_adapter:
             samples = chain(*(again() for again in earlier), samples)
         tried[f"predictor_on_{inputs}"] = tune(f"predictor_on_{inputs}", samples, checks)

@@ -13,8 +13,9 @@ from poi_dagster.checkins.timeline import Examples
 from poi_dagster.checkins.words import plain
 from poi_dagster.comapoi.agents import repaired
 from poi_dagster.comapoi.brief import HORIZONS, Brief, Horizon, Note, Places
+from poi_dagster.comapoi.hindsight import ideal_note
 from poi_dagster.comapoi.retrieval import Retriever
-from poi_dagster.comapoi.tools import current_trajectory, facts, long_history
+from poi_dagster.comapoi.tools import current_trajectory, long_history
 from poi_dagster.comapoi.wording import teacher_task
 from poi_dagster.llm.chat import Chat, at_most, conversation
 from poi_dagster.progress import tracked
@@ -42,7 +43,7 @@ def teach(examples: Examples, retriever: Retriever, settings: Comapoi, chat: Cha
         offers = _chat_offers(brief, target, settings, chat) if chat else []
         if chat and not offers:
             chat.tally.add("lessons_left_to_rules")
-        offers = offers or _rule_offers(brief, target, settings)
+        offers = offers or [_rule_offer(brief, target, settings)]
         rows: list[list[object]] = []
         for horizon in HORIZONS:
             scores = [alignment(*offer[horizon], brief, target) for offer in offers]
@@ -94,23 +95,20 @@ def _first(target: int, places: Places) -> Places:
     return np.append(target, places[places != target])[: max(len(places), 1)].astype(np.int32)
 
 
-def _rule_offers(brief: Brief, target: int, settings: Comapoi) -> list[Offer]:
-    """Each offer describes a shorter, later stretch. The sets hold the target and the places most like it."""
+def _rule_offer(brief: Brief, target: int, settings: Comapoi) -> Offer:
+    """The sets hold the target and the places most like it."""
     query, catalog, pool = brief.query, brief.query.catalog, brief.pool
     likeness = (catalog.category_codes[pool] == catalog.category_codes[target]) - 0.5 * np.log1p(
         distance_km(catalog.points[pool], catalog.points[target])
     )
-    offers: list[Offer] = [{} for _ in range(settings.teacher_offers)]
+    offer: Offer = {}
     for horizon, visits in zip(HORIZONS, (long_history(query), current_trajectory(query)), strict=True):
         familiar = np.log1p((visits.place[-300:, None] == pool).sum(axis=0))
         places = _first(
             target, pool[np.argsort(-(likeness + 2 * familiar), kind="stable")[: settings.set_size]]
         )
-        for halvings, offer in enumerate(offers):
-            stretch = visits[-max(len(visits) >> halvings, 1) :]
-            lead = f"Of the latest {len(stretch)}: " if len(stretch) < len(visits) else ""
-            offer[horizon] = Note(lead + facts(stretch, catalog), "rules"), places
-    return offers
+        offer[horizon] = Note(ideal_note(query, target, horizon), "rules"), places
+    return offer
 
 
 def _chat_offers(brief: Brief, target: int, settings: Comapoi, chat: Chat) -> list[Offer]:

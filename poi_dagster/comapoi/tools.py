@@ -8,7 +8,7 @@ from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import PARTS_OF_DAY, Visits, part_of_day, weekday_of
 from poi_dagster.checkins.words import counted, plain
 
-NAMED = 5
+NAMED, STOPS_IN_ORDER = 5, 8
 
 
 def current_trajectory(query: Query) -> Visits:
@@ -40,6 +40,16 @@ def time_distribution(visits: Visits, catalog: Catalog) -> str:
 
 def location_distribution(visits: Visits, catalog: Catalog) -> str:
     return f"By area: {_commonest(catalog.areas[visits.place])}."
+
+
+def stop_order(visits: Visits, catalog: Catalog) -> str:
+    """The latest stops, oldest first. The other tools count, and so lose the order."""
+    stops = visits[-STOPS_IN_ORDER:]
+    named = [
+        f"{plain(catalog.label(place))} ({PARTS_OF_DAY[part]})"
+        for place, part in zip(stops.place, part_of_day(stops.local), strict=True)
+    ]
+    return f"In order: {', then '.join(named)}."
 
 
 TOOLS = (place_frequency, category_distribution, time_distribution, location_distribution)

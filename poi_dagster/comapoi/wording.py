@@ -1,5 +1,6 @@
 """The agents' tasks in words. A chat model and a prose adapter read the same text."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,8 +8,8 @@ from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import moment
 from poi_dagster.checkins.words import plain
 from poi_dagster.comapoi.brief import Brief, Horizon, Places
-from poi_dagster.comapoi.tools import current_trajectory, facts, long_history
-from poi_dagster.generative.prose import question
+from poi_dagster.comapoi.tools import current_trajectory, facts, long_history, stop_order
+from poi_dagster.generative.prose import Detail, question
 from poi_dagster.generative.vocabulary import Piece
 
 Naming = Callable[[int], Piece]
@@ -23,14 +24,14 @@ AIMS: dict[Horizon, str] = {
 
 @dataclass(frozen=True)
 class Task:
-    """When a prompt is too long, the first `lines` are dropped."""
+    """When a prompt is too long, the end of its `body` is dropped."""
 
-    head: list[Piece]
-    lines: list[list[Piece]]
+    head: str
+    body: list[Piece]
     tail: str
 
     def text(self) -> str:
-        return "".join(map(str, [*self.head, *(piece for line in self.lines for piece in line), self.tail]))
+        return "".join(map(str, [self.head, *self.body, self.tail]))
 
 
 def by_number(place: int) -> str:
@@ -38,32 +39,44 @@ def by_number(place: int) -> str:
 
 
 def note_facts(query: Query, horizon: Horizon) -> str:
-    return facts(long_history(query) if horizon == "long_term" else current_trajectory(query), query.catalog)
+    if horizon == "long_term" or not len(stops := current_trajectory(query)):
+        return facts(long_history(query), query.catalog)
+    return f"{stop_order(stops, query.catalog)} {facts(stops, query.catalog)}"
 
 
 def profiler_task(query: Query, horizon: Horizon) -> Task:
     head = f"In one paragraph of at most {NOTE_WORDS} words, describe {AIMS[horizon]}. Keep to these facts.\n"
-    lines = _visit_lines(query, lambda _: "", 29) if horizon == "short_term" else []
-    return Task([head, note_facts(query, horizon), "\n"], lines, f"{TITLES[horizon]}:")
+    return Task(head, [note_facts(query, horizon)], f"\n{TITLES[horizon]}:")
 
 
-def forecaster_task(brief: Brief, horizon: Horizon, name: Naming) -> Task:
-    head = f"Pick the candidates that this user is likeliest to visit next, judging by {AIMS[horizon]}.\n"
-    lines = _candidate_lines(brief, brief.pool, name)
-    return Task([head, *_notes(brief, horizon), "Candidates:\n"], lines, question(brief.query))
+def forecaster_task(brief: Brief, horizon: Horizon, name: Naming, detail: Detail | None = None) -> Task:
+    """The two horizons' tasks differ only in their tails, so a decoder reads the candidates once.
+
+    `detail` is an adapter's. With none, the task is put as a chat model needs it.
+    """
+    head = "Pick the candidates that this user is likeliest to visit next. A number is their visits so far.\n"
+    judging = _notes(brief, horizon) or f"Judge by {AIMS[horizon]}.\n"
+    return Task(head, _candidates(brief, brief.pool, name, detail), judging + _question(brief.query, detail))
+
+
+def predictor_context(brief: Brief, name: Naming, detail: Detail | None = None) -> list[Piece]:
+    """What the other two agents hand the Predictor."""
+    pieces: list[Piece] = [_notes(brief, *brief.notes)]
+    for horizon, places in brief.sets.items():
+        pieces += [
+            f"Candidates by {TITLES[horizon].lower()}, with visits:\n",
+            *_candidates(brief, places, name, detail),
+        ]
+    return pieces
 
 
 def predictor_task(brief: Brief, name: Naming, history: int) -> Task:
-    head: list[Piece] = [
-        "Predict this user's next place. It is usually among the candidates, but need not be.\n"
-    ]
-    head += _notes(brief, *brief.notes)
-    for horizon, places in brief.sets.items():
-        head += [f"Candidates by {TITLES[horizon].lower()}:\n"]
-        head += [piece for line in _candidate_lines(brief, places, name) for piece in line]
-    return Task(
-        [*head, "Current trajectory:\n"], _visit_lines(brief.query, name, history), question(brief.query)
-    )
+    head = "Predict this user's next place. It is usually among the candidates, but need not be.\n"
+    visits, catalog = current_trajectory(brief.query)[-history:], brief.query.catalog
+    body: list[Piece] = ["Current trajectory:\n"]
+    for place, local in zip(visits.place, visits.local, strict=True):
+        body += [f"{moment(local)}: ", name(place), f" {plain(catalog.label(place))}\n"]
+    return Task(head, body + predictor_context(brief, name), _question(brief.query, None))
 
 
 def teacher_task(brief: Brief, target: int, size: int) -> str:
@@ -76,26 +89,27 @@ def teacher_task(brief: Brief, target: int, size: int) -> str:
             f"that you know the outcome. Then list the {size} best candidates by profile and by pattern.\n",
             f"Long history: {note_facts(query, 'long_term')}\n",
             f"Current trajectory: {note_facts(query, 'short_term')}\nCandidates:\n",
-            Task([], _candidate_lines(brief, brief.pool, by_number), "").text(),
+            *map(str, _candidates(brief, brief.pool, by_number, None)),
         ]
     )
 
 
-def _notes(brief: Brief, *horizons: Horizon) -> list[Piece]:
-    return [f"{TITLES[h]}: {brief.notes[h].text}\n" for h in horizons if h in brief.notes]
+def _notes(brief: Brief, *horizons: Horizon) -> str:
+    return "".join(f"{TITLES[h]}: {brief.notes[h].text}\n" for h in horizons if h in brief.notes)
 
 
-def _candidate_lines(brief: Brief, places: Places, name: Naming) -> list[list[Piece]]:
-    catalog = brief.query.catalog
-    return [
-        [name(p), f" {plain(catalog.label(p))} in {plain(catalog.areas[p])}\n"]
-        for p in brief.shuffled(places)
-    ]
+def _candidates(brief: Brief, places: Places, name: Naming, detail: Detail | None) -> list[Piece]:
+    catalog, visits = brief.query.catalog, Counter(brief.query.history.place.tolist())
+    pieces: list[Piece] = []
+    for place in brief.shuffled(places).tolist():
+        label = (
+            "" if detail == "brief" else f" {plain(catalog.label(place))} in {plain(catalog.areas[place])}"
+        )
+        pieces += [name(place), f"{label} {visits[place]}\n" if visits[place] else f"{label}\n"]
+    return pieces
 
 
-def _visit_lines(query: Query, name: Naming, count: int) -> list[list[Piece]]:
-    visits = current_trajectory(query)[-count:]
-    return [
-        [moment(local), ": ", name(place), f" {plain(query.catalog.label(place))}\n"]
-        for place, local in zip(visits.place, visits.local, strict=True)
-    ]
+def _question(query: Query, detail: Detail | None) -> str:
+    if detail:
+        return question(query, detail)
+    return f"On {moment(query.local_now)} the user goes to " if query.time_given else "Next the user goes to "

@@ -1,34 +1,30 @@
 """Creating, adapting, saving and loading models. Every folder is plain Transformers or plain PEFT."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from safetensors.torch import load_file, save_file
 from tokenizers import ByteLevelBPETokenizer
 
 from poi_dagster.errors import PoiError
+from poi_dagster.generative import prose
 from poi_dagster.generative.evidence import FOR_NEW_MODELS
 from poi_dagster.generative.network import Network
-from poi_dagster.generative.tokens import SCALES, TOKENS, first_of
+from poi_dagster.generative.tokens import ID_FAMILIES, SCALES, SCALES_FILE, TOKENS, first_of
 from poi_dagster.generative.vocabulary import Vocabulary
-from poi_dagster.settings.training import SMALL, Hardware, SmallModel, Training
+from poi_dagster.settings.training import SMALL, SmallModel, Training
+from poi_dagster.storage import read_json, write_json
 
-POINTER_FILE = "pointer.safetensors"
+POINTER_FILE, WORDING_FILE = "pointer.safetensors", "wording.json"
+ADAPTER = "adapter"
+"""A backbone's own LoRA is kept in this folder, unmerged: added to bf16 weights, most of it would round away."""
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
-
-
-def device_for(hardware: Hardware) -> torch.device:
-    if hardware.device == "cuda" and not torch.cuda.is_available():
-        raise PoiError(
-            "hardware.device is 'cuda' but PyTorch sees no GPU; install a CUDA build, or use 'cpu'."
-        )
-    on_gpu = hardware.device != "cpu" and torch.cuda.is_available()
-    return torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
 
 
 def create_base(name: str, small: SmallModel, texts: Iterable[str], seed: int, folder: Path) -> None:
@@ -43,12 +39,15 @@ def create_base(name: str, small: SmallModel, texts: Iterable[str], seed: int, f
             f"The model '{name}' already has some of our tokens; name the model that it was made from."
         )
     lm.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    words = [] if name == SMALL else _ordinary_words(tokenizer, offset)
     with torch.no_grad():
         for layer in (lm.get_input_embeddings(), lm.get_output_embeddings()):
             old = layer.weight[:offset].float()
             layer.weight[offset:] = old.mean(0) + old.std(0) * _new_embeddings(old.shape[1])
+            layer.weight[offset : offset + len(words)] = old[words]
     save_network(Network(lm), folder)
     tokenizer.save_pretrained(folder)
+    write_json(folder / SCALES_FILE, SCALES)
     FOR_NEW_MODELS.save(folder)
 
 
@@ -83,6 +82,18 @@ def _small_model(small: SmallModel, texts: Iterable[str]) -> tuple[Any, Any]:
     return transformers.Qwen3ForCausalLM(config), tokenizer
 
 
+def _ordinary_words(tokenizer: Any, count: int) -> list[int]:
+    """A different word for each token of an id. A model can copy a word from its prompt at once, and noise never.
+
+    The commonest words are passed over, since the prompts use them and they mean too much.
+    """
+    texts = tokenizer.convert_ids_to_tokens(list(range(count)))
+    words = [token for token, text in enumerate(texts) if re.fullmatch("[Ġ▁][a-z]{4,}", text or "")]
+    wanted = sum(ID_FAMILIES.values())
+    words = words[len(words) // 10 :][: 8 * wanted]
+    return [words[row] for row in torch.randperm(len(words))[:wanted]]
+
+
 def _new_embeddings(width: int) -> torch.Tensor:
     """Random, but neighbouring buckets start out alike: the model need not discover that they are ordered."""
     vectors = torch.randn(len(TOKENS), width)
@@ -98,32 +109,51 @@ def vocabulary_of(backbone: Path) -> Vocabulary:
     return Vocabulary(backbone / "tokenizer.json")
 
 
-def load_network(backbone: Path, adapter: Path | None = None, **loading: Any) -> Network:
-    """A saved model, with an adapter merged in if one is given."""
-    lm = transformers.AutoModelForCausalLM.from_pretrained(backbone, attn_implementation="sdpa", **loading)
-    if adapter:
-        lm = PeftModel.from_pretrained(lm, adapter).merge_and_unload()
-    network = Network(lm)
-    network.pointer.load_state_dict(load_file((adapter or backbone) / POINTER_FILE))
+def load_network(backbone: Path, **loading: Any) -> Network:
+    """A saved model, with no adapter."""
+    network = Network(
+        transformers.AutoModelForCausalLM.from_pretrained(backbone, attn_implementation="sdpa", **loading)
+    )
+    network.pointer.load_state_dict(load_file(backbone / POINTER_FILE))
     return network
 
 
-def add_lora(network: Network, training: Training, offset: int) -> None:
-    """Freezes the model but for LoRA weights, the rows of our tokens, and the pointer."""
-    lm = network.lm
-    rows = list(range(offset, offset + len(TOKENS)))
+def own_adapter(backbone: Path) -> Path | None:
+    return backbone / ADAPTER if (backbone / ADAPTER).exists() else None
+
+
+def wording_of(model: Path) -> int:
+    """Which version of the prose a model or adapter was trained on. Release 0.1 wrote no file, and is version 1."""
+    return int(read_json(model / WORDING_FILE)) if (model / WORDING_FILE).exists() else 1
+
+
+def add_lora(network: Network, training: Training, backbone: Path) -> None:
+    """Freezes the model but for LoRA weights, the rows of our tokens, and the pointer.
+
+    If the backbone has an adapter, this one starts as a copy of it, and has at least its rank.
+    """
+    lm, vocabulary, earlier = network.lm, vocabulary_of(backbone), own_adapter(backbone)
+    before = LoraConfig.from_pretrained(earlier) if earlier else None
     names = {module: name for name, module in lm.named_modules()}
     layers = [lm.get_input_embeddings()] + (
         [] if lm.config.tie_word_embeddings else [lm.get_output_embeddings()]
     )
+    rows = list(range(vocabulary.offset, vocabulary.size))
     config = LoraConfig(
-        r=training.lora_rank,
+        r=max(training.lora_rank, before.r if before else 0),
         lora_alpha=training.lora_alpha,
         target_modules="all-linear",
         trainable_token_indices={names[layer].rpartition(".")[2]: rows for layer in layers},
         task_type="CAUSAL_LM",
     )
     network.lm = get_peft_model(lm, config)
+    if earlier and before:
+        weights = get_peft_model_state_dict(network.lm, save_embedding_layers=False)
+        rescale = (before.lora_alpha / before.r) / (config.lora_alpha / config.r)
+        for name, value in load_file(earlier / "adapter_model.safetensors").items():
+            weights[name][tuple(map(slice, value.shape))] = value * (rescale if "lora_B" in name else 1)
+        set_peft_model_state_dict(network.lm, weights)
+        network.pointer.load_state_dict(load_file(earlier / POINTER_FILE))
 
 
 def save_network(network: Network, folder: Path) -> None:
@@ -131,3 +161,4 @@ def save_network(network: Network, folder: Path) -> None:
     options = {"save_embedding_layers": False} if isinstance(network.lm, PeftModel) else {}
     network.lm.save_pretrained(folder, **options)
     save_file(network.pointer.state_dict(), folder / POINTER_FILE)
+    write_json(folder / WORDING_FILE, prose.WORDING)

@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
-from poi_dagster.generative.samples import NOT_LISTED, Prompt, Sample
+from poi_dagster.generative.prefix_tree import depths
+from poi_dagster.generative.samples import NOT_LISTED, RUNNERS_UP_SHARE, Prompt, Sample
 from poi_dagster.generative.tokens import BLANK
 from poi_dagster.generative.trie import Trie
 
 IMPOSSIBLE = -1e9
-RUNNERS_UP_SHARE = 0.1
-"""Of a sample's loss, for the places that a teacher lists after the right one."""
 
 
 class Pointer(nn.Module):
@@ -41,6 +40,8 @@ class Network(nn.Module):
         super().__init__()
         self.lm = lm
         self.pointer = Pointer(lm.config.hidden_size)
+        self.is_sharded = False
+        """Under ZeRO-3 a weight is whole only inside its own module, and every rank must call the same ones."""
 
     @property
     def device(self) -> torch.device:
@@ -68,6 +69,35 @@ class Network(nn.Module):
             inputs_embeds=vectors, use_cache="cache" in inputs, **inputs
         ).last_hidden_state
 
+    def tree_inputs(self, ends: Sequence[NDArray[np.int32]], length: int) -> dict[str, torch.Tensor]:
+        """The positions and the mask under which each node of a prefix tree sees its ancestors alone."""
+        node = torch.arange(length, device=self.device)
+        # Padding sees itself, since a row that sees nothing is NaN in some kernels.
+        until = torch.maximum(self.padded(ends, 0, length), node + 1)
+        return {
+            "position_ids": self.padded([depths(row) for row in ends], 0, length),
+            "attention_mask": ((node <= node[:, None]) & (node[:, None] < until[:, None, :]))[:, None],
+        }
+
+    def length_for(self, tokens: int) -> int:
+        return bucketed(tokens) if self.device.type == "cuda" else tokens
+
+    def id_logits(self, hidden: torch.Tensor, span: slice) -> torch.Tensor:
+        """The logits of a range of our tokens. The whole vocabulary's would cost a fifth of a small model."""
+        head = self.lm.get_output_embeddings()
+        if self.is_sharded:
+            return head(hidden)[..., span]
+        layer, weight = getattr(head, "token_adapter", None), None
+        if layer is not None and layer.active_adapters:
+            (name,) = layer.active_adapters
+            first = layer.token_indices[name][0]
+            weight = layer.trainable_tokens_delta[name][span.start - first : span.stop - first]
+        head = head if layer is None else layer.get_base_layer()
+        weight = head.weight[span] if weight is None else weight
+        return functional.linear(
+            hidden, weight.to(hidden.dtype), None if head.bias is None else head.bias[span]
+        )
+
     def padded(self, arrays: Sequence[NDArray[np.int32]], fill: int, length: int = 1) -> torch.Tensor:
         """Arrays of different shapes as one tensor, at least `length` long in its second dimension."""
         shape = np.max([array.shape for array in arrays], axis=0)
@@ -86,17 +116,48 @@ class Network(nn.Module):
         return asking, self.pointer(hidden, asking, listed), listed
 
     def forward(self, samples: Sequence[Sample], trie: Trie) -> torch.Tensor:
-        """The loss of each sample: minus the log-probability of its place, or the mean for its text's tokens."""
+        """The loss of each sample: minus the log-probability of its place, or the mean for its text's tokens.
+
+        A pack's is the weighted sum over its places.
+        """
         ids = trie.ids.cpu().numpy()
         answers = [_spelled_answer(sample, ids) for sample in samples]
+        sequences = [_with_answer(s.prompt, a) for s, a in zip(samples, answers, strict=True)]
+        ends = [
+            s.ends if s.is_pack else np.full(len(q), len(q), np.int32)
+            for s, q in zip(samples, sequences, strict=True)
+        ]
+        length = self.length_for(max(map(len, sequences)))
+        branches = any(row.min() < len(row) for row in ends)
         hidden = self.hidden(
-            self.padded([_with_answer(s.prompt, a) for s, a in zip(samples, answers, strict=True)], BLANK)
+            self.padded(sequences, BLANK, length), **self.tree_inputs(ends, length) if branches else {}
         )
         _, pointing, listed = self.point(hidden, [sample.prompt for sample in samples])
-        wanted = self.padded([sample.places for sample in samples], NOT_LISTED - 1)
-        return self._copy_loss(pointing, listed, wanted) + self._spelling_loss(
-            hidden, samples, answers, wanted, trie
+        wanted = self.padded([s.places[:0] if s.is_pack else s.places for s in samples], NOT_LISTED - 1)
+        losses = self._copy_loss(pointing, listed, wanted)
+        if self.is_sharded or not all(sample.is_pack for sample in samples):
+            losses = losses + self._spelling_loss(hidden, samples, answers, wanted, trie)
+        if self.is_sharded or any(sample.is_pack for sample in samples):
+            losses = losses + self._pack_loss(hidden, samples, trie)
+        return losses
+
+    def _pack_loss(self, hidden: torch.Tensor, samples: Sequence[Sample], trie: Trie) -> torch.Tensor:
+        """Each id is scored as it is decoded, among the ids that exist."""
+        columns = (
+            np.repeat(np.arange(len(samples)), [len(sample.weights) for sample in samples]),
+            np.concatenate([sample.states for sample in samples]).reshape(-1, trie.depth).astype(np.int64),
+            np.concatenate([sample.places[: len(sample.weights)] for sample in samples]).astype(np.int64),
+            np.concatenate([sample.weights for sample in samples]),
         )
+        row, states, places, weights = (torch.from_numpy(column).to(self.device) for column in columns)
+        spans = [trie.span(level) for level in range(trie.depth)]
+        first = min(span.start for span in spans)
+        logits = self.id_logits(hidden[row[:, None], states], slice(first, max(span.stop for span in spans)))
+        levels = [
+            trie.log_prob_of(logits[:, level, span.start - first : span.stop - first], level, places)
+            for level, span in enumerate(spans)
+        ]
+        return weights.new_zeros(len(samples)).index_add(0, row, -weights * torch.stack(levels).sum(0))
 
     def _copy_loss(self, pointing: torch.Tensor, listed: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
         hits = listed[:, None, :] == wanted[..., None]
@@ -131,8 +192,16 @@ class Network(nn.Module):
         return losses.new_zeros(len(samples)).index_add(0, row, losses) / lengths
 
 
+def bucketed(length: int) -> int:
+    """Rounded up, by an eighth at most once it is long. cuDNN's attention makes a new plan for every shape."""
+    step = max(2 ** (length.bit_length() - 4), 32)
+    return -(-length // step) * step
+
+
 def _spelled_answer(sample: Sample, ids: NDArray[np.int64]) -> NDArray[np.int32]:
-    """Nothing is spelled for a place that can be copied, or that has no id."""
+    """Nothing is spelled for a place that can be copied, or that has no id. A pack holds its own answers."""
+    if sample.is_pack:
+        return sample.text
     if not len(sample.places) or sample.places[0] in sample.prompt.listed or sample.places[0] >= len(ids):
         return sample.text
     return ids[sample.places[0]]

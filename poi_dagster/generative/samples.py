@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from poi_dagster.generative.tokens import BLANK
 
 NOT_LISTED = -1
+RUNNERS_UP_SHARE = 0.1
+"""Of a sample's loss, for the places that a teacher lists after the right one."""
 
 
 def _nothing() -> NDArray[np.int32]:
@@ -25,6 +27,8 @@ class Prompt:
     """[position, slot]. The model reads the sum of a position's tokens; prose has one slot."""
     listed: NDArray[np.int32] = field(default_factory=_nothing)
     """The place that each position offers for copying. Empty if the model must spell its answer."""
+    visits: NDArray[np.int32] = field(default_factory=_nothing)
+    """A row for each check-in of a prose prompt: where its line starts, where its id starts, and its place."""
 
     @property
     def copies(self) -> bool:
@@ -38,6 +42,24 @@ class Sample:
     """The right answer, then any others that a teacher rates well."""
     text: NDArray[np.int32] = field(default_factory=_nothing)
     """The answer's tokens, where it is not a place."""
+    ends: NDArray[np.int32] = field(default_factory=_nothing)
+    """Only in a pack, whose prompt is a prefix tree and whose `places` each answer a question of their own."""
+    states: NDArray[np.int32] = field(default_factory=_nothing)
+    """In a pack, for each place and then each level, the node that predicts that token of the id."""
+    weights: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
+    """In a pack, how much each place counts."""
+
+    @property
+    def is_pack(self) -> bool:
+        return len(self.ends) > 0
+
+    @property
+    def weight(self) -> float:
+        return float(self.weights.sum()) if self.is_pack else 1.0
+
+    @property
+    def length(self) -> int:
+        return len(self.prompt.tokens) + len(self.text)
 
 
 def stacked(blocks: Sequence[NDArray[np.int32]]) -> NDArray[np.int32]:
@@ -50,8 +72,14 @@ def stacked(blocks: Sequence[NDArray[np.int32]]) -> NDArray[np.int32]:
     return rows
 
 
-_LISTS = ("tokens", "listed", "places", "text")
-_SCHEMA = pa.schema([("width", pa.int32()), *((name, pa.list_(pa.int32())) for name in _LISTS)])
+_ANSWERS = ("places", "text", "ends", "states", "weights")
+_SCHEMA = pa.schema(
+    [("width", pa.int32())]
+    + [
+        (name, pa.list_(pa.float32() if name == "weights" else pa.int32()))
+        for name in ("tokens", "listed", *_ANSWERS)
+    ]
+)
 
 
 def write_samples(samples: Iterable[Sample], path: Path) -> int:
@@ -59,7 +87,12 @@ def write_samples(samples: Iterable[Sample], path: Path) -> int:
     with pq.ParquetWriter(path, _SCHEMA) as writer:
         while chunk := list(islice(remaining, 2048)):
             rows = [
-                (s.prompt.tokens.shape[1], s.prompt.tokens.ravel(), s.prompt.listed, s.places, s.text)
+                (
+                    s.prompt.tokens.shape[1],
+                    s.prompt.tokens.ravel(),
+                    s.prompt.listed,
+                    *(getattr(s, n) for n in _ANSWERS),
+                )
                 for s in chunk
             ]
             writer.write_table(pa.table([list(column) for column in zip(*rows, strict=True)], schema=_SCHEMA))
@@ -69,6 +102,6 @@ def write_samples(samples: Iterable[Sample], path: Path) -> int:
 
 def read_samples(path: Path) -> Iterator[Sample]:
     for chunk in pq.ParquetFile(path).iter_batches(2048):
-        columns = [chunk[name].to_numpy(zero_copy_only=False) for name in ("width", *_LISTS)]
-        for width, tokens, listed, places, text in zip(*columns, strict=True):
-            yield Sample(Prompt(tokens.reshape(-1, width), listed), places, text)
+        columns = [column.to_numpy(zero_copy_only=False) for column in chunk.columns]
+        for width, tokens, listed, *answers in zip(*columns, strict=True):
+            yield Sample(Prompt(tokens.reshape(-1, width), listed), *answers)

@@ -1,5 +1,6 @@
 """A short token sequence for each place: where it is, what it is, and a counter to tell twins apart."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ import s2sphere
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
-from poi_dagster.generative.tokens import BLANK, ID_FAMILIES, TOKENS, first_of, marker
+from poi_dagster.generative.tokens import BLANK, ID_FAMILIES, INDEX, TOKENS, first_of, marker
 
 Embed = Callable[[list[str]], NDArray[np.float32]]
 FINEST_REGION_LEVEL = 12
@@ -50,7 +51,7 @@ class SemanticIds:
     """The ids of a catalog's fitted places, in its order."""
 
     table: pd.DataFrame
-    """`poi_id`, `semantic_id`, and `tokens` as indexes into `TOKENS`."""
+    """`poi_id`, and `semantic_id`, which is the names of its tokens."""
     codebook: Codebook
 
     @classmethod
@@ -73,13 +74,13 @@ class SemanticIds:
         firsts = [first_of(family) for family in families + ["c"] * len(digits)]
         tokens = (np.column_stack([codes, *digits]) + firsts).tolist()
         names = ["".join(TOKENS[token] for token in row) for row in tokens]
-        return cls(
-            pd.DataFrame({"poi_id": places["poi_id"], "semantic_id": names, "tokens": tokens}), codebook
-        )
+        return cls(pd.DataFrame({"poi_id": places["poi_id"], "semantic_id": names}), codebook)
 
     @cached_property
     def tokens(self) -> NDArray[np.int32]:
-        return np.array(self.table["tokens"].tolist(), np.int32)
+        """[place, level], as indexes into `TOKENS`."""
+        names = (re.findall("<.*?>", semantic_id) for semantic_id in self.table["semantic_id"])
+        return np.array([[INDEX[name] for name in row] for row in names], np.int32)
 
     @cached_property
     def _tokens_then_unknown(self) -> NDArray[np.int32]:

@@ -9,6 +9,8 @@ BLANK = -1
 """No token. A position of a compact prompt holds several tokens, and rows are filled out with this."""
 ID_FAMILIES = {"m": 256, "n": 256, "a": 28, "b": 28, "c": 256, "x": 256}
 """Region, cell, two levels of meaning, collision counter, and geography that belongs to no city."""
+SCALES_FILE = "scales.json"
+"""Beside a model's tokenizer: what its buckets meant when it was made."""
 MARKERS = ("ask", "visit", "candidate", "unknown", "long_term", "short_term", "predict")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from poi_dagster.aware.agent import Agent
 from poi_dagster.aware.evidence.archive import Archive
-from poi_dagster.aware.hotspots import order_for
+from poi_dagster.aware.hotspots import request_for
 from poi_dagster.checkins.query import Query
 from poi_dagster.comapoi.brief import HORIZONS, Note
 from poi_dagster.comapoi.profiler import Profiler, chat_writer
@@ -42,7 +42,7 @@ class Trial:
 def try_chat_model(query: Query, chat: Chat, archive: Archive, settings: Hotspots) -> Trial:
     """Has the model write the query's hotspot text, profile and pattern, as a run would. The web is not searched."""
     start = time.monotonic()
-    hotspot = Agent(settings, archive, chat, None).write(order_for(query, query.history, settings).subject)
+    hotspot = Agent(settings, archive, chat, None).write(request_for(query, query.history, settings).subject)
     profiler = Profiler("llm", chat_writer(chat), chat.tally)
     texts = {"Hotspot text": Note(hotspot.text, hotspot.writer)}
     texts |= {TITLES[horizon]: profiler.notes([query], horizon)[0] for horizon in HORIZONS}

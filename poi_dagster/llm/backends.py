@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from poi_dagster.errors import PoiError
-from poi_dagster.llm.dialect import Dialect
 from poi_dagster.llm.replies import Reply
+from poi_dagster.llm.request_fields import RequestFields
 from poi_dagster.progress import Tally
 from poi_dagster.settings.services import Llm
 
@@ -31,7 +31,7 @@ class Endpoint:
     def __init__(self, settings: Llm, tally: Tally) -> None:
         import openai
 
-        self.settings, self.tally, self._dialect = settings, tally, Dialect(settings)
+        self.settings, self.tally, self._optional = settings, tally, RequestFields(settings)
         self.client = openai.OpenAI(
             base_url=settings.url,
             # Never None: the client would then send OPENAI_API_KEY to whatever server is named.
@@ -51,7 +51,7 @@ class Endpoint:
             }
         # Errors are raised from None, because servers echo the key that they reject.
         while True:
-            fields = self._dialect.fields(max_tokens)
+            fields = self._optional.fields(max_tokens)
             try:
                 raw = self.client.chat.completions.with_raw_response.create(**request, extra_body=fields)
                 self.tally.add("llm_retries", raw.retries_taken)
@@ -60,7 +60,7 @@ class Endpoint:
                 status, cause = error.status_code, self._cause(error)
                 if status not in (400, 413, 422):
                     raise self._failure(f"answered HTTP {status}{cause}") from None
-                if not self._dialect.give_way(fields, cause):
+                if not self._optional.adapt_to_refusal(fields, cause):
                     raise Refused(f"HTTP {status}{cause}") from None
             except openai.APIConnectionError as error:
                 raise self._failure(

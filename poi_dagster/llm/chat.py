@@ -17,7 +17,7 @@ Answer = TypeVar("Answer", bound=BaseModel)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 TRIES = 2
-UNBIDDEN_THINKING_TOKENS = 4096
+EXTRA_THINKING_TOKENS = 4096
 """Room for a model that thinks although it was told not to, or for longer than it was told."""
 FAILURES_BEFORE_STOPPING = 12
 """A model that has never managed a kind of answer is not asked for a whole city of them."""
@@ -142,7 +142,7 @@ class Chat:
         self.tally.add("llm_completion_tokens", reply.completion_tokens)
         # A reply that is all thinking has no text, even on a server that reports neither.
         if reply.cut_off and (reply.thought or not reply.text):
-            self._thinking_room = (self.settings.thinking_tokens or 0) + UNBIDDEN_THINKING_TOKENS
+            self._thinking_room = (self.settings.thinking_tokens or 0) + EXTRA_THINKING_TOKENS
         return reply
 
     def _give_up(self, kind: str, cause: str) -> None:

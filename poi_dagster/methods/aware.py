@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from poi_dagster.assets.columns import TEXT
 from poi_dagster.assets.generative import Decoders, Ids, backbone_for
-from poi_dagster.assets.inputs import Data, OpenChat, chat_if
+from poi_dagster.assets.inputs import Data, OpenChat, chat_if, sampling_for
 from poi_dagster.assets.method import Method
 from poi_dagster.assets.tuning import TRAIN, Tuning, sample_prompt, stored_samples
 from poi_dagster.cache import DiskCache
@@ -18,6 +18,7 @@ from poi_dagster.evaluation.metrics import METRICS, outcome_table
 from poi_dagster.evaluation.predictions import prediction_table, rank_all
 from poi_dagster.evaluation.tables import sample_texts
 from poi_dagster.evaluation.variants import aware_variants
+from poi_dagster.generative.sampling import Sampling
 from poi_dagster.ranking.parts import Part
 from poi_dagster.services.evidence import Evidence
 from poi_dagster.settings.city import Settings
@@ -29,7 +30,7 @@ from poi_dagster.store.declarations import AssetOutput, asset
 from poi_dagster.store.needs import Cache, Counts, Earlier, Out, Resource, Setting, Uses, WhenServed, Work
 
 if TYPE_CHECKING:
-    from poi_dagster.aware.hotspots import HotspotShelf
+    from poi_dagster.aware.hotspots import HotspotLookup
     from poi_dagster.aware.prompt import AwarePrompter
     from poi_dagster.aware.writers import RulesWriter
     from poi_dagster.generative.recommender import GenerativeRecommender
@@ -37,11 +38,6 @@ if TYPE_CHECKING:
 LATEST_HOTSPOTS = "hotspot_texts.parquet"
 WRITING_VERSION = 1
 """Raise it when the same subject and evidence would give another text, so that no stored one is reused."""
-
-
-def _sampling(settings: Settings) -> Training:
-    """Of the training's settings, only these decide which queries are drawn."""
-    return Training(**settings.aware.training.model_dump(include={"samples", "validation_samples"}))
 
 
 def _recipe(settings: Settings) -> Any:
@@ -55,7 +51,7 @@ def _recipe(settings: Settings) -> Any:
 
 HotspotSettings = Annotated[Hotspots, Setting("aware.hotspots")]
 PromptSettings = Annotated[Aware, Setting(lambda s: s.aware.model_copy(update={"training": Training()}))]
-Sampling = Annotated[Training, Setting(_sampling)]
+AwareSampling = Annotated[Sampling, sampling_for("aware")]
 Backbone = Annotated[Artifact, backbone_for("aware")]
 LatestTexts = Annotated[Artifact | None, WhenServed("latest_texts")]
 
@@ -100,21 +96,21 @@ Writers = Annotated[Writing, Uses(Writing)]
 def hotspot_texts(
     data: Data,
     events: pd.DataFrame,
-    sampling: Sampling,
+    sampling: AwareSampling,
     writing: Writers,
     earlier: Annotated[Artifact | None, Earlier("hotspot_texts")],
     refreshed: Annotated[Artifact | None, Earlier("latest_texts")],
 ) -> AssetOutput:
     """One row per user and period: a paragraph on their habits and what is on near them, with its sources."""
-    from poi_dagster.aware.hotspots import hotspot_table, orders_for, texts_that_see_too_much
+    from poi_dagster.aware.hotspots import hotspot_table, requests_for, texts_that_see_too_much
 
-    settings, splits = writing.settings, [data.train_examples(sampling, "aware"), *data.held_out.values()]
+    settings, splits = writing.settings, [data.train_examples(sampling), *data.held_out.values()]
     known = [
         earlier.table() if earlier else None,
         refreshed.optional_table(LATEST_HOTSPOTS) if refreshed else None,
     ]
     table, written = hotspot_table(
-        orders_for(splits, settings), writing.writer(events), writing.recipe, known
+        requests_for(splits, settings), writing.writer(events), writing.recipe, known
     )
     too_long = table.index[table["text"].str.split().str.len() > settings.words]
     return AssetOutput(
@@ -138,46 +134,51 @@ def all_hotspots(hotspot_texts: pd.DataFrame, latest: LatestTexts) -> pd.DataFra
     )
 
 
-def hotspot_shelf(
+def hotspot_lookup(
     texts: Annotated[pd.DataFrame, Uses(all_hotspots)],
     events: Annotated[Artifact | None, WhenServed("events")],
     writing: Writers,
-) -> "HotspotShelf":
+) -> "HotspotLookup":
     """In serving, a query that has no stored text gets one written."""
-    from poi_dagster.aware.hotspots import HotspotShelf
+    from poi_dagster.aware.hotspots import HotspotLookup
 
-    return HotspotShelf(texts, writing.settings, writing.writer(events.table()) if events else None)
+    return HotspotLookup(texts, writing.settings, writing.writer(events.table()) if events else None)
 
 
 def aware_prompter(
     backbone: Backbone,
     ids: Ids,
-    shelf: Annotated["HotspotShelf", Uses(hotspot_shelf)],
+    lookup: Annotated["HotspotLookup", Uses(hotspot_lookup)],
     settings: PromptSettings,
 ) -> "AwarePrompter":
     from poi_dagster.aware.prompt import AwarePrompter
-    from poi_dagster.generative.models import vocabulary_of
+    from poi_dagster.generative.models import vocabulary_of, wording_of
 
-    return AwarePrompter(settings, vocabulary_of(backbone.folder), ids, shelf)
+    return AwarePrompter(settings, vocabulary_of(backbone.folder), ids, lookup, wording_of(backbone.folder))
 
 
 Prompter = Annotated["AwarePrompter", Uses(aware_prompter)]
 
 
-@asset("aware", "parquet", code_version=2)
+@asset("aware", "parquet", code_version=3)
 def aware_samples(
-    data: Data, backbone: Backbone, prompter: Prompter, sampling: Sampling, out: Out
+    data: Data,
+    backbone: Backbone,
+    prompter: Prompter,
+    sampling: AwareSampling,
+    validation_count: Annotated[int, Setting("aware.training.validation_samples")],
+    out: Out,
 ) -> AssetOutput:
-    """One sample per train or validation query: priors, hotspot text, history and target time, as tokens."""
-    from poi_dagster.generative.sid import next_place_samples
+    """History, hotspot text, priors and target time as tokens: a sample for each query, or each pack of them."""
+    from poi_dagster.generative.tuning_samples import adapter_samples
 
-    splits = data.train_examples(sampling, "aware"), data.validation_examples(sampling)
-    stored_samples(out, *(next_place_samples(examples, prompter) for examples in splits))
+    splits = data.train_examples(sampling), data.validation_examples(validation_count)
+    stored_samples(out, *adapter_samples(*splits, prompter))
     facts = {"rows": pq.read_metadata(out / TRAIN).num_rows, "prompt": prompter.settings.prompt}
     return AssetOutput(None, facts, sample_prompt(out, backbone.folder))
 
 
-@asset("aware", "pytorch", "huggingface", code_version=2, is_model=True)
+@asset("aware", "pytorch", "huggingface", code_version=3, is_model=True)
 def aware_lora(
     aware_samples: Artifact,
     backbone: Backbone,
@@ -229,7 +230,7 @@ def explain(recommender: "GenerativeRecommender", query: Query, first: str) -> d
 
 def parts(
     load: Annotated[Callable[[], "GenerativeRecommender"], Uses(load_aware, lazy=True)],
-    load_shelf: Annotated[Callable[[], "HotspotShelf"], Uses(hotspot_shelf, lazy=True)],
+    load_lookup: Annotated[Callable[[], "HotspotLookup"], Uses(hotspot_lookup, lazy=True)],
 ) -> dict[str, Callable[[], Part]]:
     def generator() -> Part:
         from poi_dagster.generative.fusion_part import generator_part
@@ -237,13 +238,13 @@ def parts(
         return generator_part(load())
 
     def events() -> Part:
-        from poi_dagster.aware.prompt import event_levels, todays_events, venue_places
+        from poi_dagster.aware.events import event_levels, todays_events, venue_places
 
-        shelf = load_shelf()
+        lookup = load_lookup()
         return Part(
-            lambda queries: [venue_places(query, todays_events(query, shelf(query))) for query in queries],
+            lambda queries: [venue_places(query, todays_events(query, lookup(query))) for query in queries],
             lambda queries, pools: [
-                event_levels(query, todays_events(query, shelf(query)), pool)
+                event_levels(query, todays_events(query, lookup(query)), pool)
                 for query, pool in zip(queries, pools, strict=True)
             ],
         )
@@ -259,11 +260,11 @@ def refresh(
     events: Annotated[Artifact, WhenServed("events")],
     writing: Writers,
 ) -> dict[str, int]:
-    from poi_dagster.aware.hotspots import hotspot_table, order_for
+    from poi_dagster.aware.hotspots import hotspot_table, request_for
 
     have = set(zip(stored["user_id"], stored["period"], strict=True))
-    orders = [order_for(query, query.history, writing.settings) for query in queries]
-    missing = [order for order in orders if (order.subject.user_id, order.period) not in have]
+    requests = [request_for(query, query.history, writing.settings) for query in queries]
+    missing = [request for request in requests if (request.subject.user_id, request.period) not in have]
     added, written = hotspot_table(missing, writing.writer(events.table()), writing.recipe, [])
     kept = [part for part in (stored.iloc[len(hotspot_texts.table()) :], added) if len(part)]
     (pd.concat(kept) if kept else stored.head(0)).to_parquet(folder / LATEST_HOTSPOTS, index=False)

@@ -12,22 +12,43 @@ from safetensors.numpy import load_file, save_file
 
 from poi_dagster.assets.columns import QUERY, TEXT
 from poi_dagster.assets.generative import Decoders, backbone_for
-from poi_dagster.assets.inputs import CityCatalog, Data, OpenChat, Splits, Vectors, chat_if, open_chat
+from poi_dagster.assets.inputs import (
+    CityCatalog,
+    Data,
+    OpenChat,
+    Splits,
+    Vectors,
+    chat_if,
+    open_chat,
+    sampling_for,
+)
 from poi_dagster.assets.method import Method
 from poi_dagster.assets.tuning import Tuning, stored_samples
+from poi_dagster.cache import DiskCache
 from poi_dagster.checkins.query import Query
 from poi_dagster.comapoi.brief import HORIZONS, Horizon
 from poi_dagster.evaluation.tables import sample_texts
 from poi_dagster.evaluation.variants import comapoi_variants
 from poi_dagster.generative.samples import Sample
+from poi_dagster.generative.sampling import Sampling
 from poi_dagster.progress import tracked
 from poi_dagster.ranking.parts import Part
 from poi_dagster.settings import methods
 from poi_dagster.settings.city import Settings
-from poi_dagster.settings.training import Training
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import Asset, AssetOutput, asset
-from poi_dagster.store.needs import CityFolder, Counts, Earlier, Input, Out, Setting, Uses, WhenServed, Work
+from poi_dagster.store.needs import (
+    Cache,
+    CityFolder,
+    Counts,
+    Earlier,
+    Input,
+    Out,
+    Setting,
+    Uses,
+    WhenServed,
+    Work,
+)
 
 if TYPE_CHECKING:
     from poi_dagster.comapoi.agents import AdapterAgents
@@ -40,6 +61,8 @@ NOTE_ASSETS: dict[Horizon, str] = {"long_term": "user_profiles", "short_term": "
 CANDIDATES = {**QUERY, "stage": "text", "rank": "integer", "poi_id": "text"}
 ComapoiSettings = Annotated[methods.Comapoi, Setting("comapoi")]
 InitialCount = Annotated[int, Setting("comapoi.initial_candidates")]
+OwnCount = Annotated[int, Setting("comapoi.own_candidates")]
+ComapoiSampling = Annotated[Sampling, sampling_for("comapoi")]
 Backbone = Annotated[Artifact, backbone_for("comapoi")]
 LatestTexts = Annotated[Artifact | None, WhenServed("latest_texts")]
 
@@ -61,27 +84,27 @@ def poi_index(
     return AssetOutput(facts={"rows": len(vectors), "dimensions": vectors.shape[1]})
 
 
-@asset("comapoi", "chroma", "parquet", code_version=2, columns=CANDIDATES)
+@asset("comapoi", "chroma", "parquet", code_version=3, columns=CANDIDATES)
 def initial_candidates(
     data: Data, poi_index: Artifact, count: InitialCount, store: Vectors, city_folder: CityFolder, out: Out
 ) -> AssetOutput:
     """One row per held-out query and candidate: the nearest neighbours of the current trajectory's places."""
-    from poi_dagster.comapoi.retrieval import NEIGHBOURS, NEIGHBOURS_FILE, Retriever
+    from poi_dagster.comapoi.retrieval import NEIGHBOURS_FILE, Retriever, neighbours_needed
 
     vectors = load_file(poi_index.folder / VECTORS_FILE)["vectors"]
-    neighbours = store.neighbours(city_folder, vectors, NEIGHBOURS)
+    neighbours = store.neighbours(city_folder, vectors, neighbours_needed(count))
     save_file({"neighbours": neighbours}, out / NEIGHBOURS_FILE)
-    retrieve = Retriever(neighbours, count)
+    retrieve = Retriever(neighbours, count, own_count=0)
     lists = {
         split: [retrieve(query).initial for query in queries] for split, queries in data.held_out.items()
     }
     return AssetOutput(pd.concat(_candidate_rows(data, split, "initial", lists[split]) for split in lists))
 
 
-def load_retriever(initial_candidates: Artifact, count: InitialCount) -> "Retriever":
+def load_retriever(initial_candidates: Artifact, count: InitialCount, own_count: OwnCount) -> "Retriever":
     from poi_dagster.comapoi.retrieval import NEIGHBOURS_FILE, Retriever
 
-    return Retriever(load_file(initial_candidates.folder / NEIGHBOURS_FILE)["neighbours"], count)
+    return Retriever(load_file(initial_candidates.folder / NEIGHBOURS_FILE)["neighbours"], count, own_count)
 
 
 Retrieval = Annotated["Retriever", Uses(load_retriever)]
@@ -89,30 +112,27 @@ Retrieval = Annotated["Retriever", Uses(load_retriever)]
 
 def _teaching(settings: Settings) -> methods.Comapoi:
     """Only these settings change a lesson, so a change to another asks no chat model again."""
-    own = settings.comapoi
-    kept = own.model_dump(include={"set_size", "teacher_offers"})
-    return methods.Comapoi(**kept, training=Training(samples=own.training.samples))
+    return methods.Comapoi(**settings.comapoi.model_dump(include={"set_size", "teacher_offers"}))
 
 
 @asset(
     "comapoi",
     "pandas",
     "openai",
-    code_version=2,
+    code_version=3,
     columns={"query_id": "integer", "horizon": "text", "text": "text", "writer": "text", "places": "list"},
 )
 def rrf_samples(
     data: Data,
     retriever: Retrieval,
     settings: Annotated[methods.Comapoi, Setting(_teaching)],
+    sampling: ComapoiSampling,
     chat: Annotated[OpenChat, chat_if(lambda settings: settings.comapoi.teacher)],
 ) -> AssetOutput:
     """One row per train query and horizon: the note and the set that a teacher who knows the answer wrote."""
     from poi_dagster.comapoi.teacher import teach
 
-    table = teach(
-        data.train_examples(settings.training, "comapoi"), retriever, settings, chat() if chat else None
-    )
+    table = teach(data.train_examples(sampling), retriever, settings, chat() if chat else None)
     facts = {
         "writers": table["writer"].value_counts().to_dict(),
         "alignment": float(table["alignment"].mean()),
@@ -130,11 +150,14 @@ def agents_on(
     """A model is loaded when its agent is first asked, and once for agents that share it."""
     from poi_dagster.comapoi.agents import AdapterAgents
     from poi_dagster.comapoi.prompts import AgentPrompts
-    from poi_dagster.generative.models import vocabulary_of
+    from poi_dagster.comapoi.prose_v1 import AgentPromptsV1
+    from poi_dagster.generative.models import vocabulary_of, wording_of
 
-    loaded = cache(lambda adapter: decoders.decoder(backbone, adapter))
-    prompts = AgentPrompts(settings, vocabulary_of(backbone.folder), decoders.ids)
-    return AdapterAgents(prompts, lambda agent: loaded(adapter_of(agent)), trained_without_time)
+    prompts_type = AgentPromptsV1 if wording_of(backbone.folder) == 1 else AgentPrompts
+    prompts = prompts_type(settings, vocabulary_of(backbone.folder), decoders.ids)
+    return AdapterAgents(
+        prompts, lambda agent: decoders.decoder(backbone, adapter_of(agent)), trained_without_time
+    )
 
 
 MakeAgents = Annotated[Callable[..., "AdapterAgents"], Uses(agents_on, lazy=True)]
@@ -145,13 +168,14 @@ def profiler_with(
     version: str,
     writer: Annotated[str, Setting(lambda settings: settings.writer(settings.comapoi.profiler))],
     chat: Annotated[OpenChat, chat_if(lambda settings: settings.comapoi.profiler)],
+    written: Annotated[DiskCache, Cache("llm")],
     counts: Counts,
 ) -> "Profiler":
     """`version` tells one adapter from another, so that only its own stored notes are reused."""
-    from poi_dagster.comapoi.profiler import Profiler, chat_writer
+    from poi_dagster.comapoi.profiler import Profiler, chat_writer, resumable
 
     if writer == "adapter" and adapters:
-        return Profiler(writer, adapters().write, counts, version)
+        return Profiler(writer, resumable(adapters().write, written, version), counts, version)
     if chat:
         return Profiler(writer, chat_writer(chat()), counts, chat().settings.identity)
     return Profiler("rules", None, counts)
@@ -160,7 +184,7 @@ def profiler_with(
 MakeProfiler = Annotated[Callable[..., "Profiler"], Uses(profiler_with, lazy=True)]
 
 
-@asset("comapoi", "pytorch", "huggingface", code_version=2)
+@asset("comapoi", "pytorch", "huggingface", code_version=3)
 def comapoi_loras(
     data: Data,
     rrf_samples: pd.DataFrame,
@@ -169,18 +193,22 @@ def comapoi_loras(
     make_agents: MakeAgents,
     make_profiler: MakeProfiler,
     settings: ComapoiSettings,
+    sampling: ComapoiSampling,
+    decoders: Decoders,
     tuner: Tuning,
     work: Work,
     out: Out,
 ) -> AssetOutput:
     """A PEFT adapter for each agent, or one for all, in a folder each."""
     from poi_dagster.comapoi.pipeline import Comapoi
-    from poi_dagster.comapoi.rrf import Curriculum, tune_agents
+    from poi_dagster.comapoi.rrf import AgentSamples, tune_agents
 
     training, previews, roles = settings.training, dict[str, str](), dict[str, str]()
 
     def tune(name: str, train: Iterable[Sample], validation: Iterable[Sample]) -> float:
         samples = stored_samples(work / name, train, validation)
+        # Earlier agents were loaded to write these samples, and would take the room that training needs.
+        decoders.unload()
         tuned = tuner.tune(
             name, base=backbone.folder, samples=samples, training=training, work=work / name, out=out / name
         )
@@ -188,9 +216,11 @@ def comapoi_loras(
         return float(tuned.facts["validation_loss"])
 
     agents = make_agents(adapter_of=lambda agent: out / roles[agent], **tuner.facts)
-    method = Comapoi(settings, retriever, make_profiler(adapters=lambda: agents, version=work.name), agents)
-    splits = data.train_examples(training, "comapoi"), data.validation_examples(training)
-    losses = tune_agents(Curriculum(method, agents.prompts, rrf_samples), *splits, tune, roles)
+    # With one adapter for all, the Profiler of this stage is not the one that is stored.
+    profiler = make_profiler(adapters=lambda: agents, version=f"{work.name} in training")
+    method = Comapoi(settings, retriever, profiler, agents)
+    splits = data.train_examples(sampling), data.validation_examples(training.validation_samples)
+    losses = tune_agents(AgentSamples(method, agents.prompts, rrf_samples), *splits, tune, roles)
     for unused in set(losses) - set(roles.values()):
         shutil.rmtree(out / unused)
     return AssetOutput(None, {"roles": roles, "validation_losses": losses, **tuner.facts}, previews)
@@ -231,7 +261,7 @@ def _notes(horizon: Horizon, subject: str) -> Asset:
     )
 
     @asset(
-        "comapoi", "pandas", "openai", code_version=2, key=key, description=description, columns=QUERY | TEXT
+        "comapoi", "pandas", "openai", code_version=3, key=key, description=description, columns=QUERY | TEXT
     )
     def notes(
         data: Data, profiler: StoredProfiler, earlier: Annotated[Artifact | None, Earlier(key)]
@@ -269,7 +299,7 @@ def pipeline(
 Pipeline = Annotated["Comapoi", Uses(pipeline)]
 
 
-@asset("comapoi", "pandas", "parquet", code_version=2, columns=CANDIDATES)
+@asset("comapoi", "pandas", "parquet", code_version=3, columns=CANDIDATES)
 def candidate_sets(
     data: Data,
     initial_candidates: pd.DataFrame,

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 from poi_dagster.assets.generative import Decoders, Ids
-from poi_dagster.assets.inputs import Data
+from poi_dagster.assets.inputs import Data, sampling_for
 from poi_dagster.assets.method import Method
 from poi_dagster.assets.tuning import Tuning, stored_samples
+from poi_dagster.generative.sampling import Sampling
 from poi_dagster.settings.training import Generator
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import AssetOutput, asset
@@ -20,31 +21,32 @@ SidSettings = Annotated[Generator, Setting("sid")]
 
 
 def sid_prompter(backbone: Artifact, ids: Ids, settings: SidSettings) -> "HistoryPrompter":
-    from poi_dagster.generative.models import vocabulary_of
+    from poi_dagster.generative.models import vocabulary_of, wording_of
     from poi_dagster.generative.sid import HistoryPrompter
 
-    return HistoryPrompter(settings, vocabulary_of(backbone.folder), ids)
+    return HistoryPrompter(settings, vocabulary_of(backbone.folder), ids, wording_of(backbone.folder))
 
 
 Prompter = Annotated["HistoryPrompter", Uses(sid_prompter)]
 
 
-@asset("generative", "pytorch", "huggingface", code_version=2, is_model=True)
+@asset("generative", "pytorch", "huggingface", code_version=3, is_model=True)
 def sid_lora(
     data: Data,
     backbone: Artifact,
     prompter: Prompter,
     settings: SidSettings,
+    sampling: Annotated[Sampling, sampling_for("sid")],
     tuner: Tuning,
     work: Work,
     out: Out,
 ) -> AssetOutput:
     """A PEFT adapter, with our tokens' rows, tuned on prompts that hold the history and nothing else."""
-    from poi_dagster.generative.sid import next_place_samples
+    from poi_dagster.generative.tuning_samples import adapter_samples
 
     training = settings.training
-    splits = data.train_examples(training, "sid"), data.validation_examples(training)
-    samples = stored_samples(work, *(next_place_samples(examples, prompter) for examples in splits))
+    splits = data.train_examples(sampling), data.validation_examples(training.validation_samples)
+    samples = stored_samples(work, *adapter_samples(*splits, prompter))
     return tuner.tune(
         "sid_lora", base=backbone.folder, samples=samples, training=training, work=work, out=out
     )

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import dagster as dg
 
 from poi_dagster.assets.data import DATA
+from poi_dagster.assets.preflight import check_machine, unreachable_models
 from poi_dagster.assets.results import SUMMARY
 from poi_dagster.checkins.questions import questions_of
 from poi_dagster.errors import DISK_IS_FULL, PoiError
@@ -75,6 +76,7 @@ class Runner:
     def build_methods(self, methods: list[str], may_drop: bool) -> bool:
         """Builds them and the summary, and says what is served. Returns whether that is these results."""
         plan = self.plan
+        self._check_before_training(methods)
         for key in plan.needs(f"metrics/{method}" for method in methods):
             if plan.is_unfinished(key):
                 self.materialize([key])
@@ -141,6 +143,14 @@ class Runner:
             raise PoiError(DISK_IS_FULL)
         if not result.success and not self.failures:
             raise PoiError("The run failed before its first step; `poi ui` has its log.")
+
+    def _check_before_training(self, methods: list[str]) -> None:
+        """A method whose model cannot be had fails now, and the others go on."""
+        stale = self.plan.stale(f"metrics/{method}" for method in methods)
+        check_machine(self.plan, stale)
+        for key, cause in unreachable_models(self.plan, stale).items():
+            log.warning("%s will not be built: %s", key, cause)
+            self.failures[key] = cause
 
     def _build_method(self, method: str) -> None:
         started, key = time.monotonic(), f"metrics/{method}"

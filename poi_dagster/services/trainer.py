@@ -3,21 +3,17 @@
 import os
 import subprocess
 import sys
-import tempfile
 from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from poi_dagster.errors import PoiError
+from poi_dagster.generative.gpu_lock import gpus_held
 from poi_dagster.generative.training.job import REPORT_MARK, Job, OnReport, Report
 from poi_dagster.progress import Progress, log
 from poi_dagster.settings.training import Hardware
-from poi_dagster.storage import digest
-from poi_dagster.store.home import held
 
 WORKER = "poi_dagster.generative.training.worker"
 
@@ -34,7 +30,7 @@ class Trainer:
 
     def train(self, job: Job, what: str) -> list[Report]:
         """Returns one report per checkpoint."""
-        from poi_dagster.generative.models import device_for
+        from poi_dagster.generative.devices import device_for
         from poi_dagster.generative.training import recipe
 
         progress, hardware = Progress(what), job.hardware
@@ -59,18 +55,6 @@ class Trainer:
             else:
                 _launch(job, on_gpu, on_report)
         return recipe.read_history(job)
-
-
-@contextmanager
-def gpus_held(count: int) -> Iterator[None]:
-    """Locks the first `count` visible GPUs for this whole machine, so that two trainings never share one."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    devices = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
-    with ExitStack() as locks:
-        for device in sorted(device.strip() for device in devices):
-            lock = Path(tempfile.gettempdir()) / f"poi-dagster-gpu-{digest(device)}.lock"
-            locks.enter_context(held(lock, f"GPU {device}"))
-        yield
 
 
 def launch_command(hardware: Hardware, job_file: Path) -> list[str]:

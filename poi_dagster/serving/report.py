@@ -7,7 +7,7 @@ import pandas as pd
 from poi_dagster.assets.results import REPORT_FILE, report_contents
 from poi_dagster.checkins.query import Query
 from poi_dagster.evaluation.contents import Case
-from poi_dagster.methods.aware import hotspot_shelf
+from poi_dagster.methods.aware import hotspot_lookup
 from poi_dagster.serving.city import ServedCity
 
 
@@ -56,7 +56,7 @@ def _cases(city: ServedCity, outcomes: dict[str, pd.DataFrame]) -> list[Case]:
 def _texts(city: ServedCity, query: Query, query_id: int) -> dict[str, str]:
     texts = {}
     if "aware" in city.methods:
-        hotspot = city.context.call(hotspot_shelf)(query)
+        hotspot = city.context.call(hotspot_lookup)(query)
         texts[f"Hotspot text (writer: {hotspot.writer})"] = hotspot.text
     if "comapoi" in city.methods:
         for title, key in (("Profile", "user_profiles"), ("Pattern", "mobility_patterns")):

@@ -30,7 +30,7 @@ class Settings(Section):
     source: Source = Source()
     protocol: Literal["temporal", "llm4poi", "last30"] = "temporal"
     history: Literal["all", "train"] = "all"
-    preset: Literal["quick", "cpu", "paper"] = "cpu"
+    preset: Literal["quick", "cpu", "pretrained", "paper"] = "cpu"
     seed: int = Field(default=0, ge=0, lt=2**31)
     trained_on: str | None = None
     """Another city, whose models score this one."""
@@ -75,7 +75,8 @@ def merged(base: Choices, changes: Choices) -> Choices:
 def resolve(choices: Choices) -> Settings:
     """Defaults, then the preset, then the user's choices."""
     preset = choices.get("preset")
-    preset_file = files(__package__) / f"{preset}.yaml" if preset in ("quick", "paper") else None
+    has_file = preset in ("quick", "pretrained", "paper")
+    preset_file = files(__package__) / f"{preset}.yaml" if has_file else None
     chosen = merged(yaml.safe_load(preset_file.read_text("utf-8")) if preset_file else {}, choices)
     try:
         settings = Settings(**merged(Settings().model_dump(), chosen))

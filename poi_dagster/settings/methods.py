@@ -35,7 +35,9 @@ class Hotspots(Section):
 class Aware(Generator):
     history: PositiveInt = 6
     same_weekday_share: float = Field(default=0.4, ge=0, le=1)
-    """The paper's β: the part of a prose prompt's history that is kept for the target's weekday."""
+    """The paper's β: a prose prompt holds this share of `history` in check-ins on the target's weekday, however old."""
+    prior_places: PositiveInt = 10
+    """Places that the frequency and the transition prior each list in prose."""
     priors: tuple[Literal["frequency", "transition", "periodic"], ...] = (
         "frequency",
         "transition",
@@ -51,6 +53,8 @@ class Comapoi(Generator):
     history: PositiveInt = 12
     embedder: str = MINILM
     initial_candidates: PositiveInt = 250
+    own_candidates: PositiveInt = 100
+    """How many of the user's most visited places join the initial candidates."""
     set_size: PositiveInt = 25
     profiler: Literal["auto", "rules", "llm", "adapter", "none"] = "auto"
     """Who writes profiles and patterns. `none` is an ablation."""

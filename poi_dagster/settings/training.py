@@ -15,13 +15,20 @@ class Training(Section):
 
     samples: PositiveInt = 60_000
     """How many train queries to draw, at most."""
+    spacing: PositiveInt = 8
+    """For the prose of `sid` and `aware`, one check-in in this many is drawn, from each trajectory's end back.
+
+    The others are taught as lines of its history.
+    """
     epochs: PositiveFloat = 2
     max_steps: PositiveInt | None = None
     batch_size: PositiveInt = 64
-    """Samples per step, over all devices."""
+    """Samples per step, over all devices. With prose, a sample is a pack of prompts that start alike."""
     micro_batch_size: PositiveInt = 64
     """Samples that one device holds at a time."""
     learning_rate: PositiveFloat = 4e-3
+    token_rate_factor: PositiveFloat = 1
+    """How many times as fast an adapter's rows for our tokens learn."""
     warmup_steps: NonNegativeInt = 50
     weight_decay: NonNegativeFloat = 0.05
     lora_rank: PositiveInt = 16
@@ -40,6 +47,8 @@ class SmallModel(Section):
 
 class Backbone(Section):
     small: SmallModel = SmallModel()
+    alignment: NonNegativeFloat = 0.2
+    """How many samples that pair an id with its description are added for each train query, at most."""
     training: Training = Training(samples=50_000, epochs=1)
 
 
@@ -48,8 +57,12 @@ class Generator(Section):
     """`small`, or any Hugging Face causal LM by name or folder."""
     prompt: Literal["compact", "prose"] = "compact"
     """`prose` is the papers' text. `compact` gives each place or check-in one position, and can copy it."""
+    detail: Literal["brief", "full"] = "full"
+    """In prose, `full` gives each check-in its date, description and distance, at four times the tokens."""
+    from_backbone: bool = True
+    """Whether tuning starts from a model that was pretrained on the city's check-ins."""
     history: PositiveInt = 64
-    """Check-ins in a prompt."""
+    """Check-ins in a prompt, at most."""
     max_tokens: int = Field(default=2048, ge=512)
     """Of a prose prompt. The oldest history goes first."""
     training: Training = Training()
@@ -69,6 +82,7 @@ class Hardware(Section):
     hostfile: str | None = None
     """DeepSpeed's list of the nodes, which it reaches by SSH."""
     zero_stage: Literal[2, 3] = 2
-    bf16: bool = False
+    bf16: bool | Literal["auto"] = False
+    """`auto` uses it where the device has instructions for it."""
     gradient_checkpointing: bool = False
     load_in_4bit: bool = False

@@ -8,11 +8,12 @@ import pytest
 from poi_dagster.aware import priors
 from poi_dagster.aware.anchor import Subject, anchor_of
 from poi_dagster.aware.evidence.archive import Archive
-from poi_dagster.aware.hotspots import HotspotShelf, hotspot_table, orders_for, texts_that_see_too_much
+from poi_dagster.aware.hotspots import HotspotLookup, hotspot_table, requests_for, texts_that_see_too_much
 from poi_dagster.aware.prompt import AwarePrompter
-from poi_dagster.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter, within_budget
+from poi_dagster.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter
 from poi_dagster.checkins.readers.events import events_table
-from poi_dagster.checkins.visits import clock, weekday_of
+from poi_dagster.checkins.visits import clock
+from poi_dagster.checkins.words import within_budget
 from poi_dagster.settings.methods import Aware, Hotspots
 from tests.support.cities import examples_of, last_query, simulated
 from tests.support.models import untrained
@@ -29,11 +30,10 @@ def test_frequency_and_transition_priors():
     assert [(named[p], n) for p, n in priors.transitions(query.history)] == [("b", 2), ("c", 1)]
 
 
-def test_a_share_of_the_history_is_kept_for_the_targets_weekday():
+def test_the_periodic_prior_has_the_targets_weekday_from_before_the_window():
     query = last_query(*(("u", "a", 24 * day) for day in range(71)))
-    chosen = priors.selected_history(query, budget=10, same_weekday_share=0.4)
-    assert ((query.local_now - chosen.local) // 86400).tolist() == [28, 21, 14, 7, 6, 5, 4, 3, 2, 1]
-    assert (weekday_of(chosen.local) == weekday_of(query.local_now)).sum() == 4
+    chosen = priors.same_weekday(query, count=4, before=60)
+    assert ((query.local_now - chosen.local) // 86400).tolist() == [28, 21, 14]
 
 
 def test_the_anchor_weights_recent_visits_and_states_plain_counts():
@@ -65,7 +65,7 @@ def test_a_long_text_is_cut_at_a_sentence():
 @pytest.mark.parametrize("protocol", [("temporal", "all"), ("llm4poi", "train"), ("last30", "all")])
 def test_one_text_per_user_and_month_and_none_sees_too_much(protocol):
     splits = list(examples_of(None, *protocol).values())
-    table, _ = hotspot_table(orders_for(splits, Hotspots()), writer(words=80), "", [])
+    table, _ = hotspot_table(requests_for(splits, Hotspots()), writer(words=80), "", [])
     asked = {(query.user_id, f"{clock(query.local_now):%Y-%m}") for split in splits for query in split}
     assert sorted(asked) == list(zip(table["user_id"], table["period"], strict=True))
     assert table["text"].str.split().str.len().max() <= 80
@@ -78,32 +78,55 @@ def test_one_text_per_user_and_month_and_none_sees_too_much(protocol):
 
 def test_new_check_ins_add_only_the_missing_periods():
     train = examples_of()["train"]
-    earlier, first = hotspot_table(orders_for([train.take(slice(0, 600))], Hotspots()), writer(), "", [])
-    table, added = hotspot_table(orders_for([train], Hotspots()), writer(), "", [earlier])
+    earlier, first = hotspot_table(requests_for([train.take(slice(0, 600))], Hotspots()), writer(), "", [])
+    table, added = hotspot_table(requests_for([train], Hotspots()), writer(), "", [earlier])
     assert 0 < added == len(table) - first
 
 
-def test_a_prose_prompt_has_every_block_and_loses_its_oldest_history_first(tmp_path):
-    sid, query = untrained(tmp_path)("prose"), examples_of()["test"].asking("at-time")[0]
+def test_each_prior_and_the_text_are_in_a_prose_prompt_unless_left_out(tmp_path):
+    sid = untrained(tmp_path)("prose")
+    query = max(examples_of()["test"].asking("at-time"), key=lambda query: len(query.history))
+    titles = {"frequency": "Most visits:", "transition": "Times next", "periodic": "Earlier "}
 
-    def prompt(max_tokens):
-        settings = Aware(prompt="prose", history=150, max_tokens=max_tokens)
-        text = Hotspot("A fair is on.", "rules", [], [])
-        tokens = AwarePrompter(settings, sid.vocabulary, sid.ids, lambda _: text)(query).tokens
-        assert len(tokens) <= max_tokens
-        return sid.vocabulary.show(tokens).split("Check-ins:\n")
+    def prompt(hotspot, **changes):
+        settings = Aware(prompt="prose", history=10, same_weekday_share=1, max_tokens=4000, **changes)
+        return sid.vocabulary.show(
+            AwarePrompter(settings, sid.vocabulary, sid.ids, lambda _: hotspot)(query).tokens
+        )
 
-    (head, history), (short_head, short_history) = prompt(20_000), prompt(1000)
-    assert all(block in head for block in ("Most visited", "Went next", "Context: A fair is on."))
-    assert "nearby" in history and history.endswith(f"{clock(query.local_now):%H:%M} the user goes to ")
-    assert short_head == head and history.endswith(short_history) and len(short_history) < len(history)
+    whole = prompt(Hotspot("A fair is on.", "rules", [], []))
+    assert "Context: A fair is on." in whole and whole.endswith(f"{clock(query.local_now):%H:%M}:")
+    for prior in titles:
+        assert [name for name, title in titles.items() if title in prompt(NO_HOTSPOT, priors=[prior])] == [
+            prior
+        ]
+
+
+def test_an_event_is_named_in_prose_while_it_is_on_and_once_it_is_published(tmp_path):
+    sid, train = untrained(tmp_path)("prose"), examples_of()["train"].asking("at-time")
+    row = int(np.flatnonzero(train.timeline.catalog.categories[train.targets] == "Arena")[-1])
+    query, venue = train[row], sid.ids.table["semantic_id"].iloc[train.targets[row]]
+    hotspot = HotspotLookup(
+        hotspot_table(requests_for([train], Hotspots()), writer(), "", [])[0], Hotspots()
+    )(query)
+
+    def ending(query, hotspot):
+        prompter = AwarePrompter(Aware(prompt="prose"), sid.vocabulary, sid.ids, lambda _: hotspot)
+        return sid.vocabulary.show(prompter(query).tokens).rpartition("\n")[2]
+
+    assert ending(query, hotspot).endswith(f"during an event at{venue} visits")
+    tomorrow = clock(query.local_now) + timedelta(days=1)
+    unpublished = [source.model_copy(update={"published": tomorrow}) for source in hotspot.sources]
+    assert "event" not in ending(query, replace(hotspot, sources=unpublished))
+    assert "event" not in ending(replace(query, local_now=query.local_now - 8 * 3600), hotspot)
+    assert "event" not in ending(replace(query, time_given=False), hotspot)
 
 
 def test_an_event_reaches_the_compact_prompt_on_its_evening_only(tmp_path):
     sid, train = untrained(tmp_path)("compact"), examples_of()["train"].asking("at-time")
     catalog = train.timeline.catalog
     row = np.flatnonzero(catalog.categories[train.targets] == "Arena")[-1]
-    shelf = HotspotShelf(hotspot_table(orders_for([train], Hotspots()), writer(), "", [])[0], Hotspots())
+    lookup = HotspotLookup(hotspot_table(requests_for([train], Hotspots()), writer(), "", [])[0], Hotspots())
 
     def at_venue(query, hotspot_of):
         prompt = AwarePrompter(Aware(), sid.vocabulary, sid.ids, hotspot_of)(query)
@@ -111,6 +134,6 @@ def test_an_event_reaches_the_compact_prompt_on_its_evening_only(tmp_path):
         return [place for place, line in zip(prompt.listed, lines, strict=True) if "<event_3>" in line]
 
     query = train[int(row)]
-    assert train.targets[row] in at_venue(query, shelf)
+    assert train.targets[row] in at_venue(query, lookup)
     assert not at_venue(query, lambda _: NO_HOTSPOT)
-    assert not at_venue(replace(query, local_now=query.local_now - 8 * 3600), shelf)
+    assert not at_venue(replace(query, local_now=query.local_now - 8 * 3600), lookup)

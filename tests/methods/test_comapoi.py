@@ -11,16 +11,19 @@ from poi_dagster.checkins.timeline import Timeline
 from poi_dagster.comapoi import tools
 from poi_dagster.comapoi.agents import ChatAgents, repaired
 from poi_dagster.comapoi.brief import Brief
+from poi_dagster.comapoi.profiler import resumable
 from poi_dagster.comapoi.prompts import AgentPrompts
 from poi_dagster.comapoi.retrieval import Retriever
-from poi_dagster.comapoi.rrf import Curriculum
+from poi_dagster.comapoi.rrf import AgentSamples
 from poi_dagster.comapoi.teacher import teach
+from poi_dagster.comapoi.wording import note_facts, profiler_task
+from poi_dagster.generative.sampling import sampling_of
 from poi_dagster.llm.chat import Chat
 from poi_dagster.methods.comapoi import load_retriever
 from poi_dagster.progress import Tally
 from poi_dagster.settings.methods import Comapoi
 from poi_dagster.settings.services import Llm
-from tests.support.cities import last_query, opened
+from tests.support.cities import examples_of, last_query, opened
 from tests.support.commands import poi
 from tests.support.servers import completion, obliging_model
 
@@ -56,7 +59,7 @@ def test_retrieval_unites_each_current_places_neighbours():
     query = last_query(
         *(("v", place, 0) for place in "abcdef"), ("u", "f", 1), *(("u", p, 50) for p in "abc")
     )
-    brief = Retriever(np.array([[0, 2, 4], [1, 3, 2], *[[5, 5, 5]] * 4]), count=4)(query)
+    brief = Retriever(np.array([[0, 2, 4], [1, 3, 2], *[[5, 5, 5]] * 4]), count=4, own_count=9)(query)
     assert (brief.initial.tolist(), brief.pool.tolist()) == ([1, 0, 3, 2], [1, 0, 3, 2, 5])
 
 
@@ -90,13 +93,15 @@ def test_the_best_aligned_offer_is_kept(city, server, chat):
 def test_a_train_label_changes_answers_and_not_the_profilers_or_forecasters_prompts(city, style):
     method, train = city.recommender("comapoi"), city.examples("train").take(slice(-1, None))
     settings = method.settings.model_copy(update={"prompt": style})
-    everything = Retriever(np.tile(np.arange(city.catalog.fitted_count), (city.catalog.fitted_count, 1)), 999)
+    everything = Retriever(
+        np.tile(np.arange(city.catalog.fitted_count), (city.catalog.fitted_count, 1)), 999, 100
+    )
     method = replace(method, settings=settings, retriever=everything)
     prompts = AgentPrompts(settings, method.agents.prompts.vocabulary, city.ids)
 
     def samples(examples):
-        curriculum = Curriculum(method, prompts, teach(examples, everything, settings, None))
-        return [*curriculum.profiler(examples), *curriculum.forecaster(examples)]
+        agent_samples = AgentSamples(method, prompts, teach(examples, everything, settings, None))
+        return [*agent_samples.profiler(examples), *agent_samples.forecaster(examples)]
 
     before, after = samples(train), samples(relabelled(train, train.ids))
     assert [s.prompt.tokens.tolist() for s in before] == [s.prompt.tokens.tolist() for s in after]
@@ -106,11 +111,11 @@ def test_a_train_label_changes_answers_and_not_the_profilers_or_forecasters_prom
 def test_the_teachers_lists_reach_the_predictor_shuffled(city):
     method, train = (
         city.recommender("comapoi"),
-        city.train_examples(city.settings.comapoi.training, "comapoi"),
+        city.train_examples(sampling_of(city.settings, "comapoi")),
     )
-    curriculum = Curriculum(method, method.agents.prompts, city.table("rrf_samples"))
+    agent_samples = AgentSamples(method, method.agents.prompts, city.table("rrf_samples"))
     history, spots = city.settings.comapoi.history, []
-    for sample in curriculum.predictor(train, "teacher"):
+    for sample in agent_samples.predictor(train, "teacher"):
         listed = sample.prompt.listed[history:-1].tolist()
         spots += [listed.index(sample.places[0]) / (len(listed) - 1)] if sample.places[0] in listed else []
     assert len(spots) > 200 and np.mean(spots) == pytest.approx(0.5, abs=0.08)
@@ -149,3 +154,42 @@ def test_samples_export_as_chats(city, tmp_path):
     records = [json.loads(line) for line in (tmp_path / "rrf.jsonl").read_text("utf-8").splitlines()]
     assert {record["agent"] for record in records} == {"profiler", "forecaster", "predictor"}
     assert {tuple(m["role"] for m in record["messages"]) for record in records} == {("user", "assistant")}
+
+
+def test_a_pattern_gives_the_order_of_the_stops():
+    one, other = (
+        note_facts(last_query(*(("u", place, hour) for hour, place in enumerate(route))), "short_term")
+        for route in ("abcd", "bacd")
+    )
+    assert (
+        one.startswith("In order: kind of a (night), then kind of b (night), then kind of c") and one != other
+    )
+
+
+def test_a_profilers_target_comes_from_the_answer_and_can_be_written_whole(city):
+    method, train = city.recommender("comapoi"), city.examples("train").take(slice(-40, None))
+    prompts = AgentPrompts(Comapoi(prompt="prose"), method.agents.prompts.vocabulary, city.ids)
+    lessons = teach(train, method.retriever, prompts.settings, None)
+    for row in lessons.itertuples():
+        index = train.ids.tolist().index(row.query_id)
+        assert city.catalog.categories[train.targets[index]] in row.text
+        assert row.text[:20] not in profiler_task(train[index], row.horizon).text()
+    answers = [sample.text for sample in AgentSamples(method, prompts, lessons).profiler(train)]
+    assert len(answers) == 80
+    assert all(len(text) <= prompts.note_tokens and text[-1] == prompts.vocabulary.end for text in answers)
+
+
+def test_a_killed_profiler_goes_on_where_it_stopped(tmp_path):
+    queries, batches = list(examples_of()["train"].sample(150, 0)), []
+
+    def write(asked, horizon):
+        batches.append(len(asked))
+        if len(batches) == 2:
+            raise KeyboardInterrupt
+        return [query.user_id for query in asked]
+
+    writer = resumable(write, DiskCache(tmp_path), "model")
+    with pytest.raises(KeyboardInterrupt):
+        writer(queries, "short_term")
+    assert writer(queries, "short_term") == [query.user_id for query in queries]
+    assert batches[0] == 64 and sum(batches[2:]) <= 150 - 64

@@ -4,7 +4,7 @@ import pytest
 
 from poi_dagster.aware.agent import Agent
 from poi_dagster.aware.evidence.archive import Archive
-from poi_dagster.aware.hotspots import hotspot_table, orders_for
+from poi_dagster.aware.hotspots import hotspot_table, requests_for
 from poi_dagster.cache import DiskCache
 from poi_dagster.comapoi.profiler import Profiler, chat_writer
 from poi_dagster.inspection.trial import try_chat_model
@@ -30,7 +30,7 @@ def examples():
 
 def hotspots(chat, examples, earlier):
     agent = Agent(Hotspots(), Archive(simulated().events), chat, None)
-    return hotspot_table(orders_for([examples], Hotspots()), agent, None, [earlier])[0]
+    return hotspot_table(requests_for([examples], Hotspots()), agent, None, [earlier])[0]
 
 
 def profiles(chat, examples, earlier):

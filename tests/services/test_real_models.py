@@ -4,7 +4,7 @@ import pytest
 
 from poi_dagster.aware.agent import Agent
 from poi_dagster.aware.evidence.archive import Archive
-from poi_dagster.aware.hotspots import order_for
+from poi_dagster.aware.hotspots import request_for
 from poi_dagster.cache import DiskCache
 from poi_dagster.comapoi.agents import ChatAgents
 from poi_dagster.comapoi.pipeline import Comapoi
@@ -53,7 +53,7 @@ def test_the_server_answers(chat):
 
 def test_the_agent_writes_a_hotspot_text(chat):
     query, settings = examples_of()["test"][0], Hotspots(words=40)
-    subject = order_for(query, query.history[-5:], settings).subject
+    subject = request_for(query, query.history[-5:], settings).subject
     hotspot = Agent(settings, Archive(simulated().events), chat, None).write(subject)
     assert hotspot.writer == "llm", chat.tally.counts()
     assert 0 < len(hotspot.text.split()) <= 40

@@ -8,9 +8,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from poi_dagster.generative.gpu_lock import gpus_held
+from poi_dagster.generative.samples import read_samples, write_samples
 from poi_dagster.generative.training import recipe
-from poi_dagster.services.trainer import Trainer, gpus_held
+from poi_dagster.generative.tuning_samples import adapter_samples
+from poi_dagster.services.trainer import Trainer
 from poi_dagster.settings.training import Hardware
+from tests.support.cities import examples_of
 from tests.support.commands import wait_for
 from tests.support.models import job_in, untrained
 
@@ -25,7 +29,13 @@ Trainer().train(Job.model_validate_json(sys.argv[1]), "")
 @pytest.mark.slow
 @pytest.mark.parametrize("stage", [2, 3])
 def test_two_deepspeed_ranks_killed_and_resumed_match_one_process(tmp_path, stage):
-    alone = job_in(tmp_path, untrained(tmp_path)("compact"), max_steps=48, epochs=3, micro_batch_size=4)
+    prompter_for = untrained(tmp_path)
+    alone = job_in(tmp_path, prompter_for("compact"), max_steps=48, epochs=3, micro_batch_size=4)
+    # A few packs, so that in some steps one rank has one and the other has none.
+    asked = examples_of()["train"].sample(12, 0)
+    write_samples(
+        [*read_samples(alone.train), *adapter_samples(asked, asked, prompter_for("prose"))[0]], alone.train
+    )
     ranks = alone.model_copy(
         update={"work": tmp_path / "ranks", "hardware": Hardware(device="cpu", processes=2, zero_stage=stage)}
     )
@@ -49,7 +59,9 @@ def test_two_deepspeed_ranks_killed_and_resumed_match_one_process(tmp_path, stag
 
 def test_a_gpu_has_one_holder_and_a_killed_one_lets_go(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", f"no-such-gpu-{os.getpid()}")
-    hold = "from poi_dagster.services.trainer import gpus_held\nwith gpus_held(1): print(flush=True); input()"
+    hold = (
+        "from poi_dagster.generative.gpu_lock import gpus_held\nwith gpus_held(1): print(flush=True); input()"
+    )
     held = threading.Event()
 
     def train():

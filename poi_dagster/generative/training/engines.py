@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 
-from poi_dagster.generative.models import device_for
+from poi_dagster.generative.devices import device_for, uses_bf16
 from poi_dagster.generative.network import Network
 from poi_dagster.generative.samples import Sample
 from poi_dagster.generative.training.job import Job
@@ -21,12 +21,23 @@ class SingleDevice:
     rank, ranks = 0, 1
 
     def __init__(self, network: Network, job: Job) -> None:
-        self.device = device_for(job.hardware)
-        self.network, self.bf16 = network.to(self.device), job.hardware.bf16
+        self.device, self.bf16 = device_for(job.hardware), uses_bf16(job.hardware)
+        self.network = self._placed(network, job)
         self.trainable = {name: value for name, value in network.named_parameters() if value.requires_grad}
+        by_factor: dict[float, list[torch.Tensor]] = {}
+        for name, value in self.trainable.items():
+            factor = job.training.token_rate_factor if "trainable_tokens" in name else 1.0
+            by_factor.setdefault(factor, []).append(value)
+        self.rate_factors = list(by_factor)
+        """For each of the optimizer's groups, its learning rate over the job's."""
         self.optimizer = torch.optim.AdamW(
-            self.trainable.values(), weight_decay=job.training.weight_decay, fused=True
+            [{"params": group} for group in by_factor.values()],
+            weight_decay=job.training.weight_decay,
+            fused=True,
         )
+
+    def _placed(self, network: Network, job: Job) -> Network:
+        return network.to(self.device)
 
     def losses(self, samples: Sequence[Sample], trie: Trie) -> torch.Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
@@ -76,7 +87,7 @@ class DeepSpeed(SingleDevice):
             "train_micro_batch_size_per_gpu": job.training.micro_batch_size,
             "gradient_accumulation_steps": micro_batches(job, self.ranks),
             "gradient_clipping": MAX_GRADIENT_NORM,
-            "bf16": {"enabled": job.hardware.bf16},
+            "bf16": {"enabled": self.bf16},
             "zero_optimization": {
                 "stage": job.hardware.zero_stage,
                 "reduce_bucket_size": 20_000_000,
@@ -88,6 +99,20 @@ class DeepSpeed(SingleDevice):
         self.engine, self.optimizer, _, _ = deepspeed.initialize(
             model=network, optimizer=self.optimizer, config=config
         )
+
+    def _placed(self, network: Network, job: Job) -> Network:
+        """ZeRO-3 moves one weight at a time to the device and keeps this rank's share, so none holds the model."""
+        import deepspeed
+
+        if job.hardware.zero_stage != 3:
+            return super()._placed(network, job)
+        dtype = torch.bfloat16 if self.bf16 else torch.float32
+        for value in network.parameters():
+            value.data = value.data.to(dtype)
+        deepspeed.zero.Init(module=network, dtype=dtype)
+        network.is_sharded = True
+        # Only buffers are left to move.
+        return network.to(self.device)
 
     def losses(self, samples: Sequence[Sample], trie: Trie) -> torch.Tensor:
         return self.engine(samples, trie)

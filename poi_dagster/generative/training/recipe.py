@@ -5,7 +5,6 @@ import math
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,10 +12,12 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
 
 from poi_dagster.errors import PoiError
-from poi_dagster.generative.models import add_lora, device_for, load_network, save_network, vocabulary_of
+from poi_dagster.generative.devices import frozen_loading
+from poi_dagster.generative.models import ADAPTER, add_lora, load_network, save_network, vocabulary_of
 from poi_dagster.generative.network import Network
 from poi_dagster.generative.samples import Sample, read_samples
 from poi_dagster.generative.semantic_ids import SemanticIds
+from poi_dagster.generative.tokens import SCALES_FILE
 from poi_dagster.generative.training.engines import SingleDevice, micro_batches
 from poi_dagster.generative.training.job import Job, OnReport, Report
 from poi_dagster.generative.trie import Trie
@@ -41,8 +42,8 @@ def train(job: Job, on_report: OnReport, engine_type: type[SingleDevice] = Singl
     every, recent = math.ceil(len(batches) / job.training.checkpoints), []
     for step in range(history[-1].step + 1 if history else 1, len(batches) + 1):
         torch.manual_seed(job.seed + step)
-        for group in engine.optimizer.param_groups:
-            group["lr"] = _learning_rate(job.training, step, len(batches))
+        for group, factor in zip(engine.optimizer.param_groups, engine.rate_factors, strict=True):
+            group["lr"] = factor * _learning_rate(job.training, step, len(batches))
         recent.append(_pass(engine, [samples[row] for row in batches[step - 1]], trie, job, learn=True))
         report = Report(step=step, steps=len(batches), loss=float(np.mean(recent)))
         if not math.isfinite(report.loss):
@@ -55,18 +56,19 @@ def train(job: Job, on_report: OnReport, engine_type: type[SingleDevice] = Singl
             on_report(report)
 
 
-def export(job: Job, folder: Path, merge: bool) -> None:
-    """Writes the checkpoint that was best on validation: as an adapter, or merged into a whole model."""
+def export(job: Job, folder: Path, as_backbone: bool) -> None:
+    """Writes the checkpoint that was best on validation: as an adapter, or as a model that others start from."""
     network = load_network(job.base)
     if job.tune == "lora":
-        add_lora(network, job.training, vocabulary_of(job.base).offset)
+        add_lora(network, job.training, job.base)
     network.load_state_dict(
         load_file(job.work / f"best-{best(read_history(job)).step}.safetensors"), strict=False
     )
-    if merge and job.tune == "lora":
-        network.lm = network.lm.merge_and_unload()
+    if as_backbone and job.tune == "lora":
+        shutil.copytree(job.base, folder, dirs_exist_ok=True)
+        folder /= ADAPTER
     save_network(network, folder)
-    for file in job.base.glob("tokenizer*"):
+    for file in [*job.base.glob("tokenizer*"), *job.base.glob(SCALES_FILE)]:
         shutil.copy(file, folder)
 
 
@@ -87,7 +89,7 @@ def schedule(samples: Sequence[Sample], training: Training, seed: int) -> list[N
     order = np.concatenate(
         [random.permutation(len(samples)) for _ in range(math.ceil(steps * size / len(samples)))]
     )
-    lengths = np.array([len(sample.prompt.tokens) + len(sample.text) for sample in samples])
+    lengths = np.array([sample.length for sample in samples])
     batches: list[NDArray[np.int64]] = []
     for start in range(0, steps * size, size * BATCHES_SORTED_TOGETHER):
         rows = order[: steps * size][start : start + size * BATCHES_SORTED_TOGETHER]
@@ -99,21 +101,13 @@ def _trainable_network(job: Job) -> Network:
     torch.manual_seed(job.seed)
     hardware = job.hardware
     # Frozen weights may be coarse; those that learn stay in 32 bits.
-    loading: dict[str, Any] = {
-        "dtype": torch.bfloat16 if hardware.bf16 and job.tune == "lora" else torch.float32
-    }
-    if hardware.load_in_4bit and job.tune == "lora":
-        from transformers import BitsAndBytesConfig
-
-        loading["device_map"] = {"": device_for(hardware)}
-        loading["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=loading["dtype"]
-        )
-    network = load_network(job.base, **loading)
+    network = load_network(
+        job.base, **frozen_loading(hardware) if job.tune == "lora" else {"dtype": torch.float32}
+    )
     if hardware.gradient_checkpointing:
         network.lm.activation_checkpointing_enable({"use_reentrant": False})
     if job.tune == "lora":
-        add_lora(network, job.training, vocabulary_of(job.base).offset)
+        add_lora(network, job.training, job.base)
     return network.train()
 
 
@@ -125,9 +119,10 @@ def _learning_rate(training: Training, step: int, steps: int) -> float:
 def _pass(engine: SingleDevice, batch: list[Sample], trie: Trie, job: Job, learn: bool) -> float:
     """The batch's mean loss. Every rank makes as many passes, since they wait for each other."""
     passes, total = micro_batches(job, engine.ranks), 0.0
+    weight = _weight(batch)
     for index in range(passes):
         own = batch[engine.rank :: engine.ranks][index::passes]
-        loss = engine.losses(own or batch[:1], trie).sum() * bool(own) / len(batch)
+        loss = engine.losses(own or batch[:1], trie).sum() * bool(own) / weight
         total += loss.item()
         if learn:
             engine.backward(loss, then_step=index == passes - 1)
@@ -139,9 +134,13 @@ def _validate(engine: SingleDevice, samples: list[Sample], trie: Trie, job: Job)
     engine.network.eval()
     ordered, size = sorted(samples, key=lambda sample: len(sample.prompt.tokens)), job.training.batch_size
     batches = [ordered[start : start + size] for start in range(0, len(ordered), size)]
-    total = sum(_pass(engine, batch, trie, job, learn=False) * len(batch) for batch in batches)
+    total = sum(_pass(engine, batch, trie, job, learn=False) * _weight(batch) for batch in batches)
     engine.network.train()
-    return total / len(samples)
+    return total / _weight(samples)
+
+
+def _weight(samples: Sequence[Sample]) -> float:
+    return sum(sample.weight for sample in samples)
 
 
 def _checkpoint(engine: SingleDevice, job: Job, history: list[Report]) -> None:

@@ -1,4 +1,4 @@
-"""The optional fields of a request, and how they give way to a server that refuses one."""
+"""The optional fields of a request, and how they change when a server refuses one."""
 
 import re
 import threading
@@ -15,7 +15,7 @@ _IS_ABOUT_A_FIELD = re.compile(
 _NEXT_EFFORT = {"none": "minimal", "minimal": "low"}
 
 
-class Dialect:
+class RequestFields:
     """Each server has its own words for thinking, and most ignore the others'. So all are sent at first.
 
     `reasoning_effort` is OpenAI's and Ollama's, `chat_template_kwargs` is vLLM's and llama-server's,
@@ -41,7 +41,7 @@ class Dialect:
         with self._lock:
             return self._fields | {self._limit_name: max_tokens}
 
-    def give_way(self, sent: Fields, cause: str) -> bool:
+    def adapt_to_refusal(self, sent: Fields, cause: str) -> bool:
         """Changes the field that the refusal names first. False if it is about something else."""
         # Ollama names no field when a model cannot think.
         cause = cause.replace("does not support thinking", "does not support reasoning_effort")

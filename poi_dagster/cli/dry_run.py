@@ -1,0 +1,99 @@
+"""`poi run --dry-run`: what would be built and what it would cost. Nothing is stored, and no chat model is asked."""
+
+import copy
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from poi_dagster.assets.data import DATA
+from poi_dagster.assets.inputs import Splits
+from poi_dagster.assets.preflight import check_machine, unreachable_models
+from poi_dagster.assets.results import SUMMARY
+from poi_dagster.checkins.readers.databases import read_once
+from poi_dagster.errors import PoiError
+from poi_dagster.evaluation.tables import plain_text
+from poi_dagster.inspection.costs import Cost, costs, device_speed
+from poi_dagster.inspection.readiness import GIB
+from poi_dagster.orchestration.columns import column_faults
+from poi_dagster.orchestration.runner import chosen_methods
+from poi_dagster.project import current_project, open_home
+from poi_dagster.settings.city import Choices
+from poi_dagster.settings.services import Geocoding
+from poi_dagster.store.artifacts import Store
+from poi_dagster.store.building import Builder
+from poi_dagster.store.context import Context
+from poi_dagster.store.plan import Plan
+from poi_dagster.store.registration import changed_choices
+
+
+@read_once()
+def print_plan(city: str, changes: Choices, like: str | None, named_methods: str | None) -> None:
+    home, project = open_home(), current_project()
+    plan = project.plan(home, city, changed_choices(home, city, changes, like))
+    names = None if named_methods is None else [name.strip() for name in named_methods.split(",")]
+    targets = [*DATA, *(f"metrics/{method}" for method in chosen_methods(project, plan, names)), *SUMMARY]
+    wanted = {*plan.stale(targets), *filter(plan.is_unfinished, plan.needs(targets))}
+    if not (stale := [key for key in plan.graph if key in wanted]):
+        print(f"{city} is current; a run would build nothing.")
+        return
+    with _data_of(plan) as data:
+        splits = {split: data.examples(split) for split in ("train", "validation", "test")}
+        found = costs(plan.settings, splits, stale)
+    counts = ", ".join(f"{len(examples):,} {split}" for split, examples in splits.items())
+    print(f"{city}: preset {plan.settings.preset}, protocol {plan.settings.protocol}; queries: {counts}")
+    print(f"A run would build {', '.join(stale)}.")
+    if found:
+        print(f"\n{plain_text(_table(found))}\n")
+        print(f"All of this is rough. Times are for {device_speed(plan.settings.hardware)[2]}.")
+        print(
+            "They leave out the chat model's time, and the other assets, which take seconds or a few minutes."
+        )
+    for fault in _faults(plan, stale):
+        print(f"A run would fail here: {fault}")
+
+
+@contextmanager
+def _data_of(plan: Plan) -> Iterator[Splits]:
+    """If the city's data is not current, it is read into a folder that is then removed."""
+    if not plan.stale(DATA):
+        yield Context(plan, {}).call(Splits)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        home = copy.copy(plan.home)
+        home.store = Store(Path(folder))
+        # No position is sent to a geocoder for the sake of an estimate.
+        offline = plan.settings.model_copy(update={"geocoding": Geocoding()})
+        scratch = Plan(plan.graph, home, plan.city, plan.snapshot).with_settings(offline)
+        Builder(scratch, {}, column_faults).build_all(list(DATA))
+        yield Context(scratch, {}).call(Splits)
+
+
+def _table(found: dict[str, Cost]) -> pd.DataFrame:
+    numbers = pd.DataFrame(
+        [[c.tokens.trained, c.tokens.read, c.llm_calls, c.disk_bytes, c.seconds] for c in found.values()],
+        list(found),
+        ["training tokens", "other tokens", "LLM calls", "disk", "time"],
+        float,
+    )
+    numbers.loc["total"] = numbers.sum(skipna=False)
+    shown = numbers.map("{:,.0f}".format).assign(
+        disk=numbers["disk"].map(lambda size: f"{size / GIB:.1f} GiB"), time=numbers["time"].map(_duration)
+    )
+    return shown.mask(numbers.isna(), "unknown").rename_axis("asset").reset_index()
+
+
+def _duration(seconds: float) -> str:
+    if seconds >= 2 * 3600:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"
+
+
+def _faults(plan: Plan, stale: list[str]) -> Iterator[str]:
+    try:
+        check_machine(plan, stale)
+    except PoiError as error:
+        yield str(error)
+    yield from dict.fromkeys(unreachable_models(plan, stale).values())

@@ -1,0 +1,24 @@
+"""`poi explain`: one held-out query, as a method saw and answered it."""
+
+from poi_dagster.errors import PoiError
+from poi_dagster.evaluation.tables import printable
+from poi_dagster.inspection.explain import explanation
+from poi_dagster.serving.city import ServedCity
+
+
+def print_explanation(city: str, method: str, query_id: int) -> None:
+    served = ServedCity.open(city)
+    # As it was scored: without the texts of later refreshes, which know more than a held-out query may.
+    scored = ServedCity(served.home, city, served.release.model_copy(update={"refreshed": {}}))
+    scored.scored(method)
+    held_out = scored.data.held_out
+    for examples in held_out.values():
+        if len(found := examples.take(examples.ids == query_id).asking(scored.questions[0])):
+            truth = found.timeline.rows["poi_id"].iloc[query_id]
+            text = explanation(scored.recommender(method), found[0], truth)
+            print("\n".join(map(printable, text.split("\n"))))
+            return
+    raise PoiError(
+        f"{city} has no validation or test query {query_id}. Its first test query is {held_out['test'].ids[0]}, "
+        f"and `poi export {city} predictions FILE` lists them all."
+    )

@@ -1,0 +1,92 @@
+"""Loads a backbone's adapters for decoding."""
+
+import gc
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from safetensors.torch import load_file
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from poi_dagster.generative.decoding import Decoder
+from poi_dagster.generative.devices import device_for, device_held, frozen_loading
+from poi_dagster.generative.models import POINTER_FILE, load_network, own_adapter, vocabulary_of
+from poi_dagster.generative.network import Network
+from poi_dagster.generative.semantic_ids import SemanticIds
+from poi_dagster.settings.training import Hardware
+
+# cuDNN's kernel is left out: it makes a new plan for every shape, and each step of a search has another.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+class AdapterDecoders:
+    """Each adapter is loaded when it is first asked for, and all of them share one copy of the backbone.
+
+    Only in 32 bits on a CPU does an adapter get its own copy, merged. In fewer bits its updates would round away.
+    """
+
+    def __init__(self, backbone: Path, ids: SemanticIds, hardware: Hardware) -> None:
+        self.backbone, self.ids, self.hardware = backbone, ids, hardware
+        self._loaded: dict[Path | None, Decoder] = {}
+        self._shared: Any = None
+        self._one_at_a_time = threading.Lock()
+
+    def __call__(self, adapter: Path | None) -> Decoder:
+        """With no adapter, the backbone as it is."""
+        adapter = adapter or own_adapter(self.backbone)
+        with self._one_at_a_time:
+            if adapter not in self._loaded:
+                with device_held(self.hardware):
+                    network, name = self._network(adapter)
+                self._loaded[adapter] = Decoder(
+                    network,
+                    vocabulary_of(self.backbone),
+                    self.ids,
+                    partial(self._running, name),
+                )
+            return self._loaded[adapter]
+
+    def unload(self) -> None:
+        """Frees the device, as before training. A decoder that is asked for later is loaded again."""
+        if self._loaded:
+            self._loaded, self._shared = {}, None
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    def _network(self, adapter: Path | None) -> tuple[Network, str | None]:
+        """The network, and its adapter's name if that must be switched on."""
+        loading, device, name = frozen_loading(self.hardware), device_for(self.hardware), None
+        merges = device.type == "cpu" and loading["dtype"] == torch.float32 and not self.hardware.load_in_4bit
+        if adapter is None:
+            lm = load_network(self.backbone, **loading).lm
+        elif merges:
+            lm = PeftModel.from_pretrained(
+                load_network(self.backbone, **loading).lm, adapter
+            ).merge_and_unload()
+        else:
+            name = f"adapter{len(self._loaded)}"
+            options: dict[str, Any] = {"adapter_name": name, "autocast_adapter_dtype": False}
+            if self._shared is None:
+                self._shared = PeftModel.from_pretrained(
+                    load_network(self.backbone, **loading).lm, adapter, **options
+                )
+            else:
+                self._shared.load_adapter(adapter, **options)
+            lm = self._shared
+        network = Network(lm)
+        network.pointer.load_state_dict(load_file((adapter or self.backbone) / POINTER_FILE))
+        network.pointer.to(loading["dtype"])
+        return network.to(device), name
+
+    @contextmanager
+    def _running(self, name: str | None) -> Iterator[None]:
+        with self._one_at_a_time, device_held(self.hardware):
+            if name and self._shared.active_adapter != name:
+                self._shared.set_adapter(name, inference_mode=True)
+            with torch.inference_mode(), sdpa_kernel(_KERNELS):
+                yield

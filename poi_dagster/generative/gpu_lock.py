@@ -1,0 +1,48 @@
+"""Locks that keep two jobs off one GPU, for every user of the machine."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from poi_dagster.progress import log
+from poi_dagster.storage import digest
+
+
+@contextmanager
+def gpus_held(count: int) -> Iterator[None]:
+    """Locks the first `count` visible GPUs. The locks die with their process."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    devices = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+    with ExitStack() as locks:
+        for device in sorted(device.strip() for device in devices):
+            path = Path(tempfile.gettempdir()) / f"poi-dagster-gpu-{digest(device)}.lock"
+            locks.enter_context(
+                FileLock(path) if sys.platform == "win32" else _held_by_any_user(path, device)
+            )
+        yield
+
+
+@contextmanager
+def _held_by_any_user(path: Path, device: str) -> Iterator[None]:
+    """`filelock` opens its file for writing, which another user's file in /tmp forbids. Reading is enough."""
+    import fcntl
+
+    try:
+        file = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+        os.fchmod(file, 0o444)
+    except FileExistsError:
+        file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            log.info("Waiting for GPU %s", device)
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(file)
