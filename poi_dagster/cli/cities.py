@@ -92,6 +92,7 @@ def prune(city: str | None, keep: int, dry_run: bool) -> None:
 
 
 def delete(city: str, confirmed: bool) -> None:
+    from poi_dagster.orchestration.erasure import erase_history
     from poi_dagster.orchestration.history import forget_city
     from poi_dagster.orchestration.instance import open_instance
     from poi_dagster.store.received import Received
@@ -117,6 +118,8 @@ def delete(city: str, confirmed: bool) -> None:
             locks.enter_context(home.lock(city, purpose))
         VectorStore().remove(home.folder(city))
         forget_city(instance, city, keep_partition=city in BUILT_IN_CITIES)
+        # What Dagster was told outside a run, and each asset's latest event, outlive the runs.
+        erase_history(instance, [city], Forgotten(city))
         home.store.remove_city(city)
         received.delete_all()
         (home.path / "reports" / f"{city}.html").unlink(missing_ok=True)
