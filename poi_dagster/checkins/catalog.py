@@ -63,7 +63,7 @@ class Catalog:
 
     def place_of(self, poi_id: str) -> int:
         """The same for one id."""
-        return self._index.get_loc(poi_id) if poi_id in self._index else -1  # type: ignore[return-value]
+        return self._numbers.get(poi_id, -1)
 
     def with_more(self, places: pd.DataFrame) -> "Catalog":
         """A catalog that also has these places, which are not fitted. What is known of the others is reused."""
@@ -76,6 +76,10 @@ class Catalog:
     def label(self, place: int) -> str:
         """What a person would call the place."""
         return str(self.names[place] or self.categories[place] or "place")
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return dict(zip(self.poi_ids.tolist(), range(len(self)), strict=True))
 
     @cached_property
     def central_place(self) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from poi_dagster.checkins.geo import distance_km
-from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.query import Places, Query
 from poi_dagster.checkins.visits import DAY, PARTS_OF_DAY, WEEKDAYS, part_of_day, weekday_of
 from poi_dagster.checkins.words import counted
 
@@ -21,19 +21,28 @@ def reason(query: Query, place: int) -> str:
 
 
 def reason_facts(query: Query, place: int) -> list[Fact]:
-    history, points = query.history, query.catalog.points
-    if not len(history):
-        return [{"kind": "no_history"}, *filter(None, [_visited_by_others(query, place)])]
-    last = history.place[-1]
-    where: Fact = {"kind": "distance", "km": round(float(distance_km(points[place], points[last])), 3)}
-    if place in history.place:
-        facts = list(filter(None, [_routine(query, place), _followed(query, place)])) or [
-            _visited(query, place)
-        ]
-    else:
-        others = _followed_by_others(query, place) or _visited_by_others(query, place)
-        facts = [{"kind": "new"}, *filter(None, [others])]
-    return [*facts, {"kind": "last_place"} if place == last else where]
+    return facts_of_each(query, np.array([place]))[0]
+
+
+def facts_of_each(query: Query, places: Places) -> list[list[Fact]]:
+    """For a whole answer at once, which is several times as fast."""
+    own, points = query.history.place, query.catalog.points
+    if not len(own):
+        return [[{"kind": "no_history"}, *filter(None, [_visited_by_others(query, p)])] for p in places]
+    last, every = int(own[-1]), []
+    kms, after = distance_km(points[places], points[last]).tolist(), own[1:][own[:-1] == last].tolist()
+    is_there = own == places[:, None]
+    visits, latest = is_there.sum(axis=1).tolist(), query.history.time[::-1][is_there[:, ::-1].argmax(axis=1)]
+    for place, km, count, time in zip(places.tolist(), kms, visits, latest.tolist(), strict=True):
+        if count:
+            visited = {"kind": "visited", "visits": count, "days_ago": (int(query.as_of) - time) // DAY}
+            facts = list(filter(None, [_routine(query, place), _followed(query, place, after)])) or [visited]
+        else:
+            others = _followed_by_others(query, place) or _visited_by_others(query, place)
+            facts = [{"kind": "new"}, *filter(None, [others])]
+        where: Fact = {"kind": "last_place"} if place == last else {"kind": "distance", "km": round(km, 3)}
+        every.append([*facts, where])
+    return every
 
 
 def sentences(facts: list[Fact]) -> str:
@@ -79,18 +88,12 @@ def _routine(query: Query, place: int) -> Fact | None:
     return {"kind": "routine", "times": times, "weeks": weeks, **when} if times >= 2 else None
 
 
-def _followed(query: Query, place: int) -> Fact | None:
-    own = query.history.place
-    after = own[1:][own[:-1] == own[-1]]
-    times = int((after == place).sum())
+def _followed(query: Query, place: int, after: list[int]) -> Fact | None:
+    """`after` is where the user went each time from their last place."""
+    times = after.count(place)
     return (
         {"kind": "followed", "times": times, "out_of": len(after), **_origin(query)} if times >= 2 else None
     )
-
-
-def _visited(query: Query, place: int) -> Fact:
-    times = query.history.time[query.history.place == place]
-    return {"kind": "visited", "visits": len(times), "days_ago": int(query.as_of - times[-1]) // DAY}
 
 
 def _followed_by_others(query: Query, place: int) -> Fact | None:

@@ -5,6 +5,8 @@ from datetime import datetime, timedelta, timezone
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from poi_dagster.checkins.present import Present
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.questions import QUESTIONS, Question
@@ -15,7 +17,7 @@ from poi_dagster.evaluation.calibration import probabilities
 from poi_dagster.evaluation.metrics import by_validation
 from poi_dagster.evaluation.predictions import calibration_for, rank_all
 from poi_dagster.ranking.baselines import Popular
-from poi_dagster.ranking.reasons import reason_facts, sentences
+from poi_dagster.ranking.reasons import facts_of_each, sentences
 from poi_dagster.serving.city import ServedCity
 
 Row = dict[str, Any]
@@ -80,8 +82,9 @@ class Answers:
         catalog, rows = query.catalog, []
         shared = {} if query.time_given else self._times(query)
         shared |= {"synthetic": True} if self.city.settings.source.synthetic else {}
-        for index, place in enumerate(map(catalog.place_of, ranking.poi_ids)):
-            facts = reason_facts(query, place)
+        places = [catalog.place_of(poi_id) for poi_id in ranking.poi_ids]
+        reasons = facts_of_each(query, np.array(places, np.int32))
+        for index, (place, facts) in enumerate(zip(places, reasons, strict=True)):
             row = {
                 "user_id": query.user_id,
                 "rank": index + 1,

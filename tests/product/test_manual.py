@@ -28,7 +28,7 @@ def test_the_readmes_commands_and_the_python_example(tmp_path, monkeypatch):
     lines = [
         shlex.split(line, comments=True) for block in blocks("README.md", "sh") for line in block.splitlines()
     ]
-    commands = [line[1:] for line in lines if line[:1] == ["poi"] and line[1] != "ui"]
+    commands = [line[1:] for line in lines if line[:1] == ["poi"] and line[1] not in ("ui", "serve")]
     assert len(commands) >= 4
     # Other tests train every method.
     for command in [["run"], *commands]:

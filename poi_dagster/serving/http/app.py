@@ -52,6 +52,8 @@ def create_app(home: Home, key: str | None = None, tiles: str | None = None) -> 
         lifespan=lambda _: cities.running(),
         responses=_PROBLEMS,
         redirect_slashes=False,
+        # Its spans and logs would hold paths and messages, and so users' ids.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         # These pages would load scripts from another site.
         docs_url=None,
         redoc_url=None,
