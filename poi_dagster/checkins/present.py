@@ -67,8 +67,9 @@ class Present:
     def add_places(self, checkins: Sequence[Checkin]) -> None:
         if unknown := [checkin for checkin in checkins if self.catalog.place_of(checkin.poi_id) < 0]:
             rows = pd.DataFrame(unknown).sort_values("time", kind="stable")
-            described = with_list(extended(self.catalog.table.head(0), rows), self.listed, rows)
-            self.catalog = self.catalog.with_more(described[described["poi_id"].isin(rows["poi_id"])])
+            listed = None if self.listed is None else self.listed[self.listed.index.isin(rows["poi_id"])]
+            described = with_list(extended(self.catalog.table.head(0), rows), listed, rows)
+            self.catalog = self.catalog.with_more(described)
             self.crowd = self.crowd.with_catalog(self.catalog)
             self.guard = self._guard()
 

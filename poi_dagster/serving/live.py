@@ -19,6 +19,8 @@ from poi_dagster.store.home import Home
 from poi_dagster.store.received import Identity, Received
 from poi_dagster.store.releases import Releases
 
+MOST_ADDED_SINGLY = 2000
+"""With more unseen check-ins than this, it is faster to build the crowd again."""
 FileVersion = tuple[int, int] | None
 
 
@@ -92,8 +94,11 @@ class LiveCity:
 
     def catch_up(self) -> None:
         checkins, seen = self.unseen()
-        self.present.add(checkins)
-        self.seen = seen
+        if len(checkins) > MOST_ADDED_SINGLY:
+            self._gather()
+        else:
+            self.present.add(checkins)
+            self.seen = seen
 
     def to_store(self, checkins: Sequence[Checkin]) -> list[Checkin]:
         return [c for c in checkins if c.user_id not in self.forgotten and not self.present.has(c)]

@@ -16,6 +16,7 @@ from poi_dagster.errors import PoiError
 from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.city import ServedCity
 from poi_dagster.serving.http import cities
+from poi_dagster.serving.live import MOST_ADDED_SINGLY
 from poi_dagster.store.home import Home
 from poi_dagster.store.received import Received
 from poi_dagster.store.releases import Releases
@@ -115,6 +116,14 @@ def test_a_long_lived_recommender_follows_checkins_and_releases(village):
         kept.add_checkins([checkin("bob", "place-1"), checkin("bob", "place-1", time=pd.NaT)])
     poi("run", "village", "--methods", "markov")
     assert set(kept.for_user("ann")["method"]) == {"markov"} and "bob" not in set(kept.for_all()["user_id"])
+
+
+def test_a_bulk_of_checkins_from_another_process_counts_in_the_next_answer(village):
+    places, count = NextPlaces("village"), MOST_ADDED_SINGLY + 1
+    with serving() as client:
+        assert places.add_checkins(checkin(f"guest-{n}", "place-1") for n in range(count)).stored == count
+        assert client.facts()["checkins"] == IN_FILE + count
+        assert places.for_user("guest-7")["poi_id"].tolist() == client.places(user_id="guest-7")
 
 
 def test_a_damaged_release_leaves_the_last_in_service_and_a_deleted_city_goes(village, monkeypatch):

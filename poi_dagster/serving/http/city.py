@@ -17,7 +17,7 @@ from poi_dagster.serving.http import asking
 from poi_dagster.serving.http.offline import offline_services
 from poi_dagster.serving.http.schemas import Ask
 from poi_dagster.serving.incoming import NewCheckin, completed
-from poi_dagster.serving.live import LiveCity, Receipt, Seen
+from poi_dagster.serving.live import MOST_ADDED_SINGLY, LiveCity, Receipt, Seen
 from poi_dagster.store.home import Home
 from poi_dagster.store.received import Identity, StoreUnavailable
 
@@ -146,7 +146,10 @@ class CityService:
                 batch.outcome = error
 
     async def _take_in(self, checkins: list[Checkin], seen: Seen) -> None:
-        if checkins:
+        if len(checkins) > MOST_ADDED_SINGLY:
+            self.live = await asyncio.to_thread(self.live.gathered_again)
+            seen = self.live.seen
+        elif checkins:
             async with self._in_thread:
                 self.live.present.add_places(checkins)
                 for start in range(0, len(checkins), ADDED_AT_A_TIME):
