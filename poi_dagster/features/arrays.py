@@ -120,6 +120,19 @@ def _end(groups: Groups, key: int, until: int) -> int:
     return low
 
 
+@inlined
+def rows_before_hinted(groups: Groups, key: int, until: int, hints: Ints) -> Any:
+    """`rows_before`, which first tries the count that `hints[key]` kept from the last time.
+
+    Queries come in time order, so it is nearly always still right, and a search would miss the cache at each step.
+    """
+    rows = groups.rows[groups.starts[key] : groups.starts[key + 1]]
+    count = min(hints[key], len(rows))
+    if (count and rows[count - 1].time >= until) or (count < len(rows) and rows[count].time < until):
+        count = hints[key] = _end(groups, key, until) - groups.starts[key]
+    return rows[:count]
+
+
 @compiled
 def add(pool: Pool, key: int) -> int:
     """Adds a place or user if it is absent, and returns its position."""

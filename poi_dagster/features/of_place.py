@@ -17,6 +17,8 @@ CATEGORY_COUNTS = np.dtype(
     [
         ("places", np.float32),  # how many of the user's places are in the category
         ("trips", np.float32),  # how many of the latest trips from the last place's category went to it
+        ("city", np.float32),  # its share of the city's latest check-ins
+        ("city_at_hour", np.float32),  # and of those at the target's likely hours
     ]
 )
 

@@ -22,6 +22,7 @@ from poi_dagster.features.arrays import (
     Votes,
 )
 from poi_dagster.features.declaring import record_type
+from poi_dagster.features.discovery import RING, RINGS, Surroundings
 from poi_dagster.features.of_place import CATEGORY_COUNTS
 from poi_dagster.features.recipes import Recipe
 from poi_dagster.features.sources import VOTES
@@ -47,6 +48,7 @@ class CandidatePool:
     def __init__(self, query: Query, recipe: Recipe) -> None:
         history, catalog, crowd = query.history[-HISTORY:], query.catalog, query.crowd
         self._query, self._recipe = query, recipe
+        self._by_visitors = recipe.rough_score == "visitors"
         self._arrays = (
             QueryArrays(
                 place=history.place,
@@ -82,19 +84,31 @@ class CandidatePool:
             categories = Categories(
                 np.zeros((count, len(BY_CATEGORY)), np.float32), np.zeros(count, CATEGORY_COUNTS)
             )
+            around = Surroundings(np.zeros(RINGS, RING), np.zeros(24, np.float32))
             places, rows = np.array(places, np.int32), values.view(ROW)[:, 0]
-            fill_table(*self._arrays, _of_thread.scratch, self._visited, categories, places, rows, values)
+            fill_table(
+                *self._arrays,
+                _of_thread.scratch,
+                self._by_visitors,
+                self._visited,
+                categories,
+                around,
+                places,
+                rows,
+                values,
+            )
         return values
 
     def _fill(self) -> tuple[Places, Places]:
-        keys = max(len(self._query.catalog), len(self._arrays[2].by_user.starts))
-        if not hasattr(_of_thread, "scratch") or len(_of_thread.scratch.pool.position) < keys:
-            _of_thread.scratch = _scratch(keys)
+        size = max(len(self._query.catalog), len(self._arrays[2].by_user.starts))
+        if not hasattr(_of_thread, "scratch") or len(_of_thread.scratch.pool.position) < size:
+            _of_thread.scratch = _scratch(size)
         own = np.empty(min(self._recipe.own, HISTORY), np.int32)
-        new = np.empty(min(self._recipe.new, POOL_LIMIT), np.int32)
-        _of_thread.filled_for = self._arrays[0]
-        own_count, new_count, self._visited = fill_pool(*self._arrays, _of_thread.scratch, own, new)
-        return own[:own_count], new[:new_count]
+        keys = np.empty(POOL_LIMIT if self._recipe.new else 0, np.int64)
+        scratch, _of_thread.filled_for = _of_thread.scratch, self._arrays[0]
+        self._visited, count = fill_pool(*self._arrays, scratch, self._by_visitors, own, keys)
+        best = np.sort(keys[:count])[: self._recipe.new]
+        return own[: self._visited], scratch.pool.members[best % POOL_LIMIT]
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,15 +127,20 @@ def candidates(query: Query, recipe: Recipe, given: Places = NO_PLACES) -> Candi
     return Candidates(places, pool.features(places))
 
 
-def _scratch(keys: int) -> Scratch:
-    """For a city with at most `keys` places, and as many users."""
+def _scratch(size: int) -> Scratch:
+    """For a city with at most `size` places, and as many users."""
 
     def pool() -> Pool:
-        return Pool(np.zeros(keys, np.int32), np.zeros(POOL_LIMIT, np.int32))
+        return Pool(np.zeros(size, np.int32), np.zeros(POOL_LIMIT, np.int32))
 
     def table(rows: int, names: dict[str, str]) -> tuple[NDArray[np.void], Floats]:
         values = np.zeros((rows, len(names)), np.float32)
         return values.view(record_type(names))[:, 0], values
+
+    def users(best: int) -> Peers:
+        return Peers(
+            pool(), np.zeros(POOL_LIMIT, np.float32), np.zeros(POOL_LIMIT, np.int32), np.zeros(best, np.int32)
+        )
 
     weights, weight_values = table(1, WEIGHTS.sentences)
     return Scratch(
@@ -130,9 +149,9 @@ def _scratch(keys: int) -> Scratch:
             *table(HISTORY + 1, WEIGHTS.sentences), np.zeros(HISTORY + 1, VISITS), weights, weight_values[0]
         ),
         votes=Votes(*table(POOL_LIMIT, VOTES.sentences)),
-        peers=Peers(
-            pool(), np.zeros(POOL_LIMIT, np.float32), np.zeros(POOL_LIMIT, np.int32), np.zeros(20, np.int32)
-        ),
+        peers=users(20),
+        companions=users(10),
         scores=np.zeros(POOL_LIMIT, np.float32),
         favourites=np.zeros(HISTORY, np.int32),
+        hints=np.zeros(size, np.int32),
     )

@@ -1,17 +1,30 @@
 """Rough scores, which decide the new places that get full features."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from poi_dagster.checkins.crowd import CrowdArrays
-from poi_dagster.features.arrays import CatalogArrays, Floats, Pool, QueryArrays, Records, rows_before
+from poi_dagster.checkins.visits import HOUR
+from poi_dagster.features.arrays import (
+    POOL_LIMIT,
+    CatalogArrays,
+    Ints,
+    Pool,
+    QueryArrays,
+    Records,
+    rows_before_hinted,
+)
 from poi_dagster.features.compiling import compiled
 from poi_dagster.features.maths import km, ln
 
-RoughScore = Literal["trips"]
-"""A stored model names the one that it was trained with, so none may change. Add another instead."""
-BARRED = -1e9
-"""The rough score of a place that may not be offered."""
+RoughScore = Literal["trips", "visitors"]
+"""A stored model names the one that it was trained with, so none may change; add another instead.
+
+`trips` takes half the time, since it skips the module `discovery` and leaves its features at zero.
+"""
 
 
 @dataclass(frozen=True)
@@ -27,35 +40,61 @@ class Recipe:
 
 
 @compiled
-def score_by_trips(
+def rank_keys(
     query: QueryArrays,
     catalog: CatalogArrays,
     crowd: CrowdArrays,
     pool: Pool,
     votes: Records,
+    by_visitors: bool,
     first: int,
-    scores: Floats,
-) -> None:
-    """Votes over distance, for the pool positions from `first`. Distance counts for more after a short gap."""
-    minutes = (query.now - query.time[-1]) / 60 + (0 if query.time_given else 120)
-    distance_weight = 0.2 + 1 / (1 + minutes / 180)
+    hints: Ints,
+    keys: NDArray[np.int64],
+) -> int:
+    """Writes a key for each place from position `first` on that may be offered, and returns how many.
+
+    Keys sort by falling rough score, then by position, which is the key modulo `POOL_LIMIT`.
+    """
+    count = 0
     for at in range(first, pool.members[0] + 1):
-        if query.guarded and not _is_public(query, catalog, crowd, pool.members[at]):
-            scores[at] = BARRED
-            continue
-        vote = votes[at]
-        support = 0.1 + vote.trips_alike + vote.trips_earlier + 5 * vote.peers_now + 0.15 * vote.trending
-        support += 0.5 * (
-            vote.trips + vote.trips_reverse + vote.trips_nearby + vote.trips_own_places + vote.peers
-        )
-        distance = km(catalog.points, pool.members[at], query.place[-1])
-        scores[at] = ln(support) - distance_weight * ln(0.1 + distance)
+        place = pool.members[at]
+        rows = rows_before_hinted(crowd.by_place, place, query.until, hints)
+        if not query.guarded or _is_public(catalog, place, rows):
+            distance, waited = km(catalog.points, place, query.place[-1]), query.now - query.time[-1]
+            if by_visitors:
+                visitors = rows[-1].visitors if len(rows) else 0
+                score = _by_visitors(votes[at], distance, waited, query.time_given, visitors)
+            else:
+                score = _by_trips(votes[at], distance, waited, query.time_given)
+            keys[count] = np.int64(np.float32(-score) * 2.0**30) * POOL_LIMIT + at
+            count += 1
+    return count
 
 
 @compiled
-def _is_public(query: QueryArrays, catalog: CatalogArrays, crowd: CrowdArrays, place: int) -> bool:
-    """`Crowd.is_public` for one place, which must also be open."""
+def _by_trips(vote: Any, distance: float, waited: int, time_given: bool) -> float:
+    """Votes over distance, which counts for more after a short gap."""
+    minutes = waited / 60 + (0 if time_given else 120)
+    support = 0.1 + vote.trips_alike + vote.trips_earlier + 5 * vote.peers_now + 0.15 * vote.trending
+    support += 0.5 * (
+        vote.trips + vote.trips_reverse + vote.trips_nearby + vote.trips_own_places + vote.peers
+    )
+    return ln(support) - (0.2 + 1 / (1 + minutes / 180)) * ln(0.1 + distance)
+
+
+@compiled
+def _by_visitors(vote: Any, distance: float, waited: int, time_given: bool, visitors: int) -> float:
+    """Votes times visitors over distance. The weights are rounded from a fit on seven cities' train queries."""
+    support = 0.1 + 0.03 * vote.trips_alike + 0.07 * vote.trips_reverse + 0.25 * vote.trips_earlier
+    support += 0.05 * (vote.trips_nearby + vote.peers + vote.discovered) + 0.4 * vote.trips_own_places
+    support += 0.3 * vote.covisits + 0.5 * vote.peers_now + 1.5 * (vote.companions + vote.companions_now)
+    distance_weight = 1 + (0.6 / (1 + waited / HOUR) if time_given else 0.0)
+    return ln(support) + 0.75 * ln(1.0 + visitors) - distance_weight * ln(0.2 + distance)
+
+
+@compiled
+def _is_public(catalog: CatalogArrays, place: int, rows: Records) -> bool:
+    """`Crowd.is_public` for one place, which must also be open. `rows` are its visits so far."""
     if catalog.private[place] or catalog.closed[place]:
         return False
-    rows = rows_before(crowd.by_place, place, query.until)
     return catalog.listed[place] or (len(rows) > 0 and rows[-1].is_shared)

@@ -7,9 +7,10 @@ a feature's values must never change: give a changed one a new name.
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from poi_dagster.checkins.crowd import CrowdArrays
-from poi_dagster.features import of_place, of_query, recipes, sources
+from poi_dagster.features import discovery, of_place, of_query, recipes, sources
 from poi_dagster.features.arrays import (
     FAVOURITES,
     CatalogArrays,
@@ -28,7 +29,7 @@ from poi_dagster.features.arrays import (
 )
 from poi_dagster.features.compiling import called_from_python, compiled
 from poi_dagster.features.declaring import joined, record_type
-from poi_dagster.features.maths import ln
+from poi_dagster.features.maths import km, ln
 from poi_dagster.features.visit_weights import WEIGHTS, sum_weights
 
 BY_CATEGORY = ("visits", "recent_50", "hour", "hour_day_type", "after_category", "gap", "today", "ends_day")
@@ -67,10 +68,13 @@ class Scratch(NamedTuple):
     habits: Habits
     votes: Votes
     peers: Peers
+    companions: Peers
     scores: Floats
     """Indexed by pool position."""
     favourites: Ints
     """The positions of the user's own places, likeliest first."""
+    hints: Ints
+    """For `rows_before_hinted`, indexed by place."""
 
 
 class Categories(NamedTuple):
@@ -84,11 +88,18 @@ class Categories(NamedTuple):
 
 @called_from_python
 def fill_pool(
-    query: QueryArrays, catalog: CatalogArrays, crowd: CrowdArrays, scratch: Scratch, own: Ints, new: Ints
-) -> tuple[int, int, int]:
-    """Fills `own` and `new` with the best candidates of each kind, as far as there are any.
+    query: QueryArrays,
+    catalog: CatalogArrays,
+    crowd: CrowdArrays,
+    scratch: Scratch,
+    by_visitors: bool,
+    own: Ints,
+    keys: NDArray[np.int64],
+) -> tuple[int, int]:
+    """Fills `own` with the user's likeliest places, and `keys`, unless it is empty, as `rank_keys` does.
 
-    Returns how many each has, and how many places the user has been to.
+    `by_visitors` is whether the rough score is `visitors`, and not `trips`. Returns how many places the user
+    has been to, and how many keys there are.
     """
     pool, totals, scores, votes = scratch.pool, scratch.habits.totals, scratch.scores, scratch.votes
     for at in range(pool.members[0] + 1):
@@ -96,6 +107,7 @@ def fill_pool(
             votes.values[at, k] = 0
     clear(pool)
     clear(scratch.peers.pool)
+    clear(scratch.companions.pool)
     for j in range(len(query.place) - 1, -1, -1):
         add(pool, query.place[j])
     visited: Any = np.int64(pool.members[0])
@@ -110,14 +122,15 @@ def fill_pool(
     sources.add_trips(query, catalog, crowd, favourites, pool, votes.records)
     sources.find_peers(query, crowd, favourites, pool, scratch.peers)
     sources.add_visits(query, crowd, scratch.peers, pool, votes.records)
-    if len(new):
-        recipes.score_by_trips(query, catalog, crowd, pool, votes.records, visited + 1, scores)
-    count = select_best(scores, visited + 1, np.int64(pool.members[0]), new)
-    while count and scores[new[count - 1]] == recipes.BARRED:
-        count -= 1
-    for i in range(count):
-        new[i] = pool.members[new[i]]
-    return min(len(own), visited), count, visited
+    if by_visitors:
+        discovery.add_covisits(query, crowd, pool, votes.records)
+        discovery.add_companions(query, crowd, scratch.companions, pool, votes.records)
+    count = 0
+    if len(keys):
+        count = recipes.rank_keys(
+            query, catalog, crowd, pool, votes.records, by_visitors, visited + 1, scratch.hints, keys
+        )
+    return visited, count
 
 
 @called_from_python
@@ -126,8 +139,10 @@ def fill_table(
     catalog: CatalogArrays,
     crowd: CrowdArrays,
     scratch: Scratch,
+    by_visitors: bool,
     visited: int,
     categories: Categories,
+    around: discovery.Surroundings,
     places: Ints,
     rows: Records,
     values: Floats,
@@ -145,6 +160,10 @@ def fill_table(
             categories.totals[category, k] += habits.total_values[at, _CATEGORY_WEIGHTS[k]]
     of_query.user(query, pool.position, visited, habits, rows[0])
     of_query.moment(query, catalog, crowd, pool.members[favourites[0]], rows[0])
+    if by_visitors:
+        discovery.survey(
+            query, catalog, crowd, pool.position, habits.visits, around, categories.counts, rows[0]
+        )
     for i in range(len(places)):
         place, out, category = places[i], rows[i], catalog.category[places[i]]
         at = pool.position[place]
@@ -154,6 +173,11 @@ def fill_table(
         of_place.distances(query, catalog, pool, habits.totals, favourites, place, out)
         of_place.category(category == last_category, categories.counts[category], len(trips), out)
         of_place.crowd_visits(query, crowd, place, out)
+        if by_visitors:
+            distance = km(catalog.points, place, query.place[-1])
+            discovery.against_city(distance, around.rings, categories.counts[category], out)
+            discovery.near_own(catalog, pool, habits.totals, favourites, place, out)
+            discovery.visitors(query, catalog, crowd, scratch.peers, around.hours, place, out)
         for k in range(_QUERY, values.shape[1]):
             values[i, k] = values[0, k]
 

@@ -1,4 +1,4 @@
-"""Trains the ranker's networks."""
+"""Trains the ranker, on one city or on several."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,145 +6,148 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
-from poi_dagster.checkins.timeline import Examples
 from poi_dagster.errors import PoiError
 from poi_dagster.features.table import FEATURES
 from poi_dagster.progress import tracked
+from poi_dagster.ranking.networks import Ensemble, Muon
 from poi_dagster.ranking.ranker import Description, Ranker
 from poi_dagster.ranking.threads import parallel_map
-from poi_dagster.ranking.training_lists import TrainingList, train_sets, training_lists
+from poi_dagster.ranking.training_lists import ROUGH_SCORE, City, CityLists, TrainingList, lists_of
 from poi_dagster.settings.methods import Ranker as Settings
 
 BATCH_SIZE, MIN_STEPS, MIN_LISTS, CHECKPOINTS = 128, 300, 20, 6
-VALIDATION_QUERIES = 5000
+FINE_TUNING_RATE, FINE_TUNING_LENGTH = 0.15, 0.5
+"""From a trained start, the learning rate and the number of steps are these shares of the usual."""
+MIN_LISTS_TO_FINE_TUNE, MIN_CHECKS_TO_FINE_TUNE = 1000, 100
+Facts = dict[str, float]
 
 
-class Scorer(nn.Module):
-    """Scores each candidate alone, then again beside a summary of its likeliest rivals."""
-
-    def __init__(self, inputs: int, width: int = 96) -> None:
-        super().__init__()
-        self.encode = nn.Sequential(
-            nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width // 2), nn.SiLU()
-        )
-        self.own, self.rivals = nn.Linear(width // 2, width // 2), nn.Linear(width // 2, width // 2)
-        self.first, self.second = nn.Linear(width // 2, 1), nn.Linear(width // 2, 1)
-
-    def forward(
-        self, features: torch.Tensor, log_weights: torch.Tensor, present: torch.Tensor
-    ) -> torch.Tensor:
-        """`features` and `log_weights` hold the rows of every list end to end; `present` is [list, position]."""
-        lists = present.nonzero()[:, 0]
-        hidden = self.encode(features)
-        first = torch.full(present.shape, -1e4).masked_scatter(
-            present, self.first(hidden)[:, 0] + log_weights
-        )
-        weighted = hidden * first.softmax(1)[present][:, None]
-        rivals = self.rivals(hidden.new_zeros(len(present), hidden.shape[1]).index_add(0, lists, weighted))
-        second = self.second(functional.silu(self.own(hidden) + rivals.index_select(0, lists)))
-        return (first + torch.zeros(present.shape).masked_scatter(present, second)).log_softmax(1)
-
-
-class Ensemble(nn.Module):
-    centre: torch.Tensor
-    spread: torch.Tensor
-
-    def __init__(self, members: int, inputs: int = len(FEATURES)) -> None:
-        super().__init__()
-        self.members = nn.ModuleList(Scorer(inputs) for _ in range(members))
-        self.register_buffer("centre", torch.zeros(inputs))
-        self.register_buffer("spread", torch.ones(inputs))
-
-    def inputs(self, lists: Sequence[TrainingList]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        sizes = torch.tensor([len(one.features) for one in lists])
-        features = torch.from_numpy(np.concatenate([one.features for one in lists])).float()
-        log_weights = torch.from_numpy(np.concatenate([one.log_weights for one in lists]))
-        present = torch.arange(int(sizes.max())) < sizes[:, None]
-        return features.sub_(self.centre).div_(self.spread), log_weights, present
-
-
-def fit_ranker(
-    train: Examples, validation: Examples, settings: Settings, seed: int
-) -> tuple[Ranker, dict[str, float]]:
-    """The ranker, and facts about its training. Each member keeps its best checkpoint on validation."""
+def fit_ranker(cities: Sequence[City], settings: Settings, seed: int) -> tuple[Ranker, Facts]:
+    """One ranker for all the cities, and facts about its training."""
     with _single_threaded_torch():
-        lists = training_lists(train_sets(train, settings, seed), settings, seed, "ranker features")
-        checks = training_lists(
-            [validation.sample(VALIDATION_QUERIES, seed)], settings, seed, "ranker validation"
-        )
-    usable, checked = [one for one in lists if one], [one for one in checks if one]
-    if len(train) < MIN_LISTS or len(usable) < MIN_LISTS or not checked:
+        lists = lists_of(cities, settings, seed)
+    found = min(len(lists.train), sum(len(city.train) for city in cities))
+    if found < MIN_LISTS or not lists.validation:
         raise PoiError(
-            f"Only {min(len(train), len(usable))} train and {len(checked)} validation queries have their place among "
+            f"Only {found} train and {len(lists.validation)} validation queries have their place among "
             f"the candidates, and the ranker needs {MIN_LISTS} and 1; add check-ins, or use --trained-on with a "
             "larger city."
         )
-    odds = np.array([one.odds for one in usable])
+    return fit_lists(lists, settings, seed)
+
+
+def fine_tune(start: Ranker, city: City, settings: Settings, seed: int) -> tuple[Ranker, Facts]:
+    """`start`, trained further on the city. With too few queries to learn from or check on, it is `start` itself."""
+    if len(city.train) >= MIN_LISTS_TO_FINE_TUNE:
+        with _single_threaded_torch():
+            lists = lists_of([city], settings, seed)
+        if len(lists.train) >= MIN_LISTS_TO_FINE_TUNE and len(lists.validation) >= MIN_CHECKS_TO_FINE_TUNE:
+            return fit_lists(lists, settings, seed, start)
+    return start, {"train_queries": 0, "steps": 0}
+
+
+def fit_lists(
+    lists: CityLists, settings: Settings, seed: int, start: Ranker | None = None
+) -> tuple[Ranker, Facts]:
+    """Each member keeps its best checkpoint on validation, which may be `start` as it was."""
     torch.manual_seed(seed)
-    ensemble = Ensemble(settings.members)
-    some = np.concatenate([one.features for one in usable[:: len(usable) // 2000 + 1]]).astype(np.float32)
-    ensemble.centre, ensemble.spread = torch.tensor(some.mean(0)), torch.tensor(some.std(0) + 0.05)
-    steps = max(math.ceil(settings.epochs * len(usable) / BATCH_SIZE), MIN_STEPS)
+    ensemble, train = Ensemble(settings.members), lists.train
+    ensemble.standardise(train)
+    length, rate = (FINE_TUNING_LENGTH, FINE_TUNING_RATE) if start else (1.0, 1.0)
+    if start:
+        ensemble.copy_from(start)
+    draws = length * settings.epochs * len(train)
+    steps = max(math.ceil(draws / BATCH_SIZE), int(length * MIN_STEPS))
     # A small city takes as many steps, and smaller ones.
-    size = max(min(math.ceil(settings.epochs * len(usable) / steps), BATCH_SIZE), BATCH_SIZE // 8)
-    draws = np.random.default_rng(seed).choice(
-        len(usable), (settings.members, steps, size), p=odds / odds.sum()
-    )
+    size = max(min(math.ceil(draws / steps), BATCH_SIZE), BATCH_SIZE // 8)
+    odds = np.array([one.odds for one in train])
 
     def fit(index: int) -> float:
-        batches = tracked(
-            ([usable[row] for row in rows] for rows in draws[index]), steps, f"ranker {index + 1}"
-        )
-        return _fit_member(ensemble, ensemble.members[index], batches, steps, checked, settings)
+        order = _draw(odds, steps * size, np.random.default_rng([seed, index])).reshape(steps, size)
+        batches = tracked(([train[row] for row in rows] for rows in order), steps, f"ranker {index + 1}")
+        member = ensemble.members[index]
+        optimizers = _optimizers(member, rate * settings.learning_rate, settings.weight_decay, steps)
+        return _fit_member(ensemble, member, optimizers, batches, steps, lists.validation)
 
     with _single_threaded_torch(), parallel_map() as each:
         losses = list(each(fit, range(settings.members)))
-    facts = {"train_queries": len(usable), "steps": steps, "validation_loss": float(np.mean(losses))}
-    weights = {name: value.numpy() for name, value in ensemble.state_dict().items()}
     description = Description(
-        list(FEATURES),
-        settings.members,
-        settings.own_candidates,
-        settings.new_candidates,
+        features=list(FEATURES),
+        members=settings.members,
+        own_candidates=settings.own_candidates,
+        new_candidates=settings.new_candidates,
         trained_without_time=True,
+        rough_score=ROUGH_SCORE,
+        discovery_candidates=settings.discovery_candidates,
     )
-    return Ranker(weights, description), facts | {"validation_candidate_recall": len(checked) / len(checks)}
+    weights = {name: value.numpy() for name, value in ensemble.state_dict().items()}
+    return Ranker(weights, description), {
+        "train_queries": len(train),
+        "steps": steps,
+        "validation_loss": float(np.mean(losses)),
+        "validation_candidate_recall": len(lists.validation) / lists.validation_queries,
+    }
+
+
+def _draw(odds: NDArray[np.float64], count: int, random: np.random.Generator) -> NDArray[np.intp]:
+    """Indexes in passes over the data, each as often as its odds say. Independent draws would skip many."""
+    order, passes = random.permutation(len(odds)), math.ceil(count / len(odds))
+    ends = np.cumsum(odds[order]) * (count / odds.sum())
+    drawn = order[np.searchsorted(ends, np.arange(count) + 0.5)]
+    return np.concatenate([random.permutation(drawn[start::passes]) for start in range(passes)])
+
+
+def _optimizers(
+    member: nn.Module, rate: float, weight_decay: float, steps: int
+) -> list[torch.optim.lr_scheduler.OneCycleLR]:
+    """Schedules, each with its optimizer: Muon for the hidden layers' matrices, and AdamW for the rest."""
+    matrices = [p for p in member.parameters() if p.ndim == 2 and len(p) > 1]
+    rest = [p for p in member.parameters() if p.ndim < 2 or len(p) == 1]
+    return [
+        torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, steps, pct_start=0.1, cycle_momentum=False)
+        for optimizer in (
+            Muon(matrices, weight_decay),
+            torch.optim.AdamW(rest, weight_decay=weight_decay, fused=True),
+        )
+    ]
 
 
 def _fit_member(
     ensemble: Ensemble,
     member: nn.Module,
+    schedules: list[torch.optim.lr_scheduler.OneCycleLR],
     batches: Iterator[list[TrainingList]],
     steps: int,
-    checked: list[TrainingList],
-    settings: Settings,
+    validation: list[TrainingList],
 ) -> float:
+    """Returns the mean validation loss of the checkpoint that it keeps."""
+
     def loss(batch: list[TrainingList]) -> torch.Tensor:
         log_probs = member(*ensemble.inputs(batch))
         return functional.nll_loss(log_probs, torch.tensor([one.true_row for one in batch]), reduction="sum")
 
-    optimizer = torch.optim.AdamW(member.parameters(), weight_decay=settings.weight_decay, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, settings.learning_rate, total_steps=steps, pct_start=0.1
-    )
-    lowest, kept = math.inf, member.state_dict()
+    @torch.no_grad()
+    def checkpoint() -> tuple[float, dict[str, torch.Tensor]]:
+        starts = range(0, len(validation), BATCH_SIZE)
+        total = sum(loss(validation[start : start + BATCH_SIZE]).item() for start in starts)
+        return total / len(validation), {name: value.clone() for name, value in member.state_dict().items()}
+
+    checkpoints = [checkpoint()]
     for step, batch in enumerate(batches, start=1):
-        optimizer.zero_grad()
+        member.zero_grad()
         (loss(batch) / len(batch)).backward()
-        optimizer.step()
-        schedule.step()
+        for schedule in schedules:
+            schedule.optimizer.step()
+            schedule.step()
         if (steps - step) % (steps // CHECKPOINTS) == 0:
-            with torch.no_grad():
-                total = sum(
-                    loss(checked[i : i + BATCH_SIZE]).item() for i in range(0, len(checked), BATCH_SIZE)
-                )
-            if total < lowest:
-                lowest, kept = total, {name: value.clone() for name, value in member.state_dict().items()}
+            checkpoints.append(checkpoint())
+    lowest, kept = min(checkpoints, key=lambda checked: checked[0])
     member.load_state_dict(kept)
-    return lowest / len(checked)
+    return lowest
 
 
 @contextmanager

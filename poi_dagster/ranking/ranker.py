@@ -18,7 +18,7 @@ from poi_dagster.ranking.threads import parallel_map
 
 WEIGHTS_FILE, DESCRIPTION_FILE = "weights.safetensors", "ranker.json"
 SHORTLIST = 100
-"""Under a filter, how many more places are scored from the whole catalog, and as many from the user's circle."""
+"""Under a filter, how many more places are scored from the whole catalog, where the pool may have too few."""
 LAYERS = ("encode.0", "encode.2", "first", "own", "rivals", "second")
 Floats = NDArray[np.float32]
 
@@ -36,12 +36,14 @@ class Description:
     """If not, it answers `next` as the mean over likely times."""
     rough_score: RoughScore = "trips"
     """What picks the new candidates."""
+    discovery_candidates: int = SHORTLIST
+    """How many new places are scored under a filter."""
 
 
 class Ranker(Recommender):
     """Scores are log-probabilities among the usual candidates, so a filter never changes a place's score.
 
-    This is `fitting.Scorer` in NumPy: on one short list PyTorch's overhead is three times the arithmetic.
+    This is `networks.Scorer` in NumPy: on one short list PyTorch's overhead is three times the arithmetic.
     """
 
     gives_log_probabilities = True
@@ -87,13 +89,15 @@ class Ranker(Recommender):
     def scores(self, query: Query) -> Scored:
         """One query at a time, so that its batch cannot change its scores by a single bit."""
         about = self.description
-        new = max(about.new_candidates, SHORTLIST if query.filter.narrows else 0)
+        new = max(about.new_candidates, about.discovery_candidates if query.filter.narrows else 0)
         pool = CandidatePool(query, Recipe(about.own_candidates, new, about.rough_score))
         places = usual = np.concatenate([pool.own, pool.new[: about.new_candidates]])
         if not len(usual):
             return usual, np.empty(0)
         if query.filter.narrows:
-            more = np.setdiff1d(np.append(query.shortlist(SHORTLIST), pool.new), usual)
+            more = pool.new[about.new_candidates :]
+            if query.filter.wanted is not None or len(pool.new) < SHORTLIST:
+                more = np.setdiff1d(np.append(query.shortlist(SHORTLIST), more), usual)
             places = np.append(usual, more[query.allows(more)])
         return places, self.log_probs(pool.features(places), len(usual))
 

@@ -1,5 +1,6 @@
 """The lists that the ranker learns from: each query's candidates, thinned, with the true place marked."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,15 +10,17 @@ from numpy.typing import NDArray
 
 from poi_dagster.checkins.timeline import TARGET_FAVOUR, Examples
 from poi_dagster.features.pool import CandidatePool
-from poi_dagster.features.recipes import Recipe
+from poi_dagster.features.recipes import Recipe, RoughScore
 from poi_dagster.progress import tracked
 from poi_dagster.ranking.threads import parallel_map
 from poi_dagster.settings.methods import Ranker as Settings
 
 OTHER_PASTS = 2
 """With history `train`, how many more times each target-like query is asked, with a past that ends elsewhere."""
-ALWAYS_OWN, ALWAYS_NEW, NEW_CHANCE = 8, 2, 0.12
-"""A train list keeps this many leading candidates of each kind, and a sample of the rest."""
+ALWAYS_OWN, ALWAYS_NEW = 6, 3
+"""A train list keeps this many leading candidates of each kind. The chance of the rest falls as 1 / rank."""
+ROUGH_SCORE: RoughScore = "visitors"
+VALIDATION_QUERIES = 5000
 WAITED_SHARE = 0.25
 """How many queries are asked after a wait, for each one asked at the last check-in."""
 
@@ -32,13 +35,56 @@ class TrainingList(NamedTuple):
     """How often training draws this list, against the others."""
 
 
-def train_sets(train: Examples, settings: Settings, seed: int) -> list[Examples]:
+class City(NamedTuple):
+    """The queries that a ranker may learn from. Validation only chooses the checkpoint."""
+
+    train: Examples
+    validation: Examples
+
+
+class CityLists(NamedTuple):
+    train: list[TrainingList]
+    validation: list[TrainingList]
+    validation_queries: int
+    """How many were asked. Those whose true place is not a candidate have no list."""
+
+
+def lists_of(cities: Sequence[City], settings: Settings, seed: int) -> CityLists:
+    """The cities share `settings.samples` equally, so the work does not grow with their number."""
+    counts = _equal_shares(settings.samples, [len(city.train) for city in cities])
+    sets = [
+        one for city, count in zip(cities, counts, strict=True) for one in train_sets(city.train, count, seed)
+    ]
+    checks = [city.validation.sample(math.ceil(VALIDATION_QUERIES / len(cities)), seed) for city in cities]
+    return CityLists(
+        _lists(sets, settings, seed, "ranker features"),
+        _lists(checks, settings, seed, "ranker validation"),
+        sum(map(len, checks)),
+    )
+
+
+def _equal_shares(total: int, sizes: Sequence[int]) -> list[int]:
+    """What a small city cannot use of its share goes to the larger ones.
+
+    >>> _equal_shares(90, [100, 10, 100])
+    [40, 30, 40]
+    """
+    shares = [0] * len(sizes)
+    for done, city in enumerate(np.argsort(sizes, kind="stable")):
+        shares[city] = math.ceil(total / (len(sizes) - done))
+        total -= min(shares[city], sizes[city])
+    return shares
+
+
+def train_sets(train: Examples, count: int, seed: int) -> list[Examples]:
     """The train queries, asked each way that the protocol allows."""
-    timeline, count = train.timeline, settings.samples
+    timeline = train.timeline
     copies = 0 if timeline.sees_all else OTHER_PASTS
 
     def drawn(count: float, offset: int) -> Examples:
-        return train.sample(int(count), seed + offset, TARGET_FAVOUR).with_other_pasts(copies, seed + offset)
+        return train.sample(math.ceil(count), seed + offset, TARGET_FAVOUR).with_other_pasts(
+            copies, seed + offset
+        )
 
     if not timeline.tells_time:
         return [drawn(count, 0)]
@@ -51,16 +97,16 @@ def train_sets(train: Examples, settings: Settings, seed: int) -> list[Examples]
     ]
 
 
-def training_lists(
-    sets: Sequence[Examples], settings: Settings, seed: int, what: str
-) -> list[TrainingList | None]:
-    """One for each query, or None where its true place is not a candidate.
+def _lists(sets: Sequence[Examples], settings: Settings, seed: int, what: str) -> list[TrainingList]:
+    """One for each query whose true place is a candidate.
 
     Most candidates are long shots. Keeping a few, each weighted for those left out, gives nearly the same
-    loss for a third of the work.
+    loss for a tenth of the work.
     """
-    own_chances = np.minimum(1, ALWAYS_OWN / np.arange(1, settings.own_candidates + 1))
-    new_chances = np.where(np.arange(settings.new_candidates) < ALWAYS_NEW, 1, NEW_CHANCE)
+    new = max(settings.new_candidates, settings.discovery_candidates)
+    recipe = Recipe(settings.own_candidates, new, ROUGH_SCORE)
+    own_chances = np.minimum(1, ALWAYS_OWN / np.arange(1, recipe.own + 1))
+    new_chances = np.minimum(1, ALWAYS_NEW / np.arange(1, recipe.new + 1))
 
     def labelled(chunk: Examples) -> list[TrainingList | None]:
         copies = 0 if chunk.timeline.sees_all else OTHER_PASTS
@@ -68,13 +114,13 @@ def training_lists(
         random = np.random.default_rng([seed, chunk.ids[0], chunk.seen_until[0]])
         lists: list[TrainingList | None] = []
         for query, target, odds in zip(chunk, chunk.targets, favour, strict=True):
-            pool = CandidatePool(query, Recipe(settings.own_candidates, settings.new_candidates))
-            places = np.append(pool.own, pool.new)
+            pool = CandidatePool(query, recipe)
+            places = np.concatenate([pool.own, pool.new])
             is_true = places == target
             if not is_true.any():
                 lists.append(None)
                 continue
-            chances = np.append(own_chances[: len(pool.own)], new_chances[: len(pool.new)])
+            chances = np.concatenate([own_chances[: len(pool.own)], new_chances[: len(pool.new)]])
             kept = (random.random(len(chances)) < chances) | is_true
             features = torch.from_numpy(pool.features(places[kept])).half().numpy()
             log_weights = -np.log(chances[kept], dtype=np.float32)
@@ -84,4 +130,4 @@ def training_lists(
     chunks = [one.take(slice(start, start + 256)) for one in sets for start in range(0, len(one), 256)]
     with parallel_map() as each:
         found = (one for lists in each(labelled, chunks) for one in lists)
-        return list(tracked(found, sum(map(len, sets)), what))
+        return [one for one in tracked(found, sum(map(len, sets)), what) if one]
