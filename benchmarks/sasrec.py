@@ -18,6 +18,7 @@ from poi_dagster.checkins.recommender import Ranking
 from poi_dagster.evaluation.metrics import METRICS, outcome_table
 from poi_dagster.evaluation.predictions import prediction_table
 from poi_dagster.ranking.fitting import fit_ranker
+from poi_dagster.ranking.training_lists import City
 
 ENVIRONMENT = Path(__file__).parents[1] / ".venv" / "rectools"
 
@@ -53,7 +54,7 @@ def main(city: str) -> None:
     ]
     settings = source.settings
     ours, seconds = timed(
-        lambda: fit_ranker(train, validation, settings.ranker, settings.seed)[0].recommend(test)
+        lambda: fit_ranker([City(train, validation)], settings.ranker, settings.seed)[0].recommend(test)
     )
     print(
         f"SASRec's best on validation: {peer['settings']}; the whole search took {peer['search_seconds']:.0f} s"

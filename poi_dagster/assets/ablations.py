@@ -67,18 +67,25 @@ def ablations_of(method: str, variants_of: Callable[[Settings], list[Variant]]) 
         variants: Annotated[list[Variant], Setting(variants_of)],
         metrics_under: Annotated[Callable[[Choices], Artifact], UnderOtherSettings(f"metrics/{method}")],
     ) -> AssetOutput:
-        parts = []
-        for variant in variants:
-            if variant.why_not:
-                rows = pd.DataFrame([{"status": f"not applicable: {variant.why_not}"}])
-            else:
-                log.info("Ablation: %s", variant.name)
-                rows = _compared(metrics_under(variant.changes).table(OUTCOMES), full.table(OUTCOMES))
-            parts.append(rows.assign(variant=variant.name))
-        table = pd.concat(parts, ignore_index=True)
+        table = ablation_rows(variants, full, metrics_under)
         return AssetOutput(table, previews={"preview": markdown(ablation_table(table))})
 
     return ablations
+
+
+def ablation_rows(
+    variants: list[Variant], full: Artifact, metrics_under: Callable[[Choices], Artifact]
+) -> pd.DataFrame:
+    """`full` is the method's metrics, and `metrics_under` builds them with some settings changed."""
+    parts = []
+    for variant in variants:
+        if variant.why_not:
+            rows = pd.DataFrame([{"status": f"not applicable: {variant.why_not}"}])
+        else:
+            log.info("Ablation: %s", variant.name)
+            rows = _compared(metrics_under(variant.changes).table(OUTCOMES), full.table(OUTCOMES))
+        parts.append(rows.assign(variant=variant.name))
+    return pd.concat(parts, ignore_index=True)
 
 
 def _compared(outcomes: pd.DataFrame, full: pd.DataFrame) -> pd.DataFrame:

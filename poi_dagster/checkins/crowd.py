@@ -76,17 +76,23 @@ class Crowd:
         """The most visited places and their counts. Unvisited fitted places fill a short list."""
         rows = self.count(until)
         if self._popular is None or self._popular[0] != rows:
-            # Queries come in time order, so moving the last count is cheaper than counting again.
-            counted, counts = self._counted
-            between = self._visits.place[min(counted, rows) : max(counted, rows)]
-            counts = counts + np.sign(rows - counted) * np.bincount(between, minlength=len(counts))
-            self._counted = (rows, counts)
+            counts = self.counts(until)
             known = np.flatnonzero((counts > 0) | (np.arange(len(counts)) < self.catalog.fitted_count))
             order = known - counts[known] * len(counts)
             best = np.argpartition(order, min(POPULAR_COUNT, len(known)) - 1)[:POPULAR_COUNT]
             places = known[best[np.argsort(order[best])]].astype(np.int32)
             self._popular = (rows, places, counts[places])
         return self._popular[1:]
+
+    def counts(self, until: int) -> NDArray[np.int64]:
+        """The visits to every place of the catalog."""
+        rows = self.count(until)
+        # Queries come in time order, so moving the last count is cheaper than counting again.
+        counted, counts = self._counted
+        between = self._visits.place[min(counted, rows) : max(counted, rows)]
+        counts = counts + np.sign(rows - counted) * np.bincount(between, minlength=len(counts))
+        self._counted = (rows, counts)
+        return counts
 
     def next_places(self, origin: int, until: int) -> NDArray[np.int32]:
         """Where people went from `origin`, one entry per trip."""

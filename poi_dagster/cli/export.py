@@ -6,18 +6,22 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 
 from poi_dagster.assets.generative import read_ids
 from poi_dagster.checkins.questions import Question
 from poi_dagster.cli.results import served_city
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation import tables
+from poi_dagster.evaluation.benchmark import benchmark_tables
 from poi_dagster.methods.aware import all_hotspots
 from poi_dagster.methods.comapoi import load_retriever
+from poi_dagster.methods.ranker import load_ranker
 from poi_dagster.progress import log
 from poi_dagster.project import Project
 from poi_dagster.serving.city import ServedCity
 from poi_dagster.serving.report import report_html
+from poi_dagster.settings.city import MODEL_SUFFIX
 from poi_dagster.storage import replacing
 
 WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {
@@ -29,19 +33,51 @@ WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {
 
 
 def export_asset(name: str, asset: str, file: Path, question: Question | None) -> None:
+    if asset == "benchmark":
+        return _export_benchmark(served_city(name), file, question)
+    if asset == "ranker_model":
+        return _export_ranker(served_city(name), file)
     kind = file.suffix.lower()
     if kind not in WRITERS and (kind, asset) != (".jsonl", "rrf_samples"):
         raise PoiError(
             f"{file} is not a kind of file that {asset} is written as; end it in {', '.join(WRITERS)}."
         )
     city = served_city(name)
-    with _replacing(city, file) as draft:
+    with replacing_output([city], file) as draft:
         if kind == ".jsonl":
             _write_conversations(city, draft)
         else:
             table = _table(city, asset, question, for_people=kind in (".md", ".tex"))
             WRITERS[kind](table.assign(synthetic=True) if city.settings.source.synthetic else table, draft)
-    log.info("Wrote %s", file)
+    return log.info("Wrote %s", file)
+
+
+def _export_benchmark(city: ServedCity, folder: Path, asked: Question | None) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise PoiError(
+            f"{folder} is in use, and the benchmark is a folder of files; name a new or empty one."
+        )
+    # It holds people's check-ins.
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    question, names = asked or city.questions[0], []
+    for name, table in benchmark_tables(city.data.held_out, question):
+        if city.settings.source.synthetic:
+            table = table.append_column("synthetic", [[True] * len(table)])
+        with replacing(folder / f"{name}.parquet") as draft:
+            pq.write_table(table, draft)
+        names.append(f"{name}.parquet ({len(table):,} rows)")
+    log.info("Wrote the question %s to %s: %s", question, folder, ", ".join(names))
+
+
+def _export_ranker(city: ServedCity, file: Path) -> None:
+    if file.suffix != MODEL_SUFFIX:
+        raise PoiError(
+            f"{file} is not a kind of file that ranker_model is written as; end it in {MODEL_SUFFIX}."
+        )
+    city.scored("ranker")
+    with replacing_output([city], file) as draft:
+        city.context.call(load_ranker).to_file(draft)
+    log.info("Wrote %s; use it anywhere with: poi run CITY --trained-on %s", file, file.name)
 
 
 def export_report(name: str, file: Path | None, with_cases: bool) -> None:
@@ -49,7 +85,7 @@ def export_report(name: str, file: Path | None, with_cases: bool) -> None:
     if file is None:
         file = city.home.path / "reports" / f"{name}.html"
         file.parent.mkdir(exist_ok=True)
-    with _replacing(city, file) as draft:
+    with replacing_output([city], file) as draft:
         draft.write_text(report_html(city, with_cases), "utf-8")
     print(file)
 
@@ -104,12 +140,13 @@ def _write_conversations(city: ServedCity, file: Path) -> None:
 
 
 @contextmanager
-def _replacing(city: ServedCity, file: Path) -> Iterator[Path]:
+def replacing_output(cities: list[ServedCity], file: Path) -> Iterator[Path]:
     """A draft that takes the file's place only when it is whole, and never the place of a city's source."""
-    source, home = city.settings.source, city.home
-    inputs = [home.file(path).resolve() for path in (source.checkins, source.places, source.events) if path]
-    if file.resolve() in inputs:
-        raise PoiError(f"{file} is a source of {city.city}, and would be lost; choose another name.")
+    for city in cities:
+        source = city.settings.source
+        paths = filter(None, (source.checkins, source.places, source.events, city.settings.model_file))
+        if file.resolve() in [city.home.file(path).resolve() for path in paths]:
+            raise PoiError(f"{file} is a source of {city.city}, and would be lost; choose another name.")
     if not file.parent.is_dir():
         raise PoiError(f"The folder {file.parent} does not exist; create it, or choose another.")
     with replacing(file) as draft:

@@ -64,7 +64,10 @@ def run(
     config: Annotated[Path | None, _option("A YAML file of settings.", "FILE")] = None,
     seed: Annotated[int | None, _option("Default: 0.", "N")] = None,
     like: Annotated[str | None, _option("Start from that city's source and settings.", "CITY")] = None,
-    trained_on: Annotated[str | None, _option("Score with that city's models.", "CITY")] = None,
+    trained_on: Annotated[
+        str | None,
+        _option("Score with one city's models, or start from the ranker of several or of a file.", "A,B,..."),
+    ] = None,
 ) -> None:
     """Build all that is missing or stale, then print the leaderboard. A city remembers all but --methods."""
     from poi_dagster.cli.run import run_city
@@ -156,18 +159,63 @@ def refresh(city: City) -> None:
 
 @app.command()
 def export(city: City, asset: str, file: Path, question: AskedQuestion = None) -> None:
-    """Write an asset's table as .csv, .parquet, .md or .tex; rrf_samples also as chat .jsonl."""
+    """Write an asset's table as .csv, .parquet, .md or .tex; rrf_samples also as chat .jsonl.
+
+    ASSET may also be `benchmark`, written to a folder, or `ranker_model`, written to a .safetensors file.
+    """
     from poi_dagster.cli.export import export_asset
 
     export_asset(city, asset, file, question)
 
 
 @app.command()
-def ablate(city: City, method: Literal["aware", "comapoi"]) -> None:
+def ablate(
+    city: City,
+    method: Literal["aware", "comapoi"],
+    row: Annotated[str | None, _option("Only this row of the table.", "NAME")] = None,
+) -> None:
     """Run a paper's ablation table. Each row retrains the method."""
     from poi_dagster.cli.run import ablate_city
 
-    ablate_city(city, method)
+    ablate_city(city, method, row)
+
+
+@app.command()
+def score(
+    city: City,
+    file: Path,
+    question: Annotated[
+        Question | None, _option("Default: the file's `question` column, or the protocol's own.")
+    ] = None,
+    remove: Annotated[
+        bool, typer.Option("--remove", help="Take the file's entry off the leaderboard.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Put a file with query_id, rank and poi_id on the leaderboard, under the file's name."""
+    from poi_dagster.cli.score import remove_entry, score_file
+
+    remove_entry(city, file, question) if remove else score_file(city, file, question, as_json)
+
+
+@app.command()
+def compare(
+    cities: Annotated[list[str], typer.Argument(metavar="CITY...")],
+    seeds: Annotated[
+        str | None, _option("Build each city with these seeds too, and show the deviation.", "0,1,2")
+    ] = None,
+    methods: Annotated[str | None, _option("Default: all that the cities have.", "A,B,...")] = None,
+    question: Annotated[Question | None, _option("Default: each that has been scored.")] = None,
+    metric: Annotated[
+        list[str] | None, _option("Repeatable. Default: hr@1, and hr@10 for `new`.", "M")
+    ] = None,
+    out: Annotated[Path | None, _option("Also write it as .csv, .md or .tex.", "FILE")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print one table of test results over cities, their variants and seeds."""
+    from poi_dagster.cli.compare import compare_cities
+
+    compare_cities(cities, seeds, methods, question, metric or [], out, as_json)
 
 
 @app.command()

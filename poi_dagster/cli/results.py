@@ -15,6 +15,7 @@ from poi_dagster.evaluation.tables import (
     plain_text,
     provenance_lines,
     questions_table,
+    slices_table,
     with_interval,
 )
 from poi_dagster.evaluation.timing import timing_line
@@ -49,9 +50,9 @@ def print_json(table: pd.DataFrame) -> None:
     print(json.dumps(rows, indent=1, default=lambda time: time.isoformat()))
 
 
-def print_leaderboard(city: ServedCity, asked: Question | None = None) -> None:
+def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slices: bool = False) -> None:
     settings, questions = city.settings, city.questions
-    question, metrics = asked or questions[0], city.metrics_on(asked) if asked else city.metrics
+    question, metrics = asked or questions[0], city.metrics_on(asked) if asked else city.leaderboard
     table = leaderboard_table(metrics, question)
     published = published_results(settings.source.built_in, settings.protocol).rename(columns=str.upper)
     published = published if question == questions[0] else published.head(0)
@@ -61,6 +62,9 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None) -> None:
         )
     about = [f"protocol {settings.protocol}", f"history {settings.history}", f"preset {settings.preset}"]
     about += [f"trained on {settings.trained_on}"] if settings.trained_on else []
+    about += (
+        ["fine-tuned here"] if settings.trained_on and city.facts("ranker_model").get("fine_tuned") else []
+    )
     print(f"{city.city}{' (synthetic)' if settings.source.synthetic else ''}: {', '.join(about)}")
     counts = metrics.query("split == 'test' and slice == 'all'").groupby("question")["n"].max()
     print(f"{counts.get(question, 0):,} test queries, best on validation first, with 95% intervals\n")
@@ -68,11 +72,15 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None) -> None:
         print(plain_text(questions_table(metrics, questions)), end="\n\n")
     print(f"{question}: {MEANINGS[question].lower()}")
     print(plain_text(table), end="\n\n")
+    if with_slices and question in counts:
+        print(plain_text(slices_table(metrics, question)), end="\n\n")
     lines = [
         timing_line(city.require("timing").table()),
         *filter(None, [calibration_line(metrics, question)]),
     ]
     lines += provenance_lines(metrics)
+    if entered := [name for name, answered in city.entries if answered == question]:
+        lines.append(f"Scored from a file of predictions, and not checked for leaks: {', '.join(entered)}.")
     if order := city.facts("metrics/aware").get("list_order"):
         lines.append(
             f"aware's list in its own order, with no model: HR@1 {order['hr@1']:.4f}, HR@10 {order['hr@10']:.4f}"
@@ -96,10 +104,21 @@ def print_metrics(name: str, as_json: bool, compare: str | None, asked: Question
     city = served_city(name)
     question = asked or city.questions[0]
     if compare is None:
-        return print_json(city.metrics_on(question)) if as_json else print_leaderboard(city, asked)
+        return (
+            print_json(city.metrics_on(question))
+            if as_json
+            else print_leaderboard(city, asked, with_slices=True)
+        )
     methods = [method.strip() for method in compare.split(",")]
     if len(methods) != 2:
         raise PoiError(f"--compare takes two methods, not '{compare}'; write it like --compare ranker,habit.")
+    return print_difference(city, methods[0], methods[1], question, as_json)
+
+
+def print_difference(
+    city: ServedCity, one: str, other: str, question: Question, as_json: bool = False
+) -> None:
+    name, methods = city.city, (one, other)
     table = difference_table(
         " - ".join(methods), *(city.scores(method, question).outcomes for method in methods)
     )

@@ -1,24 +1,30 @@
 """The commands that build: `run`, `refresh` and `ablate`."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import cache, partial
 
 import dagster as dg
 
+from poi_dagster.assets.ablations import ablation_rows, build_variant
 from poi_dagster.checkins.readers.databases import read_once
 from poi_dagster.cli.results import print_leaderboard
 from poi_dagster.errors import DISK_IS_FULL, PoiError
 from poi_dagster.evaluation.tables import ablation_table, plain_text
+from poi_dagster.evaluation.variants import Variant
+from poi_dagster.orchestration.columns import column_faults
 from poi_dagster.orchestration.definitions import build_definitions
 from poi_dagster.orchestration.history import show_release
 from poi_dagster.orchestration.instance import open_instance
 from poi_dagster.orchestration.runner import Runner, chosen_methods
 from poi_dagster.project import Project, current_project, open_home
 from poi_dagster.resources.failures import COMMAND_TAG
+from poi_dagster.services import default_services
 from poi_dagster.serving.city import ServedCity
-from poi_dagster.settings.city import Choices
+from poi_dagster.settings.city import Choices, Settings
+from poi_dagster.store.building import Builder
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.registration import changed_choices
 from poi_dagster.store.releases import Releases
@@ -79,14 +85,47 @@ def refresh_city(city: str) -> None:
 
 
 @read_once()
-def ablate_city(city: str, method: str) -> None:
+def ablate_city(city: str, method: str, row: str | None = None) -> None:
     plan, key = current_project().plan(open_home(), city), f"ablations/{method}"
     if plan.settings.trained_on:
         raise PoiError(f"{city} has no models of its own to ablate; ablate {plan.settings.trained_on}.")
+    variants = (
+        None if row is None else _full_and(row, current_project().methods[method].variants, plan.settings)
+    )
     with _running(plan) as runner:
         runner.require([f"metrics/{method}", "events"])
-        runner.require([key], "ablate")
+        if variants:
+            build = partial(build_variant, _builder(plan), f"metrics/{method}")
+            with plan.home.lock(city, "build"):
+                table = ablation_rows(variants, plan.require(f"metrics/{method}"), build)
+        else:
+            runner.require([key], "ablate")
+            table = plan.require(key).table()
         runner.build_methods([method], may_drop=False)
         synthetic = " (synthetic)" if plan.settings.source.synthetic else ""
         print(f"{city}{synthetic}: {method} on the test split. Changes are paired, with 95% intervals.")
-        print(plain_text(ablation_table(plan.require(key).table())))
+        print(plain_text(ablation_table(table)))
+
+
+@read_once()
+def build_beside(plan: Plan, keys: list[str]) -> None:
+    """Builds the assets in turn under the plan's settings, and changes neither the city's nor what it serves."""
+    with plan.home.lock(plan.city, "build"), redirect_stdout(sys.stderr):
+        for key in keys:
+            _builder(plan).build_all([key])
+
+
+def _builder(plan: Plan) -> Builder:
+    return Builder(plan, default_services(), column_faults)
+
+
+def _full_and(
+    row: str, variants_of: Callable[[Settings], list[Variant]] | None, settings: Settings
+) -> list[Variant]:
+    variants = variants_of(settings) if variants_of else []
+    named = [variant for variant in variants[1:] if variant.name.casefold() == row.strip().casefold()]
+    if not named:
+        raise PoiError(f"There is no row '{row}'; choose from: {'; '.join(v.name for v in variants[1:])}.")
+    if named[0].why_not:
+        raise PoiError(f"The row '{row}' is not applicable: {named[0].why_not}.")
+    return [variants[0], *named]

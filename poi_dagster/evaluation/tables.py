@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from tabulate import tabulate
 
-from poi_dagster.evaluation.metrics import by_validation
+from poi_dagster.evaluation.metrics import SLICES, by_validation
 
 HEADLINE = ("hr@1", "hr@5", "hr@10", "hr@20", "ndcg@10", "mrr@10")
 TOO_FEW = "too few for an interval"
@@ -67,6 +67,21 @@ def questions_table(metrics: pd.DataFrame, questions: Sequence[str]) -> pd.DataF
     return table.reset_index()
 
 
+def slices_table(metrics: pd.DataFrame, question: str) -> pd.DataFrame:
+    """The question's main figure on each slice of the test split, under a row that counts their queries."""
+    metric = "hr@10" if question == "new" else "hr@1"
+    rows = metrics[
+        (metrics["question"] == question) & (metrics["split"] == "test") & (metrics["metric"] == metric)
+    ]
+    wide = rows.assign(cell=rows["value"].map("{:.4f}".format)).pivot(
+        index="method", columns="slice", values="cell"
+    )
+    wide = wide.loc[[method for method in by_validation(metrics, question) if method in wide.index]]
+    counts = rows.groupby("slice")["n"].max().map("{:,}".format).to_frame("(queries)").T
+    slices = [name for pair in SLICES.values() for name in pair if name in wide]
+    return pd.concat([counts, wide])[slices].reset_index(names=f"{metric.upper()} by slice")
+
+
 def calibration_line(metrics: pd.DataFrame, question: str) -> str:
     rows = metrics.query("split == 'test' and metric == 'calibration_error'")
     errors = rows[rows["question"] == question].set_index("method")["value"]
@@ -94,7 +109,9 @@ def ablation_table(ablations: pd.DataFrame) -> pd.DataFrame:
             "variant"
         )
         table[metric.upper()] = rows["value"].map("{:.4f}".format)
-        table[f"{metric.upper()} change"] = with_interval(rows, "difference", "+").drop("full")
+        table[f"{metric.upper()} change"] = with_interval(rows, "difference", "+").drop(
+            "full", errors="ignore"
+        )
     return table.assign(note=table.pop("status").replace("run", "")).fillna("").reset_index()
 
 
@@ -134,9 +151,13 @@ def _laid_out(header: list[str], rows: list[list[str]], style: str, **options: A
     return tabulate(rows, header, style, disable_numparse=True, **options)
 
 
+def latex_text(text: str) -> str:
+    """Our own escapes, since the library's leave out brackets and bars, which LaTeX misreads."""
+    return printable(text).translate(str.maketrans(_LATEX))
+
+
 def latex(table: pd.DataFrame) -> str:
-    # Our own escapes, since the library's leave out brackets and bars, which LaTeX misreads.
-    header, *rows = ([cell.translate(str.maketrans(_LATEX)) for cell in row] for row in cells(table))
+    header, *rows = ([latex_text(cell) for cell in row] for row in cells(table))
     return _laid_out(header, rows, "latex_raw", colglobalalign="right", colalign=("left",))
 
 

@@ -157,6 +157,10 @@ def chosen_methods(project: Project, plan: Plan, names: list[str] | None) -> lis
     for name in names or ():
         if name not in project.methods:
             raise PoiError(f"'{name}' is not a method; choose from {', '.join(project.methods)}.")
+        if name not in possible and not plan.settings.donor:
+            raise PoiError(
+                f"Several cities, or a model file, give only a ranker and no {name}; choose from {', '.join(possible)}."
+            )
         if name not in possible:
             raise PoiError(
                 f"{plan.settings.trained_on} has no {name} model that can score another city; build ranker, sid or "

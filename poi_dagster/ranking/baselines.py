@@ -1,4 +1,4 @@
-"""Four methods that count and do not train."""
+"""Methods that count and do not train."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from poi_dagster.checkins.geo import EARTH_RADIUS_KM
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored
 from poi_dagster.checkins.visits import DAY, HOUR
@@ -70,9 +71,34 @@ class Habit(Baseline):
         return tally(history.place, weights)
 
 
-BASELINES: dict[str, type[Baseline]] = {
+class Gravity(Recommender):
+    """Visits so far over (0.1 + km from the last place), across the catalog: the baseline for new places."""
+
+    gives_log_probabilities = True
+
+    def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
+        return [self._best(query, k) for query in queries]
+
+    def _best(self, query: Query, k: int) -> Scored:
+        pull, points = query.crowd.counts(query.crowd_until).astype(np.float64), query.catalog.points
+        if len(query.history):
+            # Every point is one radius from the centre, so one product gives all the straight-line distances.
+            squares = 2 * (EARTH_RADIUS_KM**2 - points @ points[query.history.place[-1]])
+            pull /= 0.1 + np.sqrt(np.maximum(squares, 0))
+        # Asking which places are allowed is the slow part, so the strongest are tried first.
+        for count in (5 * k, 50 * k, len(pull)):
+            least = np.partition(pull, -count)[-count] if count < len(pull) else 0
+            places = np.flatnonzero(pull >= max(least, 1e-12)).astype(np.int32)
+            places = places[query.allows(places)]
+            if len(places) >= k or not least:
+                break
+        return places, np.log(pull[places] / pull.sum())
+
+
+BASELINES: dict[str, type[Recommender]] = {
     "popular": Popular,
     "frequent": Frequent,
     "markov": Markov,
     "habit": Habit,
+    "gravity": Gravity,
 }

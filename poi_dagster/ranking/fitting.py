@@ -41,13 +41,13 @@ def fit_ranker(cities: Sequence[City], settings: Settings, seed: int) -> tuple[R
 
 
 def fine_tune(start: Ranker, city: City, settings: Settings, seed: int) -> tuple[Ranker, Facts]:
-    """`start`, trained further on the city. With too few queries to learn from or check on, it is `start` itself."""
+    """`start`, trained further on the city. With too few queries for that, it is `start`, with no facts."""
     if len(city.train) >= MIN_LISTS_TO_FINE_TUNE:
         with _single_threaded_torch():
             lists = lists_of([city], settings, seed)
         if len(lists.train) >= MIN_LISTS_TO_FINE_TUNE and len(lists.validation) >= MIN_CHECKS_TO_FINE_TUNE:
             return fit_lists(lists, settings, seed, start)
-    return start, {"train_queries": 0, "steps": 0}
+    return start, {}
 
 
 def fit_lists(

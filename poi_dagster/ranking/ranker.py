@@ -7,13 +7,17 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load_file, save_file
+from pydantic import TypeAdapter
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import load_file, save, save_file
 from threadpoolctl import ThreadpoolController
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored
+from poi_dagster.errors import PoiError
 from poi_dagster.features.pool import CandidatePool, columns_of
 from poi_dagster.features.recipes import Recipe, RoughScore
+from poi_dagster.features.table import FEATURES
 from poi_dagster.ranking.threads import parallel_map
 
 WEIGHTS_FILE, DESCRIPTION_FILE = "weights.safetensors", "ranker.json"
@@ -63,19 +67,34 @@ class Ranker(Recommender):
 
     @classmethod
     def load(cls, folder: Path) -> "Ranker":
-        """Reads a folder that `save` wrote.
-
-        Release 0.1.0 wrote no `ranker.json`. For its models, `features` is the weights' metadata key of that
-        name, split at commas; `members`, `own_candidates` and `new_candidates` are the city's settings;
-        `trained_without_time` is true under `last30` only; and every other field has its default.
-        Its backbones lack a file too: see `generative.evidence`.
-        """
+        """Reads a folder that `save` wrote."""
         description = Description(**json.loads((folder / DESCRIPTION_FILE).read_bytes()))
         return cls(load_file(folder / WEIGHTS_FILE), description)
 
     def save(self, folder: Path) -> None:
         save_file(self.weights, folder / WEIGHTS_FILE)
         (folder / DESCRIPTION_FILE).write_text(json.dumps(asdict(self.description)), "utf-8")
+
+    @classmethod
+    def from_file(cls, file: Path) -> "Ranker":
+        """Reads a file that `to_file` wrote, perhaps on another machine."""
+        try:
+            with safe_open(file, "numpy") as stored:
+                description = TypeAdapter(Description).validate_json(
+                    (stored.metadata() or {})[DESCRIPTION_FILE]
+                )
+            ranker = cls(load_file(file), description)
+            if np.isfinite(ranker.log_probs(np.zeros((1, len(FEATURES)), np.float32), 1)).all():
+                return ranker
+        except (SafetensorError, KeyError, ValueError, TypeError):
+            pass
+        raise PoiError(
+            f"{file} is not a ranker that this release reads; `poi export CITY ranker_model` writes one."
+        )
+
+    def to_file(self, file: Path) -> None:
+        """The whole model: weights, feature names and the candidate recipe. It holds no check-in, user or place."""
+        file.write_bytes(save(self.weights, {DESCRIPTION_FILE: json.dumps(asdict(self.description))}))
 
     def needs_time(self, query: Query) -> bool:
         return not self.description.trained_without_time

@@ -22,7 +22,7 @@ from poi_dagster.evaluation.predictions import predict
 from poi_dagster.progress import warn_once
 from poi_dagster.project import METHODS_VARIABLE, current_project, open_home
 from poi_dagster.services import default_services
-from poi_dagster.store.artifacts import TABLE, Artifact, Manifest
+from poi_dagster.store.artifacts import TABLE, Artifact, Manifest, Ref
 from poi_dagster.store.context import Context
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Release, Releases, ReleaseView
@@ -66,6 +66,26 @@ class ServedCity(ReleaseView):
             self.city, {method: self.require(f"metrics/{method}") for method in self.methods}
         )
 
+    @cached_property
+    def entries(self) -> dict[tuple[str, str], Ref]:
+        """What `poi score` has scored on this release's queries, by name and question. None of it is served."""
+        keys = (
+            ref.key.split("/") for ref in self.home.store.sizes(self.city) if ref.key.startswith("entries/")
+        )
+        refs = {(name, question): self.entry_ref(name, question) for _, name, question in sorted(keys)}
+        return {entry: ref for entry, ref in refs.items() if self.home.store.manifest(ref)}
+
+    def entry_ref(self, name: str, question: str) -> Ref:
+        """With the fingerprint of the queries, an entry is kept and pruned along with them."""
+        return self.release.artifacts["queries"]._replace(key=f"entries/{name}/{question}")
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        """`metrics`, and those of the entries."""
+        return pd.concat(
+            [self.metrics, *(self._entry(*entry).table() for entry in self.entries)], ignore_index=True
+        )
+
     @property
     def data(self) -> Splits:
         return self.context.call(Splits)
@@ -96,6 +116,9 @@ class ServedCity(ReleaseView):
 
     def scores(self, method: str, question: Question) -> Scores:
         """If the method was not asked this question when it was built, it is asked now, and that is kept."""
+        if (method, question) in self.entries:
+            entry = self._entry(method, question)
+            return Scores(entry.table(PREDICTIONS), entry.table(OUTCOMES), entry.table())
         predictions = self.require(f"predictions/{self.scored(method)}")
         if question not in predictions.facts["questions"]:
             asked = self._asked(method, question, predictions)
@@ -107,7 +130,18 @@ class ServedCity(ReleaseView):
     def metrics_on(self, question: Question) -> pd.DataFrame:
         stored = dict(iter(self.metrics[self.metrics["question"] == question].groupby("method")))
         parts = [stored[m] if m in stored else self.scores(m, question).metrics for m in self.methods]
+        parts += [self._entry(*entry).table() for entry in self.entries if entry[1] == question]
         return pd.concat(parts, ignore_index=True)
+
+    def _entry(self, name: str, question: str) -> Artifact:
+        try:
+            if entry := self.home.store.open(self.entries[name, question]):
+                return entry
+        except DamagedFile:
+            pass
+        raise PoiError(
+            f"{self.city}'s entry {name} is damaged; score its file again, with or without --remove."
+        )
 
     def _asked(self, method: str, question: Question, predictions: Artifact) -> Artifact:
         # With the fingerprint of the method's predictions, it is kept and pruned along with them.

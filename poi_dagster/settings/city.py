@@ -15,6 +15,7 @@ from poi_dagster.settings.source import BuiltIn, Source
 from poi_dagster.settings.training import Backbone, Generator, Hardware, Training
 
 BUILT_IN_CITIES: tuple[str, ...] = get_args(BuiltIn)
+MODEL_SUFFIX = ".safetensors"
 Choices = dict[str, Any]
 """What a user has set, nested like `Settings`. The preset supplies the rest."""
 
@@ -33,7 +34,10 @@ class Settings(Section):
     preset: Literal["quick", "cpu", "paper"] = "cpu"
     seed: int = Field(default=0, ge=0, lt=2**31)
     trained_on: str | None = None
-    """Another city, whose models score this one."""
+    """Another city, whose models score this one; several with commas between, which train one ranker; or a
+    ranker's .safetensors file."""
+    fine_tune: bool | None = None
+    """Whether that ranker trains further here, if there is enough to train on. Default: unless it is one city's."""
     embedder: str = MINILM
     """Embeds categories and names for the semantic ids."""
     scoring: Scoring = Scoring()
@@ -51,7 +55,28 @@ class Settings(Section):
     @field_validator("trained_on")
     @classmethod
     def _is_a_name(cls, name: str | None) -> str | None:
-        return name and checked_name(name)
+        if not name or name.endswith(MODEL_SUFFIX):
+            return name
+        return ",".join(dict.fromkeys(checked_name(city.strip()) for city in name.split(",")))
+
+    @property
+    def model_file(self) -> str | None:
+        """The file that `trained_on` names, if it names one."""
+        return self.trained_on if self.trained_on and self.trained_on.endswith(MODEL_SUFFIX) else None
+
+    @property
+    def training_cities(self) -> list[str]:
+        """The cities that `trained_on` names."""
+        return self.trained_on.split(",") if self.trained_on and not self.model_file else []
+
+    @property
+    def donor(self) -> str | None:
+        """The one city whose trained models this one takes, if `trained_on` names just one."""
+        return self.trained_on if len(self.training_cities) == 1 else None
+
+    @property
+    def fine_tunes(self) -> bool:
+        return bool(self.trained_on) and (not self.donor if self.fine_tune is None else self.fine_tune)
 
     def writer(self, choice: str) -> str:
         return choice if choice != "auto" else "llm" if self.llm.model else "rules"

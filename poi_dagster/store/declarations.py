@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from poi_dagster.settings.city import Settings
 from poi_dagster.store.needs import Input, Resource, needs_of, plain_needs
 
 
@@ -35,7 +36,7 @@ class Asset:
     columns: Mapping[str, str]
     checks: tuple[str, ...]
     warnings: tuple[str, ...]
-    is_model: bool
+    is_model: bool | Callable[[Settings], bool]
 
     @property
     def possible_inputs(self) -> list[str]:
@@ -57,7 +58,7 @@ def asset(
     columns: Mapping[str, str] | None = None,
     checks: tuple[str, ...] = (),
     warnings: tuple[str, ...] = (),
-    is_model: bool = False,
+    is_model: bool | Callable[[Settings], bool] = False,
 ) -> Callable[[Callable[..., AssetOutput]], Asset]:
     """Declares an asset, partitioned by city.
 
@@ -70,7 +71,8 @@ def asset(
         columns: The kind of each column of its table; `orchestration/columns.py` lists the kinds.
         checks: One of these that fails keeps the asset from being stored.
         warnings: Checks that only warn.
-        is_model: A city that is trained on another takes this asset from that city's release.
+        is_model: A city that is trained on another takes this asset from that city's release. A function says
+            under which settings it does.
     """
 
     def declare(function: Callable[..., AssetOutput]) -> Asset:

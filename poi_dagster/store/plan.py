@@ -1,9 +1,11 @@
 """Fingerprints, and from them what is current. The command line, the UI and the schedules all ask here."""
 
 import dataclasses
+import hashlib
 import uuid
 from collections.abc import Iterable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
@@ -19,8 +21,9 @@ from poi_dagster.store.context import Context, View
 from poi_dagster.store.declarations import Asset
 from poi_dagster.store.home import Home
 from poi_dagster.store.needs import FromDonor, Input, Need, Setting, Sources, plain_needs
-from poi_dagster.store.releases import Release, Releases
+from poi_dagster.store.releases import Release, Releases, ReleaseView
 
+MODEL_FILE = "trained_on"
 SOURCES = ("checkins", "places", "events")
 
 
@@ -33,21 +36,45 @@ class Snapshot(BaseModel):
     """The digest of each source's content."""
     donor: dict[str, Ref] = {}
     """The artifacts of the release that the city is trained on."""
+    training_cities: dict[str, Release] = {}
+    """If it is trained on several cities, the release of each."""
 
     @classmethod
     def take(cls, home: Home, city: str, choices: Choices | None = None) -> "Snapshot":
         choices = home.choices(city) if choices is None else choices
         settings, donor = resolve(choices), {}
         sources = {name: found for name in SOURCES if (found := source_digest(home, settings, name))}
-        if settings.trained_on:
-            release = Releases(home, settings.trained_on).require()
+        releases = {name: Releases(home, name).require() for name in settings.training_cities}
+        for name, release in releases.items():
             if (release.settings.protocol == "last30") != (settings.protocol == "last30"):
                 raise PoiError(
-                    f"Of {city} and {settings.trained_on}, only one is given the target's time; "
-                    "match their protocols."
+                    f"Of {city} and {name}, only one is given the target's time; match their protocols."
                 )
+        if settings.donor:
+            release = releases.pop(settings.donor)
             settings, donor = with_models_of(settings, release.settings), release.artifacts
-        return cls(choices=choices, settings=settings, sources=sources, donor=donor)
+        if settings.model_file:
+            sources[MODEL_FILE] = _model_digest(home.file(settings.model_file))
+        return cls(choices=choices, settings=settings, sources=sources, donor=donor, training_cities=releases)
+
+
+class TrainingCities(Need):
+    """If this city is trained on several others, their releases. Their data is in the fingerprint."""
+
+    def value(self, context: Context) -> list[ReleaseView]:
+        plan = cast(Plan, context.view)
+        return [ReleaseView(plan.home, *named) for named in sorted(plan.snapshot.training_cities.items())]
+
+
+class ModelFile(Need):
+    """The file that this city is trained on, or None. Its content is in the fingerprint."""
+
+    def value(self, context: Context) -> Path | None:
+        plan = cast(Plan, context.view)
+        file = plan.home.file(plan.settings.model_file) if plan.settings.model_file else None
+        if file and _model_digest(file) != plan.snapshot.sources[MODEL_FILE]:
+            raise PoiError(f"{file} changed during the run; run it again.")
+        return file
 
 
 class ServedRelease(Need):
@@ -76,7 +103,10 @@ class Plan(View):
         return Plan(self.graph, self.home, self.city, self.snapshot.model_copy(update={"settings": settings}))
 
     def is_borrowed(self, key: str) -> bool:
-        return bool(self.settings.trained_on) and self.graph[key].is_model
+        is_model = self.graph[key].is_model
+        return bool(self.settings.trained_on) and (
+            is_model(self.settings) if callable(is_model) else is_model
+        )
 
     def ref(self, key: str) -> Ref:
         return self.tries(key)[-1]
@@ -84,7 +114,7 @@ class Plan(View):
     def tries(self, key: str) -> list[Ref]:
         """Usually one. An asset that was built again, to mend texts that fell back to rules, has more."""
         if self.is_borrowed(key):
-            return [self.snapshot.donor.get(key) or Ref(str(self.settings.trained_on), key, "none")]
+            return [self.snapshot.donor.get(key) or Ref(self.settings.donor or self.city, key, "none")]
         if key not in self._refs:
             refs = [Ref(self.city, key, self._fingerprint(key))]
             while self._is_unfinished(refs[-1]) and self._open(next_try(refs[-1])):
@@ -174,6 +204,13 @@ class Plan(View):
                 return [pick if isinstance(pick, str) else "", _effect_of(need.of(self.settings))]
             case Sources(names=names):
                 return [[name, self.snapshot.sources.get(name)] for name in names]
+            case TrainingCities():
+                cities = self.snapshot.training_cities.items()
+                return sorted(
+                    [name, r.artifacts["queries"], r.artifacts["poi_catalog"]] for name, r in cities
+                )
+            case ModelFile():
+                return self.snapshot.sources.get(MODEL_FILE)
             case FromDonor(key=key):
                 return self.snapshot.donor.get(key)
             case ServedRelease():
@@ -201,6 +238,14 @@ def next_try(ref: Ref) -> Ref:
 def source_digest(home: Home, settings: Settings, name: str) -> str | None:
     stored = getattr(settings.source, name)
     return content_digest(located(stored, home.path), name) if stored else None
+
+
+def _model_digest(file: Path) -> str:
+    if not file.is_file():
+        raise PoiError(
+            f"--trained-on names {file}, which is not a file; `poi export CITY ranker_model` writes one."
+        )
+    return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def _effect_of(value: Any) -> Any:

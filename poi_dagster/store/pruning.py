@@ -115,7 +115,7 @@ def borrowers(home: Home, city: str) -> list[str]:
         choices = home.choices(other)
         sources = [home.path / str(choices.get("source", {}).get(name)) for name in SOURCES]
         reads_its_files = any(path.is_relative_to(home.folder(city)) for path in sources)
-        return bool(pinned) or reads_its_files or choices.get("trained_on") == city
+        return bool(pinned) or reads_its_files or city in str(choices.get("trained_on")).split(",")
 
     return [other for other in home.registered() if other != city and borrows(other)]
 

@@ -6,7 +6,7 @@ import yaml
 
 from poi_dagster.checkins.readers.databases import checked_url, is_url
 from poi_dagster.errors import PoiError
-from poi_dagster.settings.city import Choices, checked_name, merged, resolve
+from poi_dagster.settings.city import MODEL_SUFFIX, Choices, checked_name, merged, resolve
 from poi_dagster.settings.source import COLUMN_SETTINGS
 from poi_dagster.store.home import Home
 
@@ -31,12 +31,18 @@ def changed_choices(home: Home, city: str, changes: Choices, like: str | None = 
         choices.pop("history", None)
     if choices.get("trained_on") in (city, ""):
         choices["trained_on"] = None
+    elif str(changes.get("trained_on")).endswith(MODEL_SUFFIX):
+        choices["trained_on"] = home.stored_path(changes["trained_on"])
     for setting in COLUMN_SETTINGS:
         if isinstance(columns := choices["source"].get(setting), dict):
             choices["source"] = choices["source"] | {
                 setting: {name: str(c) for name, c in columns.items() if c}
             }
     settings = resolve(choices)
+    if city in settings.training_cities:
+        raise PoiError(
+            f"--trained-on names {city} itself; name only the others, and {city} is fine-tuned on."
+        )
     if not settings.source.checkins and not settings.source.built_in:
         raise PoiError(
             f"There is no city '{city}' yet; give its check-ins with: poi run {city} --checkins FILE"
@@ -54,6 +60,8 @@ def read_config(path: Path) -> Choices:
         ) from error
     if not isinstance(choices, dict):
         raise PoiError(f"--config {path} is not a YAML mapping of settings; see docs/reference.md.")
+    if str(choices.get("trained_on")).endswith(MODEL_SUFFIX):
+        choices["trained_on"] = str(path.parent / Path(choices["trained_on"]).expanduser())
     source = choices.get("source")
     if isinstance(source, dict):
         source |= {

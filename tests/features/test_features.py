@@ -9,7 +9,7 @@ from poi_dagster.features.pool import CandidatePool, candidates, columns_of
 from poi_dagster.features.recipes import Recipe
 from poi_dagster.features.table import FEATURES
 from tests.support.cities import examples_of, last_query, simulated
-from tests.support.reference_features import Reference
+from tests.support.reference_discovery import DiscoveryReference
 
 
 @pytest.fixture(scope="module")
@@ -23,14 +23,34 @@ def test_every_feature_has_the_value_of_its_plain_reference(town):
     tables = []
     for asked in (late, late.asking("at-time"), town["test"].after_waits(0).sample(3, 0), first, stale):
         for query in asked:
-            reference, places = Reference(asked.timeline, query), query.catalog.places
-            tables.append(CandidatePool(query, Recipe(5, 5)).features(places))
+            reference, places = DiscoveryReference(asked.timeline, query), query.catalog.places
+            tables.append(CandidatePool(query, Recipe(5, 5, "visitors")).features(places))
             expected = [reference.of(place) for place in places]
             assert set(expected[0]) == set(FEATURES)
             for name, column in zip(FEATURES, tables[-1].T, strict=True):
                 assert column == pytest.approx([float(row[name]) for row in expected], abs=2e-3), name
     constant = np.ptp(np.concatenate(tables), axis=0) == 0
     assert np.array(list(FEATURES))[constant].tolist() == []
+
+
+def test_the_recipes_agree_on_every_feature_that_both_compute(town):
+    query = town["test"][0]
+    few, every = (
+        CandidatePool(query, Recipe(5, 5, name)).features(query.catalog.places)
+        for name in ("trips", "visitors")
+    )
+    computed = few.any(axis=0)
+    assert computed.sum() > 120 and few[:, computed] == pytest.approx(every[:, computed], abs=1e-5)
+
+
+@pytest.mark.parametrize("rough_score", ["trips", "visitors"])
+def test_new_candidates_are_allowed_and_do_not_depend_on_the_query_before(town, rough_score):
+    asked, recipe = list(town["test"].asking("new").sample(20, 0)), Recipe(5, 40, rough_score)
+    forwards = [CandidatePool(query, recipe).new for query in asked]
+    CandidatePool(town["train"][100], recipe)
+    for query, places in zip(asked[::-1], forwards[::-1], strict=True):
+        assert len(places) and query.allows(places).all()
+        assert CandidatePool(query, replace(recipe, new=7)).new.tolist() == places[:7].tolist()
 
 
 def test_bounds_checks_are_on(town):
@@ -41,7 +61,7 @@ def test_bounds_checks_are_on(town):
 
 def test_a_history_longer_than_features_read_stays_within_bounds():
     query = last_query(*[("u", chr(ord("a") + hour), hour) for hour in range(1100)])
-    found = candidates(query, Recipe(5000, 50_000))
+    found = candidates(query, Recipe(5000, 50_000, "visitors"))
     assert len(found.places) > 1000 and np.isfinite(found.features).all()
 
 

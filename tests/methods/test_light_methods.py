@@ -2,15 +2,17 @@ import numpy as np
 import pytest
 import torch
 
+from poi_dagster.checkins.geo import distance_km
 from poi_dagster.features.pool import candidates
 from poi_dagster.features.recipes import Recipe
 from poi_dagster.features.table import FEATURES
 from poi_dagster.ranking.baselines import BASELINES
-from poi_dagster.ranking.fitting import Ensemble, fit_ranker
+from poi_dagster.ranking.fitting import fine_tune, fit_ranker
 from poi_dagster.ranking.fusion import FusionExamples, Votes, fit_fusion
+from poi_dagster.ranking.networks import Ensemble
 from poi_dagster.ranking.ranker import Description, Ranker
 from poi_dagster.ranking.reasons import reason, reason_facts
-from poi_dagster.ranking.training_lists import TrainingList
+from poi_dagster.ranking.training_lists import City, TrainingList
 from poi_dagster.settings.methods import Ranker as Settings
 from tests.support.cities import examples_of, last_query, simulated
 
@@ -24,6 +26,37 @@ OWN = [("u", "a", 20), ("u", "b", 21), ("u", "a", 22), ("u", "c", 32), ("u", "a"
 def test_baselines_rank_as_defined(method, order):
     (ranking,) = BASELINES[method]().recommend([last_query(*OTHERS, *OWN, ("u", "b", 56))], 4)
     assert "".join(ranking.poi_ids) == order
+
+
+@pytest.mark.parametrize("question", ["next", "new"])
+def test_gravity_is_visits_over_distance_across_the_catalog(question):
+    asked = examples_of()["test"].asking(question).sample(10, 0)
+    for query, ranking in zip(asked, BASELINES["gravity"]().recommend(asked, 3), strict=True):
+        catalog = query.catalog
+        pull = query.crowd.visit_counts(catalog.places, query.crowd_until) * query.allows(catalog.places)
+        pull = pull / (0.1 + distance_km(catalog.points, catalog.points[query.history.place[-1]]))
+        assert ranking.poi_ids == catalog.poi_ids[np.argsort(-pull, kind="stable")[:3]].tolist()
+
+
+@pytest.mark.slow
+def test_fine_tuning_starts_from_the_given_ranker_and_leaves_it_in_a_small_city():
+    names, town, small = ["km_last", "is_new", "visits_sum"], examples_of(), Settings(samples=1000, members=1)
+    torch.manual_seed(0)
+    weights = {name: value.numpy() for name, value in Ensemble(1, len(names)).state_dict().items()}
+    start = Ranker(weights, Description(names, 1, 20, 20, trained_without_time=True))
+    wider, features = Ensemble(2), candidates(town["test"][0], Recipe(20, 20, "visitors")).features
+    wider.copy_from(start)
+    whole = TrainingList(features, np.zeros(len(features), np.float32), 0, 1.0)
+    copied = wider.members[1](*wider.inputs([whole]))[0].detach().numpy()
+    assert copied == pytest.approx(start.log_probs(features, len(features)), abs=1e-5)
+
+    assert fine_tune(start, City(town["train"].sample(400, 0), town["validation"]), small, 0) == (start, {})
+    tuned, facts = fine_tune(start, City(town["train"], town["validation"]), small, 0)
+    true = town["test"].timeline.catalog.poi_ids[town["test"].targets]
+    before, after = (
+        sum(true == [r.poi_ids[0] for r in m.recommend(town["test"], 1)]) for m in (start, tuned)
+    )
+    assert facts["steps"] and after > 2 * before
 
 
 def test_numpy_scores_as_the_trained_networks_do():
@@ -43,7 +76,7 @@ def test_numpy_scores_as_the_trained_networks_do():
 def test_without_categories_the_ranker_beats_the_baselines_in_a_city_it_never_saw():
     home, away = (examples_of(simulated(seed).checkins.assign(category="")) for seed in (0, 1))
     small = Settings(samples=1500, members=1, own_candidates=20, new_candidates=10)
-    ranker, _ = fit_ranker(home["train"], home["validation"], small, seed=0)
+    ranker, _ = fit_ranker([City(home["train"], home["validation"])], small, seed=0)
     asked = away["train"].take(slice(-400, None))
 
     def hits(method):

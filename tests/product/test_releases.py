@@ -139,7 +139,7 @@ def test_a_donor_that_retrains_changes_nothing_that_its_borrower_serves(village,
     with pytest.raises(PoiError, match="away uses the models"):
         poi("delete", "village", "--yes")
     assert not failures(launch("retrain", "away"))
-    assert served("away")["methods"] == ["popular", "frequent", "markov", "habit", "ranker"]
+    assert served("away")["methods"] == ["popular", "frequent", "markov", "habit", "gravity", "ranker"]
     assert poi_json("recommend", "away", "--user", "user-1", "--method", "ranker") != answer
     assert not Home().store.versions("away", "ranker_model")
 

@@ -110,6 +110,8 @@ def test_ablations_retrain_what_they_change_and_say_what_cannot_apply(town, monk
     served = poi("metrics", "town")
     printed = poi("ablate", "town", "aware")
     assert printed.count("not applicable") == 2
+    *_, full, row = poi("ablate", "town", "aware", "--row", "Without all components").splitlines()
+    assert full.startswith("full") and " ".join(row.split()) in " ".join(printed.split())
     assert poi("metrics", "town") == served
     assert "Ablations of aware" in Path(poi("report", "town").strip()).read_text("utf-8")
     rows = opened(town).table("ablations/aware").dropna().groupby("variant")["difference"]

@@ -1,0 +1,78 @@
+"""What a pretrained embedder adds to the ranker on new places: python -m benchmarks.meaning CITY [--places FILE]
+
+Three parts rate a candidate by how near its name and category are in meaning to those of the user's places. They
+are weighed as `fused` weighs its parts, on validation, and the result is paired with the ranker alone on test.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import typer
+from sentence_transformers import SentenceTransformer
+
+from benchmarks.common import built
+from poi_dagster.bootstrap import Bootstrap
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.readers.places import read_places
+from poi_dagster.evaluation.metrics import METRICS
+from poi_dagster.evaluation.tables import interval_text
+from poi_dagster.ranking.fusion import FusionExamples, Votes
+from poi_dagster.settings.source import Reading
+
+HISTORY = 20
+PARTS = {
+    "like the last place": lambda cosines: cosines[:, -1],
+    "like the recent places": lambda cosines: cosines.mean(axis=1),
+    "like one recent place": lambda cosines: cosines.max(axis=1),
+}
+
+
+def main(city: str, places: Path | None = None, queries: int = 2000) -> None:
+    """PLACES names the places of a city that was built without names. QUERIES is the most to take from a split."""
+    source = built(city)
+    catalog, ranker = source.data.catalog, source.recommender("ranker")
+    names = catalog.names
+    if places:
+        names = read_places(places, Reading())[0]["name"].reindex(catalog.poi_ids).fillna("").to_numpy(object)
+    texts, text_of = np.unique(
+        [f"{n} {c}".strip() for n, c in zip(names, catalog.categories, strict=True)], return_inverse=True
+    )
+    vectors = SentenceTransformer(source.settings.embedder).encode(list(texts), normalize_embeddings=True)
+    vectors[texts == ""] = 0
+
+    def cosines(query: Query, candidates: np.ndarray) -> np.ndarray:
+        return vectors[text_of[candidates]] @ vectors[text_of[query.history.place[-HISTORY:]]].T
+
+    def examples(split: str) -> FusionExamples:
+        asked = source.data.examples(split).asking("new").sample(queries, 0)
+        found = list(asked)
+        votes = Votes.gather(found, ranker, {})
+        tables = [cosines(query, row) for query, row in zip(found, votes.places, strict=True)]
+        columns = {
+            name: 5 * np.array([part(table) for table in tables], float) for name, part in PARTS.items()
+        }
+        offered = dict.fromkeys(PARTS, votes.offered["ranker"])
+        users = np.array([query.user_id for query in found], object)
+        return FusionExamples(
+            Votes(votes.places, votes.columns | columns, votes.offered | offered), asked.targets, users
+        )
+
+    validation, test = examples("validation"), examples("test")
+    print(f"{city}: {len(texts):,} distinct texts; fused would use {', '.join(validation.select())}")
+
+    def ranks(parts: list[str]) -> np.ndarray:
+        log_probs = test.votes.log_probs(validation.fit(parts))
+        true = np.where(test.votes.places == test.targets[:, None], log_probs, -np.inf).max(axis=1)
+        return np.where(np.isfinite(true), (log_probs >= true[:, None]).sum(axis=1), np.inf)
+
+    alone, with_parts = ranks([]), ranks(list(PARTS))
+    for metric in ("hr@10", "ndcg@10"):
+        gain = Bootstrap(test.users).mean(METRICS[metric](with_parts) - METRICS[metric](alone))
+        print(
+            f"{metric.upper()} on {len(alone):,} test queries: {METRICS[metric](alone).mean():.4f} alone, and "
+            f"{gain.value:+.4f} ({interval_text(gain.ci_low, gain.ci_high, '+')}) with all three parts"
+        )
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,68 @@
+"""`poi score`: puts a file of predictions on a city's leaderboard."""
+
+import re
+import time
+from pathlib import Path
+
+from poi_dagster.assets.evaluation import OUTCOMES
+from poi_dagster.checkins.questions import Question
+from poi_dagster.cli.results import print_difference, print_json, print_leaderboard, served_city
+from poi_dagster.errors import PoiError
+from poi_dagster.evaluation.entries import read_predictions, score_entry
+from poi_dagster.evaluation.metrics import by_validation, metric_table
+from poi_dagster.progress import log
+from poi_dagster.serving.city import PREDICTIONS, ServedCity
+from poi_dagster.store.artifacts import TABLE, Manifest
+
+
+def score_file(city_name: str, file: Path, asked: Question | None, as_json: bool) -> None:
+    city, name = served_city(city_name), _name_of(file)
+    if name in (*city.project.methods, *city.methods):
+        raise PoiError(
+            f"The entry is named after its file, and '{name}' is already a method; rename the file."
+        )
+    rows, asked = read_predictions(file, asked)
+    question, store = asked or city.questions[0], city.home.store
+    entry = score_entry(rows, city.data.held_out, question)
+    about = {"writer": "", "backbone": "", "prompt": "", "repairs": " ".join(entry.faults)}
+    metrics = metric_table(name, entry.outcomes).assign(**about, synthetic=city.settings.source.synthetic)
+    ref = city.entry_ref(name, question)
+    with city.home.lock(city.city, "build"), store.draft(ref.city, ref.key) as draft:
+        entry.predictions.assign(method=name).to_parquet(draft.folder / PREDICTIONS, index=False)
+        entry.outcomes.to_parquet(draft.folder / OUTCOMES, index=False)
+        metrics.to_parquet(draft.folder / TABLE, index=False)
+        inputs = [city.release.artifacts[key] for key in ("trajectories", "queries")]
+        store.remove(ref)
+        store.publish(
+            ref, draft, Manifest(fingerprint=ref.fingerprint, built_at=time.time(), seconds=0, inputs=inputs)
+        )
+    for fault in entry.faults:
+        log.warning("%s", fault)
+    if as_json:
+        return print_json(metrics)
+    city = ServedCity(city.home, city.city, city.release)
+    print_leaderboard(city, question, with_slices=True)
+    best = next(
+        method for method in by_validation(city.metrics_on(question), question) if method in city.methods
+    )
+    print()
+    return print_difference(city, name, best, question)
+
+
+def remove_entry(city_name: str, file: Path, asked: Question | None) -> None:
+    city, name = ServedCity.open(city_name), _name_of(file)
+    refs = [
+        ref for (entry, question), ref in city.entries.items() if entry == name and asked in (None, question)
+    ]
+    if not refs:
+        known = ", ".join(dict.fromkeys(entry for entry, _ in city.entries)) or "none"
+        raise PoiError(f"{city_name} has no such entry as '{name}' (it has {known}).")
+    for ref in refs:
+        city.home.store.remove(ref)
+    print(f"Took {name} off {city_name}'s leaderboard.")
+
+
+def _name_of(file: Path) -> str:
+    """The file's name less its endings, in characters that are safe as a folder's name."""
+    stem = re.sub(r"(\.(csv|tsv|txt|parquet|jsonl?|xlsx|gz|bz2|xz|zip|zst))+$", "", file.name, flags=re.I)
+    return re.sub(r"[^\w.+-]+", "_", stem).strip(".").lower()[:63] or "entry"
