@@ -36,8 +36,7 @@ def run(city: str, *options: str | Path) -> None:
 def main(data: Path, cities: Annotated[list[str] | None, typer.Argument()] = None) -> None:
     for city in cities or CITIES:
         file = data / ("nyc/checkins.tsv.gz" if city == "nyc-own" else f"cities/{city}.csv.gz")
-        run(city, "--checkins", file, "--methods", "ranker")
-        run(city, "--methods", "frequent,gravity,ranker")
+        run(city, "--checkins", file, "--methods", "frequent,gravity,ranker")
     subprocess.run([POI, "compare", *(cities or CITIES)], check=True)
 
 

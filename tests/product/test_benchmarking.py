@@ -21,7 +21,7 @@ def figures(rows, method):
 def test_visit_counts_made_from_the_export_alone_score_as_frequent_does(village, tmp_path):
     poi("export", "village", "benchmark", tmp_path / "out")
     test, train = (pd.read_parquet(tmp_path / "out" / f"{name}.parquet") for name in ("test", "train"))
-    truth = opened(village, "village").require("queries").table().set_index("query_id").loc[test["query_id"]]
+    truth = opened(village, "village").table("queries").set_index("query_id").loc[test["query_id"]]
     assert "true_poi_id" not in test and train["time"].max() <= truth["time"].min()
     assert (test["as_of"].array < truth["time"].array).all() and not test["time_given"].any()
     firsts = [max(reversed(places), key=list(places).count) for places in test["history_poi_ids"]]

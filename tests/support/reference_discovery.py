@@ -4,6 +4,8 @@ from collections import Counter
 from functools import cached_property
 from math import log, log1p, sqrt
 
+import numpy as np
+
 from tests.support.reference_features import DAY, HOUR, Reference, alike, apart, bell, log_minutes
 
 
@@ -31,7 +33,9 @@ class DiscoveryReference(Reference):
             latest = [row for row in self.visits_to(own.place) if row.time < own.time + 1200][-8:]
             present = [row for row in self.by_others(latest) if row.time >= own.time - 1200]
             for row in present:
-                closeness[row.user] += (1 + 2 * bell(self.now - row.time, 12 * HOUR)) / len(present)
+                weight = (1 + 2 * bell(self.now - row.time, 12 * HOUR)) / len(present)
+                # In 32 bits, so that the same companions tie for tenth place.
+                closeness[row.user] = float(np.float32(closeness[row.user] + weight))
         for user, close in closeness.most_common(10):
             for row in self.made_by(user)[-40:]:
                 companions[row.place] += min(close, 5) ** 2 / 10 * (1 if row.is_first else 0.3)
