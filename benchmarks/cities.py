@@ -12,10 +12,8 @@ from typing import Annotated
 
 import typer
 
-CITIES = (
-    *("nyc-own", "charlotte", "chicago", "phoenix", "austin", "gowalla-nyc", "petaling-jaya"),
-    "guadalajara-bikes",
-)
+LARGE = ("gowalla-nyc", "petaling-jaya", "guadalajara-bikes")
+CITIES = ("nyc-own", "charlotte", "chicago", "phoenix", "austin", *LARGE)
 POI = Path(sys.executable).with_name("poi")
 
 
@@ -36,7 +34,8 @@ def run(city: str, *options: str | Path) -> None:
 def main(data: Path, cities: Annotated[list[str] | None, typer.Argument()] = None) -> None:
     for city in cities or CITIES:
         file = data / ("nyc/checkins.tsv.gz" if city == "nyc-own" else f"cities/{city}.csv.gz")
-        run(city, "--checkins", file, "--methods", "frequent,gravity,ranker")
+        config = ("--config", Path(__file__).with_name("large-cities.yaml")) if city in LARGE else ()
+        run(city, "--checkins", file, "--methods", "frequent,gravity,ranker", *config)
     subprocess.run([POI, "compare", *(cities or CITIES)], check=True)
 
 
