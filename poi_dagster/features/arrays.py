@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.crowd import Groups
+from poi_dagster.checkins.groups import Groups
 from poi_dagster.features.compiling import compiled, inlined
 
 Ints = NDArray[np.int32]
@@ -110,7 +110,7 @@ def rows_before(groups: Groups, key: int, until: int) -> Any:
 
 @compiled
 def _end(groups: Groups, key: int, until: int) -> int:
-    low, high = groups.starts[key], groups.starts[key + 1]
+    low, high = groups.starts[key], groups.ends[key]
     while low < high:
         middle = (low + high) >> 1
         if groups.rows[middle].time < until:
@@ -126,7 +126,7 @@ def rows_before_hinted(groups: Groups, key: int, until: int, hints: Ints) -> Any
 
     Queries come in time order, so it is nearly always still right, and a search would miss the cache at each step.
     """
-    rows = groups.rows[groups.starts[key] : groups.starts[key + 1]]
+    rows = groups.rows[groups.starts[key] : groups.ends[key]]
     count = min(hints[key], len(rows))
     if (count and rows[count - 1].time >= until) or (count < len(rows) and rows[count].time < until):
         count = hints[key] = _end(groups, key, until) - groups.starts[key]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.geo import EARTH_RADIUS_KM
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored
 from poi_dagster.checkins.visits import DAY, HOUR
@@ -82,9 +81,8 @@ class Gravity(Recommender):
     def _best(self, query: Query, k: int) -> Scored:
         pull, points = query.crowd.counts(query.crowd_until).astype(np.float64), query.catalog.points
         if len(query.history):
-            # Every point is one radius from the centre, so one product gives all the straight-line distances.
-            squares = 2 * (EARTH_RADIUS_KM**2 - points @ points[query.history.place[-1]])
-            pull /= 0.1 + np.sqrt(np.maximum(squares, 0))
+            offsets = points - points[query.history.place[-1]]
+            pull /= 0.1 + np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
         # Asking which places are allowed is the slow part, so the strongest are tried first.
         for count in (5 * k, 50 * k, len(pull)):
             least = np.partition(pull, -count)[-count] if count < len(pull) else 0

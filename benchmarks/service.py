@@ -1,0 +1,52 @@
+"""`poi serve` on a copy of a city, for the benchmarks that send it check-ins."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.common import built
+from poi_dagster.store.home import Home
+
+SHARED_STORES = ("POI_CHECKINS_URL", "POI_ARTIFACT_URL", "POI_API_KEY")
+
+
+@contextmanager
+def copy_of(city: str) -> Iterator[Home]:
+    """A home with the city's release and nothing else. It is inside POI_HOME, so that it is on the same disk."""
+    served = built(city)
+    with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=served.home.path) as folder:
+        for ref in served.release.refs:
+            shutil.copytree(served.home.store.folder(ref), Path(folder, "artifacts", *ref))
+        shutil.copytree(served.home.folder(city) / "releases", Path(folder, "cities", city, "releases"))
+        for name in SHARED_STORES:
+            os.environ.pop(name, None)
+        home = Home(folder)
+        home.save_choices(city, served.release.choices)
+        yield home
+
+
+@contextmanager
+def service(home: Home, workers: int = 1) -> Iterator[tuple[str, int]]:
+    """Its address and its process id, once every worker has loaded the city."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [str(Path(sys.executable).with_name("poi")), "serve", f"--port={port}", f"--workers={workers}"]
+    url, log = f"http://127.0.0.1:{port}", home.path / "service.log"
+    environment = os.environ | {"POI_HOME": str(home.path)}
+    with log.open("w") as output, subprocess.Popen(command, env=environment, stderr=output) as process:
+        try:
+            while log.read_text().count("serving release") < workers:
+                if process.poll() is not None or "failed" in log.read_text():
+                    sys.exit(log.read_text())
+                time.sleep(0.2)
+            time.sleep(1)
+            yield url, process.pid
+        finally:
+            process.terminate()
