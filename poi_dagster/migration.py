@@ -216,7 +216,7 @@ class CityMigration:
         for query_id, query in zip(examples.ids, examples, strict=True):
             rows = by_query[query_id][:RANKS]
             # A count's share is of all that the method proposed, and only the first 20 were stored.
-            every = BASELINES[method]().scores(query)[1] if method in BASELINES else scores[rows]
+            every = BASELINES[method]().propose([query], RANKS)[0][1] if method in BASELINES else scores[rows]
             shares = np.clip(shares_of(scores[rows], every, are_logs), 0, 1)
             rankings.append(Ranking(poi_ids[rows].tolist(), scores[rows].tolist(), shares.tolist()))
         return rankings

@@ -29,8 +29,10 @@ def comparison(metrics: pd.DataFrame, chosen: Sequence[str] = ()) -> pd.DataFram
         by_seed = whole.assign(seed=whole.groupby([*_ROW, "city"]).cumcount())
         means = by_seed.groupby([*_ROW, "seed"], sort=False)["value"].mean().reset_index()
         rows = pd.concat([rows, means.assign(city=MEAN)])
-    table = rows.groupby([*_ROW, "city"], sort=False)["value"].agg(mean="mean", deviation="std", seeds="size")
-    table = table.reset_index()
+    groups = rows.groupby([*_ROW, "city"], sort=False)
+    table = groups.agg(
+        mean=("value", "mean"), deviation=("value", "std"), seeds=("value", "size")
+    ).reset_index()
     order = np.lexsort((pd.factorize(table["metric"])[0], table["question"].map(QUESTIONS.index)))
     return table.iloc[order].reset_index(drop=True)
 
