@@ -17,7 +17,7 @@ from poi_dagster.store.artifacts import Store
 from poi_dagster.store.forgotten import Forgotten
 from poi_dagster.store.home import Home
 from tests.support.automation import shown
-from tests.support.cities import FILE_COLUMNS, METHODS, opened, simulated
+from tests.support.cities import FILE_COLUMNS, opened, simulated
 from tests.support.commands import poi, poi_json, wait_for
 from tests.support.postgres import postgres
 from tests.support.programs import ROOT
@@ -63,7 +63,7 @@ def test_the_user_is_in_no_file_and_every_method_serves_the_rest(town):
     )
     poi("rollback", "town")
     assert set(places.for_all(k=1)["user_id"]) == set(simulated().checkins["user_id"]) - {USER}
-    for method in METHODS:
+    for method in ServedCity.open("town").methods:
         assert len(NextPlaces("town", method).for_user(OTHER)) == 10
     assert places.add_checkins([checkin(USER, "place-1")]).forgotten == 1
     poi("refresh", "town")

@@ -21,7 +21,7 @@ from poi_dagster.store.home import Home
 from poi_dagster.store.received import Received
 from poi_dagster.store.releases import Releases
 from tests.support.automation import shown
-from tests.support.cities import METHODS, opened, simulated
+from tests.support.cities import opened, simulated
 from tests.support.commands import poi, poi_json, wait_for
 from tests.support.postgres import postgres
 from tests.support.service import checkin, files_with, new_place, serving, serving_apart
@@ -146,7 +146,7 @@ def test_every_method_answers_with_a_new_place_as_a_rebuilt_city_does(town):
         for minute, user_id in enumerate(["user-1", "user-2", "ann"]):
             client.check_in(checkin(user_id, "bakery", 12, minute, **new_place())).raise_for_status()
         client.check_in(checkin("user-1", "place-2", time="2024-02-01 09:00")).raise_for_status()
-        for method in METHODS:
+        for method in ServedCity.open("town").methods:
             expected = poi_json("recommend", "town", "--user", "user-1", "--method", method)
             assert client.ask(user_id="user-1", method=method, explain=True).json() == expected
 
