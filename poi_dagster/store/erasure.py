@@ -158,13 +158,9 @@ class Erasure:
         )
 
     def _trajectories_of(self, ref: Ref, manifest: Manifest) -> Ref:
-        # These two kinds are kept under the fingerprint of the artifact that they go with.
-        match ref.key.split("/"):
-            case ["asked", method, _]:
-                ref = ref._replace(key=f"predictions/{method}")
-            case ["entries", *_]:
-                ref = ref._replace(key="queries")
-        manifest = self.store.manifest(ref) or manifest
+        if ref.key.startswith("asked/"):
+            ref = ref._replace(key=f"predictions/{ref.key.split('/')[1]}")
+            manifest = self.store.manifest(ref) or manifest
         # The manifests of format 1 name no inputs, so there the release tells.
         found = [
             *(made for made in manifest.inputs if made.key == "trajectories"),

@@ -161,8 +161,8 @@ def test_the_ends_of_the_globe_and_of_the_calendar(client):
     for number, (latitude, longitude) in enumerate([(90, 180), (-90, -180), (0, 180), (1e-300, 0)]):
         far = checkin("ann", f"far-{number}", time="1971-01-01 00:00", latitude=latitude, longitude=longitude)
         assert client.check_in(far).json()["stored"] == 1
-        for time in ("1971-01-01T00:00+23:59", "2199-12-31T23:59-23:59"):
-            for body in ({"at": time}, {"after": time}, {"checkins": [far | {"time": time}]}):
+        for when in ("1971-01-01T00:00+23:59", "2199-12-31T23:59-23:59"):
+            for body in ({"at": when}, {"after": when}, {"checkins": [far | {"time": when}]}):
                 assert len(client.places(user_id="ann", **body)) == 10
 
 
