@@ -148,3 +148,6 @@ def test_no_error_names_an_option_that_does_not_exist():
     named = {option for message in messages for option in re.findall(OPTION, message)}
     assert "--checkins" in named
     assert named <= set().union(*OPTIONS.values())
+    for message in messages:
+        for command, rest in re.findall(r"\bpoi ([a-z]+)\b([^;,`]*)", message):
+            assert set(re.findall(OPTION, rest)) <= OPTIONS[command], message
