@@ -44,7 +44,8 @@ class AdapterAgents:
 
     def write(self, queries: Sequence[Query], horizon: Horizon) -> list[str | None]:
         prompts = [self.prompts.profiler(query, horizon) for query in queries]
-        return list(self.decoder_of("profiler").write(prompts, self.prompts.note_tokens))
+        texts = self.decoder_of("profiler").write(prompts, self.prompts.note_tokens, self.prompts.is_bad_note)
+        return [None if self.prompts.is_bad_note(text) else text for text in texts]
 
     def forecast(self, briefs: Sequence[Brief]) -> list[dict[Horizon, Places]]:
         """Both horizons go to the decoder together, so that it reads their shared candidates once."""

@@ -17,6 +17,7 @@ from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.tokens import Bucketer
 from poi_dagster.generative.vocabulary import Vocabulary
+from poi_dagster.llm.replies import loops
 from poi_dagster.settings.methods import Comapoi
 
 _ONLY_GIVEN = Recipe(own=0, new=0)
@@ -30,6 +31,10 @@ class AgentPrompts:
     ids: SemanticIds
     note_tokens: ClassVar[int] = NOTE_TOKENS
     """How many tokens the Profiler may write."""
+
+    def is_bad_note(self, text: str) -> bool:
+        """Whether the rules' note should take the place of this one of the Profiler's."""
+        return loops(text)
 
     def _evidence(self, *horizons: Horizon) -> compact.Evidence:
         shown = () if self.settings.profiler == "none" else horizons

@@ -19,6 +19,9 @@ Lines = list[list[Piece]]
 class AgentPromptsV1(AgentPrompts):
     note_tokens = 2 * NOTE_WORDS
 
+    def is_bad_note(self, text: str) -> bool:
+        return False
+
     def profiler(self, query: Query, horizon: Horizon) -> Prompt:
         head = f"In one paragraph of at most {NOTE_WORDS} words, describe {AIMS[horizon]}. Keep to these facts.\n"
         lines = _visit_lines(query, lambda _: "", 29) if horizon == "short_term" else []

@@ -67,16 +67,21 @@ class Decoder:
                     results[row] = np.array([known.get(place, np.nan) for place in places[row]], np.float64)
         return [results[row] for row in range(len(prompts))]
 
-    def write(self, prompts: Sequence[Prompt], most: int) -> list[str]:
-        """Greedy text for each prompt, up to the end of the text or of its line, and at most `most` tokens."""
+    def write(
+        self, prompts: Sequence[Prompt], most: int, gives_up: Callable[[str], bool] = lambda text: False
+    ) -> list[str]:
+        """Greedy text for each prompt, of at most `most` tokens.
+
+        It stops at the end of the text or of its line, or once `gives_up` holds for it.
+        """
         texts: dict[int, str] = {}
         with self._running():
             for rows in batches(prompts, most, WRITING_POSITIONS):
                 read = side_by_side(self.network, [prompts[row] for row in rows])
-                texts.update(zip(rows, self._greedy_texts(read, most), strict=True))
+                texts.update(zip(rows, self._greedy_texts(read, most, gives_up), strict=True))
         return [texts[row] for row in range(len(prompts))]
 
-    def _greedy_texts(self, read: ReadPrompts, most: int) -> list[str]:
+    def _greedy_texts(self, read: ReadPrompts, most: int, gives_up: Callable[[str], bool]) -> list[str]:
         vocabulary, head = self.vocabulary, self.network.lm.get_output_embeddings()
         hidden, visible = read.asking, read.visible
         written: list[list[int]] = [[] for _ in hidden]
@@ -88,7 +93,9 @@ class Decoder:
             for slot, (row, token) in enumerate(zip(writing, tokens[:, 0].tolist(), strict=True)):
                 if token != vocabulary.end:
                     written[row].append(token)
-                    going += [slot] * ("\n" not in vocabulary.decode(written[row]).lstrip())
+                    text = vocabulary.decode(written[row]).lstrip()
+                    if "\n" not in text and not gives_up(text):
+                        going.append(slot)
             if not going or step == most - 1:
                 break
             if len(going) < len(writing):

@@ -184,7 +184,7 @@ def profiler_with(
 MakeProfiler = Annotated[Callable[..., "Profiler"], Uses(profiler_with, lazy=True)]
 
 
-@asset("comapoi", "pytorch", "huggingface", code_version=3)
+@asset("comapoi", "pytorch", "huggingface", code_version=4)
 def comapoi_loras(
     data: Data,
     rrf_samples: pd.DataFrame,

@@ -10,7 +10,10 @@ from tokenizers import Tokenizer, processors
 
 from poi_dagster.aware.prompt import AwarePrompter
 from poi_dagster.aware.writers import Hotspot
+from poi_dagster.comapoi.agents import AdapterAgents
 from poi_dagster.comapoi.brief import HORIZONS, Brief, Note
+from poi_dagster.comapoi.profiler import Profiler
+from poi_dagster.comapoi.prompts import AgentPrompts
 from poi_dagster.comapoi.prose_v1 import AgentPromptsV1
 from poi_dagster.errors import PoiError
 from poi_dagster.generative import prose, sid
@@ -21,6 +24,7 @@ from poi_dagster.generative.packing import QUESTION_WEIGHT, Packer
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.sampling import sampling_of, train_queries
 from poi_dagster.generative.tokens import INDEX, SCALES_FILE
+from poi_dagster.progress import Tally
 from poi_dagster.settings.city import resolve
 from poi_dagster.settings.methods import Aware, Comapoi
 from poi_dagster.settings.training import Generator, Hardware
@@ -112,6 +116,20 @@ def test_a_batch_writes_what_transformers_writes_and_each_text_stops_at_its_end(
     assert decoder.write(prompts, 12) == [
         vocabulary.decode(tokens).strip().partition("\n")[0] for tokens in cut
     ]
+
+
+def test_a_profiler_that_repeats_itself_is_stopped_and_the_rules_write_its_note(
+    decoder, one_user, monkeypatch
+):
+    steps, head = [], decoder.network.lm.get_output_embeddings()
+    always = torch.eye(decoder.vocabulary.size)[decoder.vocabulary.encode([" has"])[0]]
+    monkeypatch.setattr(
+        head, "forward", lambda hidden: steps.append(1) or always.expand(*hidden.shape[:2], -1)
+    )
+    prompts, counts = AgentPrompts(Comapoi(prompt="prose"), decoder.vocabulary, decoder.ids), Tally()
+    profiler = Profiler("adapter", AdapterAgents(prompts, lambda agent: decoder, True).write, counts)
+    assert profiler.notes(one_user[:1], "long_term")[0].writer == "rules"
+    assert len(steps) <= 20 and counts.counts() == {"unfinished_notes": 1}
 
 
 def test_a_long_prompt_loses_its_oldest_lines_and_keeps_its_context(decoder):
