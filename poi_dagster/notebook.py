@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from poi_dagster.project import open_home
 from poi_dagster.serving import NextPlaces
 from poi_dagster.settings.city import merged
 from poi_dagster.settings.source import Reading
+from poi_dagster.storage import replacing
 from poi_dagster.store.home import Home
 
 
@@ -85,9 +85,10 @@ def _saved(frame: pd.DataFrame, name: str, folder: Path) -> Path:
     )
     cells = pd.DataFrame({header: as_text(c) if c.dtype.kind == "O" else c for header, c in cells.items()})
     folder.mkdir(parents=True, exist_ok=True)
-    draft = folder / f".{uuid.uuid4().hex}.draft"
-    cells.to_parquet(draft, index=False)
-    return draft.replace(folder / f"{name}-{content_digest(cells)[:8]}.parquet")
+    file = folder / f"{name}-{content_digest(cells)[:8]}.parquet"
+    with replacing(file) as draft:
+        cells.to_parquet(draft, index=False)
+    return file
 
 
 def _remove_unused(home: Home, folder: Path) -> None:

@@ -9,6 +9,7 @@ import reverse_geocode
 
 from poi_dagster.errors import PoiError
 from poi_dagster.progress import log
+from poi_dagster.storage import replacing
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ def _california(folder: Path) -> Path:
         raise PoiError(f"{source} has {rows:,} rows, not about {GOWALLA.rows:,}; delete it and run again.")
     table = pd.concat(parts)
     states = [town.get("state") for town in reverse_geocode.search(table[[2, 3]].astype(float).to_numpy())]
-    table[pd.Index(states).isin(["California", "Nevada"])].to_csv(
-        folder / "ca.draft", sep="\t", header=False, index=False
-    )
-    return (folder / "ca.draft").replace(cut)
+    with replacing(cut) as draft:
+        table[pd.Index(states).isin(["California", "Nevada"])].to_csv(
+            draft, sep="\t", header=False, index=False
+        )
+    return cut

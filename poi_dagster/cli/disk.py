@@ -18,7 +18,7 @@ def one_line_if_disk_fills(folder: Path) -> Iterator[None]:
     if _is_full(folder):
         raise PoiError(DISK_IS_FULL)
     try:
-        with redirect_stderr(_SilentWhenFull(sys.stderr, folder)):  # type: ignore[type-var]
+        with redirect_stderr(_SilentWhenFull(sys.stderr, folder)):
             yield
     except Exception:
         if _is_full(folder):

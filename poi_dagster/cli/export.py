@@ -9,13 +9,13 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from poi_dagster.assets.generative import read_ids
+from poi_dagster.assets.retrieval import load_retriever
 from poi_dagster.checkins.questions import Question
 from poi_dagster.cli.results import served_city
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation import tables
 from poi_dagster.evaluation.benchmark import benchmark_tables
 from poi_dagster.methods.aware import all_hotspots
-from poi_dagster.methods.comapoi import load_retriever
 from poi_dagster.methods.ranker import load_ranker
 from poi_dagster.progress import log
 from poi_dagster.project import Project

@@ -1,4 +1,4 @@
-"""Method `comapoi`: retrieval, the teacher's lessons, the adapters, and each agent's output."""
+"""Method `comapoi`: the teacher's lessons, the adapters, and each agent's output."""
 
 import shutil
 from collections.abc import Callable, Iterable, Sequence
@@ -6,23 +6,19 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
 import pandas as pd
-from safetensors.numpy import load_file, save_file
 
 from poi_dagster.assets.columns import QUERY, TEXT
 from poi_dagster.assets.generative import Decoders, backbone_for
 from poi_dagster.assets.inputs import (
-    CityCatalog,
     Data,
     OpenChat,
-    Splits,
-    Vectors,
     chat_if,
     open_chat,
     sampling_for,
 )
 from poi_dagster.assets.method import Method
+from poi_dagster.assets.retrieval import CANDIDATES, Retrieval, candidate_rows, initial_candidates, poi_index
 from poi_dagster.assets.tuning import Tuning, stored_samples
 from poi_dagster.cache import DiskCache
 from poi_dagster.checkins.query import Query
@@ -39,7 +35,6 @@ from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import Asset, AssetOutput, asset
 from poi_dagster.store.needs import (
     Cache,
-    CityFolder,
     Counts,
     Earlier,
     Input,
@@ -54,60 +49,12 @@ if TYPE_CHECKING:
     from poi_dagster.comapoi.agents import AdapterAgents
     from poi_dagster.comapoi.pipeline import Comapoi
     from poi_dagster.comapoi.profiler import Profiler
-    from poi_dagster.comapoi.retrieval import Retriever
 
-VECTORS_FILE = "vectors.safetensors"
 NOTE_ASSETS: dict[Horizon, str] = {"long_term": "user_profiles", "short_term": "mobility_patterns"}
-CANDIDATES = {**QUERY, "stage": "text", "rank": "integer", "poi_id": "text"}
 ComapoiSettings = Annotated[methods.Comapoi, Setting("comapoi")]
-InitialCount = Annotated[int, Setting("comapoi.initial_candidates")]
-OwnCount = Annotated[int, Setting("comapoi.own_candidates")]
 ComapoiSampling = Annotated[Sampling, sampling_for("comapoi")]
 Backbone = Annotated[Artifact, backbone_for("comapoi")]
 LatestTexts = Annotated[Artifact | None, WhenServed("latest_texts")]
-
-
-@asset("comapoi", "chroma", "huggingface", code_version=1)
-def poi_index(
-    catalog: CityCatalog,
-    embedder: Annotated[str, Setting("comapoi.embedder")],
-    store: Vectors,
-    city_folder: CityFolder,
-    out: Out,
-) -> AssetOutput:
-    """One vector per fitted place, in Chroma. A copy stays here, so a lost collection is restored."""
-    from poi_dagster.comapoi.retrieval import index_texts
-
-    vectors = store.embed(embedder, index_texts(catalog))
-    save_file({"vectors": vectors}, out / VECTORS_FILE)
-    store.index(city_folder, vectors)
-    return AssetOutput(facts={"rows": len(vectors), "dimensions": vectors.shape[1]})
-
-
-@asset("comapoi", "chroma", "parquet", code_version=3, columns=CANDIDATES)
-def initial_candidates(
-    data: Data, poi_index: Artifact, count: InitialCount, store: Vectors, city_folder: CityFolder, out: Out
-) -> AssetOutput:
-    """One row per held-out query and candidate: the nearest neighbours of the current trajectory's places."""
-    from poi_dagster.comapoi.retrieval import NEIGHBOURS_FILE, Retriever, neighbours_needed
-
-    vectors = load_file(poi_index.folder / VECTORS_FILE)["vectors"]
-    neighbours = store.neighbours(city_folder, vectors, neighbours_needed(count))
-    save_file({"neighbours": neighbours}, out / NEIGHBOURS_FILE)
-    retrieve = Retriever(neighbours, count, own_count=0)
-    lists = {
-        split: [retrieve(query).initial for query in queries] for split, queries in data.held_out.items()
-    }
-    return AssetOutput(pd.concat(_candidate_rows(data, split, "initial", lists[split]) for split in lists))
-
-
-def load_retriever(initial_candidates: Artifact, count: InitialCount, own_count: OwnCount) -> "Retriever":
-    from poi_dagster.comapoi.retrieval import NEIGHBOURS_FILE, Retriever
-
-    return Retriever(load_file(initial_candidates.folder / NEIGHBOURS_FILE)["neighbours"], count, own_count)
-
-
-Retrieval = Annotated["Retriever", Uses(load_retriever)]
 
 
 def _teaching(settings: Settings) -> methods.Comapoi:
@@ -318,24 +265,12 @@ def candidate_sets(
             tracked((brief for batch in batches for brief in batch), len(examples), "candidate sets")
         )
         tables += [
-            _candidate_rows(data, split, h, [brief.sets[h] for brief in briefs])
+            candidate_rows(data, split, h, [brief.sets[h] for brief in briefs])
             for h in HORIZONS
             if briefs[0].sets
         ]
         analysis[split] = candidate_analysis(method.agents, briefs, examples.targets)
     return AssetOutput(pd.concat(tables), {"analysis": analysis})
-
-
-def _candidate_rows(data: Splits, split: str, stage: str, lists: Sequence[np.ndarray]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "split": split,
-            "query_id": np.repeat(data.examples(split).ids, [len(places) for places in lists]),
-            "stage": stage,
-            "rank": np.concatenate([np.arange(1, len(places) + 1) for places in lists]),
-            "poi_id": data.catalog.poi_ids[np.concatenate(lists)],
-        }
-    )
 
 
 def about(

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from poi_dagster.assets.retrieval import load_retriever
 from poi_dagster.cache import DiskCache
 from poi_dagster.checkins.recommender import top
 from poi_dagster.checkins.timeline import Timeline
@@ -19,7 +20,6 @@ from poi_dagster.comapoi.teacher import teach
 from poi_dagster.comapoi.wording import note_facts, profiler_task
 from poi_dagster.generative.sampling import sampling_of
 from poi_dagster.llm.chat import Chat
-from poi_dagster.methods.comapoi import load_retriever
 from poi_dagster.progress import Tally
 from poi_dagster.settings.methods import Comapoi
 from poi_dagster.settings.services import Llm

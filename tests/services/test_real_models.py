@@ -2,6 +2,7 @@
 
 import pytest
 
+from poi_dagster.assets.retrieval import load_retriever
 from poi_dagster.aware.agent import Agent
 from poi_dagster.aware.evidence.archive import Archive
 from poi_dagster.aware.hotspots import request_for
@@ -10,7 +11,6 @@ from poi_dagster.comapoi.agents import ChatAgents
 from poi_dagster.comapoi.pipeline import Comapoi
 from poi_dagster.comapoi.profiler import Profiler, chat_writer
 from poi_dagster.llm.chat import Chat, conversation
-from poi_dagster.methods.comapoi import load_retriever
 from poi_dagster.progress import Tally
 from poi_dagster.settings.methods import Hotspots
 from poi_dagster.settings.services import Llm

@@ -1,6 +1,5 @@
 """Train, validate, checkpoint and resume. Seeded and counted in steps, so a rerun gives the same weights."""
 
-import json
 import math
 import shutil
 from collections.abc import Sequence
@@ -22,6 +21,7 @@ from poi_dagster.generative.training.engines import SingleDevice, micro_batches
 from poi_dagster.generative.training.job import Job, OnReport, Report
 from poi_dagster.generative.trie import Trie
 from poi_dagster.settings.training import Training
+from poi_dagster.storage import read_json, write_json
 
 BATCHES_SORTED_TOGETHER = 16
 
@@ -75,7 +75,7 @@ def export(job: Job, folder: Path, as_backbone: bool) -> None:
 def read_history(job: Job) -> list[Report]:
     """One report per checkpoint so far."""
     file = job.work / "history.json"
-    return [Report(**report) for report in json.loads(file.read_text())] if file.exists() else []
+    return [Report(**report) for report in read_json(file)] if file.exists() else []
 
 
 def best(history: list[Report]) -> Report:
@@ -156,8 +156,7 @@ def _checkpoint(engine: SingleDevice, job: Job, history: list[Report]) -> None:
     if engine.rank == 0:
         if weights:
             save_file(weights, chosen)
-        (job.work / "history.new").write_text(json.dumps([report.model_dump() for report in history]))
-        (job.work / "history.new").replace(job.work / "history.json")
+        write_json(job.work / "history.json", [report.model_dump() for report in history])
         for old in set(job.work.glob("step-*")) - {latest}:
             shutil.rmtree(old)
         for old in set(job.work.glob("best-*")) - {chosen}:
