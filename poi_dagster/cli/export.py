@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from poi_dagster.assets.generative import read_ids
 from poi_dagster.assets.retrieval import load_retriever
+from poi_dagster.checkins.checkin import checkin_table
 from poi_dagster.checkins.questions import Question
 from poi_dagster.cli.results import served_city
 from poi_dagster.errors import PoiError
@@ -23,6 +24,8 @@ from poi_dagster.serving.city import ServedCity
 from poi_dagster.serving.report import report_html
 from poi_dagster.settings.city import MODEL_SUFFIX
 from poi_dagster.storage import replacing
+from poi_dagster.store.forgotten import Forgotten
+from poi_dagster.store.received import Received
 
 WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {
     ".csv": lambda table, file: tables.spreadsheet_safe(table).to_csv(file, index=False),
@@ -114,6 +117,10 @@ def _table(city: ServedCity, asset: str, asked: Question | None, for_people: boo
         raise PoiError(
             f"Name one table of ablations: {', '.join(k for k in graph if k.startswith('ablations/'))}."
         )
+    if asset == "received_checkins":
+        # All that have arrived, whether or not a release has taken them in, so that this is a backup.
+        rows = checkin_table(Received(city.home, city.city).read()[0])
+        return Forgotten.read(city.home, city.city).left_out_of(rows)
     if asset == "hotspot_texts":
         return city.context.call(all_hotspots).drop(columns="inputs")
     table = city.newest(asset).table().drop(columns=["inputs", "tokens", "seen_until"], errors="ignore")

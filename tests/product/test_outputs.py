@@ -22,7 +22,7 @@ PROMISED = {
 HOSTILE = '=1+1 <img id="injected" src=x> | **bold** \\input{x} \x1b[2J'
 
 
-@pytest.mark.parametrize("asset", sorted(set(table_names(Project())) - {"ablations"}))
+@pytest.mark.parametrize("asset", sorted(set(table_names(Project())) - {"ablations", "received_checkins"}))
 def test_every_table_exports(built_home, tmp_path, asset):
     for name in ("table.csv", "table.parquet"):
         poi("export", "town", asset, tmp_path / name, home=built_home("town"))

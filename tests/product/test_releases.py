@@ -64,7 +64,8 @@ def test_an_earlier_seed_is_not_built_again_until_it_is_pruned(village):
     for seed in (1, 2):
         poi("run", "village", "--seed", seed, *LIGHT)
     before = versions(village, "village")
-    assert poi("run", "village", "--seed", 0, *LIGHT) == first and versions(village, "village") == before
+    poi("run", "village", "--seed", 0, *LIGHT)
+    assert poi("metrics", "village") == first and versions(village, "village") == before
     assert shown("queries", "village")["status"] == "current, from the store"
     size = poi_json("cities")[0]["bytes"]
     assert "2 old releases" in poi("prune", "--dry-run") and poi_json("cities")[0]["bytes"] == size

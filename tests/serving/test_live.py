@@ -82,6 +82,8 @@ def test_received_checkins_are_a_source_that_the_sensor_and_the_schedule_take_in
     assert "received_checkins" not in opened(village, "village").plan.needs(["checkins"])
     late = checkin("user-1", "bakery", time="2024-02-01 09:00", **new_place())
     NextPlaces("village").add_checkins([checkin("ann", "place-1"), late])
+    poi("export", "village", "received_checkins", village / "received.csv")
+    assert pd.read_csv(village / "received.csv")["poi_id"].tolist() == ["place-1", "bakery"]
     (refresh,) = daemon.tick()
     assert refresh.success and shown("received_checkins", "village")["dagster/partition_row_count"] == 2
     (retrain,) = daemon.tick_schedule()
