@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A third worker keeps two cores busy while another waits for a server.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
 # The test programs install while pip does.
 MAKEFLAGS += --jobs 2
 
-.PHONY: run ui test check lint programs
+.PHONY: run ui test test-all check lint programs
 
 run: .venv/installed
 	$(BIN)/poi run
@@ -14,10 +16,13 @@ ui: .venv/installed
 	$(BIN)/poi ui
 
 test: lint programs
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not long"
+
+test-all: lint programs
+	$(PYTEST)
 
 check: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest --numprocesses 2 -m "not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

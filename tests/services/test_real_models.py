@@ -51,6 +51,7 @@ def test_the_server_answers(chat):
     assert "Paris" in chat.text(CAPITAL, 10, "u")
 
 
+@pytest.mark.long
 def test_the_agent_writes_a_hotspot_text(chat):
     query, settings = examples_of()["test"][0], Hotspots(words=40)
     subject = request_for(query, query.history[-5:], settings).subject
