@@ -65,7 +65,7 @@ def test_comapoi_chats_its_way_to_a_ranking(chat, built_home):
     settings = city.settings.comapoi.model_copy(update={"agents": "chat", "set_size": 3})
     profiler = Profiler("llm", chat_writer(chat), chat.tally)
     method = Comapoi(settings, city.call(load_retriever), profiler, ChatAgents(settings, chat))
-    asked = city.examples("train")[:1]
+    asked = city.examples("test")[:1]
     assert len(set(method.recommend(asked)[0].poi_ids)) == 20
     assert profiler.notes(asked, "short_term")[0].writer == "llm"
     assert chat.tally.counts()["llm_calls"] >= 5 and "llm_refused" not in chat.tally.counts()

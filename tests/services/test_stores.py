@@ -111,7 +111,8 @@ def test_a_city_on_a_chroma_server_and_s3(chroma_server, bucket, built_home, own
     assert not files_with(tmp_path / "cache", "user-29")
     assert_queries_are_whole("town")
     poi("delete", "town", "--yes")
-    assert not bucket.find("poi/artifacts/town")
+    # The server may list an empty folder for a while.
+    assert not bucket.du("poi/artifacts/town")
 
 
 def test_the_compose_stack_is_valid_local_and_holds_no_secret():
