@@ -40,6 +40,9 @@ def show_current(instance: dg.DagsterInstance, plan: Plan) -> None:
                 artifact.ref, artifact.manifest, plan.city, "current, from the store"
             )
             _show(instance, plan.city, key, artifact.ref.fingerprint, metadata)
+    if "received_checkins" not in plan.needs(["checkins"]):
+        # Or else the UI would warn that `checkins` lacks an input.
+        _show(instance, plan.city, "received_checkins", "none", {"status": "none have been received"})
     show_release(instance, plan.home, plan.city)
 
 

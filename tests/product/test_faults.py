@@ -87,6 +87,7 @@ def test_a_full_disk_halfway_through_a_retraining_loses_nothing(town, monkeypatc
     assert "habit" in poi("run", "town", "--methods", "habit")
 
 
+@pytest.mark.long
 def test_two_runs_on_one_city_build_it_once(built_home, own_home, tmp_path):
     command = [POI, "run", "town", "--checkins", write_checkins(tmp_path / "town.csv"), "--methods", "habit"]
     command += ["--config", write_config(tmp_path)]

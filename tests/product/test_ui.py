@@ -85,6 +85,7 @@ def ui(tmp_path_factory):
             yield Deployment(folder / "home", url)
 
 
+@pytest.mark.long
 def test_cities_are_registered_and_backfilled_together_and_the_command_line_agrees(ui):
     for seed, city in enumerate(("east", "west")):
         file = write_checkins(ui.home / f"{city}.csv", simulated(seed).checkins)
@@ -130,6 +131,9 @@ def test_the_release_links_to_its_report(ui):
 
 
 def test_a_browser_materializes_an_asset_and_opens_its_lineage(ui):
+    latest = '{ assetNodeOrError(assetKey: {path: ["%s"]}) { ... on AssetNode { assetMaterializations { runId } } } }'
+    for key in ("city", "received_checkins"):
+        wait_for(lambda key=key: ui.ask(latest % key)["assetMaterializations"], "the first tick", pause=1)
     with browser_page() as page:
         page.add_init_script("localStorage.setItem('communityNux', '1')")
         page.goto(f"{ui.url}/assets/checkins?view=partitions&partition=demo")

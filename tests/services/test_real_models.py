@@ -60,6 +60,7 @@ def test_the_agent_writes_a_hotspot_text(chat):
     assert 0 < len(hotspot.text.split()) <= 40
 
 
+@pytest.mark.long
 def test_comapoi_chats_its_way_to_a_ranking(chat, built_home):
     city = opened(built_home("town"))
     settings = city.settings.comapoi.model_copy(update={"agents": "chat", "set_size": 3})
@@ -67,5 +68,7 @@ def test_comapoi_chats_its_way_to_a_ranking(chat, built_home):
     method = Comapoi(settings, city.call(load_retriever), profiler, ChatAgents(settings, chat))
     asked = city.examples("test")[:1]
     assert len(set(method.recommend(asked)[0].poi_ids)) == 20
-    assert profiler.notes(asked, "short_term")[0].writer == "llm"
+    # So small a model may run on or repeat itself. Then the rules write that note, and it is counted.
+    writers = [profiler.notes(asked, horizon)[0].writer for horizon in ("long_term", "short_term")]
+    assert writers.count("rules") == chat.tally.counts().get("notes_left_to_rules", 0)
     assert chat.tally.counts()["llm_calls"] >= 5 and "llm_refused" not in chat.tally.counts()

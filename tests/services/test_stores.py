@@ -92,6 +92,7 @@ def test_a_chroma_server_that_fails_is_named(server, monkeypatch):
         neighbours_are_exact("a", unit_vectors(5, 0))
 
 
+@pytest.mark.long
 def test_a_city_on_a_chroma_server_and_s3(chroma_server, bucket, built_home, own_home, tmp_path, monkeypatch):
     expected = poi_json(
         "recommend", "town", "--user", "user-1", "--method", "comapoi", home=built_home("town")

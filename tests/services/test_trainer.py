@@ -27,7 +27,8 @@ Trainer().train(Job.model_validate_json(sys.argv[1]), "")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stage", [2, pytest.param(3, marks=pytest.mark.long)])
+@pytest.mark.parametrize("stage", [2, 3])
+@pytest.mark.long
 def test_two_deepspeed_ranks_killed_and_resumed_match_one_process(tmp_path, stage):
     prompter_for = untrained(tmp_path)
     alone = job_in(tmp_path, prompter_for("compact"), max_steps=48, epochs=3, micro_batch_size=4)
