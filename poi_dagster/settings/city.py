@@ -123,6 +123,11 @@ def resolve(choices: Choices) -> Settings:
         # The papers score every query of their protocols.
         whole = dict.fromkeys(Scoring.model_fields) | chosen.get("scoring", {})
         settings = settings.model_copy(update={"scoring": Scoring(**whole)})
+    if settings.protocol == "llm4poi":
+        # On this protocol's validation queries, the ranker gains from more of both.
+        larger = {"samples": 80_000, "new_candidates": 56}
+        unset = {name: value for name, value in larger.items() if name not in chosen.get("ranker", {})}
+        settings = settings.model_copy(update={"ranker": settings.ranker.model_copy(update=unset)})
     _refuse_conflicts(settings)
     return settings
 
