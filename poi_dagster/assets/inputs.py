@@ -15,10 +15,11 @@ from poi_dagster.services.vectors import VectorStore
 from poi_dagster.settings.city import Settings
 from poi_dagster.settings.services import Llm
 from poi_dagster.store.artifacts import Artifact
-from poi_dagster.store.needs import Cache, Counts, Resource, Seed, Setting, Uses
+from poi_dagster.store.needs import Cache, Counts, Resource, Seed, Setting, Uses, WhenServed
 
 HELD_OUT = ("validation", "test")
 CityProtocol = Annotated[Protocol, Setting("protocol")]
+LatestTexts = Annotated[Artifact | None, WhenServed("latest_texts")]
 Vectors = Annotated[VectorStore, Resource("vectors")]
 
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from poi_dagster.assets.columns import TEXT
 from poi_dagster.assets.generative import Decoders, Ids, backbone_for
-from poi_dagster.assets.inputs import Data, OpenChat, chat_if, sampling_for
+from poi_dagster.assets.inputs import Data, LatestTexts, OpenChat, chat_if, sampling_for
 from poi_dagster.assets.method import Method
 from poi_dagster.assets.tuning import TRAIN, Tuning, sample_prompt, stored_samples
 from poi_dagster.cache import DiskCache
@@ -53,7 +53,6 @@ HotspotSettings = Annotated[Hotspots, Setting("aware.hotspots")]
 PromptSettings = Annotated[Aware, Setting(lambda s: s.aware.model_copy(update={"training": Training()}))]
 AwareSampling = Annotated[Sampling, sampling_for("aware")]
 Backbone = Annotated[Artifact, backbone_for("aware")]
-LatestTexts = Annotated[Artifact | None, WhenServed("latest_texts")]
 
 
 class Writing:

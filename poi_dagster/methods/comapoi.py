@@ -12,6 +12,7 @@ from poi_dagster.assets.columns import QUERY, TEXT
 from poi_dagster.assets.generative import Decoders, backbone_for
 from poi_dagster.assets.inputs import (
     Data,
+    LatestTexts,
     OpenChat,
     chat_if,
     open_chat,
@@ -41,7 +42,6 @@ from poi_dagster.store.needs import (
     Out,
     Setting,
     Uses,
-    WhenServed,
     Work,
 )
 
@@ -54,7 +54,6 @@ NOTE_ASSETS: dict[Horizon, str] = {"long_term": "user_profiles", "short_term": "
 ComapoiSettings = Annotated[methods.Comapoi, Setting("comapoi")]
 ComapoiSampling = Annotated[Sampling, sampling_for("comapoi")]
 Backbone = Annotated[Artifact, backbone_for("comapoi")]
-LatestTexts = Annotated[Artifact | None, WhenServed("latest_texts")]
 
 
 def _teaching(settings: Settings) -> methods.Comapoi:

@@ -56,7 +56,7 @@ class Builder:
         """Builds and stores what is stale, with no Dagster run: for variants of a city and trial readings."""
         for key in self.plan.stale(targets):
             if isinstance(built := self.build(key), Built):
-                self.store(built)
+                store_built(self.plan, built)
 
     def build(self, key: str, inputs: Mapping[str, Artifact | None] | None = None) -> Built | Artifact:
         """The stored artifact, if it is current and cannot be bettered."""
@@ -84,9 +84,6 @@ class Builder:
         return Built(
             ref, draft, manifest.model_copy(update={"fingerprint": ref.fingerprint}), context.work_path
         )
-
-    def store(self, built: Built) -> Artifact:
-        return store_built(self.plan, built)
 
     def _run(self, asset: Asset, context: "BuildContext") -> Manifest:
         plan, started = self.plan, time.time()
