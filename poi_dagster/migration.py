@@ -20,10 +20,10 @@ from poi_dagster.assets.generative import BACKBONES, backbone_key
 from poi_dagster.assets.inputs import Splits
 from poi_dagster.checkins.catalog_table import with_list
 from poi_dagster.checkins.questions import QUESTIONS, Question
-from poi_dagster.checkins.recommender import Ranking, shares_of
+from poi_dagster.checkins.recommender import RANKS, Ranking, shares_of
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.evaluation.calibration import probabilities
-from poi_dagster.evaluation.predictions import RANKS, calibrate
+from poi_dagster.evaluation.predictions import calibrate
 from poi_dagster.evaluation.timing import fit_levels, timing_table
 from poi_dagster.generative.evidence import FOR_NEW_MODELS
 from poi_dagster.progress import log

@@ -1,4 +1,4 @@
-"""What a prose prompt of AWARE's says after the check-ins: the priors, the hotspot text and today's events."""
+"""What a prose prompt of AWARE's adds to the check-ins: the priors, the hotspot text and today's events."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -40,13 +40,36 @@ def context(query: Query, start: int, hotspot: Hotspot, settings: Aware, ids: Se
     return pieces + _events(query, hotspot, ids)
 
 
-def event_marks(
+def hints(query: Query, start: int, hotspot: Hotspot, settings: Aware, ids: SemanticIds) -> list[list[Piece]]:
+    """What follows the time in each line from number `start`, and last in the question.
+
+    Each is what was known just before that check-in, so every line teaches what a hint is worth.
+    """
+    history = query.history
+    times, locals_ = [*history.time[start:], query.as_of], [*history.local[start:], query.local_now]
+    found = _event_marks(query, locals_, hotspot, ids)
+    if settings.priors_in_lines:
+        found = [
+            _prior_marks(priors.favourites(history[:row], time, local), settings, ids) + event
+            for row, (time, local, event) in enumerate(zip(times, locals_, found, strict=True), start)
+        ]
+    return [[*pieces, " visits"] if pieces else [] for pieces in found]
+
+
+def _prior_marks(favourites: dict[str, int], settings: Aware, ids: SemanticIds) -> list[Piece]:
+    pieces: list[Piece] = []
+    named = None
+    for prior, word in (("periodic", " usually"), ("transition", " or")):
+        if prior in settings.priors and prior in favourites:
+            pieces += [" surely"] if favourites[prior] == named else [word, ids.of(favourites[prior])]
+            named = favourites[prior]
+    return pieces
+
+
+def _event_marks(
     query: Query, moments: Sequence[int], hotspot: Hotspot, ids: SemanticIds
 ) -> list[list[Piece]]:
-    """For each local time, words that name the venue of an event of the text's that is on then, if one is.
-
-    They follow the time in a question and in each check-in's line, so every line teaches what an event does.
-    """
+    """For each local time, words that name the venue of an event of the text's that is on then, if one is."""
     events = [
         (max(source.published or datetime.min, source.start - ARRIVING), source.end, int(venue[0]))
         for source in hotspot.sources
@@ -56,7 +79,7 @@ def event_marks(
     marks: list[list[Piece]] = []
     for now in map(clock, moments):
         venues = [venue for start, end, venue in events if start <= now <= end]
-        marks.append([" during an event at", ids.of(venues[0]), " visits"] if venues else [])
+        marks.append([" during an event at", ids.of(venues[0])] if venues else [])
     return marks
 
 

@@ -3,8 +3,11 @@
 import numpy as np
 
 from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.visits import Visits, weekday_of
-from poi_dagster.ranking.baselines import tally
+from poi_dagster.checkins.visits import HOUR, Visits, weekday_of
+from poi_dagster.ranking.baselines import habit_weights, tally
+
+LATELY, LATELY_WEIGHT = 8 * HOUR, 0.1
+"""People seldom go back to a place within hours, so one visited that lately counts for less."""
 
 
 def frequent_places(history: Visits) -> list[tuple[int, int]]:
@@ -21,6 +24,20 @@ def same_weekday(query: Query, count: int, before: int) -> Visits:
     """Of the latest `count` check-ins on the target's weekday, those that come before number `before`."""
     rows = np.flatnonzero(weekday_of(query.history.local) == weekday_of(query.local_now))[::-1][:count][::-1]
     return query.history[rows[rows < before]]
+
+
+def favourites(history: Visits, time: int, local: int) -> dict[str, int]:
+    """The place that each prior puts first for a check-in at that time, if it has one."""
+    if not len(history):
+        return {}
+    weights, places = habit_weights(history, local), history.place
+    lately = np.isin(places, places[history.time > time - LATELY])
+    follows = np.append(False, places[:-1] == places[-1])
+    tallies = {
+        "periodic": tally(places, weights * np.where(lately, LATELY_WEIGHT, 1)),
+        "transition": tally(places[follows], weights[follows]),
+    }
+    return {prior: int(found[totals.argmax()]) for prior, (found, totals) in tallies.items() if len(found)}
 
 
 def _ranked(places: np.ndarray) -> list[tuple[int, int]]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from poi_dagster.aware import prose_v1
-from poi_dagster.aware.context import context, event_marks
+from poi_dagster.aware.context import context, hints
 from poi_dagster.aware.events import event_levels, todays_events, venue_places
 from poi_dagster.aware.writers import Hotspot
 from poi_dagster.checkins.query import Query
@@ -52,7 +52,7 @@ class AwarePrompter:
             return prose_v1.prompt(query, hotspot, settings, self.vocabulary, ids)
         start = prose.window_start(len(query.history), settings.history)
         lines = prose.visit_lines(query, start, ids, settings.detail)
-        *marks, now = event_marks(query, [*query.history.local[start:], query.local_now], hotspot, ids)
+        *marks, now = hints(query, start, hotspot, settings, ids)
         return prose.fitted(
             self.vocabulary,
             prose.INSTRUCTION,

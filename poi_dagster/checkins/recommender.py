@@ -12,6 +12,8 @@ from poi_dagster.checkins.query import Places, Query
 from poi_dagster.checkins.timing import at_likely_times
 
 MAX_K = 100
+RANKS = 20
+"""How many places a method is asked for when it is scored."""
 Scored = tuple[Places, NDArray[np.float64]]
 """Distinct places and their scores, in any order."""
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import cycle
 
 import numpy as np
 
-from poi_dagster.checkins.recommender import top
+from poi_dagster.checkins.recommender import RANKS, top
 from poi_dagster.comapoi.agents import Agents
 from poi_dagster.comapoi.brief import HORIZONS, Brief
 
@@ -15,15 +14,16 @@ def candidate_analysis(
     agents: Agents, briefs: Sequence[Brief], targets: np.ndarray
 ) -> dict[str, float | bool | None]:
     def held(lists: Sequence[np.ndarray]) -> np.ndarray:
-        return np.array([target in places for target, places in zip(cycle(targets), lists)])
+        return np.array([target in places for target, places in zip(targets, lists, strict=True)])
 
     def right(given: Sequence[Brief]) -> np.ndarray:
-        return held(
-            [top(b.query, scored, 10)[0] for b, scored in zip(given, agents.predict(given, 10), strict=True)]
-        )
+        # As many ranks as scoring asks for, so that it finds these answers ready.
+        answers = zip(given, agents.predict(given, RANKS), strict=True)
+        tops = [top(brief.query, scored, 10)[0] for brief, scored in answers]
+        return np.stack([held(tops[::2]), held(tops[1::2])])
 
-    # In one call, since a prose decoder then reads each trajectory once for both prompts.
-    both = right([*briefs, *(replace(brief, sets={}) for brief in briefs)]).reshape(2, -1)
+    # Side by side, since a prose decoder then reads each trajectory once for both prompts.
+    both = right([one for brief in briefs for one in (brief, replace(brief, sets={}))])
     merged, with_sets, without_sets = held([brief.merged for brief in briefs]), both[0], float(both[1].mean())
     inside, outside = (float(with_sets[rows].mean()) if rows.any() else 0.0 for rows in (merged, ~merged))
     return {

@@ -5,17 +5,15 @@ from typing import Any
 
 import pandas as pd
 
-from poi_dagster.cache import DiskCache
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.words import plain
 from poi_dagster.comapoi.brief import Horizon, Note
 from poi_dagster.comapoi.wording import NOTE_WORDS, note_facts, profiler_task
 from poi_dagster.llm.chat import Chat, conversation
-from poi_dagster.progress import Progress, Tally
+from poi_dagster.progress import Tally
 from poi_dagster.storage import digest
 
 NOTE_TOKENS = 3 * NOTE_WORDS
-NOTES_AT_A_TIME = 64
 Write = Callable[[Sequence[Query], Horizon], list[str | None]]
 
 
@@ -78,24 +76,3 @@ def chat_writer(chat: Chat) -> Write:
         return chat.each(one, queries, "Profiler")
 
     return write
-
-
-def resumable(write: Write, cache: DiskCache, model: str) -> Write:
-    """Writes a batch at a time, shows progress, and keeps each note, so that a killed run goes on where it was.
-
-    `model` tells one adapter from another.
-    """
-
-    def written(queries: Sequence[Query], horizon: Horizon) -> list[str | None]:
-        requests = [[model, profiler_task(query, horizon).text()] for query in queries]
-        texts = [cache.get(request, query.user_id) for request, query in zip(requests, queries, strict=True)]
-        missing, progress = [row for row, text in enumerate(texts) if text is None], Progress("Profiler")
-        for start in range(0, len(missing), NOTES_AT_A_TIME):
-            progress.update(start, len(missing))
-            rows = missing[start : start + NOTES_AT_A_TIME]
-            for row, text in zip(rows, write([queries[row] for row in rows], horizon), strict=True):
-                texts[row] = text or ""
-                cache.put(requests[row], texts[row], queries[row].user_id)
-        return [text or None for text in texts]
-
-    return written

@@ -41,7 +41,7 @@ class AgentPrompts:
         return compact.evidence_of(self.vocabulary.evidence.features(*shown))
 
     def profiler(self, query: Query, horizon: Horizon) -> Prompt:
-        return self._prose(wording.profiler_task(query, horizon))
+        return self._prose(wording.profiler_task(query, horizon, self.settings.facts_named))
 
     def forecaster(self, brief: Brief, horizon: Horizon) -> Prompt:
         if self.settings.prompt == "prose":

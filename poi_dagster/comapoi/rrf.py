@@ -22,8 +22,8 @@ from poi_dagster.generative.packing import Packer
 from poi_dagster.generative.samples import Sample
 
 CHUNK = 256
-FORECASTER_SHARE = 3
-"""One train query in this many teaches the Forecaster. The Predictor learns from its output on the others."""
+EARLY_SHARE = 3
+"""One train query in this many teaches the first two agents. The Predictor learns from their output on the rest."""
 RUNNERS_UP = 4
 
 
@@ -105,18 +105,18 @@ def tune_agents(
     agent learns from the label-blind output of those before it.
     """
     settings = agent_samples.method.settings
-    refines = settings.forecaster == "refine"
-    first = (np.arange(len(train)) % FORECASTER_SHARE == 0) & refines
+    writes, refines = settings.profiler == "adapter", settings.forecaster == "refine"
+    first = (np.arange(len(train)) % EARLY_SHARE == 0) & (writes or refines)
     losses, earlier = {}, []
 
     def tune(name: str, train: Iterable[Sample], validation: Iterable[Sample]) -> float:
         return tune_on(name, agent_samples.packed(train, True), agent_samples.packed(validation, False))
 
-    if settings.profiler == "adapter":
-        # No teacher may see a validation label, so the Profiler is checked on lessons that are held back.
-        held = np.arange(len(train)) % 10 == 0
-        earlier.append(lambda: agent_samples.profiler(train.take(~held)))
-        losses["profiler"] = tune("profiler", earlier[-1](), agent_samples.profiler(train.take(held)))
+    if writes:
+        # No teacher may see a validation label, so the Profiler is checked on lessons that it did not learn.
+        held = train.take(np.flatnonzero(~first)[: len(validation)])
+        earlier.append(lambda: agent_samples.profiler(train.take(first)))
+        losses["profiler"] = tune("profiler", earlier[-1](), agent_samples.profiler(held))
         roles["profiler"] = "profiler"
     if refines:
         earlier.append(lambda: agent_samples.forecaster(train.take(first)))

@@ -8,7 +8,8 @@ from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import PARTS_OF_DAY, Visits, part_of_day, weekday_of
 from poi_dagster.checkins.words import counted, plain
 
-NAMED, STOPS_IN_ORDER = 5, 8
+NAMED, MORE_STOPS = 5, 3
+"""How many values a tool names as a rule, and how many more stops than that are given in order."""
 
 
 def current_trajectory(query: Query) -> Visits:
@@ -21,43 +22,46 @@ def long_history(query: Query) -> Visits:
     return query.history[: len(query.history) - len(current_trajectory(query))]
 
 
-def place_frequency(visits: Visits, catalog: Catalog) -> str:
+def place_frequency(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
     counts = Counter(visits.place.tolist())
     top = [
-        f"{plain(catalog.label(p))} in {plain(catalog.areas[p])} ({n})" for p, n in counts.most_common(NAMED)
+        f"{plain(catalog.label(p))} in {plain(catalog.areas[p])} ({n})" for p, n in counts.most_common(named)
     ]
     return f"{counted(len(visits), 'check-in')} at {counted(len(counts), 'place')}, most at {'; '.join(top)}."
 
 
-def category_distribution(visits: Visits, catalog: Catalog) -> str:
-    return f"By category: {_commonest(name or 'unknown' for name in catalog.categories[visits.place])}."
+def category_distribution(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
+    return (
+        f"By category: {_commonest((name or 'unknown' for name in catalog.categories[visits.place]), named)}."
+    )
 
 
-def time_distribution(visits: Visits, catalog: Catalog) -> str:
+def time_distribution(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
     weekend = int((weekday_of(visits.local) >= 5).sum())
-    return f"By time: {_commonest(PARTS_OF_DAY[part] for part in part_of_day(visits.local))}; {weekend} on weekends."
+    parts = (PARTS_OF_DAY[part] for part in part_of_day(visits.local))
+    return f"By time: {_commonest(parts, named)}; {weekend} on weekends."
 
 
-def location_distribution(visits: Visits, catalog: Catalog) -> str:
-    return f"By area: {_commonest(catalog.areas[visits.place])}."
+def location_distribution(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
+    return f"By area: {_commonest(catalog.areas[visits.place], named)}."
 
 
-def stop_order(visits: Visits, catalog: Catalog) -> str:
+def stop_order(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
     """The latest stops, oldest first. The other tools count, and so lose the order."""
-    stops = visits[-STOPS_IN_ORDER:]
-    named = [
+    stops = visits[-named - MORE_STOPS :]
+    words = [
         f"{plain(catalog.label(place))} ({PARTS_OF_DAY[part]})"
         for place, part in zip(stops.place, part_of_day(stops.local), strict=True)
     ]
-    return f"In order: {', then '.join(named)}."
+    return f"In order: {', then '.join(words)}."
 
 
 TOOLS = (place_frequency, category_distribution, time_distribution, location_distribution)
 
 
-def facts(visits: Visits, catalog: Catalog) -> str:
-    return " ".join(tool(visits, catalog) for tool in TOOLS) if len(visits) else "No check-ins."
+def facts(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
+    return " ".join(tool(visits, catalog, named) for tool in TOOLS) if len(visits) else "No check-ins."
 
 
-def _commonest(values: Iterable[str]) -> str:
-    return "; ".join(f"{plain(value)} ({count})" for value, count in Counter(values).most_common(NAMED))
+def _commonest(values: Iterable[str], named: int) -> str:
+    return "; ".join(f"{plain(value)} ({count})" for value, count in Counter(values).most_common(named))

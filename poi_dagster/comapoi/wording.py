@@ -8,7 +8,7 @@ from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import moment
 from poi_dagster.checkins.words import plain
 from poi_dagster.comapoi.brief import Brief, Horizon, Places
-from poi_dagster.comapoi.tools import current_trajectory, facts, long_history, stop_order
+from poi_dagster.comapoi.tools import NAMED, current_trajectory, facts, long_history, stop_order
 from poi_dagster.generative.prose import Detail, question
 from poi_dagster.generative.vocabulary import Piece
 
@@ -38,15 +38,15 @@ def by_number(place: int) -> str:
     return f"#{place}"
 
 
-def note_facts(query: Query, horizon: Horizon) -> str:
+def note_facts(query: Query, horizon: Horizon, named: int = NAMED) -> str:
     if horizon == "long_term" or not len(stops := current_trajectory(query)):
-        return facts(long_history(query), query.catalog)
-    return f"{stop_order(stops, query.catalog)} {facts(stops, query.catalog)}"
+        return facts(long_history(query), query.catalog, named)
+    return f"{stop_order(stops, query.catalog, named)} {facts(stops, query.catalog, named)}"
 
 
-def profiler_task(query: Query, horizon: Horizon) -> Task:
+def profiler_task(query: Query, horizon: Horizon, named: int = NAMED) -> Task:
     head = f"In one paragraph of at most {NOTE_WORDS} words, describe {AIMS[horizon]}. Keep to these facts.\n"
-    return Task(head, [note_facts(query, horizon)], f"\n{TITLES[horizon]}:")
+    return Task(head, [note_facts(query, horizon, named)], f"\n{TITLES[horizon]}:")
 
 
 def forecaster_task(brief: Brief, horizon: Horizon, name: Naming, detail: Detail | None = None) -> Task:
@@ -101,7 +101,9 @@ def _notes(brief: Brief, *horizons: Horizon) -> str:
 def _candidates(brief: Brief, places: Places, name: Naming, detail: Detail | None) -> list[Piece]:
     catalog, visits = brief.query.catalog, Counter(brief.query.history.place.tolist())
     pieces: list[Piece] = []
-    for place in brief.shuffled(places).tolist():
+    order = brief.shuffled(places).tolist()
+    # A language model favours what it read last, so an adapter that has had little tuning starts from visit counts.
+    for place in sorted(order, key=visits.__getitem__) if detail else order:
         label = (
             "" if detail == "brief" else f" {plain(catalog.label(place))} in {plain(catalog.areas[place])}"
         )

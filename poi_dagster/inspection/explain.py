@@ -8,7 +8,7 @@ import numpy as np
 from poi_dagster.aware.prompt import AwarePrompter
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.recommender import Recommender
+from poi_dagster.checkins.recommender import RANKS, Recommender
 from poi_dagster.checkins.timing import at_likely_times
 from poi_dagster.checkins.visits import moment
 from poi_dagster.checkins.words import counted, plain
@@ -23,7 +23,7 @@ from poi_dagster.generative.tokens import SCALES
 from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.ranking.reasons import reason
 
-RANKS, SHOWN = 20, 5
+SHOWN = 5
 Section = tuple[str, str]
 """A title and its text."""
 

@@ -17,7 +17,7 @@ from poi_dagster.checkins.timeline import Examples
 from poi_dagster.comapoi.brief import HORIZONS, Brief, Note
 from poi_dagster.comapoi.prompts import AgentPrompts
 from poi_dagster.comapoi.retrieval import Retriever
-from poi_dagster.comapoi.rrf import FORECASTER_SHARE
+from poi_dagster.comapoi.rrf import EARLY_SHARE
 from poi_dagster.comapoi.wording import note_facts
 from poi_dagster.generative.evidence import FOR_NEW_MODELS
 from poi_dagster.generative.prefix_tree import PrefixTree
@@ -134,15 +134,17 @@ class TokenCounter:
             mean(lambda b: [prompts.forecaster(b, "long_term")]),
             mean(lambda b: [prompts.predictor(b)]),
         )
-        forecast, checked = train / FORECASTER_SHARE * refines, self._validation_count(own.training)
-        tuning = self._training(own.training, 2 * train, note, note) if writes else Tokens()
-        tuning += self._training(own.training, forecast, one_set, one_set) if refines else Tokens()
+        early, checked = train / EARLY_SHARE * (writes or refines), self._validation_count(own.training)
+        tuning = self._training(own.training, 2 * early, note, 2 * note) if writes else Tokens()
+        tuning += self._training(own.training, early, one_set, one_set) if refines else Tokens()
         for _ in range(2 if own.predictor_inputs == "auto" and refines else 1):
-            tuning += self._training(own.training, train - forecast, answer, answer)
+            tuning += self._training(own.training, train - early, answer, answer)
         # Each agent learns from what those before it write.
-        tuning += Tokens(read=(train + checked) * 2 * note + (train - forecast + checked) * sets)
+        tuning += Tokens(read=(train + checked) * 2 * note + (train - early + checked) * sets)
         answer += BEAM_TOKENS
-        stages = {"notes": note, "sets": sets + 2 * answer, "answers": sets + answer}
+        # Prose answers are kept, so scoring finds them ready.
+        again = 0 if own.prompt == "prose" else sets + answer
+        stages = {"notes": note, "sets": sets + 2 * answer, "answers": again}
         return {"tuning": tuning} | {name: Tokens(read=self.held_out * size) for name, size in stages.items()}
 
     def _training(

@@ -89,21 +89,30 @@ def rrf_samples(
 def agents_on(
     adapter_of: Callable[[str], Path | None],
     trained_without_time: bool,
+    version: str,
     backbone: Backbone,
     decoders: Decoders,
     settings: ComapoiSettings,
+    answers: Annotated[DiskCache, Cache("llm")],
 ) -> "AdapterAgents":
-    """A model is loaded when its agent is first asked, and once for agents that share it."""
+    """A model is loaded when its agent is first asked, and once for agents that share it.
+
+    `version` tells one set of adapters from another.
+    """
     from poi_dagster.comapoi.agents import AdapterAgents
     from poi_dagster.comapoi.prompts import AgentPrompts
     from poi_dagster.comapoi.prose_v1 import AgentPromptsV1
+    from poi_dagster.comapoi.remembering import RememberingAgents
     from poi_dagster.generative.models import vocabulary_of, wording_of
 
     prompts_type = AgentPromptsV1 if wording_of(backbone.folder) == 1 else AgentPrompts
     prompts = prompts_type(settings, vocabulary_of(backbone.folder), decoders.ids)
-    return AdapterAgents(
+    agents = AdapterAgents(
         prompts, lambda agent: decoders.decoder(backbone, adapter_of(agent)), trained_without_time
     )
+    # A compact prompt is answered sooner than its answer could be stored.
+    is_slow = settings.prompt == "prose" or settings.profiler == "adapter"
+    return RememberingAgents(agents, answers, version) if is_slow else agents
 
 
 MakeAgents = Annotated[Callable[..., "AdapterAgents"], Uses(agents_on, lazy=True)]
@@ -114,14 +123,13 @@ def profiler_with(
     version: str,
     writer: Annotated[str, Setting(lambda settings: settings.writer(settings.comapoi.profiler))],
     chat: Annotated[OpenChat, chat_if(lambda settings: settings.comapoi.profiler)],
-    written: Annotated[DiskCache, Cache("llm")],
     counts: Counts,
 ) -> "Profiler":
     """`version` tells one adapter from another, so that only its own stored notes are reused."""
-    from poi_dagster.comapoi.profiler import Profiler, chat_writer, resumable
+    from poi_dagster.comapoi.profiler import Profiler, chat_writer
 
     if writer == "adapter" and adapters:
-        return Profiler(writer, resumable(adapters().write, written, version), counts, version)
+        return Profiler(writer, adapters().write, counts, version)
     if chat:
         return Profiler(writer, chat_writer(chat()), counts, chat().settings.identity)
     return Profiler("rules", None, counts)
@@ -130,7 +138,7 @@ def profiler_with(
 MakeProfiler = Annotated[Callable[..., "Profiler"], Uses(profiler_with, lazy=True)]
 
 
-@asset("comapoi", "pytorch", "huggingface", code_version=4)
+@asset("comapoi", "pytorch", "huggingface", code_version=5)
 def comapoi_loras(
     data: Data,
     rrf_samples: pd.DataFrame,
@@ -161,9 +169,10 @@ def comapoi_loras(
         previews.update({f"{name}_{title}": text for title, text in tuned.previews.items()})
         return float(tuned.facts["validation_loss"])
 
-    agents = make_agents(adapter_of=lambda agent: out / roles[agent], **tuner.facts)
-    # With one adapter for all, the Profiler of this stage is not the one that is stored.
-    profiler = make_profiler(adapters=lambda: agents, version=f"{work.name} in training")
+    # With one adapter for all, the agents of this stage are not the ones that are stored.
+    version = f"{work.name} in training"
+    agents = make_agents(adapter_of=lambda agent: out / roles[agent], version=version, **tuner.facts)
+    profiler = make_profiler(adapters=lambda: agents, version=version)
     method = Comapoi(settings, retriever, profiler, agents)
     splits = data.train_examples(sampling), data.validation_examples(training.validation_samples)
     losses = tune_agents(AgentSamples(method, agents.prompts, rrf_samples), *splits, tune, roles)
@@ -186,6 +195,7 @@ def stored_agents(
     return make_agents(
         adapter_of=lambda agent: loras.folder / loras.facts["roles"][agent] if loras else None,
         trained_without_time=(loras or backbone).facts["trained_without_time"],
+        version=(loras or backbone).ref.fingerprint,
     )
 
 
@@ -245,7 +255,7 @@ def pipeline(
 Pipeline = Annotated["Comapoi", Uses(pipeline)]
 
 
-@asset("comapoi", "pandas", "parquet", code_version=3, columns=CANDIDATES)
+@asset("comapoi", "pandas", "parquet", code_version=4, columns=CANDIDATES)
 def candidate_sets(
     data: Data,
     initial_candidates: pd.DataFrame,
@@ -324,6 +334,7 @@ METHOD = Method(
         *(_notes("long_term", "the user's long history"), _notes("short_term", "the current trajectory")),
         candidate_sets,
     ),
+    code_version=2,
     works_on_donor=False,
     about=about,
     details=details,

@@ -8,8 +8,7 @@ import pandas as pd
 
 from poi_dagster.assets.inputs import Data
 from poi_dagster.assets.method import Method
-from poi_dagster.checkins.recommender import Ranking, Recommender
-from poi_dagster.evaluation.predictions import RANKS
+from poi_dagster.checkins.recommender import RANKS, Ranking, Recommender
 from poi_dagster.evaluation.tables import markdown
 from poi_dagster.methods.ranker import load_ranker
 from poi_dagster.ranking.parts import Part

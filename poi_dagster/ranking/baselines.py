@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored
-from poi_dagster.checkins.visits import DAY, HOUR
+from poi_dagster.checkins.visits import DAY, HOUR, Visits
 
 
 def tally(places: NDArray[np.int32], weights: NDArray[np.float64] | None = None) -> Scored:
@@ -17,6 +17,15 @@ def tally(places: NDArray[np.int32], weights: NDArray[np.float64] | None = None)
     totals = np.bincount(inverse, None if weights is None else weights[::-1]).astype(np.float64)
     order = np.argsort(latest)
     return distinct[order], totals[order]
+
+
+def habit_weights(history: Visits, local: int | None) -> NDArray[np.float64]:
+    """For each visit, how recent it is and, given a local time, how near that time of day."""
+    weights = 0.5 ** (np.arange(len(history))[::-1] / 60)
+    if local is not None:
+        hours_apart = np.abs((history.local - local + DAY // 2) % DAY - DAY // 2) / HOUR
+        weights *= 0.03 + np.exp(-0.5 * (hours_apart / 2) ** 2)
+    return weights
 
 
 class Baseline(Recommender):
@@ -63,11 +72,7 @@ class Habit(Baseline):
 
     def scores(self, query: Query) -> Scored:
         history = query.history
-        weights = 0.5 ** (np.arange(len(history))[::-1] / 60)
-        if query.time_given:
-            hours_apart = np.abs((history.local - query.local_now + DAY // 2) % DAY - DAY // 2) / HOUR
-            weights *= 0.03 + np.exp(-0.5 * (hours_apart / 2) ** 2)
-        return tally(history.place, weights)
+        return tally(history.place, habit_weights(history, query.local_now if query.time_given else None))
 
 
 class Gravity(Recommender):

@@ -42,6 +42,9 @@ class Aware(Generator):
     """The paper's β: a prose prompt holds this share of `history` in check-ins on the target's weekday, however old."""
     prior_places: PositiveInt = 10
     """Places that the frequency and the transition prior each list in prose."""
+    priors_in_lines: bool = False
+    """Whether each check-in's line, like the question, names the place that the periodic and the transition prior
+    then put first. Every line then teaches how to read them, which a short tuning needs."""
     priors: tuple[Literal["frequency", "transition", "periodic"], ...] = (
         "frequency",
         "transition",
@@ -62,6 +65,8 @@ class Comapoi(Generator):
     set_size: PositiveInt = 25
     profiler: Literal["auto", "rules", "llm", "adapter", "none"] = "auto"
     """Who writes profiles and patterns. `none` is an ablation."""
+    facts_named: int = Field(default=5, ge=1, le=5)
+    """How many places, categories, times and areas the tools name for the Profiler's adapter."""
     forecaster: Literal["refine", "no_refine", "none"] = "refine"
     """All but `refine` are ablations."""
     agents: Literal["adapters", "chat", "untuned"] = "adapters"

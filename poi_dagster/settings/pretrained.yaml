@@ -2,7 +2,7 @@
 hardware:
   bf16: auto
 scoring:
-  validation_queries: 100
+  validation_queries: 50
   test_queries: 300
 backbone:
   alignment: 0
@@ -31,21 +31,28 @@ sid: &model
     warmup_steps: 10
 aware:
   <<: *model
-  same_weekday_share: 0.1
-  prior_places: 5
+  history: 32
+  priors_in_lines: true
+  same_weekday_share: 0
+  prior_places: 6
   hotspots:
     words: 40
   training:
     <<: *tuning
-    samples: 300
+    samples: 220
+    learning_rate: 7.0e-4
 comapoi:
   <<: *model
   history: 29
   profiler: adapter
-  initial_candidates: 20
-  own_candidates: 20
-  set_size: 10
+  facts_named: 2
+  initial_candidates: 8
+  own_candidates: 14
+  set_size: 8
   training:
     <<: *tuning
-    samples: 300
-    batch_size: 2
+    samples: 135
+    learning_rate: 7.0e-4
+    warmup_steps: 5
+    checkpoints: 1
+    validation_samples: 10

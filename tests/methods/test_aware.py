@@ -30,6 +30,21 @@ def test_frequency_and_transition_priors():
     assert [(named[p], n) for p, n in priors.transitions(query.history)] == [("b", 2), ("c", 1)]
 
 
+def test_each_priors_favourite_suits_the_hour_and_was_not_just_visited():
+    days = [
+        ("u", place, 24 * day + hour) for day in range(5) for place, hour in (("a", 8), ("b", 12), ("c", 20))
+    ]
+
+    def favourites(*today):
+        query = last_query(*days, *(("u", place, 24 * 5 + hour) for place, hour in today))
+        found = priors.favourites(query.history, query.as_of, query.local_now)
+        return {prior: query.catalog.poi_ids[place] for prior, place in found.items()}
+
+    assert favourites(("a", 8), ("z", 20)) == {"periodic": "c", "transition": "b"}
+    assert favourites(("z", 9)) == {"periodic": "a", "transition": "a"}
+    assert favourites(("a", 8), ("z", 9))["periodic"] == "b"
+
+
 def test_the_periodic_prior_has_the_targets_weekday_from_before_the_window():
     query = last_query(*(("u", "a", 24 * day) for day in range(71)))
     chosen = priors.same_weekday(query, count=4, before=60)

@@ -12,7 +12,6 @@ from poi_dagster.checkins.timeline import Timeline
 from poi_dagster.comapoi import tools
 from poi_dagster.comapoi.agents import ChatAgents, repaired
 from poi_dagster.comapoi.brief import Brief
-from poi_dagster.comapoi.profiler import resumable
 from poi_dagster.comapoi.prompts import AgentPrompts
 from poi_dagster.comapoi.retrieval import Retriever
 from poi_dagster.comapoi.rrf import AgentSamples
@@ -23,7 +22,7 @@ from poi_dagster.llm.chat import Chat
 from poi_dagster.progress import Tally
 from poi_dagster.settings.methods import Comapoi
 from poi_dagster.settings.services import Llm
-from tests.support.cities import examples_of, last_query, opened
+from tests.support.cities import last_query, opened
 from tests.support.commands import poi
 from tests.support.servers import completion, obliging_model
 
@@ -177,19 +176,3 @@ def test_a_profilers_target_comes_from_the_answer_and_can_be_written_whole(city)
     answers = [sample.text for sample in AgentSamples(method, prompts, lessons).profiler(train)]
     assert len(answers) == 80
     assert all(len(text) <= prompts.note_tokens and text[-1] == prompts.vocabulary.end for text in answers)
-
-
-def test_a_killed_profiler_goes_on_where_it_stopped(tmp_path):
-    queries, batches = list(examples_of()["train"].sample(150, 0)), []
-
-    def write(asked, horizon):
-        batches.append(len(asked))
-        if len(batches) == 2:
-            raise KeyboardInterrupt
-        return [query.user_id for query in asked]
-
-    writer = resumable(write, DiskCache(tmp_path), "model")
-    with pytest.raises(KeyboardInterrupt):
-        writer(queries, "short_term")
-    assert writer(queries, "short_term") == [query.user_id for query in queries]
-    assert batches[0] == 64 and sum(batches[2:]) <= 150 - 64

@@ -10,11 +10,13 @@ from tokenizers import Tokenizer, processors
 
 from poi_dagster.aware.prompt import AwarePrompter
 from poi_dagster.aware.writers import Hotspot
+from poi_dagster.cache import DiskCache
 from poi_dagster.comapoi.agents import AdapterAgents
 from poi_dagster.comapoi.brief import HORIZONS, Brief, Note
 from poi_dagster.comapoi.profiler import Profiler
 from poi_dagster.comapoi.prompts import AgentPrompts
 from poi_dagster.comapoi.prose_v1 import AgentPromptsV1
+from poi_dagster.comapoi.remembering import RememberingAgents
 from poi_dagster.errors import PoiError
 from poi_dagster.generative import prose, sid
 from poi_dagster.generative.decoders import AdapterDecoders
@@ -75,6 +77,49 @@ def test_a_pack_teaches_each_check_in_as_its_own_prompt_would(decoder, one_user,
         expected += alone(plain, lines, [first.place[0], *examples.targets[:11]])
     with torch.no_grad():
         assert decoder.network([pack], decoder.trie).item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_line_with_priors_is_the_question_that_was_asked_just_before_it(decoder, one_user):
+    """So a line's priors hold nothing of its own check-in, or of a later one."""
+    vocabulary, queries = decoder.vocabulary, one_user.asking("at-time")
+    prompter = AwarePrompter(
+        Aware(**BRIEF, priors_in_lines=True), vocabulary, decoder.ids, lambda query: TEXT
+    )
+    whole = prompter(queries[11])
+    lines = [whole.tokens[line:start] for line, start, _ in whole.visits]
+    for line, query in zip(lines[1:], queries[:11], strict=True):
+        assert prompter(query).tokens[-len(line) :].tolist() == line.tolist()
+        assert " usually<m_" in vocabulary.show(line)
+    assert any(" or<m_" in vocabulary.show(line) for line in lines)
+
+
+def test_agents_answer_from_what_they_kept_and_a_killed_run_goes_on(decoder, one_user, tmp_path, monkeypatch):
+    monkeypatch.setattr("poi_dagster.comapoi.remembering.AT_A_TIME", 2)
+    prompts = AgentPrompts(Comapoi(**BRIEF, set_size=3), decoder.vocabulary, decoder.ids)
+    places, asked = np.arange(6, dtype=np.int32), []
+    briefs = [Brief(query, places, places) for query in one_user[:4]]
+
+    def decoder_of(agent):
+        asked.append(agent)
+        if len(asked) == 2:
+            raise KeyboardInterrupt
+        return decoder
+
+    def answers(agents):
+        sets = [[found[horizon].tolist() for horizon in HORIZONS] for found in agents.forecast(briefs)]
+        return sets, [ranked.tolist() for ranked, _ in agents.predict(briefs, 20)]
+
+    def remembering(version):
+        return RememberingAgents(AdapterAgents(prompts, decoder_of, True), DiskCache(tmp_path), version)
+
+    with pytest.raises(KeyboardInterrupt):
+        answers(remembering("one"))
+    expected = answers(AdapterAgents(prompts, lambda agent: decoder, True))
+    assert answers(remembering("one")) == answers(remembering("one")) == expected
+    assert asked == ["forecaster"] * 3 + ["predictor"] * 2
+    remembering("another").forecast(briefs[:1])
+    assert len(asked) == 6
+    assert DiskCache(tmp_path).forget("user-1") == 9
 
 
 def test_prompts_that_share_a_cache_are_answered_as_they_are_alone(decoder, one_user, monkeypatch):
