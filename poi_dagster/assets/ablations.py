@@ -53,6 +53,7 @@ def ablations_of(method: str, variants_of: Callable[[Settings], list[Variant]]) 
         "pandas",
         code_version=2,
         key=f"ablations/{method}",
+        served_as="results",
         description=f"One row per variant of {method}, split and metric, with its paired difference from the full one.",
         columns={
             "variant": "text",

@@ -1,6 +1,6 @@
 """What is checked before a run trains, so that it cannot fail on these hours later."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from poi_dagster.assets.generative import BACKBONES
 from poi_dagster.errors import PoiError
@@ -34,6 +34,22 @@ def unreachable_models(plan: Plan, stale: Sequence[str]) -> dict[str, str]:
             if cause := causes[name]:
                 faults[key] = cause
     return faults
+
+
+def check_before_step(plan: Plan, key: str, selected: Iterable[str]) -> None:
+    """Both checks, for a run that Dagster itself launched with the `selected` assets and that is about to build `key`.
+
+    Only the models of that asset's own method can stop it.
+    """
+    if key not in METHOD_OF:
+        return
+    chosen = list(selected)
+    stale = [name for name in plan.stale(name for name in chosen if name in METHOD_OF) if name in chosen]
+    if key in stale:
+        check_machine(plan, stale)
+        own = plan.needs(name for name in stale if METHOD_OF.get(name) == METHOD_OF[key])
+        for cause in unreachable_models(plan, [name for name in own if name in stale]).values():
+            raise PoiError(cause)
 
 
 def _models_of(plan: Plan, key: str) -> list[tuple[str, bool]]:

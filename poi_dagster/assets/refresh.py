@@ -44,13 +44,13 @@ class ServedWith(Need):
 
 def present_of(view: View) -> Present:
     """Every check-in that a release serves, on the catalog that its models were trained with."""
-    checkins = view.served("checkins") or view.require("checkins")
+    checkins = view.newest("checkins")
     catalog = view.require("poi_catalog").table()
     return Present(catalog, checkins.optional_table(PLACES), checkins.table(), view.settings.protocol)
 
 
 def latest_texts_of(methods: Mapping[str, Method]) -> Asset:
-    @asset("serving", "pandas", "openai", code_version=2)
+    @asset("serving", "pandas", "openai", code_version=2, served_as="refresh")
     def latest_texts(
         checkins: Artifact,
         events: Artifact,

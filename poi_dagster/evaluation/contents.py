@@ -43,3 +43,5 @@ class Contents:
     fusion: dict[str, Any]
     ablations: dict[str, pd.DataFrame]
     cases: list[Case]
+    entries: pd.DataFrame | None = None
+    """The metrics of what `poi score` has scored."""

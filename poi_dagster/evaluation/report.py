@@ -57,6 +57,14 @@ def render(contents: Contents) -> str:
             asked: tables.leaderboard_table(metrics, asked, "test", ("hr@1", "hr@10", "ndcg@10"))
             for asked in contents.questions
         },
+        entries={}
+        if contents.entries is None
+        else {
+            asked: tables.leaderboard_table(
+                contents.entries, str(asked), "test", ("hr@1", "hr@10", "ndcg@10")
+            )
+            for asked in contents.entries["question"].unique()
+        },
         validation=tables.leaderboard_table(metrics, question, "validation"),
         meanings=MEANINGS,
         timing=None if contents.timing is None else timing_line(contents.timing),

@@ -7,6 +7,7 @@ from typing import Any
 
 import dagster as dg
 
+from poi_dagster.assets.preflight import check_before_step
 from poi_dagster.orchestration.columns import column_faults, shown_schema
 from poi_dagster.orchestration.metadata import (
     artifact_metadata,
@@ -17,10 +18,11 @@ from poi_dagster.orchestration.metadata import (
 from poi_dagster.progress import log
 from poi_dagster.project import Project
 from poi_dagster.resources.failures import plain_failures
-from poi_dagster.resources.store import CityStore
+from poi_dagster.resources.store import SNAPSHOT_TAG, CityStore
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.building import Builder, Built, CheckFailed
 from poi_dagster.store.declarations import Asset
+from poi_dagster.store.plan import Plan
 from poi_dagster.store.pruning import keep_within_budget
 from poi_dagster.store.releases import Releases
 from poi_dagster.store.releasing import offer
@@ -69,6 +71,9 @@ def dagster_asset(asset: Asset) -> dg.AssetsDefinition:
             plan = store.plan(context.partition_key)
             result = None
             if store.project.is_needed(plan, asset.key):
+                # A command has made these checks before its first run.
+                if SNAPSHOT_TAG not in context.run.tags:
+                    _check_ahead(store.project, plan, asset.key, context.job_def)
                 services = {name: getattr(context.resources, name) for name in asset.resources}
                 inputs = {input_keys[name]: artifact for name, artifact in loaded.items()}
                 try:
@@ -132,6 +137,15 @@ def logging_to(run_log: logging.Logger) -> Iterator[None]:
         yield
     finally:
         log.removeHandler(handler)
+
+
+def _check_ahead(project: Project, plan: Plan, key: str, job: dg.JobDefinition) -> None:
+    # A plan remembers what it finds, and a look at assets that are yet to be built must not be remembered.
+    ahead = Plan(plan.graph, plan.home, plan.city, plan.snapshot)
+    selected = (name.to_user_string() for name in job.asset_layer.executable_asset_keys)
+    check_before_step(
+        ahead, key, (name for name in selected if name in plan.graph and project.is_needed(ahead, name))
+    )
 
 
 def _check_results(asset: Asset, city: str, checks: dict[str, list[str]]) -> list[dg.AssetCheckResult]:

@@ -56,15 +56,16 @@ class CityStore(dg.IOManager):
         if obj is None:
             return
         with plain_failures(self.run):
-            plan, key = self.plan(context.partition_key), obj.ref.key
+            plan = self.plan(context.partition_key)
+            served_as = plan.graph[obj.ref.key].served_as
             if isinstance(obj, Built):
                 store_built(plan, obj)
                 # Reading a source may have shown that it changed after the snapshot.
                 Snapshots(plan.home, plan.city).save(self.run_id, plan.snapshot)
-                if key.startswith(("metrics/", "ablations/")):
+                if served_as == "results":
                     # Results go into service as soon as nothing would be lost, without waiting for slower methods.
                     offer(plan, self.run_id, self.cause)
-            if key == "latest_texts":
+            if served_as == "refresh":
                 remove_refreshes(plan.graph, plan.home, plan.city, serve_refresh(plan, self.run_id))
 
 

@@ -1,4 +1,4 @@
-"""A release's report, with its ablations and, if asked, case studies."""
+"""A release's report, with its ablations, its entries and, if asked, case studies."""
 
 from dataclasses import replace
 
@@ -13,15 +13,15 @@ from poi_dagster.serving.city import ServedCity
 
 def report_html(city: ServedCity, with_cases: bool = False) -> str:
     ablations = {m: found.table() for m in city.methods if (found := city.find(f"ablations/{m}"))}
-    if not with_cases and not ablations and (stored := city.find("report")):
+    if not with_cases and not ablations and not city.entries and (stored := city.find("report")):
         return (stored.folder / REPORT_FILE).read_text("utf-8")
     from poi_dagster.evaluation.report import render
 
     metrics = {method: city.require(f"metrics/{method}") for method in city.methods}
     contents = report_contents(city.city, city.settings, city.questions, metrics, city.require)
-    return render(
-        replace(contents, ablations=ablations, cases=_cases(city, contents.outcomes) if with_cases else [])
-    )
+    cases = _cases(city, contents.outcomes) if with_cases else []
+    entries = city.leaderboard[~city.leaderboard["method"].isin(city.methods)] if city.entries else None
+    return render(replace(contents, ablations=ablations, cases=cases, entries=entries))
 
 
 def _cases(city: ServedCity, outcomes: dict[str, pd.DataFrame]) -> list[Case]:

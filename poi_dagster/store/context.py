@@ -31,6 +31,9 @@ class View(ABC):
     def served(self, key: str) -> Artifact | None:
         return None
 
+    def newest(self, key: str) -> Artifact:
+        return self.served(key) or self.require(key)
+
     def has(self, key: str) -> bool:
         return self.find(key) is not None
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
 from poi_dagster.settings.city import Settings
 from poi_dagster.store.needs import Input, Resource, needs_of, plain_needs
+
+ServedAs = Literal["results", "refresh"] | None
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Asset:
     checks: tuple[str, ...]
     warnings: tuple[str, ...]
     is_model: bool | Callable[[Settings], bool]
+    served_as: ServedAs
 
     @property
     def possible_inputs(self) -> list[str]:
@@ -59,6 +62,7 @@ def asset(
     checks: tuple[str, ...] = (),
     warnings: tuple[str, ...] = (),
     is_model: bool | Callable[[Settings], bool] = False,
+    served_as: ServedAs = None,
 ) -> Callable[[Callable[..., AssetOutput]], Asset]:
     """Declares an asset, partitioned by city.
 
@@ -73,6 +77,7 @@ def asset(
         warnings: Checks that only warn.
         is_model: A city that is trained on another takes this asset from that city's release. A function says
             under which settings it does.
+        served_as: Once it is stored, `results` offers a new release, and `refresh` brings the served one up to date.
     """
 
     def declare(function: Callable[..., AssetOutput]) -> Asset:
@@ -83,7 +88,17 @@ def asset(
             )
         about = description or function.__doc__ or ""
         return Asset(
-            name, function, group, str(code_version), about, kinds, columns or {}, checks, warnings, is_model
+            name,
+            function,
+            group,
+            str(code_version),
+            about,
+            kinds,
+            columns or {},
+            checks,
+            warnings,
+            is_model,
+            served_as,
         )
 
     return declare

@@ -62,9 +62,6 @@ class ReleaseView(View):
     def served(self, key: str) -> Artifact | None:
         return self._open(self.release.newest(key))
 
-    def newest(self, key: str) -> Artifact:
-        return self.served(key) or self.require(key)
-
     def _open(self, ref: Ref | None) -> Artifact | None:
         if ref is None:
             return None

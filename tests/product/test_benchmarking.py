@@ -34,6 +34,9 @@ def test_visit_counts_made_from_the_export_alone_score_as_frequent_does(village,
     key = ("test", "all", "hr@1")
     assert figures(rows, "my_counts")[key] == figures(rows, "frequent")[key] > 0
     assert "my_counts" in poi("metrics", "village") and "my_counts" in poi("compare", "village")
+    poi("report", "village", "--out", tmp_path / "report.html")
+    entries = (tmp_path / "report.html").read_text().partition("Entries for next")[2].partition("<h3>")[0]
+    assert "my_counts" in entries and f"{figures(rows, 'my_counts')[key]:.4f}" in entries
     assert poi_json("recommend", "village", "--user", "user-1")[0]["method"] != "my_counts"
     with pytest.raises(PoiError, match="new or empty"):
         poi("export", "village", "benchmark", tmp_path / "out")

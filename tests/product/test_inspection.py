@@ -13,6 +13,7 @@ from poi_dagster.generative import sid
 from poi_dagster.generative.samples import read_samples
 from poi_dagster.inspection.token_counts import TokenCounter
 from poi_dagster.settings.city import resolve
+from tests.support.automation import failures, launch
 from tests.support.cities import examples_of, opened, write_checkins, write_config
 from tests.support.commands import poi, versions
 from tests.support.servers import completion, obliging_model
@@ -74,6 +75,9 @@ def test_a_model_that_cannot_be_had_and_a_full_disk_are_found_before_training(to
     with pytest.raises(PoiError, match=r"comapoi_backbone was not built: .*missing' cannot be fetched"):
         poi("run", "town", *options)
     assert versions(town, "town")["rrf_samples"] == before["rrf_samples"]
+
+    launched = launch("retrain", "town", ["rrf_samples", "comapoi_backbone"])
+    assert "missing' cannot be fetched" in failures(launched)["rrf_samples"]
 
     transformers.LlamaConfig().save_pretrained(town / "missing")
     usage = shutil.disk_usage(town)._replace(free=2**30)
