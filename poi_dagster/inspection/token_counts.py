@@ -141,10 +141,11 @@ class TokenCounter:
             tuning += self._training(own.training, train - early, answer, answer)
         # Each agent learns from what those before it write.
         tuning += Tokens(read=(train + checked) * 2 * note + (train - early + checked) * sets)
-        answer += BEAM_TOKENS
+        # The report's table also asks the Predictor with no sets.
+        both = mean(lambda b: [prompts.predictor(b), prompts.predictor(replace(b, sets={}))])
         # Prose answers are kept, so scoring finds them ready.
-        again = 0 if own.prompt == "prose" else sets + answer
-        stages = {"notes": note, "sets": sets + 2 * answer, "answers": again}
+        again = 0 if own.prompt == "prose" else sets + answer + BEAM_TOKENS
+        stages = {"notes": note, "sets": sets + both + 2 * BEAM_TOKENS, "answers": again}
         return {"tuning": tuning} | {name: Tokens(read=self.held_out * size) for name, size in stages.items()}
 
     def _training(
@@ -179,7 +180,8 @@ class TokenCounter:
         brief = Retriever(np.broadcast_to(places, (fitted, len(places))), len(places), own.own_candidates)(
             query
         )
-        notes = {h: Note(note_facts(query, h), "rules") for h in HORIZONS} if own.reads_notes else {}
+        written = " word" * WRITTEN_NOTE_TOKENS if own.profiler == "adapter" else ""
+        notes = {h: Note(written or note_facts(query, h), "rules") for h in HORIZONS if own.reads_notes}
         sets = {} if own.forecaster == "none" else dict.fromkeys(HORIZONS, brief.pool[: own.set_size])
         return replace(brief, notes=notes, sets=sets)
 
