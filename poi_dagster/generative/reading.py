@@ -14,6 +14,7 @@ from poi_dagster.generative.network import Network
 from poi_dagster.generative.prefix_tree import PrefixTree, groups
 from poi_dagster.generative.samples import NOT_LISTED, Prompt
 from poi_dagster.generative.tokens import BLANK
+from poi_dagster.progress import Progress
 
 POSITIONS_PER_BATCH = 8192
 BRANCH_POSITIONS = {"cpu": 768, "cuda": 4096}
@@ -69,7 +70,12 @@ def reads(network: Network, prompts: Sequence[Prompt], extra: int) -> Iterator[t
         for rows in batches(prompts, extra):
             yield rows, side_by_side(network, [prompts[row] for row in rows])
     elif prompts:
-        yield from _in_trees(network, [prompt.tokens[:, 0] for prompt in prompts], extra)
+        # On a CPU, one batch of prose can take many minutes.
+        progress, done = Progress("Prompts of this batch"), 0
+        for rows, read in _in_trees(network, [prompt.tokens[:, 0] for prompt in prompts], extra):
+            yield rows, read
+            done += len(rows)
+            progress.update(done, len(prompts))
 
 
 def batches(prompts: Sequence[Prompt], extra: int, most: int = POSITIONS_PER_BATCH) -> Iterator[list[int]]:
