@@ -1,6 +1,7 @@
-"""What a prose prompt of AWARE's adds to the check-ins: the priors, the hotspot text and today's events."""
+"""What a prose prompt of AWARE's says before the latest check-ins: the priors, the hotspot text and today's events."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from poi_dagster.aware import priors
@@ -16,6 +17,8 @@ from poi_dagster.generative.vocabulary import Piece
 from poi_dagster.settings.methods import Aware
 
 EVENTS_LISTED = 3
+LATEST_LINES = 4
+"""This many check-ins follow the context, so that the question follows check-ins as every line does."""
 
 
 def context(query: Query, start: int, hotspot: Hotspot, settings: Aware, ids: SemanticIds) -> list[Piece]:
@@ -32,7 +35,9 @@ def context(query: Query, start: int, hotspot: Hotspot, settings: Aware, ids: Se
                 pieces += [ids.of(place), f"{label} {count},"]
             pieces.append("\n")
     most = int(settings.same_weekday_share * settings.history) if "periodic" in settings.priors else 0
-    if len(earlier := priors.same_weekday(query, most, start)):
+    if settings.periodic == "hour" and query.time_given:
+        pieces += _same_hour(query, most, settings, ids)
+    elif len(earlier := priors.same_weekday(query, most, start)):
         pieces.append(f"Earlier {WEEKDAYS[weekday_of(query.local_now)]}s:")
         for place, local in zip(earlier.place, earlier.local, strict=True):
             pieces += [f" {prose.hour_words(local)}", ids.of(place)]
@@ -40,36 +45,13 @@ def context(query: Query, start: int, hotspot: Hotspot, settings: Aware, ids: Se
     return pieces + _events(query, hotspot, ids)
 
 
-def hints(query: Query, start: int, hotspot: Hotspot, settings: Aware, ids: SemanticIds) -> list[list[Piece]]:
-    """What follows the time in each line from number `start`, and last in the question.
-
-    Each is what was known just before that check-in, so every line teaches what a hint is worth.
-    """
-    history = query.history
-    times, locals_ = [*history.time[start:], query.as_of], [*history.local[start:], query.local_now]
-    found = _event_marks(query, locals_, hotspot, ids)
-    if settings.priors_in_lines:
-        found = [
-            _prior_marks(priors.favourites(history[:row], time, local), settings, ids) + event
-            for row, (time, local, event) in enumerate(zip(times, locals_, found, strict=True), start)
-        ]
-    return [[*pieces, " visits"] if pieces else [] for pieces in found]
-
-
-def _prior_marks(favourites: dict[str, int], settings: Aware, ids: SemanticIds) -> list[Piece]:
-    pieces: list[Piece] = []
-    named = None
-    for prior, word in (("periodic", " usually"), ("transition", " or")):
-        if prior in settings.priors and prior in favourites:
-            pieces += [" surely"] if favourites[prior] == named else [word, ids.of(favourites[prior])]
-            named = favourites[prior]
-    return pieces
-
-
-def _event_marks(
+def event_marks(
     query: Query, moments: Sequence[int], hotspot: Hotspot, ids: SemanticIds
 ) -> list[list[Piece]]:
-    """For each local time, words that name the venue of an event of the text's that is on then, if one is."""
+    """For each local time, words that name the venue of an event of the text's that is on then, if one is.
+
+    They follow the time in a question and in each check-in's line, so every line teaches what an event does.
+    """
     events = [
         (max(source.published or datetime.min, source.start - ARRIVING), source.end, int(venue[0]))
         for source in hotspot.sources
@@ -79,8 +61,22 @@ def _event_marks(
     marks: list[list[Piece]] = []
     for now in map(clock, moments):
         venues = [venue for start, end, venue in events if start <= now <= end]
-        marks.append([" during an event at", ids.of(venues[0])] if venues else [])
+        marks.append([" during an event at", ids.of(venues[0]), " visits"] if venues else [])
     return marks
+
+
+def _same_hour(query: Query, most: int, settings: Aware, ids: SemanticIds) -> list[Piece]:
+    """Whole lines, even if the prompt has them already. A small model counts what it reads in a form that it knows."""
+    count = len(query.history)
+    rows = priors.same_hour(query, min(most, count // 3), max(count - LATEST_LINES, 0))
+    lines = [
+        line
+        for row in rows.tolist()
+        for line in prose.visit_lines(
+            replace(query, history=query.history[: row + 1]), row, ids, settings.detail
+        )
+    ]
+    return ["Similar:", *prose.spelled(lines), "\n"] if lines else []
 
 
 def _events(query: Query, hotspot: Hotspot, ids: SemanticIds) -> list[Piece]:

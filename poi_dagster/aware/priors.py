@@ -1,6 +1,7 @@
 """AWARE's three behavioural priors (section 3.2), from a query's own history."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import HOUR, Visits, weekday_of
@@ -26,18 +27,12 @@ def same_weekday(query: Query, count: int, before: int) -> Visits:
     return query.history[rows[rows < before]]
 
 
-def favourites(history: Visits, time: int, local: int) -> dict[str, int]:
-    """The place that each prior puts first for a check-in at that time, if it has one."""
-    if not len(history):
-        return {}
-    weights, places = habit_weights(history, local), history.place
-    lately = np.isin(places, places[history.time > time - LATELY])
-    follows = np.append(False, places[:-1] == places[-1])
-    tallies = {
-        "periodic": tally(places, weights * np.where(lately, LATELY_WEIGHT, 1)),
-        "transition": tally(places[follows], weights[follows]),
-    }
-    return {prior: int(found[totals.argmax()]) for prior, (found, totals) in tallies.items() if len(found)}
+def same_hour(query: Query, count: int, before: int) -> NDArray[np.intp]:
+    """The numbers of the `count` check-ins before number `before` that best suit the target's time of day, in order."""
+    history = query.history
+    lately = np.isin(history.place, history.place[history.time > query.as_of - LATELY])
+    weights = habit_weights(history, query.local_now) * np.where(lately, LATELY_WEIGHT, 1)
+    return np.sort(np.argsort(-weights[:before], kind="stable")[:count])
 
 
 def _ranked(places: np.ndarray) -> list[tuple[int, int]]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from poi_dagster.aware import prose_v1
-from poi_dagster.aware.context import context, hints
+from poi_dagster.aware.context import LATEST_LINES, context, event_marks
 from poi_dagster.aware.events import event_levels, todays_events, venue_places
 from poi_dagster.aware.writers import Hotspot
 from poi_dagster.checkins.query import Query
@@ -52,13 +52,19 @@ class AwarePrompter:
             return prose_v1.prompt(query, hotspot, settings, self.vocabulary, ids)
         start = prose.window_start(len(query.history), settings.history)
         lines = prose.visit_lines(query, start, ids, settings.detail)
-        *marks, now = hints(query, start, hotspot, settings, ids)
+        *marks, now = event_marks(query, [*query.history.local[start:], query.local_now], hotspot, ids)
+        lines = [replace(line, asking=line.asking + mark) for line, mark in zip(lines, marks, strict=True)]
+        # The latest lines can read the context, which knows them, so they are not taught.
         return prose.fitted(
             self.vocabulary,
             prose.INSTRUCTION,
-            [replace(line, asking=line.asking + mark) for line, mark in zip(lines, marks, strict=True)],
-            context(query, start, hotspot, settings, ids),
-            [prose.question(query, settings.detail), *(now if query.time_given else [])],
+            lines[:-LATEST_LINES],
+            ["\n", *context(query, start, hotspot, settings, ids)],
+            [
+                *prose.latest(lines[-LATEST_LINES:]),
+                prose.question(query, settings.detail),
+                *(now if query.time_given else []),
+            ],
             settings.max_tokens,
         )
 

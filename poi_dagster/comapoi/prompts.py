@@ -59,12 +59,14 @@ class AgentPrompts:
             # The trajectory comes first, as in the backbone's prompts, and before anything that knows all of it.
             start = len(query.history) - len(current_trajectory(query)[-history:])
             detail = self.settings.detail
+            lines = prose.visit_lines(query, start, self.ids, detail)
+            again = prose.latest(lines[-1:]) if brief.notes or brief.sets else []
             return prose.fitted(
                 self.vocabulary,
                 prose.INSTRUCTION,
-                prose.visit_lines(query, start, self.ids, detail),
+                lines,
                 wording.predictor_context(brief, self.ids.of, detail),
-                [prose.question(query, detail)],
+                [*again, prose.question(query, detail)],
                 self.settings.max_tokens,
             )
         found = candidates(query, _ONLY_GIVEN, brief.shuffled(brief.merged))

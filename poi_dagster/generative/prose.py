@@ -115,8 +115,6 @@ def fitted(
     The context follows the lines, so that no line can read in it what came later.
     """
     first, middle, last = vocabulary.opening([head]), vocabulary.encode(context), vocabulary.encode(tail)
-    if len(middle):
-        last = np.concatenate([vocabulary.encode(_latest(lines)), last])
     middle = middle[: max(most - len(first) - len(last), 0)]
     parts = [(vocabulary.encode(line.asking), vocabulary.encode(line.answer)) for line in lines]
     lengths = np.array([(len(asking), len(answer)) for asking, answer in parts], np.int32).reshape(-1, 2)
@@ -130,9 +128,13 @@ def fitted(
     return Prompt(tokens[:, None], visits=visits.astype(np.int32))
 
 
-def _latest(lines: Sequence[Line]) -> list[Piece]:
-    """The last check-in once more, to end a context, so that the question follows it as every line does."""
-    return ["Latest:", *lines[-1].asking, *lines[-1].answer] if lines else []
+def spelled(lines: Sequence[Line]) -> list[Piece]:
+    return [piece for line in lines for piece in (*line.asking, *line.answer)]
+
+
+def latest(lines: Sequence[Line]) -> list[Piece]:
+    """Check-ins that end a context, so that the question follows a check-in as every line does."""
+    return ["Latest:", *spelled(lines)] if lines else []
 
 
 def _asking(wait: int | None, local: int, detail: Detail) -> str:

@@ -159,7 +159,7 @@ def aware_prompter(
 Prompter = Annotated["AwarePrompter", Uses(aware_prompter)]
 
 
-@asset("aware", "parquet", code_version=3)
+@asset("aware", "parquet", code_version=4)
 def aware_samples(
     data: Data,
     backbone: Backbone,
@@ -273,6 +273,7 @@ def refresh(
 METHOD = Method(
     "aware",
     load_aware,
+    code_version=2,
     assets=(hotspot_texts, aware_samples, aware_lora),
     about=about,
     details=details,

@@ -42,9 +42,8 @@ class Aware(Generator):
     """The paper's β: a prose prompt holds this share of `history` in check-ins on the target's weekday, however old."""
     prior_places: PositiveInt = 10
     """Places that the frequency and the transition prior each list in prose."""
-    priors_in_lines: bool = False
-    """Whether each check-in's line, like the question, names the place that the periodic and the transition prior
-    then put first. Every line then teaches how to read them, which a short tuning needs."""
+    periodic: Literal["weekday", "hour"] = "weekday"
+    """With `hour`, that share holds the check-ins nearest the target's time of day instead, if the time is given."""
     priors: tuple[Literal["frequency", "transition", "periodic"], ...] = (
         "frequency",
         "transition",

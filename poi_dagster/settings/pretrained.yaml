@@ -31,16 +31,15 @@ sid: &model
     warmup_steps: 10
 aware:
   <<: *model
-  history: 32
-  priors_in_lines: true
-  same_weekday_share: 0
-  prior_places: 6
+  periodic: hour
+  same_weekday_share: 0.25
+  prior_places: 5
   hotspots:
     words: 40
   training:
     <<: *tuning
-    samples: 220
-    learning_rate: 7.0e-4
+    samples: 160
+    checkpoints: 1
 comapoi:
   <<: *model
   history: 29

@@ -30,19 +30,18 @@ def test_frequency_and_transition_priors():
     assert [(named[p], n) for p, n in priors.transitions(query.history)] == [("b", 2), ("c", 1)]
 
 
-def test_each_priors_favourite_suits_the_hour_and_was_not_just_visited():
+def test_the_hourly_prior_suits_the_targets_hour_and_passes_over_a_place_just_visited():
     days = [
         ("u", place, 24 * day + hour) for day in range(5) for place, hour in (("a", 8), ("b", 12), ("c", 20))
     ]
 
-    def favourites(*today):
+    def places(*today):
         query = last_query(*days, *(("u", place, 24 * 5 + hour) for place, hour in today))
-        found = priors.favourites(query.history, query.as_of, query.local_now)
-        return {prior: query.catalog.poi_ids[place] for prior, place in found.items()}
+        return query.catalog.poi_ids[query.history.place[priors.same_hour(query, 3, 15)]].tolist()
 
-    assert favourites(("a", 8), ("z", 20)) == {"periodic": "c", "transition": "b"}
-    assert favourites(("z", 9)) == {"periodic": "a", "transition": "a"}
-    assert favourites(("a", 8), ("z", 9))["periodic"] == "b"
+    assert places(("a", 8), ("z", 20)) == ["c"] * 3
+    assert places(("z", 9)) == ["a"] * 3
+    assert places(("a", 8), ("z", 9)) == ["b"] * 3
 
 
 def test_the_periodic_prior_has_the_targets_weekday_from_before_the_window():

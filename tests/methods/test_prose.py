@@ -8,6 +8,8 @@ import pytest
 import torch
 from tokenizers import Tokenizer, processors
 
+from poi_dagster.aware import priors
+from poi_dagster.aware.context import LATEST_LINES
 from poi_dagster.aware.prompt import AwarePrompter
 from poi_dagster.aware.writers import Hotspot
 from poi_dagster.cache import DiskCache
@@ -69,28 +71,18 @@ def test_a_pack_teaches_each_check_in_as_its_own_prompt_would(decoder, one_user,
         pairs = zip(queries, places, strict=True)
         return -sum(decoder.score([prompter(query)], [np.array([place])])[0][0] for query, place in pairs)
 
-    first = examples[0].history
+    # The longer prompt has twelve check-ins, of which the latest follow the context and are not taught.
+    first, taught = examples[0].history, 12 - LATEST_LINES
     empty = replace(examples[0], history=first[:0], as_of=int(first.time[0]), local_now=int(first.local[0]))
     expected = QUESTION_WEIGHT * alone(aware, asked, asked.targets)
     for timed in {True, question == "at-time"}:
-        lines = [replace(empty, time_given=timed), *one_user.asking("at-time" if timed else "next")[:11]]
-        expected += alone(plain, lines, [first.place[0], *examples.targets[:11]])
+        lines = [
+            replace(empty, time_given=timed),
+            *one_user.asking("at-time" if timed else "next")[: taught - 1],
+        ]
+        expected += alone(plain, lines, [first.place[0], *examples.targets[: taught - 1]])
     with torch.no_grad():
         assert decoder.network([pack], decoder.trie).item() == pytest.approx(expected, rel=1e-5)
-
-
-def test_a_line_with_priors_is_the_question_that_was_asked_just_before_it(decoder, one_user):
-    """So a line's priors hold nothing of its own check-in, or of a later one."""
-    vocabulary, queries = decoder.vocabulary, one_user.asking("at-time")
-    prompter = AwarePrompter(
-        Aware(**BRIEF, priors_in_lines=True), vocabulary, decoder.ids, lambda query: TEXT
-    )
-    whole = prompter(queries[11])
-    lines = [whole.tokens[line:start] for line, start, _ in whole.visits]
-    for line, query in zip(lines[1:], queries[:11], strict=True):
-        assert prompter(query).tokens[-len(line) :].tolist() == line.tolist()
-        assert " usually<m_" in vocabulary.show(line)
-    assert any(" or<m_" in vocabulary.show(line) for line in lines)
 
 
 def test_agents_answer_from_what_they_kept_and_a_killed_run_goes_on(decoder, one_user, tmp_path, monkeypatch):
@@ -183,10 +175,24 @@ def test_a_long_prompt_loses_its_oldest_lines_and_keeps_its_context(decoder):
     prompt = AwarePrompter(settings, decoder.vocabulary, decoder.ids, lambda query: TEXT)(query)
     shown = prompt.visits[:, 2].tolist()
     assert len(prompt.tokens) <= 640 and 0 < len(shown) < len(query.history)
-    assert shown == query.history.place[-len(shown) :].tolist()
+    assert shown == query.history.place[:-LATEST_LINES][-len(shown) :].tolist()
     assert all(
         part in decoder.vocabulary.show(prompt.tokens) for part in (TEXT.text, "Most visits", "Times next")
     )
+
+
+def test_check_ins_at_the_targets_hour_are_repeated_before_the_latest(decoder, one_user):
+    query, vocabulary = one_user.asking("at-time")[11], decoder.vocabulary
+    prompter = AwarePrompter(Aware(**BRIEF, periodic="hour"), vocabulary, decoder.ids, lambda query: TEXT)
+    similar, latest = vocabulary.show(prompter(query).tokens).partition("Similar:")[2].split("\nLatest:")
+    lines = prose.visit_lines(query, 0, decoder.ids, "brief")
+
+    def shown(chosen):
+        return vocabulary.show(vocabulary.encode(prose.spelled(chosen))[:, None])
+
+    assert similar == shown([lines[row] for row in priors.same_hour(query, 4, 12 - LATEST_LINES)])
+    assert latest == shown(lines[-LATEST_LINES:]) + prose.question(query, "brief")
+    assert "Similar:" not in vocabulary.show(prompter(one_user.asking("next")[11]).tokens)
 
 
 def test_the_paper_presets_tuning_asks_the_end_of_every_train_trajectory():
