@@ -2,12 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 # A third worker keeps two cores busy while another waits for a server.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+# Most installed modules are never imported, so Python compiles them as it needs them.
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
 
-# The test programs install while pip does.
+# The test programs install while pip does, and the tests run while mypy does.
 MAKEFLAGS += --jobs 2
 
-.PHONY: run ui test test-all check lint programs
+.PHONY: run ui test suite test-all check lint programs
 
 run: .venv/installed
 	$(BIN)/poi run
@@ -15,7 +16,9 @@ run: .venv/installed
 ui: .venv/installed
 	$(BIN)/poi ui
 
-test: lint programs
+test: lint suite
+
+suite: .venv/installed-dev programs
 	$(PYTEST) -m "not long"
 
 test-all: lint programs

@@ -11,11 +11,9 @@ import typer
 from sentence_transformers import SentenceTransformer
 
 from benchmarks.common import built
-from poi_dagster.bootstrap import Bootstrap
+from benchmarks.paired_fusion import print_gain
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.readers.places import read_places
-from poi_dagster.evaluation.metrics import METRICS
-from poi_dagster.evaluation.tables import interval_text
 from poi_dagster.ranking.fusion import FusionExamples, Votes
 from poi_dagster.settings.source import Reading
 
@@ -59,19 +57,7 @@ def main(city: str, places: Path | None = None, queries: int = 2000) -> None:
 
     validation, test = examples("validation"), examples("test")
     print(f"{city}: {len(texts):,} distinct texts; fused would use {', '.join(validation.select())}")
-
-    def ranks(parts: list[str]) -> np.ndarray:
-        log_probs = test.votes.log_probs(validation.fit(parts))
-        true = np.where(test.votes.places == test.targets[:, None], log_probs, -np.inf).max(axis=1)
-        return np.where(np.isfinite(true), (log_probs >= true[:, None]).sum(axis=1), np.inf)
-
-    alone, with_parts = ranks([]), ranks(list(PARTS))
-    for metric in ("hr@10", "ndcg@10"):
-        gain = Bootstrap(test.users).mean(METRICS[metric](with_parts) - METRICS[metric](alone))
-        print(
-            f"{metric.upper()} on {len(alone):,} test queries: {METRICS[metric](alone).mean():.4f} alone, and "
-            f"{gain.value:+.4f} ({interval_text(gain.ci_low, gain.ci_high, '+')}) with all three parts"
-        )
+    print_gain(validation, test, list(PARTS), ["hr@10", "ndcg@10"])
 
 
 if __name__ == "__main__":

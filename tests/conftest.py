@@ -5,6 +5,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Compiled code then raises on a bad index, where it would read or write past its array.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 
+import gc
 import shutil
 from functools import cache
 from pathlib import Path
@@ -19,6 +20,8 @@ from tests.support.servers import Server
 # Dagster syncs its database after every event, which on a disk is a third of a small run.
 if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 6 * 2**30:
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+# The imported libraries hold millions of objects, and each full collection walks them all.
+gc.set_threshold(50_000, 20, 20)
 SLOW_FIXTURES = {"built_home", "village", "ui", "chroma_server", "bucket", "postgres_port"}
 settings.register_profile(
     "seeded",
