@@ -2,11 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 # A third worker keeps two cores busy while another waits for a server.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
-# Most installed modules are never imported, so Python compiles them as it needs them.
-INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
 # The test programs install while pip does, and the tests run while mypy does.
 MAKEFLAGS += --jobs 2
+# The tests start many processes, and without this each would compile the project anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run ui test suite test-all check lint programs
 
