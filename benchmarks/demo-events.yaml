@@ -1,5 +1,5 @@
 # A short run of the pretrained preset's aware, since the event benchmark trains it twice.
-scoring: {validation_queries: 10, test_queries: 100}
+scoring: {validation_queries: 10, test_queries: 130}
 aware:
   from_backbone: false
   history: 12

@@ -8,6 +8,7 @@ from poi_dagster.aware.events import ARRIVING, AT_VENUE_KM
 from poi_dagster.bootstrap import Bootstrap
 from poi_dagster.checkins.geo import distance_km, to_points
 from poi_dagster.evaluation.metrics import METRICS
+from poi_dagster.evaluation.tables import interval_text
 from poi_dagster.orchestration.columns import column_faults
 from poi_dagster.services import default_services
 from poi_dagster.serving.city import ServedCity
@@ -42,7 +43,8 @@ def main(city: str) -> None:
     for name, rows in (("at an event", paired[moved]), ("all", paired)):
         for metric in ("hr@1", "hr@10") if len(rows) else ():
             full, bare = (METRICS[metric](rows[column].to_numpy()) for column in ("rank", "without"))
-            gain = "{:+.4f} ({:+.3f} to {:+.3f})".format(*Bootstrap(rows["user_id"]).mean(full - bare))
+            value, low, high = Bootstrap(rows["user_id"]).mean(full - bare)
+            gain = f"{value:+.4f} ({interval_text(low, high, '+')})"
             print(
                 f"{name}, {metric.upper()}: {full.mean():.4f} with evidence, {bare.mean():.4f} without, {gain}"
             )

@@ -61,7 +61,8 @@ def event_marks(
     marks: list[list[Piece]] = []
     for now in map(clock, moments):
         venues = [venue for start, end, venue in events if start <= now <= end]
-        marks.append([" during an event at", ids.of(venues[0]), " visits"] if venues else [])
+        # A pretrained model repeats what followed the same words before, so it needs little tuning to copy the venue.
+        marks.append([" during the event at", ids.of(venues[0]), " visits the event at"] if venues else [])
     return marks
 
 

@@ -128,7 +128,7 @@ def test_an_event_is_named_in_prose_while_it_is_on_and_once_it_is_published(tmp_
         prompter = AwarePrompter(Aware(prompt="prose"), sid.vocabulary, sid.ids, lambda _: hotspot)
         return sid.vocabulary.show(prompter(query).tokens).rpartition("\n")[2]
 
-    assert ending(query, hotspot).endswith(f"during an event at{venue} visits")
+    assert ending(query, hotspot).endswith(f"during the event at{venue} visits the event at")
     tomorrow = clock(query.local_now) + timedelta(days=1)
     unpublished = [source.model_copy(update={"published": tomorrow}) for source in hotspot.sources]
     assert "event" not in ending(query, replace(hotspot, sources=unpublished))
