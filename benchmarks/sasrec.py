@@ -32,11 +32,13 @@ def rectools_python() -> Path:
     return ENVIRONMENT / "bin" / "python"
 
 
-def main(city: str) -> None:
+def main(city: str, trials: int = 3) -> None:
+    """TRIALS is how many of SASRec's three configurations to try."""
     source, python = built(city), rectools_python()
     train, validation, test = map(source.data.examples, ("train", "validation", "test"))
     rows = train.timeline.rows.query("split == 'train'")
     task = {
+        "trials": trials,
         "train": [
             source.data.catalog.places_of(own).tolist() for _, own in rows.groupby("user_id")["poi_id"]
         ],

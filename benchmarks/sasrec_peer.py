@@ -26,10 +26,12 @@ def dataset(sequences: list[list[int]]) -> Dataset:
     return Dataset.construct(table.assign(datetime=pd.to_datetime(table["step"], unit="s"), weight=1.0))
 
 
-def rankings(model: SASRecModel, histories: list[list[int]]) -> list[list[int]]:
-    asked = dataset([history[-100:] for history in histories])
-    found = model.recommend(np.arange(len(histories)), asked, k=20, filter_viewed=False)
-    return found.groupby("user_id")["item_id"].agg(list).tolist()
+def rankings(model: SASRecModel, histories: list[list[int]], popular: list[int]) -> list[list[int]]:
+    """SASRec has no answer for a history with no place that it was trained on, so that gets the popular places."""
+    asked, users = dataset([history[-100:] for history in histories]), np.arange(len(histories))
+    found = model.recommend(users, asked, k=20, filter_viewed=False, on_unsupported_targets="ignore")
+    answers = found.groupby("user_id")["item_id"].agg(list)
+    return [answers.get(user, popular) for user in users]
 
 
 def trainer() -> Trainer:
@@ -46,18 +48,19 @@ def trial(task: dict, settings: dict) -> dict:
     pieces = [own[max(end - size - 1, 0) : end] for own in task["train"] for end in range(len(own), 1, -size)]
     model = SASRecModel(n_heads=2, batch_size=32, get_trainer_func=trainer, **settings)
     train, best, spent = dataset(pieces), {"ndcg@10": -1.0}, 0.0
+    popular = pd.Series(np.concatenate(task["train"])).value_counts().index[:20].tolist()
     for epoch in range(1, MAX_EPOCHS + 1):
         start = time.perf_counter()
         model.fit_partial(train, min_epochs=1, max_epochs=1)
         spent += time.perf_counter() - start
-        pairs = zip(rankings(model, task["validation"]), task["validation_targets"], strict=True)
+        pairs = zip(rankings(model, task["validation"], popular), task["validation_targets"], strict=True)
         score = np.mean([1 / np.log2(top.index(true) + 2) if true in top[:10] else 0 for top, true in pairs])
         if score > best["ndcg@10"]:
             start = time.perf_counter()
             best = {
                 "ndcg@10": score,
                 "settings": settings | {"epochs": epoch},
-                "rankings": rankings(model, task["test"]),
+                "rankings": rankings(model, task["test"], popular),
             }
             best["seconds"] = spent + time.perf_counter() - start
         elif epoch >= best["settings"]["epochs"] + PATIENCE:
@@ -73,7 +76,9 @@ def main() -> None:
     warnings.simplefilter("ignore")
     logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
     task, start = json.loads(Path("task.json").read_text()), time.perf_counter()
-    best = max((trial(task, settings) for settings in GRID), key=lambda result: result["ndcg@10"])
+    best = max(
+        (trial(task, settings) for settings in GRID[: task["trials"]]), key=lambda result: result["ndcg@10"]
+    )
     Path("result.json").write_text(json.dumps(best | {"search_seconds": time.perf_counter() - start}))
 
 
