@@ -151,6 +151,7 @@ def test_methods_are_a_choice_and_the_city_says_what_is_stale_or_missing(village
     assert "east.csv is not a file" in shown("city", "east")["problem"]
 
 
+@pytest.mark.long
 def test_untuned_agents_run_in_order_and_train_no_adapter(town):
     Home().save_choices("town", merged(Home().choices("town"), {"comapoi": {"agents": "untuned"}}))
     trained = Home().store.versions("town", "comapoi_loras")

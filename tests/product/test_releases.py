@@ -117,6 +117,7 @@ def test_only_a_command_serves_a_file_that_lost_most_of_its_rows(village, daemon
     assert served("village")["checkins"] == len(checkins) // 4 and "no longer serves" in caplog.text
 
 
+@pytest.mark.long
 def test_a_donor_that_retrains_changes_nothing_that_its_borrower_serves(village, daemon):
     poi("run", "village", "--methods", "ranker")
     poi(
