@@ -1,7 +1,5 @@
 """What more parts add to the ranker on test, when they are weighed on validation as `fused` weighs them."""
 
-import numpy as np
-
 from poi_dagster.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import METRICS
 from poi_dagster.evaluation.tables import interval_text
@@ -11,12 +9,7 @@ from poi_dagster.ranking.fusion import FusionExamples
 def print_gain(
     validation: FusionExamples, test: FusionExamples, parts: list[str], metrics: list[str]
 ) -> None:
-    def ranks(used: list[str]) -> np.ndarray:
-        log_probs = test.votes.log_probs(validation.fit(used))
-        true = np.where(test.votes.places == test.targets[:, None], log_probs, -np.inf).max(axis=1)
-        return np.where(np.isfinite(true), (log_probs >= true[:, None]).sum(axis=1), np.inf)
-
-    alone, with_parts = ranks([]), ranks(parts)
+    alone, with_parts = (test.standing(test.votes.log_probs(validation.fit(used)))[1] for used in ([], parts))
     for metric in metrics:
         gain = Bootstrap(test.users).mean(METRICS[metric](with_parts) - METRICS[metric](alone))
         print(

@@ -131,10 +131,13 @@ class FusionExamples:
             log_probs[fold == held] = self.votes.take(fold == held).log_probs(fit(self.take(fold != held)))
         return log_probs
 
-    def outcomes(self, parts: Sequence[str]) -> dict[str, NDArray[np.float64]]:
-        log_probs = self.cross_fitted(lambda examples: examples.fit(parts))
+    def standing(self, log_probs: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Each target's log-probability and its rank, which is infinite if it is no candidate."""
         true = np.where(self.votes.places == self.targets[:, None], log_probs, -np.inf).max(axis=1)
-        rank = np.where(np.isfinite(true), (log_probs >= true[:, None]).sum(axis=1), np.inf)
+        return true, np.where(np.isfinite(true), (log_probs >= true[:, None]).sum(axis=1), np.inf)
+
+    def outcomes(self, parts: Sequence[str]) -> dict[str, NDArray[np.float64]]:
+        true, rank = self.standing(self.cross_fitted(lambda examples: examples.fit(parts)))
         ndcg = np.where(rank <= 10, 1 / np.log2(rank + 1), 0)
         # A miss costs what a long shot would, so that one lucky candidate cannot decide the matter.
         return {"log_likelihood": np.maximum(true, FLOOR / 2), "hr@1": (rank == 1) * 1.0, "ndcg@10": ndcg}
