@@ -9,7 +9,7 @@ from benchmarks.common import built, timed
 from benchmarks.peers import beam_search_with_transformers
 from poi_dagster.assets.generative import read_ids
 from poi_dagster.generative.sid import HistoryPrompter
-from poi_dagster.methods.sid import load_sid
+from poi_dagster.methods.sid.assets import load_sid
 
 
 def main(city: str, queries: int = 48, beams: int = 20, history: int = 10) -> None:

@@ -4,11 +4,11 @@ import pandas as pd
 import typer
 
 from benchmarks.common import built
-from poi_dagster.aware.events import ARRIVING, AT_VENUE_KM
-from poi_dagster.bootstrap import Bootstrap
 from poi_dagster.checkins.geo import distance_km, to_points
+from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import METRICS
 from poi_dagster.evaluation.tables import interval_text
+from poi_dagster.methods.aware.events import ARRIVING, AT_VENUE_KM
 from poi_dagster.orchestration.columns import column_faults
 from poi_dagster.services import default_services
 from poi_dagster.serving.city import ServedCity

@@ -11,10 +11,10 @@ import typer
 
 from benchmarks.common import built
 from benchmarks.paired_fusion import print_gain
+from poi_dagster.checkins.fusion_part import Part
 from poi_dagster.checkins.timeline import Examples
-from poi_dagster.ranking.fusion import FusionExamples, Votes
-from poi_dagster.ranking.parts import Part
-from poi_dagster.ranking.ranker import Ranker
+from poi_dagster.methods.fused.fusion import FusionExamples, Votes
+from poi_dagster.methods.ranker.model import Ranker
 
 
 def stored_part(predictions: pd.DataFrame, asked: Examples) -> Part:

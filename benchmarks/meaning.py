@@ -13,8 +13,8 @@ from sentence_transformers import SentenceTransformer
 from benchmarks.common import built
 from benchmarks.paired_fusion import print_gain
 from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.readers.places import read_places
-from poi_dagster.ranking.fusion import FusionExamples, Votes
+from poi_dagster.methods.fused.fusion import FusionExamples, Votes
+from poi_dagster.readers.places import read_places
 from poi_dagster.settings.source import Reading
 
 HISTORY = 20

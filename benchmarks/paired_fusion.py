@@ -1,9 +1,9 @@
 """What more parts add to the ranker on test, when they are weighed on validation as `fused` weighs them."""
 
-from poi_dagster.bootstrap import Bootstrap
+from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import METRICS
 from poi_dagster.evaluation.tables import interval_text
-from poi_dagster.ranking.fusion import FusionExamples
+from poi_dagster.methods.fused.fusion import FusionExamples
 
 
 def print_gain(

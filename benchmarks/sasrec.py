@@ -17,8 +17,8 @@ from benchmarks.common import built, timed
 from poi_dagster.checkins.recommender import Ranking
 from poi_dagster.evaluation.metrics import METRICS, outcome_table
 from poi_dagster.evaluation.predictions import prediction_table
-from poi_dagster.ranking.fitting import fit_ranker
-from poi_dagster.ranking.training_lists import City
+from poi_dagster.methods.ranker.fitting import fit_ranker
+from poi_dagster.methods.ranker.training_lists import City
 
 ENVIRONMENT = Path(__file__).parents[1] / ".venv" / "rectools"
 

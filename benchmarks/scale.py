@@ -14,14 +14,14 @@ SIZES = {"small": (850, 6_300), "large": (8_500, 63_000)}
 """Users and places, for about 150,000 and 1.5 million check-ins. A fifth of the places get none."""
 SIMULATE = """
 import sys
-from poi_dagster.checkins.demo import simulate
+from poi_dagster.readers.demo import simulate
 table = simulate(int(sys.argv[2]), int(sys.argv[3]), days=120).checkins
 table[["user_id", "poi_id", "time", "latitude", "longitude", "category"]].to_csv(sys.argv[1], index=False)
 print(f"{len(table):,} synthetic check-ins at {table['poi_id'].nunique():,} places")
 """
 INGEST = """
 import sys, pathlib
-from poi_dagster.checkins.readers.checkins import read_checkins
+from poi_dagster.readers.checkins import read_checkins
 from poi_dagster.settings.source import Reading
 read_checkins(pathlib.Path(sys.argv[1]), Reading())
 """

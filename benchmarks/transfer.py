@@ -15,11 +15,11 @@ from poi_dagster.checkins.questions import QUESTIONS
 from poi_dagster.checkins.recommender import Recommender
 from poi_dagster.checkins.timeline import Examples, Timeline, query_table
 from poi_dagster.evaluation.tables import plain_text
-from poi_dagster.ranking.baselines import Frequent
-from poi_dagster.ranking.fitting import fine_tune, fit_lists, fit_ranker
-from poi_dagster.ranking.training_lists import City, CityLists, lists_of
+from poi_dagster.methods.baselines.counting import Frequent
+from poi_dagster.methods.ranker.fitting import fine_tune, fit_lists, fit_ranker
+from poi_dagster.methods.ranker.settings import Ranker as Settings
+from poi_dagster.methods.ranker.training_lists import City, CityLists, lists_of
 from poi_dagster.serving.city import ServedCity
-from poi_dagster.settings.methods import Ranker as Settings
 
 SMALL_CITY, CHECKINS_PER_USER = 500, 50
 

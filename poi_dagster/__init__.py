@@ -13,6 +13,6 @@ def __getattr__(name: str) -> Any:
     """`train` brings in Dagster and the methods, so it is imported only when it is asked for."""
     if name != "train":
         raise AttributeError(f"module 'poi_dagster' has no attribute '{name}'")
-    from poi_dagster.notebook import train
+    from poi_dagster.cli.notebook import train
 
     return train

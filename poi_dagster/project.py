@@ -18,8 +18,8 @@ from poi_dagster.assets.method import Method
 from poi_dagster.assets.refresh import latest_texts_of
 from poi_dagster.assets.results import results_of, summaries
 from poi_dagster.errors import PoiError
-from poi_dagster.methods import BUILT_IN
-from poi_dagster.methods.fused import fused_over
+from poi_dagster.methods.built_in import BUILT_IN
+from poi_dagster.methods.fused.assets import fused_over
 from poi_dagster.settings.city import Choices
 from poi_dagster.store.declarations import graph_of
 from poi_dagster.store.home import FORMAT_VERSION, Home
@@ -82,7 +82,7 @@ def open_home(path: str | Path | None = None) -> Home:
     """POI_HOME or this folder, brought up to the current format."""
     home = Home(path)
     if home.version < FORMAT_VERSION:
-        from poi_dagster.migration import migrate
+        from poi_dagster.upgrades.format_1 import migrate
 
         migrate(home)
     return home

@@ -7,11 +7,11 @@ from typing import Annotated, cast
 import pandas as pd
 
 from poi_dagster.assets.evaluation import OUTCOMES
+from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.metrics import METRICS, difference_table
 from poi_dagster.evaluation.tables import ablation_table, markdown
 from poi_dagster.evaluation.variants import Variant
-from poi_dagster.progress import log
 from poi_dagster.services import default_services
 from poi_dagster.settings.city import Choices, Settings, merged, resolve
 from poi_dagster.store.artifacts import Artifact

@@ -7,19 +7,19 @@ import pandas as pd
 
 from poi_dagster.assets.columns import CHECKIN, PLACE, TARGET
 from poi_dagster.assets.inputs import CityProtocol
-from poi_dagster.cache import DiskCache
 from poi_dagster.checkins.checkin import Checkin, checkin_table, with_received
 from poi_dagster.checkins.protocols import apply_protocol
 from poi_dagster.checkins.timeline import History, query_table
+from poi_dagster.common.cache import DiskCache
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.published import published_counts
 from poi_dagster.evaluation.tables import markdown
+from poi_dagster.live.forgotten import Forgotten
 from poi_dagster.settings.city import Scoring, Settings
 from poi_dagster.settings.services import Geocoding
 from poi_dagster.settings.source import Source
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import AssetOutput, asset
-from poi_dagster.store.forgotten import Forgotten
 from poi_dagster.store.needs import Cache, Out, Seed, Setting, Sources
 from poi_dagster.store.plan import ForgottenUsers, IfReceived, ReceivedRows
 
@@ -50,8 +50,8 @@ def checkins(
     out: Out,
 ) -> AssetOutput:
     """One row per check-in, oldest first, in the user's own ids, with UTC and local time."""
-    from poi_dagster.checkins.demo import simulate
-    from poi_dagster.checkins.readers.city import read_city
+    from poi_dagster.readers.city import read_city
+    from poi_dagster.readers.demo import simulate
 
     if source.synthetic:
         table, listed = simulate().checkins, None
@@ -100,9 +100,9 @@ def events(
     home: Annotated[Path, Sources(("events",))],
 ) -> AssetOutput:
     """One row per dated event, on the city's wall clock. Empty unless the city has an events file."""
-    from poi_dagster.checkins.demo import simulate
-    from poi_dagster.checkins.readers.city import read_city_events
-    from poi_dagster.checkins.readers.events import events_table
+    from poi_dagster.readers.city import read_city_events
+    from poi_dagster.readers.demo import simulate
+    from poi_dagster.readers.events import events_table
 
     if not source.events:
         return AssetOutput(simulate().events if source.synthetic else events_table([]))
@@ -191,8 +191,8 @@ def poi_catalog(
     addresses: Annotated[DiskCache, Cache("addresses")],
 ) -> AssetOutput:
     """One row per place that a method may name, with its category, position, and address or area."""
-    from poi_dagster.checkins.addresses import with_street_addresses
     from poi_dagster.checkins.catalog_table import catalog_table
+    from poi_dagster.readers.addresses import with_street_addresses
 
     table = catalog_table(trajectories, protocol, checkins.optional_table(PLACES))
     if geocoding.nominatim_url:

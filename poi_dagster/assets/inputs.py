@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated
 
-from poi_dagster.cache import DiskCache
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.protocols import Protocol
 from poi_dagster.checkins.timeline import Examples, History, Timeline
+from poi_dagster.common.cache import DiskCache
 from poi_dagster.generative.sampling import Sampling, sampling_of, train_queries
-from poi_dagster.llm.chat import Chat
-from poi_dagster.services.llm import ChatModels
+from poi_dagster.services.chat.model import Chat
+from poi_dagster.services.chat.service import ChatModels
 from poi_dagster.services.vectors import VectorStore
 from poi_dagster.settings.city import Settings
 from poi_dagster.settings.services import Llm

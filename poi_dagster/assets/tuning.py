@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import pandas as pd
 
 from poi_dagster.assets.inputs import CityProtocol
+from poi_dagster.common.files import replacing
 from poi_dagster.evaluation.charts import loss_curve
 from poi_dagster.evaluation.tables import fenced, markdown
 from poi_dagster.generative.samples import Sample, read_samples, write_samples
@@ -15,7 +16,6 @@ from poi_dagster.generative.training.job import Job
 from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.services.trainer import Trainer
 from poi_dagster.settings.training import Hardware, Training
-from poi_dagster.storage import replacing
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import AssetOutput
 from poi_dagster.store.needs import Resource, Seed, Setting, Uses

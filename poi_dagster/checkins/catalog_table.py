@@ -3,9 +3,9 @@
 import pandas as pd
 
 from poi_dagster.checkins.catalog import CATALOG_COLUMNS
+from poi_dagster.checkins.place_fields import PLACE_FIELDS, commonest
 from poi_dagster.checkins.privacy import is_home
 from poi_dagster.checkins.protocols import Protocol
-from poi_dagster.checkins.readers.places import PLACE_FIELDS, commonest
 
 _TEXTS = ("name", "category", "address")
 

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 import tzfpy
 
-from poi_dagster.checkins.readers.places import PLACE_FIELDS
+from poi_dagster.checkins.place_fields import PLACE_FIELDS
 from poi_dagster.checkins.visits import seconds
 
 IDENTITY = ["user_id", "poi_id", "time"]

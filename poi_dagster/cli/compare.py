@@ -8,10 +8,10 @@ import pandas as pd
 from poi_dagster.checkins.questions import Question
 from poi_dagster.cli.export import replacing_output
 from poi_dagster.cli.results import print_json, served_city
+from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation import tables
 from poi_dagster.evaluation.comparison import comparison, latex_table, wide_table
-from poi_dagster.progress import log
 from poi_dagster.serving.city import ServedCity
 
 FORMATS = {

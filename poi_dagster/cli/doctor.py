@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from poi_dagster.assets.generative import BACKBONES
+from poi_dagster.common.progress import Tally
 from poi_dagster.errors import DamagedFile, PoiError
-from poi_dagster.inspection.readiness import check_device, check_disk, check_embedder, check_model
-from poi_dagster.progress import Tally
+from poi_dagster.generative.readiness import check_device, check_disk, check_embedder, check_model
 from poi_dagster.project import current_project, open_home
 from poi_dagster.settings.city import Choices, merged, resolve
 from poi_dagster.settings.services import Llm
@@ -47,10 +47,10 @@ def examine(city: str | None, changes: Choices) -> None:
 
 def try_on_user(city: str, user_id: str, changes: Choices) -> None:
     """Prints what the chat model writes for the user's next query. Its answers are cached as in a run."""
-    from poi_dagster.aware.evidence.archive import Archive
+    from poi_dagster.cli.trial import try_chat_model
     from poi_dagster.evaluation.tables import printable
-    from poi_dagster.inspection.trial import try_chat_model
-    from poi_dagster.llm.chat import Chat
+    from poi_dagster.services.chat.model import Chat
+    from poi_dagster.services.evidence.archive import Archive
     from poi_dagster.serving.city import ServedCity
 
     served = ServedCity.open(city)
@@ -119,7 +119,7 @@ def stored_files(home: Home, name: str) -> str:
 
 
 def _endpoint(llm: Llm) -> str:
-    from poi_dagster.llm.backends import Endpoint, Refused
+    from poi_dagster.services.chat.backends import Endpoint, Refused
 
     if not llm.url:
         return "no data leaves this machine for a chat model"

@@ -10,16 +10,16 @@ import pandas as pd
 
 from poi_dagster.assets.data import DATA
 from poi_dagster.assets.inputs import Splits
-from poi_dagster.assets.preflight import check_machine, unreachable_models
 from poi_dagster.assets.results import SUMMARY
-from poi_dagster.checkins.readers.databases import read_once
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import plain_text
-from poi_dagster.inspection.costs import Cost, costs, device_speed
-from poi_dagster.inspection.readiness import GIB
+from poi_dagster.generative.readiness import GIB
 from poi_dagster.orchestration.columns import column_faults
+from poi_dagster.orchestration.costs import Cost, costs, device_speed
+from poi_dagster.orchestration.preflight import check_machine, unreachable_models
 from poi_dagster.orchestration.runner import chosen_methods
 from poi_dagster.project import current_project, open_home
+from poi_dagster.readers.databases import read_once
 from poi_dagster.settings.city import Choices
 from poi_dagster.settings.services import Geocoding
 from poi_dagster.store.artifacts import Store

@@ -9,23 +9,23 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from poi_dagster.assets.generative import read_ids
-from poi_dagster.assets.retrieval import load_retriever
 from poi_dagster.checkins.checkin import checkin_table
 from poi_dagster.checkins.questions import Question
 from poi_dagster.cli.results import served_city
+from poi_dagster.common.files import replacing
+from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation import tables
 from poi_dagster.evaluation.benchmark import benchmark_tables
-from poi_dagster.methods.aware import all_hotspots
-from poi_dagster.methods.ranker import load_ranker
-from poi_dagster.progress import log
+from poi_dagster.live.forgotten import Forgotten
+from poi_dagster.live.received import Received
+from poi_dagster.methods.aware.assets import all_hotspots
+from poi_dagster.methods.comapoi.retrieval_assets import load_retriever
+from poi_dagster.methods.ranker.assets import load_ranker
 from poi_dagster.project import Project
 from poi_dagster.serving.city import ServedCity
 from poi_dagster.serving.report import report_html
 from poi_dagster.settings.city import MODEL_SUFFIX
-from poi_dagster.storage import replacing
-from poi_dagster.store.forgotten import Forgotten
-from poi_dagster.store.received import Received
 
 WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {
     ".csv": lambda table, file: tables.spreadsheet_safe(table).to_csv(file, index=False),
@@ -132,8 +132,8 @@ def _table(city: ServedCity, asset: str, asked: Question | None, for_people: boo
 
 
 def _write_conversations(city: ServedCity, file: Path) -> None:
-    from poi_dagster.comapoi.rrf import chat_records
     from poi_dagster.generative.sampling import sampling_of
+    from poi_dagster.methods.comapoi.rrf import chat_records
 
     settings, names = city.settings.comapoi, city.context.call(read_ids).table["semantic_id"].tolist()
     examples = city.data.train_examples(sampling_of(city.settings, "comapoi"))

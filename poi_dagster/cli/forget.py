@@ -5,13 +5,13 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
-from poi_dagster.progress import log
+from poi_dagster.live.erasure import Erasure, is_known
+from poi_dagster.live.forgotten import STILL_IN_WEIGHTS, Forgotten, record_erased, record_forgotten
 from poi_dagster.project import open_home
 from poi_dagster.settings.city import resolve
 from poi_dagster.store import pruning
-from poi_dagster.store.erasure import Erasure, is_known
-from poi_dagster.store.forgotten import STILL_IN_WEIGHTS, Forgotten, record_erased, record_forgotten
 from poi_dagster.store.home import Home
 
 

@@ -8,8 +8,8 @@ from functools import cache
 import typer
 
 from poi_dagster.cli.commands import answering, building, results, upkeep
+from poi_dagster.common.progress import log
 from poi_dagster.errors import DISK_IS_FULL, PoiError, is_disk_full
-from poi_dagster.progress import log
 
 app = typer.Typer(
     help="Next-place recommendation. Everything is kept under POI_HOME (default: .poi).",

@@ -5,6 +5,7 @@ import json
 import pandas as pd
 
 from poi_dagster.checkins.questions import MEANINGS, Question
+from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.metrics import difference_table
 from poi_dagster.evaluation.published import published_results
@@ -19,7 +20,6 @@ from poi_dagster.evaluation.tables import (
     with_interval,
 )
 from poi_dagster.evaluation.timing import timing_line
-from poi_dagster.progress import log
 from poi_dagster.serving.city import ServedCity
 from poi_dagster.store.releases import Releases
 

@@ -8,7 +8,6 @@ from functools import cache, partial
 import dagster as dg
 
 from poi_dagster.assets.ablations import ablation_rows, build_variant
-from poi_dagster.checkins.readers.databases import read_once
 from poi_dagster.cli.disk import one_line_if_disk_fills
 from poi_dagster.cli.results import print_leaderboard
 from poi_dagster.errors import PoiError
@@ -20,6 +19,7 @@ from poi_dagster.orchestration.history import show_release
 from poi_dagster.orchestration.instance import open_instance
 from poi_dagster.orchestration.runner import Runner, chosen_methods
 from poi_dagster.project import Project, current_project, open_home
+from poi_dagster.readers.databases import read_once
 from poi_dagster.resources.failures import COMMAND_TAG
 from poi_dagster.services import default_services
 from poi_dagster.serving.city import ServedCity

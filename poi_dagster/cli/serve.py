@@ -10,8 +10,8 @@ from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 
 from poi_dagster.cli.main import show_progress
+from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
-from poi_dagster.progress import log
 from poi_dagster.project import current_project, open_home
 from poi_dagster.serving.http.app import create_app, tile_server
 from poi_dagster.serving.http.guard import COUNTS_VARIABLE, KEY_VARIABLE

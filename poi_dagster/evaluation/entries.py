@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from poi_dagster.checkins.questions import QUESTIONS, Question
-from poi_dagster.checkins.readers.loading import read_table
-from poi_dagster.checkins.readers.options import Options
-from poi_dagster.checkins.readers.spellings import simplified
 from poi_dagster.checkins.recommender import RANKS
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.metrics import outcome_table
 from poi_dagster.evaluation.tables import printable
+from poi_dagster.readers.loading import read_table
+from poi_dagster.readers.options import Options
+from poi_dagster.readers.spellings import simplified
 
 COLUMNS = ("query_id", "rank", "poi_id")
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from poi_dagster.bootstrap import Bootstrap, Estimate
 from poi_dagster.checkins.geo import distance_km, to_points
 from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.timeline import Examples
+from poi_dagster.evaluation.bootstrap import Bootstrap, Estimate
 
 Ranks = NDArray[np.float64]
 """The true place's rank from 1; infinite for a miss."""

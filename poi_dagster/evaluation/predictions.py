@@ -10,8 +10,8 @@ from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.recommender import RANKS, Ranking, Recommender
 from poi_dagster.checkins.timeline import Examples
+from poi_dagster.common.progress import tracked
 from poi_dagster.evaluation.calibration import Calibration, fit_calibration, probabilities, user_traits
-from poi_dagster.progress import tracked
 
 Calibrations = dict[str, Calibration]
 """By question. `new` has none of its own, since a filter changes no probability."""

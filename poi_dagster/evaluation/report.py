@@ -4,13 +4,13 @@ import jinja2
 import pandas as pd
 
 from poi_dagster.checkins.questions import MEANINGS
+from poi_dagster.checkins.reasons import reason
 from poi_dagster.checkins.visits import moment
 from poi_dagster.evaluation import charts, tables
 from poi_dagster.evaluation.contents import Contents
 from poi_dagster.evaluation.metrics import difference_table
 from poi_dagster.evaluation.published import published_results
 from poi_dagster.evaluation.timing import timing_line
-from poi_dagster.ranking.reasons import reason
 
 ANALYSIS_LABELS = {
     "hit_rate_initial": "Initial candidates hold the target",

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from poi_dagster.bootstrap import MIN_QUERIES, Bootstrap
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.checkins.timing import forecast
 from poi_dagster.checkins.visits import DAY, HOUR
+from poi_dagster.evaluation.bootstrap import MIN_QUERIES, Bootstrap
 
 INTERVAL = (0.1, 0.9)
 EXPECTED = 0.45

@@ -1,7 +1,7 @@
 """A generator, as a part of `fused`."""
 
+from poi_dagster.checkins.fusion_part import FROM_EACH_PART, Part, best_places, once_per_batch
 from poi_dagster.generative.recommender import GenerativeRecommender, search
-from poi_dagster.ranking.parts import FROM_EACH_PART, Part, best_places, once_per_batch
 
 
 def generator_part(method: GenerativeRecommender) -> Part:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from poi_dagster.progress import log
-from poi_dagster.storage import digest
+from poi_dagster.common.files import digest
+from poi_dagster.common.progress import log
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dic
 from safetensors.torch import load_file, save_file
 from tokenizers import ByteLevelBPETokenizer
 
+from poi_dagster.common.files import read_json, write_json
 from poi_dagster.errors import PoiError
 from poi_dagster.generative import prose
 from poi_dagster.generative.evidence import FOR_NEW_MODELS
@@ -18,7 +19,6 @@ from poi_dagster.generative.network import Network
 from poi_dagster.generative.tokens import ID_FAMILIES, SCALES, SCALES_FILE, TOKENS, first_of
 from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.settings.training import SMALL, SmallModel, Training
-from poi_dagster.storage import read_json, write_json
 
 POINTER_FILE, WORDING_FILE = "pointer.safetensors", "wording.json"
 ADAPTER = "adapter"

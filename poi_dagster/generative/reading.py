@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from transformers import DynamicCache
 
 from poi_dagster.checkins.recommender import Scored
+from poi_dagster.common.progress import Progress
 from poi_dagster.generative.network import Network
 from poi_dagster.generative.prefix_tree import PrefixTree, groups
 from poi_dagster.generative.samples import NOT_LISTED, Prompt
 from poi_dagster.generative.tokens import BLANK
-from poi_dagster.progress import Progress
 
 POSITIONS_PER_BATCH = 8192
 BRANCH_POSITIONS = {"cpu": 768, "cuda": 4096}

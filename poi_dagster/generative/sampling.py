@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from poi_dagster.checkins.timeline import TARGET_FAVOUR, Examples
+from poi_dagster.common.files import digest
 from poi_dagster.generative.prose import window_start
 from poi_dagster.settings.city import Settings
-from poi_dagster.storage import digest
 
 TIMED_SHARE = 1 / 3
 """Under `temporal`, this share of the train queries are given their target's time."""

@@ -8,12 +8,13 @@ import numpy as np
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.timeline import Examples
-from poi_dagster.generative import compact, prose, prose_v1
+from poi_dagster.common.progress import tracked
+from poi_dagster.generative import compact, prose
 from poi_dagster.generative.samples import Prompt, Sample
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.vocabulary import Vocabulary
-from poi_dagster.progress import tracked
 from poi_dagster.settings.training import Generator
+from poi_dagster.upgrades import prose_v1
 
 Prompter = Callable[[Query], Prompt]
 

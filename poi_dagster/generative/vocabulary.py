@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from poi_dagster.common.files import read_json
 from poi_dagster.errors import PoiError
 from poi_dagster.generative.evidence import EvidenceChoice
 from poi_dagster.generative.tokens import BLANK, SCALES, SCALES_FILE, TOKENS, first_of
-from poi_dagster.storage import read_json
 
 Piece = str | NDArray[np.int32]
 """Text, or indexes into `TOKENS`."""

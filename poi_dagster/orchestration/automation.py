@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from poi_dagster.assets.results import SUMMARY, results_of
+from poi_dagster.common.files import digest
 from poi_dagster.errors import PoiError
 from poi_dagster.orchestration.history import DATA_VERSION, close_dead_runs, show_current
 from poi_dagster.orchestration.jobs import refresh, retrain
@@ -16,7 +17,6 @@ from poi_dagster.project import Project, open_home
 from poi_dagster.resources.failures import for_the_ui
 from poi_dagster.resources.store import SNAPSHOT_TAG
 from poi_dagster.settings.city import BUILT_IN_CITIES
-from poi_dagster.storage import digest
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import Releases
 from poi_dagster.store.releasing import losses, release_of, scored_methods

@@ -17,8 +17,8 @@ from dagster._core.storage.event_log.schema import AssetKeyTable, SqlEventLogSto
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 
 from poi_dagster.errors import PoiError
-from poi_dagster.store.erasure import shows_a_user
-from poi_dagster.store.forgotten import Forgotten
+from poi_dagster.live.erasure import shows_a_user
+from poi_dagster.live.forgotten import Forgotten
 
 _EVENTS, _LATEST = SqlEventLogStorageTable.c, AssetKeyTable.c
 Column = tuple[sa.Column, sa.ColumnElement[bool]]

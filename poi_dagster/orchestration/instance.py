@@ -9,11 +9,11 @@ from importlib.resources import files
 
 import dagster as dg
 
+from poi_dagster.common.files import replacing
+from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.orchestration.steps import CITIES
-from poi_dagster.progress import log
 from poi_dagster.project import current_project, open_home
-from poi_dagster.storage import replacing
 from poi_dagster.store.home import Home, held
 
 

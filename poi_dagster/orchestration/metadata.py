@@ -7,9 +7,9 @@ import pandas as pd
 import yaml
 
 from poi_dagster.assets.results import results_of
+from poi_dagster.common.files import digest
 from poi_dagster.evaluation.tables import fenced, markdown
 from poi_dagster.project import Project
-from poi_dagster.storage import digest
 from poi_dagster.store.artifacts import Manifest, Ref
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import Release

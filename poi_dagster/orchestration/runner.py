@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 import dagster as dg
 
 from poi_dagster.assets.data import DATA
-from poi_dagster.assets.preflight import check_machine, unreachable_models
 from poi_dagster.assets.results import SUMMARY
 from poi_dagster.checkins.questions import questions_of
+from poi_dagster.common.progress import log
 from poi_dagster.errors import DISK_IS_FULL, PoiError
 from poi_dagster.orchestration.history import close_dead_runs, show_current
+from poi_dagster.orchestration.preflight import check_machine, unreachable_models
 from poi_dagster.orchestration.steps import CITIES, asset_key
-from poi_dagster.progress import log
 from poi_dagster.project import Project
 from poi_dagster.resources.store import SNAPSHOT_TAG
 from poi_dagster.store.plan import Plan

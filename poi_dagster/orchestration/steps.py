@@ -7,7 +7,7 @@ from typing import Any
 
 import dagster as dg
 
-from poi_dagster.assets.preflight import check_before_step
+from poi_dagster.common.progress import log
 from poi_dagster.orchestration.columns import column_faults, shown_schema
 from poi_dagster.orchestration.metadata import (
     artifact_metadata,
@@ -15,7 +15,7 @@ from poi_dagster.orchestration.metadata import (
     city_version,
     release_metadata,
 )
-from poi_dagster.progress import log
+from poi_dagster.orchestration.preflight import check_before_step
 from poi_dagster.project import Project
 from poi_dagster.resources.failures import plain_failures
 from poi_dagster.resources.store import SNAPSHOT_TAG, CityStore

@@ -9,10 +9,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from poi_dagster.common.progress import Progress, log
 from poi_dagster.errors import PoiError
 from poi_dagster.generative.gpu_lock import gpus_held
 from poi_dagster.generative.training.job import REPORT_MARK, Job, OnReport, Report
-from poi_dagster.progress import Progress, log
 from poi_dagster.settings.training import Hardware
 
 WORKER = "poi_dagster.generative.training.worker"

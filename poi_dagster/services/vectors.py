@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 import numpy as np
 from numpy.typing import NDArray
 
+from poi_dagster.common.files import digest
+from poi_dagster.common.progress import tracked
 from poi_dagster.errors import PoiError
-from poi_dagster.progress import tracked
-from poi_dagster.storage import digest
 from poi_dagster.store.home import held
 
 Vectors = NDArray[np.float32]

@@ -10,14 +10,14 @@ import numpy as np
 from poi_dagster.checkins.present import Present
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.questions import QUESTIONS, Question
+from poi_dagster.checkins.reasons import facts_of_each, sentences
 from poi_dagster.checkins.recommender import MAX_K, Ranking
 from poi_dagster.checkins.timing import forecast
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.calibration import probabilities
 from poi_dagster.evaluation.metrics import by_validation
 from poi_dagster.evaluation.predictions import calibration_for, rank_all
-from poi_dagster.ranking.baselines import Popular
-from poi_dagster.ranking.reasons import facts_of_each, sentences
+from poi_dagster.methods.baselines.counting import Popular
 from poi_dagster.serving.city import ServedCity
 
 Row = dict[str, Any]

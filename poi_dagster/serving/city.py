@@ -16,10 +16,10 @@ from poi_dagster.assets.results import joined_metrics
 from poi_dagster.checkins.present import Present
 from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.recommender import Recommender
+from poi_dagster.common.progress import warn_once
 from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.evaluation.metrics import metric_table, outcome_table
 from poi_dagster.evaluation.predictions import predict
-from poi_dagster.progress import warn_once
 from poi_dagster.project import METHODS_VARIABLE, current_project, open_home
 from poi_dagster.services import default_services
 from poi_dagster.store.artifacts import TABLE, Artifact, Manifest, Ref

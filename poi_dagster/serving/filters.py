@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.geo import distance_km, to_points
 from poi_dagster.checkins.place_filter import PlaceFilter
-from poi_dagster.checkins.readers.places import read_place_ids
+from poi_dagster.common.progress import log
 from poi_dagster.errors import BadField
-from poi_dagster.progress import log
+from poi_dagster.readers.places import read_place_ids
 
 
 class Filters(TypedDict, total=False):

@@ -11,12 +11,12 @@ from poi_dagster.checkins.checkin import Checkin, checkin_table, with_received
 from poi_dagster.checkins.present import Present
 from poi_dagster.checkins.query import Query
 from poi_dagster.errors import BadField, UnknownUser
+from poi_dagster.live.forgotten import RECORD, Forgotten
+from poi_dagster.live.received import Identity, Received
 from poi_dagster.serving.answers import Answers
 from poi_dagster.serving.city import ServedCity
 from poi_dagster.serving.filters import Filters, place_filter
-from poi_dagster.store.forgotten import RECORD, Forgotten
 from poi_dagster.store.home import Home
-from poi_dagster.store.received import Identity, Received
 from poi_dagster.store.releases import Releases
 
 MOST_ADDED_SINGLY = 2000

@@ -10,13 +10,13 @@ from typing import Any, Unpack
 import pandas as pd
 
 from poi_dagster.checkins.checkin import Checkin, checkins_in
+from poi_dagster.checkins.place_fields import PLACE_FIELDS
 from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.readers.checkins import read_history
-from poi_dagster.checkins.readers.places import PLACE_FIELDS
-from poi_dagster.checkins.readers.times import parse_stamps
+from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
-from poi_dagster.progress import log
 from poi_dagster.project import open_home
+from poi_dagster.readers.checkins import read_history
+from poi_dagster.readers.times import parse_stamps
 from poi_dagster.serving.answers import FIELDS, TIME_FIELDS
 from poi_dagster.serving.filters import Filters, place_filter
 from poi_dagster.serving.incoming import completed, parsed

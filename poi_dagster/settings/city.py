@@ -8,9 +8,11 @@ import yaml
 from pydantic import Field, PositiveInt, ValidationError, field_validator
 
 from poi_dagster.errors import PoiError
+from poi_dagster.methods.aware.settings import Aware
+from poi_dagster.methods.comapoi.settings import Ablations, Comapoi
+from poi_dagster.methods.ranker.settings import Ranker
 from poi_dagster.settings.base import Section
-from poi_dagster.settings.methods import MINILM, Ablations, Aware, Comapoi, Ranker
-from poi_dagster.settings.services import Geocoding, Llm, Web
+from poi_dagster.settings.services import MINILM, Geocoding, Llm, Web
 from poi_dagster.settings.source import BuiltIn, Source
 from poi_dagster.settings.training import Backbone, Generator, Hardware, Training
 

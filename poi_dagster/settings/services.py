@@ -1,6 +1,6 @@
 """Settings of the services that a city may use. By default it uses none."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -25,6 +25,10 @@ def _bare_url(url: str) -> str:
 
 
 Url = Annotated[str, AfterValidator(_bare_url)]
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+Writer = Literal["auto", "rules", "llm"]
+"""`auto` is `llm` once `llm.model` is set, and `rules` until then."""
 
 
 class Llm(Section):

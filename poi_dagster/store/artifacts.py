@@ -13,8 +13,8 @@ import pandas as pd
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
+from poi_dagster.common.files import replacing
 from poi_dagster.errors import DamagedFile, PoiError
-from poi_dagster.storage import replacing
 
 MANIFEST, TABLE = "manifest.json", "table.parquet"
 CHECKSUM_LIMIT = 64 * 2**20

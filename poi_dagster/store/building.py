@@ -10,9 +10,9 @@ from typing import Any
 
 import pandas as pd
 
-from poi_dagster.checkins.readers.databases import read_once
+from poi_dagster.common.progress import left_to_rules, log
 from poi_dagster.errors import PoiError
-from poi_dagster.progress import left_to_rules, log
+from poi_dagster.readers.databases import read_once
 from poi_dagster.store.artifacts import TABLE, Artifact, Draft, Manifest, Ref
 from poi_dagster.store.context import Context
 from poi_dagster.store.declarations import Asset, AssetOutput

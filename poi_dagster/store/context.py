@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from poi_dagster.common.progress import Tally
 from poi_dagster.errors import PoiError
-from poi_dagster.progress import Tally
 from poi_dagster.settings.city import Settings
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.home import Home

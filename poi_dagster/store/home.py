@@ -8,12 +8,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from poi_dagster.cache import DiskCache
-from poi_dagster.checkins.readers.databases import checked_url, is_url
+from poi_dagster.common.cache import DiskCache
+from poi_dagster.common.files import read_json, write_json
+from poi_dagster.common.progress import log, warn_once
 from poi_dagster.errors import DamagedFile, PoiError
-from poi_dagster.progress import log, warn_once
+from poi_dagster.readers.databases import checked_url, is_url
 from poi_dagster.settings.city import BUILT_IN_CITIES, Choices, checked_name
-from poi_dagster.storage import read_json, write_json
 from poi_dagster.store.artifacts import Store
 from poi_dagster.store.remote import RemoteStore
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import pandas as pd
 
-from poi_dagster.progress import Tally
+from poi_dagster.common.progress import Tally
 from poi_dagster.settings.city import Settings
 from poi_dagster.store.artifacts import Artifact
 

@@ -11,16 +11,16 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from poi_dagster.checkins.checkin import Checkin
-from poi_dagster.checkins.readers.sources import content_digest, located
+from poi_dagster.common.files import digest
+from poi_dagster.common.progress import left_to_rules, warn_once
 from poi_dagster.errors import DamagedFile, PoiError
-from poi_dagster.progress import left_to_rules, warn_once
+from poi_dagster.live.forgotten import Forgotten
+from poi_dagster.readers.sources import content_digest, located
 from poi_dagster.settings.base import Section
 from poi_dagster.settings.city import Choices, Settings, resolve, with_models_of
-from poi_dagster.storage import digest
 from poi_dagster.store.artifacts import Artifact, Ref, damaged
 from poi_dagster.store.context import Context, View
 from poi_dagster.store.declarations import Asset
-from poi_dagster.store.forgotten import Forgotten
 from poi_dagster.store.home import Home
 from poi_dagster.store.needs import FromDonor, Input, Need, Setting, Sources, Table, plain_needs
 from poi_dagster.store.releases import Release, Releases, ReleaseView
@@ -92,7 +92,7 @@ class ReceivedRows(Need):
     """The received check-ins that the snapshot covers, in order of arrival. Later ones wait for the next run."""
 
     def value(self, context: Context) -> list[Checkin]:
-        from poi_dagster.store.received import Received
+        from poi_dagster.live.received import Received
 
         last = cast(Plan, context.view).snapshot.sources.get(RECEIVED, "0").partition(":")[0]
         return Received(context.view.home, context.view.city).read(last=int(last))[0]
@@ -288,7 +288,7 @@ def _model_digest(file: Path) -> str:
 
 
 def _kept_by_the_city(home: Home, city: str) -> dict[str, str]:
-    from poi_dagster.store.received import Received  # SQLAlchemy is slow to import
+    from poi_dagster.live.received import Received  # SQLAlchemy is slow to import
 
     state, forgotten = Received(home, city).state(), Forgotten.read(home, city).hashes
     received = {RECEIVED: ":".join(map(str, state))} if any(state) else {}

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from poi_dagster.common.progress import log, size_text
 from poi_dagster.errors import PoiError
-from poi_dagster.progress import log, size_text
 from poi_dagster.store.artifacts import Ref, abandoned_drafts, folder_size
 from poi_dagster.store.declarations import Asset
 from poi_dagster.store.home import Home

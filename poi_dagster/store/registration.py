@@ -4,8 +4,8 @@ from pathlib import Path
 
 import yaml
 
-from poi_dagster.checkins.readers.databases import checked_url, is_url
 from poi_dagster.errors import PoiError
+from poi_dagster.readers.databases import checked_url, is_url
 from poi_dagster.settings.city import MODEL_SUFFIX, Choices, checked_name, merged, resolve
 from poi_dagster.settings.source import COLUMN_SETTINGS
 from poi_dagster.store.home import Home

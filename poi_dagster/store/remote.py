@@ -8,8 +8,8 @@ from pathlib import Path
 import fsspec
 import platformdirs
 
+from poi_dagster.common.files import digest
 from poi_dagster.errors import DamagedFile, PoiError
-from poi_dagster.storage import digest
 from poi_dagster.store.artifacts import MANIFEST, Manifest, Ref, Store
 
 

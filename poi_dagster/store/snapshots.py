@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from poi_dagster.storage import read_json, write_json
+from poi_dagster.common.files import read_json, write_json
 from poi_dagster.store.home import Home
 from poi_dagster.store.plan import Snapshot
 

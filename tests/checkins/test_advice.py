@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 import typer
 
-from poi_dagster.checkins.readers.checkins import read_history
-from poi_dagster.checkins.readers.city import read_city
-from poi_dagster.checkins.readers.events import read_events
-from poi_dagster.checkins.readers.places import read_place_ids
 from poi_dagster.cli.main import app
 from poi_dagster.errors import PoiError
+from poi_dagster.readers.checkins import read_history
+from poi_dagster.readers.city import read_city
+from poi_dagster.readers.events import read_events
+from poi_dagster.readers.places import read_place_ids
 from poi_dagster.settings.source import Reading, Source
 from tests.support.inputs import INPUTS, said
 from tests.support.programs import ROOT

@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 import sqlalchemy as sql
 
-from poi_dagster.checkins.readers import limits
-from poi_dagster.checkins.readers.checkins import read_checkins
-from poi_dagster.checkins.readers.databases import PASSWORD_VARIABLE, read_once
-from poi_dagster.checkins.readers.sources import content_digest
 from poi_dagster.errors import PoiError
+from poi_dagster.readers import limits
+from poi_dagster.readers.checkins import read_checkins
+from poi_dagster.readers.databases import PASSWORD_VARIABLE, read_once
+from poi_dagster.readers.sources import content_digest
 from poi_dagster.settings.source import Reading
 from tests.support.commands import poi, poi_json
 from tests.support.inputs import INPUTS, city_of

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from poi_dagster.cache import DiskCache
-from poi_dagster.checkins import datasets
-from poi_dagster.checkins.addresses import with_street_addresses
-from poi_dagster.checkins.readers.checkins import read_checkins
+from poi_dagster.common.cache import DiskCache
 from poi_dagster.errors import PoiError
+from poi_dagster.readers import datasets
+from poi_dagster.readers.addresses import with_street_addresses
+from poi_dagster.readers.checkins import read_checkins
 from poi_dagster.settings.services import Geocoding
 from poi_dagster.settings.source import Reading
 from tests.support.cities import examples_of

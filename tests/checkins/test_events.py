@@ -2,8 +2,8 @@ from datetime import datetime
 
 import pytest
 
-from poi_dagster.checkins.readers.events import read_events
 from poi_dagster.errors import PoiError
+from poi_dagster.readers.events import read_events
 from poi_dagster.settings.source import Reading
 from tests.support.inputs import events_of, said
 

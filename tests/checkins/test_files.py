@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poi_dagster.checkins.readers import limits
-from poi_dagster.checkins.readers.cells import NULLS
-from poi_dagster.checkins.readers.checkins import read_checkins
-from poi_dagster.checkins.readers.places import read_places
 from poi_dagster.errors import PoiError
+from poi_dagster.readers import limits
+from poi_dagster.readers.cells import NULLS
+from poi_dagster.readers.checkins import read_checkins
+from poi_dagster.readers.places import read_places
 from poi_dagster.settings.source import Reading
 from tests.support.inputs import city_of, said
 

@@ -5,8 +5,8 @@ from functools import cache
 import pytest
 
 from poi_dagster.checkins.protocols import apply_protocol
-from poi_dagster.checkins.readers.checkins import read_checkins
-from poi_dagster.ranking.baselines import Frequent
+from poi_dagster.methods.baselines.counting import Frequent
+from poi_dagster.readers.checkins import read_checkins
 from poi_dagster.settings.source import Reading
 from tests.support.cities import SHARED, examples_of, needs_real_data
 

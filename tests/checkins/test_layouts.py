@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 from poi_dagster.checkins.protocols import apply_protocol
-from poi_dagster.checkins.readers.checkins import read_checkins, read_history
-from poi_dagster.checkins.readers.places import read_place_ids, read_places
 from poi_dagster.checkins.timeline import query_table
 from poi_dagster.errors import PoiError
+from poi_dagster.readers.checkins import read_checkins, read_history
+from poi_dagster.readers.places import read_place_ids, read_places
 from poi_dagster.settings.source import Reading
 from tests.support.inputs import INPUTS, city_of, said
 

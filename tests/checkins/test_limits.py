@@ -7,15 +7,15 @@ import sys
 
 import pytest
 
-from poi_dagster.checkins.readers import limits
-from poi_dagster.checkins.readers.text import check_size
 from poi_dagster.errors import PoiError
+from poi_dagster.readers import limits
+from poi_dagster.readers.text import check_size
 from tests.support.programs import program
 
 RECORD = {"user": "u", "place": "p", "time": "2024-03-13 10:00", "lat": 48.86, "lon": 2.33}
 READ = """
 import sys
-from poi_dagster.checkins.readers.checkins import read_checkins
+from poi_dagster.readers.checkins import read_checkins
 from poi_dagster.settings.source import Reading
 read_checkins(sys.argv[1], Reading())
 """

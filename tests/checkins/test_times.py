@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poi_dagster.checkins.readers.checkins import read_checkins
 from poi_dagster.errors import PoiError
+from poi_dagster.readers.checkins import read_checkins
 from poi_dagster.settings.source import Reading
 from tests.support.inputs import city_of, said
 

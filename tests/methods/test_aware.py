@@ -5,16 +5,21 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
-from poi_dagster.aware import priors
-from poi_dagster.aware.anchor import Subject, anchor_of
-from poi_dagster.aware.evidence.archive import Archive
-from poi_dagster.aware.hotspots import HotspotLookup, hotspot_table, requests_for, texts_that_see_too_much
-from poi_dagster.aware.prompt import AwarePrompter
-from poi_dagster.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter
-from poi_dagster.checkins.readers.events import events_table
 from poi_dagster.checkins.visits import clock
 from poi_dagster.checkins.words import within_budget
-from poi_dagster.settings.methods import Aware, Hotspots
+from poi_dagster.methods.aware import priors
+from poi_dagster.methods.aware.anchor import Subject, anchor_of
+from poi_dagster.methods.aware.hotspots import (
+    HotspotLookup,
+    hotspot_table,
+    requests_for,
+    texts_that_see_too_much,
+)
+from poi_dagster.methods.aware.prompt import AwarePrompter
+from poi_dagster.methods.aware.settings import Aware, Hotspots
+from poi_dagster.methods.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter
+from poi_dagster.readers.events import events_table
+from poi_dagster.services.evidence.archive import Archive
 from tests.support.cities import examples_of, last_query, simulated
 from tests.support.models import untrained
 

@@ -5,22 +5,22 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from poi_dagster.assets.retrieval import load_retriever
-from poi_dagster.cache import DiskCache
 from poi_dagster.checkins.recommender import top
 from poi_dagster.checkins.timeline import Timeline
-from poi_dagster.comapoi import tools
-from poi_dagster.comapoi.agents import ChatAgents, repaired
-from poi_dagster.comapoi.brief import Brief
-from poi_dagster.comapoi.prompts import AgentPrompts
-from poi_dagster.comapoi.retrieval import Retriever
-from poi_dagster.comapoi.rrf import AgentSamples
-from poi_dagster.comapoi.teacher import teach
-from poi_dagster.comapoi.wording import note_facts, profiler_task
+from poi_dagster.common.cache import DiskCache
+from poi_dagster.common.progress import Tally
 from poi_dagster.generative.sampling import sampling_of
-from poi_dagster.llm.chat import Chat
-from poi_dagster.progress import Tally
-from poi_dagster.settings.methods import Comapoi
+from poi_dagster.methods.comapoi import tools
+from poi_dagster.methods.comapoi.agents import ChatAgents, repaired
+from poi_dagster.methods.comapoi.brief import Brief
+from poi_dagster.methods.comapoi.prompts import AgentPrompts
+from poi_dagster.methods.comapoi.retrieval import Retriever
+from poi_dagster.methods.comapoi.retrieval_assets import load_retriever
+from poi_dagster.methods.comapoi.rrf import AgentSamples
+from poi_dagster.methods.comapoi.settings import Comapoi
+from poi_dagster.methods.comapoi.teacher import teach
+from poi_dagster.methods.comapoi.wording import note_facts, profiler_task
+from poi_dagster.services.chat.model import Chat
 from poi_dagster.settings.services import Llm
 from tests.support.cities import last_query, opened
 from tests.support.commands import poi

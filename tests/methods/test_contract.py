@@ -14,7 +14,7 @@ from poi_dagster.checkins.catalog_table import extended
 from poi_dagster.checkins.questions import QUESTIONS
 from poi_dagster.checkins.timeline import Timeline
 from poi_dagster.evaluation.leaks import leaking_queries
-from poi_dagster.ranking.baselines import Baseline, tally
+from poi_dagster.methods.baselines.counting import Baseline, tally
 from tests.support.cities import METHODS, TOWNS, examples_of, opened
 
 

@@ -3,17 +3,17 @@ import pytest
 import torch
 
 from poi_dagster.checkins.geo import distance_km
+from poi_dagster.checkins.reasons import reason, reason_facts
 from poi_dagster.features.pool import candidates
 from poi_dagster.features.recipes import Recipe
 from poi_dagster.features.table import FEATURES
-from poi_dagster.ranking.baselines import BASELINES
-from poi_dagster.ranking.fitting import fine_tune, fit_ranker
-from poi_dagster.ranking.fusion import FusionExamples, Votes, fit_fusion
-from poi_dagster.ranking.networks import Ensemble
-from poi_dagster.ranking.ranker import Description, Ranker
-from poi_dagster.ranking.reasons import reason, reason_facts
-from poi_dagster.ranking.training_lists import City, TrainingList
-from poi_dagster.settings.methods import Ranker as Settings
+from poi_dagster.methods.baselines.counting import BASELINES
+from poi_dagster.methods.fused.fusion import FusionExamples, Votes, fit_fusion
+from poi_dagster.methods.ranker.fitting import fine_tune, fit_ranker
+from poi_dagster.methods.ranker.model import Description, Ranker
+from poi_dagster.methods.ranker.networks import Ensemble
+from poi_dagster.methods.ranker.settings import Ranker as Settings
+from poi_dagster.methods.ranker.training_lists import City, TrainingList
 from tests.support.cities import examples_of, last_query, simulated
 
 OTHERS = [("v", "d", hour) for hour in range(5)]

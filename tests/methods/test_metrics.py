@@ -3,12 +3,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from poi_dagster.bootstrap import Bootstrap
+from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import calibration_error, difference_table, metric_table, outcome_table
 from poi_dagster.evaluation.predictions import predict, prediction_table
 from poi_dagster.evaluation.tables import with_interval
 from poi_dagster.evaluation.timing import fit_levels, timing_table
-from poi_dagster.ranking.baselines import BASELINES
+from poi_dagster.methods.baselines.counting import BASELINES
 from tests.support.cities import checkins_from, examples_of
 
 

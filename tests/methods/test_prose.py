@@ -8,17 +8,9 @@ import pytest
 import torch
 from tokenizers import Tokenizer, processors
 
-from poi_dagster.aware import priors
-from poi_dagster.aware.context import LATEST_LINES
-from poi_dagster.aware.prompt import AwarePrompter
-from poi_dagster.aware.writers import Hotspot
-from poi_dagster.cache import DiskCache
-from poi_dagster.comapoi.agents import AdapterAgents
-from poi_dagster.comapoi.brief import HORIZONS, Brief, Note
-from poi_dagster.comapoi.profiler import Profiler
-from poi_dagster.comapoi.prompts import AgentPrompts
-from poi_dagster.comapoi.prose_v1 import AgentPromptsV1
-from poi_dagster.comapoi.remembering import RememberingAgents
+from poi_dagster.common.cache import DiskCache
+from poi_dagster.common.files import digest
+from poi_dagster.common.progress import Tally
 from poi_dagster.errors import PoiError
 from poi_dagster.generative import prose, sid
 from poi_dagster.generative.decoders import AdapterDecoders
@@ -28,11 +20,20 @@ from poi_dagster.generative.packing import QUESTION_WEIGHT, Packer
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.sampling import sampling_of, train_queries
 from poi_dagster.generative.tokens import INDEX, SCALES_FILE
-from poi_dagster.progress import Tally
+from poi_dagster.methods.aware import priors
+from poi_dagster.methods.aware.context import LATEST_LINES
+from poi_dagster.methods.aware.prompt import AwarePrompter
+from poi_dagster.methods.aware.settings import Aware
+from poi_dagster.methods.aware.writers import Hotspot
+from poi_dagster.methods.comapoi.agents import AdapterAgents
+from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Note
+from poi_dagster.methods.comapoi.profiler import Profiler
+from poi_dagster.methods.comapoi.prompts import AgentPrompts
+from poi_dagster.methods.comapoi.remembering import RememberingAgents
+from poi_dagster.methods.comapoi.settings import Comapoi
 from poi_dagster.settings.city import resolve
-from poi_dagster.settings.methods import Aware, Comapoi
 from poi_dagster.settings.training import Generator, Hardware
-from poi_dagster.storage import digest
+from poi_dagster.upgrades.comapoi_prose_v1 import AgentPromptsV1
 from tests.support.cities import examples_of
 from tests.support.models import untrained
 
@@ -86,7 +87,7 @@ def test_a_pack_teaches_each_check_in_as_its_own_prompt_would(decoder, one_user,
 
 
 def test_agents_answer_from_what_they_kept_and_a_killed_run_goes_on(decoder, one_user, tmp_path, monkeypatch):
-    monkeypatch.setattr("poi_dagster.comapoi.remembering.AT_A_TIME", 2)
+    monkeypatch.setattr("poi_dagster.methods.comapoi.remembering.AT_A_TIME", 2)
     prompts = AgentPrompts(Comapoi(**BRIEF, set_size=3), decoder.vocabulary, decoder.ids)
     places, asked = np.arange(6, dtype=np.int32), []
     briefs = [Brief(query, places, places) for query in one_user[:4]]

@@ -11,11 +11,11 @@ import pandas as pd
 import pytest
 from dagster._core.storage.event_log import SqliteEventLogStorage
 
-from poi_dagster.checkins.readers import city as readers
 from poi_dagster.cli.doctor import stored_files
 from poi_dagster.cli.run import run_city
 from poi_dagster.errors import PoiError
 from poi_dagster.orchestration.instance import open_instance
+from poi_dagster.readers import city as readers
 from poi_dagster.store.artifacts import Store
 from poi_dagster.store.home import Home
 from tests.support.cities import opened, simulated, write_checkins, write_config

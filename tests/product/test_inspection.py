@@ -11,7 +11,7 @@ import transformers
 from poi_dagster.errors import PoiError
 from poi_dagster.generative import sid
 from poi_dagster.generative.samples import read_samples
-from poi_dagster.inspection.token_counts import TokenCounter
+from poi_dagster.orchestration.token_counts import TokenCounter
 from poi_dagster.settings.city import resolve
 from tests.support.automation import failures, launch
 from tests.support.cities import examples_of, opened, write_checkins, write_config

@@ -8,17 +8,17 @@ from urllib.parse import parse_qs
 import pytest
 from ddgs.engines.duckduckgo import Duckduckgo
 
-from poi_dagster.aware.agent import Agent
-from poi_dagster.aware.anchor import Subject
-from poi_dagster.aware.evidence.archive import Archive
-from poi_dagster.aware.evidence.fetch import FetchRefused, fetch, is_public
-from poi_dagster.aware.evidence.source import Source
-from poi_dagster.aware.evidence.web import WebEvidence
-from poi_dagster.aware.verifier import Claim, support
-from poi_dagster.cache import DiskCache
-from poi_dagster.llm.chat import Chat
-from poi_dagster.progress import Tally
-from poi_dagster.settings.methods import Hotspots
+from poi_dagster.common.cache import DiskCache
+from poi_dagster.common.progress import Tally
+from poi_dagster.methods.aware.agent import Agent
+from poi_dagster.methods.aware.anchor import Subject
+from poi_dagster.methods.aware.settings import Hotspots
+from poi_dagster.methods.aware.verifier import Claim, support
+from poi_dagster.services.chat.model import Chat
+from poi_dagster.services.evidence.archive import Archive
+from poi_dagster.services.evidence.fetch import FetchRefused, fetch, is_public
+from poi_dagster.services.evidence.source import Source
+from poi_dagster.services.evidence.web import WebEvidence
 from poi_dagster.settings.services import Llm, Web
 from tests.support.cities import examples_of, simulated
 from tests.support.servers import Response, Server, completion

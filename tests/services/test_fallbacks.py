@@ -2,15 +2,15 @@
 
 import pytest
 
-from poi_dagster.aware.agent import Agent
-from poi_dagster.aware.evidence.archive import Archive
-from poi_dagster.aware.hotspots import hotspot_table, requests_for
-from poi_dagster.cache import DiskCache
-from poi_dagster.comapoi.profiler import Profiler, chat_writer
-from poi_dagster.inspection.trial import try_chat_model
-from poi_dagster.llm.chat import Chat
-from poi_dagster.progress import Tally, left_to_rules
-from poi_dagster.settings.methods import Hotspots
+from poi_dagster.cli.trial import try_chat_model
+from poi_dagster.common.cache import DiskCache
+from poi_dagster.common.progress import Tally, left_to_rules
+from poi_dagster.methods.aware.agent import Agent
+from poi_dagster.methods.aware.hotspots import hotspot_table, requests_for
+from poi_dagster.methods.aware.settings import Hotspots
+from poi_dagster.methods.comapoi.profiler import Profiler, chat_writer
+from poi_dagster.services.chat.model import Chat
+from poi_dagster.services.evidence.archive import Archive
 from poi_dagster.settings.services import Llm
 from tests.support.cities import examples_of, simulated
 from tests.support.servers import completion, obliging_model

@@ -2,17 +2,17 @@
 
 import pytest
 
-from poi_dagster.assets.retrieval import load_retriever
-from poi_dagster.aware.agent import Agent
-from poi_dagster.aware.evidence.archive import Archive
-from poi_dagster.aware.hotspots import request_for
-from poi_dagster.cache import DiskCache
-from poi_dagster.comapoi.agents import ChatAgents
-from poi_dagster.comapoi.pipeline import Comapoi
-from poi_dagster.comapoi.profiler import Profiler, chat_writer
-from poi_dagster.llm.chat import Chat, conversation
-from poi_dagster.progress import Tally
-from poi_dagster.settings.methods import Hotspots
+from poi_dagster.common.cache import DiskCache
+from poi_dagster.common.progress import Tally
+from poi_dagster.methods.aware.agent import Agent
+from poi_dagster.methods.aware.hotspots import request_for
+from poi_dagster.methods.aware.settings import Hotspots
+from poi_dagster.methods.comapoi.agents import ChatAgents
+from poi_dagster.methods.comapoi.pipeline import Comapoi
+from poi_dagster.methods.comapoi.profiler import Profiler, chat_writer
+from poi_dagster.methods.comapoi.retrieval_assets import load_retriever
+from poi_dagster.services.chat.model import Chat, conversation
+from poi_dagster.services.evidence.archive import Archive
 from poi_dagster.settings.services import Llm
 from tests.support.cities import examples_of, opened, simulated
 from tests.support.gguf_model import write_gguf

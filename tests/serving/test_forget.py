@@ -7,14 +7,14 @@ import dagster as dg
 import pyarrow.parquet as pq
 import pytest
 
+from poi_dagster.cli.notebook import train
 from poi_dagster.errors import PoiError
-from poi_dagster.notebook import train
+from poi_dagster.live.forgotten import Forgotten
 from poi_dagster.orchestration.erasure import erase_history
 from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.city import ServedCity
 from poi_dagster.serving.http import cities
 from poi_dagster.store.artifacts import Store
-from poi_dagster.store.forgotten import Forgotten
 from poi_dagster.store.home import Home
 from tests.support.automation import shown
 from tests.support.cities import FILE_COLUMNS, opened, simulated

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
 from poi_dagster.errors import PoiError
-from poi_dagster.ranking.baselines import Habit
+from poi_dagster.live.received import Received
+from poi_dagster.methods.baselines.counting import Habit
 from poi_dagster.serving.http import asking, city, guard
 from poi_dagster.store.home import Home
-from poi_dagster.store.received import Received
 from tests.support.cities import simulated
 from tests.support.commands import poi, poi_json
 from tests.support.service import checkin, new_place, serving

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from poi_dagster.live.received import Received
 from poi_dagster.store.home import Home
-from poi_dagster.store.received import Received
 from tests.support.browser import browser_page
 from tests.support.service import checkin, new_place, serving
 

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
 
+from poi_dagster.common.files import read_json, write_json
 from poi_dagster.errors import PoiError
 from poi_dagster.generative.devices import frozen_loading
 from poi_dagster.generative.models import ADAPTER, add_lora, load_network, save_network, vocabulary_of
@@ -21,7 +22,6 @@ from poi_dagster.generative.training.engines import SingleDevice, micro_batches
 from poi_dagster.generative.training.job import Job, OnReport, Report
 from poi_dagster.generative.trie import Trie
 from poi_dagster.settings.training import Training
-from poi_dagster.storage import read_json, write_json
 
 BATCHES_SORTED_TOGETHER = 16
 

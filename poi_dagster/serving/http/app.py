@@ -17,13 +17,13 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
+from poi_dagster.common.progress import left_to_rules
 from poi_dagster.errors import BadField, PoiError, UnknownUser
-from poi_dagster.progress import left_to_rules
+from poi_dagster.live.forgotten import STILL_IN_WEIGHTS
 from poi_dagster.serving.http import asking, schemas
 from poi_dagster.serving.http.cities import Cities, UnknownCity
 from poi_dagster.serving.http.guard import Guard, problem
 from poi_dagster.serving.incoming import MAX_TEXT, NewCheckin
-from poi_dagster.store.forgotten import STILL_IN_WEIGHTS
 from poi_dagster.store.home import Home
 
 _PROBLEMS: dict[int | str, dict[str, Any]] = {

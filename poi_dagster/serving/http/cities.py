@@ -8,13 +8,13 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
+from poi_dagster.common.progress import log
 from poi_dagster.errors import BadField, PoiError, UnknownUser
-from poi_dagster.progress import log
+from poi_dagster.live.erasure import is_known
+from poi_dagster.live.forgotten import Forgotten, record_forgotten
 from poi_dagster.serving.http.city import CityService, loaded
 from poi_dagster.serving.http.guard import without_values
 from poi_dagster.serving.live import file_version
-from poi_dagster.store.erasure import is_known
-from poi_dagster.store.forgotten import Forgotten, record_forgotten
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Releases
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from poi_dagster.checkins.checkin import Checkin
 from poi_dagster.errors import PoiError
+from poi_dagster.live.received import Identity, StoreUnavailable
 from poi_dagster.serving.answers import Row
 from poi_dagster.serving.http import asking
 from poi_dagster.serving.http.offline import offline_services
@@ -19,7 +20,6 @@ from poi_dagster.serving.http.schemas import Ask
 from poi_dagster.serving.incoming import NewCheckin, completed
 from poi_dagster.serving.live import MOST_ADDED_SINGLY, LiveCity, Receipt, Seen
 from poi_dagster.store.home import Home
-from poi_dagster.store.received import Identity, StoreUnavailable
 
 MAX_SLOW_REQUESTS = 8
 ADDED_AT_A_TIME = 25

@@ -13,7 +13,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from poi_dagster.progress import log
+from poi_dagster.common.progress import log
 from poi_dagster.serving.http.schemas import MAX_BODY_BYTES
 
 KEY_VARIABLE = "POI_API_KEY"

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from poi_dagster.cache import DiskCache
-from poi_dagster.llm.chat import Chat
-from poi_dagster.progress import Tally
+from poi_dagster.common.cache import DiskCache
+from poi_dagster.common.progress import Tally
 from poi_dagster.services import ChatModels, Evidence
+from poi_dagster.services.chat.model import Chat
 from poi_dagster.settings.services import Llm, Web
 
 RANKED_BY_RULES = ("sets_left_to_rules", "rankings_left_to_rules")

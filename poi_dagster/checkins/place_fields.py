@@ -1,0 +1,17 @@
+"""What a row may say about its place."""
+
+import pandas as pd
+
+PLACE_FIELDS = ["name", "category", "address", "latitude", "longitude"]
+
+
+def commonest(rows: pd.DataFrame, fields: list[str]) -> pd.DataFrame:
+    """Each place's commonest value of each field, ties to the first seen. A position stays a pair."""
+    result = pd.DataFrame(index=pd.Index(rows["poi_id"].unique(), name="poi_id"))
+    position = [name for name in fields if name in ("latitude", "longitude")]
+    for group in [*([name] for name in fields if name not in position), position]:
+        counts = (
+            rows.groupby(["poi_id", *group], sort=False).size().sort_values(ascending=False, kind="stable")
+        )
+        result = result.join(counts.reset_index().drop_duplicates("poi_id").set_index("poi_id")[group])
+    return result

@@ -1,0 +1,1 @@
+"""Plumbing that every layer uses: safe files, the disk cache and progress."""

@@ -1,0 +1,284 @@
+"""Method `aware`: hotspot texts, prompts and the adapter."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+import pandas as pd
+import pyarrow.parquet as pq
+
+from poi_dagster.assets.columns import TEXT
+from poi_dagster.assets.generative import Decoders, Ids, backbone_for
+from poi_dagster.assets.inputs import Data, LatestTexts, OpenChat, chat_if, sampling_for
+from poi_dagster.assets.method import Method
+from poi_dagster.assets.tuning import TRAIN, Tuning, sample_prompt, stored_samples
+from poi_dagster.checkins.fusion_part import Part
+from poi_dagster.checkins.query import Query
+from poi_dagster.common.cache import DiskCache
+from poi_dagster.evaluation.metrics import METRICS, outcome_table
+from poi_dagster.evaluation.predictions import prediction_table, rank_all
+from poi_dagster.evaluation.tables import sample_texts
+from poi_dagster.evaluation.variants import aware_variants
+from poi_dagster.generative.sampling import Sampling
+from poi_dagster.methods.aware.settings import Aware, Hotspots
+from poi_dagster.services.evidence.service import Evidence
+from poi_dagster.settings.city import Settings
+from poi_dagster.settings.services import Web
+from poi_dagster.settings.training import Training
+from poi_dagster.store.artifacts import Artifact
+from poi_dagster.store.declarations import AssetOutput, asset
+from poi_dagster.store.needs import Cache, Counts, Earlier, Out, Resource, Setting, Uses, WhenServed, Work
+
+if TYPE_CHECKING:
+    from poi_dagster.generative.recommender import GenerativeRecommender
+    from poi_dagster.methods.aware.hotspots import HotspotLookup
+    from poi_dagster.methods.aware.prompt import AwarePrompter
+    from poi_dagster.methods.aware.writers import RulesWriter
+
+LATEST_HOTSPOTS = "hotspot_texts.parquet"
+WRITING_VERSION = 1
+"""Raise it when the same subject and evidence would give another text, so that no stored one is reused."""
+
+
+def _recipe(settings: Settings) -> Any:
+    hotspots = settings.aware.hotspots
+    model = settings.llm.identity if settings.writer(hotspots.writer) == "llm" else None
+    return [
+        WRITING_VERSION,
+        [hotspots.model_dump(), model, settings.web.model_dump(include={"enabled", "results"})],
+    ]
+
+
+HotspotSettings = Annotated[Hotspots, Setting("aware.hotspots")]
+PromptSettings = Annotated[Aware, Setting(lambda s: s.aware.model_copy(update={"training": Training()}))]
+AwareSampling = Annotated[Sampling, sampling_for("aware")]
+Backbone = Annotated[Artifact, backbone_for("aware")]
+
+
+class Writing:
+    """Who writes the city's hotspot texts. `recipe` is what, beside its subject and evidence, makes one reusable."""
+
+    def __init__(
+        self,
+        settings: HotspotSettings,
+        recipe: Annotated[Any, Setting(_recipe)],
+        chat: Annotated[OpenChat, chat_if(lambda settings: settings.aware.hotspots.writer)],
+        evidence: Annotated[Evidence, Resource("evidence")],
+        web: Annotated[Web, Setting("web")],
+        pages: Annotated[DiskCache, Cache("web")],
+        counts: Counts,
+    ) -> None:
+        self.settings, self.recipe, self._chat, self._evidence = settings, recipe, chat, evidence
+        self._web = lambda: evidence.web(web, pages, counts)
+
+    def writer(self, events: pd.DataFrame) -> "RulesWriter":
+        from poi_dagster.methods.aware.agent import Agent
+        from poi_dagster.methods.aware.writers import RulesWriter
+
+        archive = self._evidence.archive(events)
+        if self._chat is None:
+            return RulesWriter(self.settings, archive)
+        return Agent(self.settings, archive, self._chat(), self._web())
+
+
+Writers = Annotated[Writing, Uses(Writing)]
+
+
+@asset(
+    "aware",
+    "pandas",
+    "openai",
+    code_version=2,
+    columns={**TEXT, "period": "text", "history_end": "UTC time", "sources": "text"},
+    checks=("word_budget", "no_leak"),
+)
+def hotspot_texts(
+    data: Data,
+    events: pd.DataFrame,
+    sampling: AwareSampling,
+    writing: Writers,
+    earlier: Annotated[Artifact | None, Earlier("hotspot_texts")],
+    refreshed: Annotated[Artifact | None, Earlier("latest_texts")],
+) -> AssetOutput:
+    """One row per user and period: a paragraph on their habits and what is on near them, with its sources."""
+    from poi_dagster.methods.aware.hotspots import hotspot_table, requests_for, texts_that_see_too_much
+
+    settings, splits = writing.settings, [data.train_examples(sampling), *data.held_out.values()]
+    known = [
+        earlier.table() if earlier else None,
+        refreshed.optional_table(LATEST_HOTSPOTS) if refreshed else None,
+    ]
+    table, written = hotspot_table(
+        requests_for(splits, settings), writing.writer(events), writing.recipe, known
+    )
+    too_long = table.index[table["text"].str.split().str.len() > settings.words]
+    return AssetOutput(
+        table,
+        {"newly_written": written, "writers": table["writer"].value_counts().to_dict()},
+        {"sample_texts": sample_texts(table)},
+        checks={
+            "word_budget": [f"row {row}" for row in too_long],
+            "no_leak": texts_that_see_too_much(table, splits, settings),
+        },
+    )
+
+
+def all_hotspots(hotspot_texts: pd.DataFrame, latest: LatestTexts) -> pd.DataFrame:
+    """Those that were trained and scored on, and those that refreshes have added."""
+    added = latest.optional_table(LATEST_HOTSPOTS) if latest else None
+    return (
+        hotspot_texts
+        if added is None or added.empty
+        else pd.concat([hotspot_texts, added], ignore_index=True)
+    )
+
+
+def hotspot_lookup(
+    texts: Annotated[pd.DataFrame, Uses(all_hotspots)],
+    events: Annotated[Artifact | None, WhenServed("events")],
+    writing: Writers,
+) -> "HotspotLookup":
+    """In serving, a query that has no stored text gets one written."""
+    from poi_dagster.methods.aware.hotspots import HotspotLookup
+
+    return HotspotLookup(texts, writing.settings, writing.writer(events.table()) if events else None)
+
+
+def aware_prompter(
+    backbone: Backbone,
+    ids: Ids,
+    lookup: Annotated["HotspotLookup", Uses(hotspot_lookup)],
+    settings: PromptSettings,
+) -> "AwarePrompter":
+    from poi_dagster.generative.models import vocabulary_of, wording_of
+    from poi_dagster.methods.aware.prompt import AwarePrompter
+
+    return AwarePrompter(settings, vocabulary_of(backbone.folder), ids, lookup, wording_of(backbone.folder))
+
+
+Prompter = Annotated["AwarePrompter", Uses(aware_prompter)]
+
+
+@asset("aware", "parquet", code_version=4)
+def aware_samples(
+    data: Data,
+    backbone: Backbone,
+    prompter: Prompter,
+    sampling: AwareSampling,
+    validation_count: Annotated[int, Setting("aware.training.validation_samples")],
+    out: Out,
+) -> AssetOutput:
+    """History, hotspot text, priors and target time as tokens: a sample for each query, or each pack of them."""
+    from poi_dagster.generative.tuning_samples import adapter_samples
+
+    splits = data.train_examples(sampling), data.validation_examples(validation_count)
+    stored_samples(out, *adapter_samples(*splits, prompter))
+    facts = {"rows": pq.read_metadata(out / TRAIN).num_rows, "prompt": prompter.settings.prompt}
+    return AssetOutput(None, facts, sample_prompt(out, backbone.folder))
+
+
+@asset("aware", "pytorch", "huggingface", code_version=3, is_model=True)
+def aware_lora(
+    aware_samples: Artifact,
+    backbone: Backbone,
+    training: Annotated[Training, Setting("aware.training")],
+    tuner: Tuning,
+    work: Work,
+    out: Out,
+) -> AssetOutput:
+    """AWARE's PEFT adapter."""
+    samples = aware_samples.folder
+    return tuner.tune(
+        "aware_lora", base=backbone.folder, samples=samples, training=training, work=work, out=out
+    )
+
+
+def load_aware(
+    backbone: Backbone, aware_lora: Artifact, prompter: Prompter, decoders: Decoders
+) -> "GenerativeRecommender":
+    from poi_dagster.generative.recommender import GenerativeRecommender
+
+    decoder = decoders.decoder(backbone, aware_lora.folder)
+    return GenerativeRecommender(decoder, prompter, aware_lora.facts["trained_without_time"])
+
+
+def about(hotspot_texts: Artifact, settings: PromptSettings) -> dict[str, str]:
+    writers = "+".join(sorted(hotspot_texts.facts["writers"]))
+    return {"backbone": settings.model, "prompt": settings.prompt, "writer": writers}
+
+
+def details(data: Data, settings: PromptSettings) -> dict[str, Any]:
+    """How a compact prompt's list scores in its own order, with no model."""
+    from poi_dagster.methods.aware.prompt import ListOrder
+
+    if settings.prompt != "compact":
+        return {}
+    examples = data.examples("test")
+    predictions = prediction_table(
+        "", "next", examples, rank_all(ListOrder(settings), examples, "list order")
+    )
+    ranks = outcome_table(predictions, {"test": examples}, ["next"])["rank"].to_numpy()
+    return {"list_order": {metric: float(of(ranks).mean()) for metric, of in METRICS.items()}}
+
+
+def explain(recommender: "GenerativeRecommender", query: Query, first: str) -> dict[str, Any]:
+    hotspot = cast("AwarePrompter", recommender.prompter).hotspot_of(query)
+    sources = [f"{s.start or s.published:%Y-%m-%d} {s.title} ({s.origin})" for s in hotspot.sources]
+    return {"hotspot_text": {"text": hotspot.text, "writer": hotspot.writer}, "sources": sources}
+
+
+def parts(
+    load: Annotated[Callable[[], "GenerativeRecommender"], Uses(load_aware, lazy=True)],
+    load_lookup: Annotated[Callable[[], "HotspotLookup"], Uses(hotspot_lookup, lazy=True)],
+) -> dict[str, Callable[[], Part]]:
+    def generator() -> Part:
+        from poi_dagster.generative.fusion_part import generator_part
+
+        return generator_part(load())
+
+    def events() -> Part:
+        from poi_dagster.methods.aware.events import event_levels, todays_events, venue_places
+
+        lookup = load_lookup()
+        return Part(
+            lambda queries: [venue_places(query, todays_events(query, lookup(query))) for query in queries],
+            lambda queries, pools: [
+                event_levels(query, todays_events(query, lookup(query)), pool)
+                for query, pool in zip(queries, pools, strict=True)
+            ],
+        )
+
+    return {"aware": generator, "events": events}
+
+
+def refresh(
+    queries: Sequence[Query],
+    folder: Path,
+    hotspot_texts: Artifact,
+    stored: Annotated[pd.DataFrame, Uses(all_hotspots)],
+    events: Annotated[Artifact, WhenServed("events")],
+    writing: Writers,
+) -> dict[str, int]:
+    from poi_dagster.methods.aware.hotspots import hotspot_table, request_for
+
+    have = set(zip(stored["user_id"], stored["period"], strict=True))
+    requests = [request_for(query, query.history, writing.settings) for query in queries]
+    missing = [request for request in requests if (request.subject.user_id, request.period) not in have]
+    added, written = hotspot_table(missing, writing.writer(events.table()), writing.recipe, [])
+    kept = [part for part in (stored.iloc[len(hotspot_texts.table()) :], added) if len(part)]
+    (pd.concat(kept) if kept else stored.head(0)).to_parquet(folder / LATEST_HOTSPOTS, index=False)
+    return {"hotspot_texts": written}
+
+
+METHOD = Method(
+    "aware",
+    load_aware,
+    code_version=2,
+    assets=(hotspot_texts, aware_samples, aware_lora),
+    about=about,
+    details=details,
+    explain=explain,
+    parts=parts,
+    refresh=refresh,
+    variants=aware_variants,
+)

@@ -1,0 +1,50 @@
+"""Today's events among a hotspot text's sources, and the places at their venues."""
+
+from datetime import timedelta
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poi_dagster.checkins.geo import distance_km, to_points
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.visits import clock
+from poi_dagster.methods.aware.writers import Hotspot
+from poi_dagster.services.evidence.source import Source
+
+AT_VENUE_KM, NEAR_VENUE_KM = 0.3, 1.5
+ARRIVING = timedelta(hours=2)
+Event = tuple[NDArray[np.float64], bool]
+"""Where one of today's events is, and whether it is on now."""
+
+
+def sources_today(query: Query, hotspot: Hotspot) -> list[tuple[Source, Event]]:
+    now = clock(query.local_now)
+    return [
+        (s, (to_points(s.latitude, s.longitude), s.start - ARRIVING <= now <= s.end))
+        for s in hotspot.sources
+        if s.start and s.end and s.latitude is not None and s.longitude is not None
+        if s.start.date() <= (now + ARRIVING).date() and now.date() <= (s.end - timedelta(seconds=1)).date()
+    ]
+
+
+def todays_events(query: Query, hotspot: Hotspot) -> list[Event]:
+    return [event for _, event in sources_today(query, hotspot)]
+
+
+def venue_places(query: Query, events: list[Event]) -> NDArray[np.int32]:
+    venues = []
+    for point, _ in events:
+        km, places = query.catalog.fitted_tree.query(point, k=[1, 2, 3], distance_upper_bound=AT_VENUE_KM)
+        venues += places[np.isfinite(km)].tolist()
+    return np.array(list(dict.fromkeys(venues)), np.int32)
+
+
+def event_levels(query: Query, events: list[Event], places: NDArray[np.int32]) -> NDArray[np.float64]:
+    """3 at the venue of an event that is on, 2 near it, 1 at a venue at another hour of the day, else 0."""
+    levels = np.zeros(len(places))
+    for point, is_on in events:
+        km = distance_km(query.catalog.points[places], point)
+        levels = np.maximum(
+            levels, np.select([km <= AT_VENUE_KM, km <= NEAR_VENUE_KM], [3, 2] if is_on else [1, 0])
+        )
+    return levels

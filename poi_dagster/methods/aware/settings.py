@@ -1,0 +1,36 @@
+"""AWARE's settings. The defaults are the `cpu` preset."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from poi_dagster.settings.base import Section
+from poi_dagster.settings.services import Writer
+from poi_dagster.settings.training import Generator, Training
+
+
+class Hotspots(Section):
+    writer: Writer = "auto"
+    words: int = Field(default=150, ge=20)
+    period: Literal["month", "week"] = "month"
+    knowledge: Literal["full", "no_synthesis", "no_retrieval", "impersonal", "none"] = "full"
+    """All but `full` are ablations."""
+
+
+class Aware(Generator):
+    history: PositiveInt = 6
+    same_weekday_share: float = Field(default=0.4, ge=0, le=1)
+    """The paper's β: a prose prompt holds this share of `history` in check-ins on the target's weekday, however old."""
+    prior_places: PositiveInt = 10
+    """Places that the frequency and the transition prior each list in prose."""
+    periodic: Literal["weekday", "hour"] = "weekday"
+    """With `hour`, that share holds the check-ins nearest the target's time of day instead, if the time is given."""
+    priors: tuple[Literal["frequency", "transition", "periodic"], ...] = (
+        "frequency",
+        "transition",
+        "periodic",
+    )
+    own_candidates: PositiveInt = 24
+    new_candidates: PositiveInt = 12
+    hotspots: Hotspots = Hotspots()
+    training: Training = Training(samples=60_000, epochs=2)

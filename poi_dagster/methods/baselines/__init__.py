@@ -1,0 +1,1 @@
+"""The methods that count and do not train."""

@@ -1,0 +1,42 @@
+"""The paper's Table 3 for our run. As there, a prediction is right if the truth is in its top ten."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from poi_dagster.checkins.recommender import RANKS, top
+from poi_dagster.methods.comapoi.agents import Agents
+from poi_dagster.methods.comapoi.brief import HORIZONS, Brief
+
+
+def candidate_analysis(
+    agents: Agents, briefs: Sequence[Brief], targets: np.ndarray
+) -> dict[str, float | bool | None]:
+    def held(lists: Sequence[np.ndarray]) -> np.ndarray:
+        return np.array([target in places for target, places in zip(targets, lists, strict=True)])
+
+    def right(given: Sequence[Brief]) -> np.ndarray:
+        # As many ranks as scoring asks for, so that it finds these answers ready.
+        answers = zip(given, agents.predict(given, RANKS), strict=True)
+        tops = [top(brief.query, scored, 10)[0] for brief, scored in answers]
+        return np.stack([held(tops[::2]), held(tops[1::2])])
+
+    # Side by side, since a prose decoder then reads each trajectory once for both prompts.
+    both = right([one for brief in briefs for one in (brief, replace(brief, sets={}))])
+    merged, with_sets, without_sets = held([brief.merged for brief in briefs]), both[0], float(both[1].mean())
+    inside, outside = (float(with_sets[rows].mean()) if rows.any() else 0.0 for rows in (merged, ~merged))
+    return {
+        "hit_rate_initial": float(held([brief.initial for brief in briefs]).mean()),
+        **{
+            f"hit_rate_{h}": float(held([brief.sets.get(h, np.empty(0)) for brief in briefs]).mean())
+            for h in HORIZONS
+        },
+        "hit_rate_merged": float(merged.mean()),
+        "posterior_global": without_sets,
+        "posterior_in_set": inside,
+        "posterior_outside_set": outside,
+        "eq17_bound": (without_sets - outside) / (inside - outside) if inside > outside else None,
+        # Eq. 16, of which Eq. 17 is the rearrangement.
+        "eq17_holds": bool(with_sets.mean() > without_sets),
+    }

@@ -1,0 +1,44 @@
+"""CoMaPOI's settings. The defaults are the `cpu` preset."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from poi_dagster.settings.base import Section
+from poi_dagster.settings.services import MINILM, Writer
+from poi_dagster.settings.training import Generator, Training
+
+
+class Comapoi(Generator):
+    history: PositiveInt = 12
+    embedder: str = MINILM
+    initial_candidates: PositiveInt = 250
+    own_candidates: PositiveInt = 100
+    """How many of the user's most visited places join the initial candidates."""
+    set_size: PositiveInt = 25
+    profiler: Literal["auto", "rules", "llm", "adapter", "none"] = "auto"
+    """Who writes profiles and patterns. `none` is an ablation."""
+    facts_named: int = Field(default=5, ge=1, le=5)
+    """How many places, categories, times and areas the tools name for the Profiler's adapter."""
+    forecaster: Literal["refine", "no_refine", "none"] = "refine"
+    """All but `refine` are ablations."""
+    agents: Literal["adapters", "chat", "untuned"] = "adapters"
+    """What the Forecaster and Predictor run on. `chat` is the paper's "without RRF"; `untuned` is an ablation."""
+    teacher: Writer = "auto"
+    teacher_offers: PositiveInt = 3
+    predictor_inputs: Literal["auto", "teacher", "agents"] = "agents"
+    """What the Predictor is trained on. `agents` was far better on validation; `auto` tries both."""
+    one_adapter: bool = False
+    """The paper's light variant: one adapter for all three agents."""
+    training: Training = Training(samples=15_000, epochs=2)
+
+    @property
+    def reads_notes(self) -> bool:
+        """A compact prompt holds the facts behind the profile and pattern, and not their prose."""
+        return self.profiler != "none" and (self.prompt == "prose" or self.agents == "chat")
+
+
+class Ablations(Section):
+    set_sizes: tuple[PositiveInt, ...] = (5, 10, 50)
+    backbones: tuple[str, ...] = ()
+    """Models to run CoMaPOI on, each with and without its adapters."""

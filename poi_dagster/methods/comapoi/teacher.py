@@ -1,0 +1,144 @@
+"""Reverse reasoning (section 4.2): from the true place back to the ideal profile, pattern and sets."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from poi_dagster.checkins.geo import distance_km
+from poi_dagster.checkins.timeline import Examples
+from poi_dagster.checkins.words import plain
+from poi_dagster.common.progress import tracked
+from poi_dagster.methods.comapoi.agents import repaired
+from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Horizon, Note, Places
+from poi_dagster.methods.comapoi.hindsight import ideal_note
+from poi_dagster.methods.comapoi.retrieval import Retriever
+from poi_dagster.methods.comapoi.settings import Comapoi
+from poi_dagster.methods.comapoi.tools import current_trajectory, long_history
+from poi_dagster.methods.comapoi.wording import teacher_task
+from poi_dagster.services.chat.model import Chat, at_most, conversation
+
+Offer = dict[Horizon, tuple[Note, Places]]
+LESSON_COLUMNS = ["query_id", "horizon", "text", "writer", "places", "alignment"]
+
+
+class Lesson(BaseModel):
+    profile: Annotated[str, at_most(600)]
+    pattern: Annotated[str, at_most(600)]
+    by_profile: list[int]
+    by_pattern: list[int]
+
+
+def teach(examples: Examples, retriever: Retriever, settings: Comapoi, chat: Chat | None) -> pd.DataFrame:
+    """One row per train query and horizon: the best aligned of the teacher's offers (Eq. 10 and 11)."""
+    if not (examples.timeline.rows["split"].to_numpy()[examples.ids] == "train").all():
+        raise ValueError("A teacher may see train labels only.")
+    targets = examples.targets
+
+    def lesson(row: int) -> list[list[object]]:
+        brief, target = retriever(examples[row]), int(targets[row])
+        offers = _chat_offers(brief, target, settings, chat) if chat else []
+        if chat and not offers:
+            chat.tally.add("lessons_left_to_rules")
+        offers = offers or [_rule_offer(brief, target, settings)]
+        rows: list[list[object]] = []
+        for horizon in HORIZONS:
+            scores = [alignment(*offer[horizon], brief, target) for offer in offers]
+            note, places = offers[int(np.argmax(scores))][horizon]
+            rows.append(
+                [examples.ids[row], horizon, note.text, note.writer, _first(target, places), max(scores)]
+            )
+        return rows
+
+    every = range(len(examples))
+    if chat:
+        chat.announce(
+            "RRF teacher", settings.teacher_offers * len(every), 2 * settings.teacher_offers * len(every)
+        )
+    lessons = (
+        chat.each(lesson, every, "RRF teacher")
+        if chat
+        else tracked(map(lesson, every), len(every), "RRF teacher")
+    )
+    return pd.DataFrame([row for rows in lessons for row in rows], columns=LESSON_COLUMNS)
+
+
+def alignment(note: Note, places: Places, brief: Brief, target: int) -> float:
+    """The paper leaves S open. Ours: the note names the target's category and area, and the set ranks it high."""
+    catalog = brief.query.catalog
+    named = sum(
+        plain(word) in note.text for word in (catalog.categories[target], catalog.areas[target]) if word
+    )
+    return named + (1 / (places.tolist().index(target) + 1) if target in places else 0.0)
+
+
+def taught_briefs(briefs: Sequence[Brief], ids: Sequence[int], lessons: pd.DataFrame) -> list[Brief]:
+    """The same briefs with the teacher's notes and sets in place of the agents'."""
+    rows = {
+        (row["query_id"], row["horizon"]): row
+        for row in lessons[lessons["query_id"].isin(ids)].to_dict("records")
+    }
+    return [
+        replace(
+            brief,
+            notes={h: Note(rows[query_id, h]["text"], rows[query_id, h]["writer"]) for h in brief.notes},
+            sets={h: np.asarray(rows[query_id, h]["places"], np.int32) for h in HORIZONS},
+        )
+        for brief, query_id in zip(briefs, ids, strict=True)
+    ]
+
+
+def _first(target: int, places: Places) -> Places:
+    return np.append(target, places[places != target])[: max(len(places), 1)].astype(np.int32)
+
+
+def _rule_offer(brief: Brief, target: int, settings: Comapoi) -> Offer:
+    """The sets hold the target and the places most like it."""
+    query, catalog, pool = brief.query, brief.query.catalog, brief.pool
+    likeness = (catalog.category_codes[pool] == catalog.category_codes[target]) - 0.5 * np.log1p(
+        distance_km(catalog.points[pool], catalog.points[target])
+    )
+    offer: Offer = {}
+    for horizon, visits in zip(HORIZONS, (long_history(query), current_trajectory(query)), strict=True):
+        familiar = np.log1p((visits.place[-300:, None] == pool).sum(axis=0))
+        places = _first(
+            target, pool[np.argsort(-(likeness + 2 * familiar), kind="stable")[: settings.set_size]]
+        )
+        offer[horizon] = Note(ideal_note(query, target, horizon), "rules"), places
+    return offer
+
+
+def _chat_offers(brief: Brief, target: int, settings: Comapoi, chat: Chat) -> list[Offer]:
+    size, valid = settings.set_size, np.append(brief.pool, target)
+    offers: list[Offer] = []
+    for attempt in range(1, settings.teacher_offers + 1):
+        rule = (
+            f"This is draft {attempt}; make it differ from the others. Answer in JSON with the keys profile and "
+            "pattern (text), and by_profile and by_pattern (lists of candidate numbers, likeliest first)."
+        )
+        if answer := chat.json(
+            conversation(rule, teacher_task(brief, target, size)),
+            Lesson,
+            400 + 16 * size,
+            size,
+            brief.query.user_id,
+        ):
+            said = zip(
+                HORIZONS,
+                (answer.profile, answer.pattern),
+                (answer.by_profile, answer.by_pattern),
+                strict=True,
+            )
+            offers.append(
+                {
+                    horizon: (
+                        Note(plain(text, 2000), "llm"),
+                        repaired(places, valid, brief.pool, size, chat.tally),
+                    )
+                    for horizon, text, places in said
+                }
+            )
+    return offers

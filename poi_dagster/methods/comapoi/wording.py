@@ -1,0 +1,117 @@
+"""The agents' tasks in words. A chat model and a prose adapter read the same text."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.visits import moment
+from poi_dagster.checkins.words import plain
+from poi_dagster.generative.prose import Detail, question
+from poi_dagster.generative.vocabulary import Piece
+from poi_dagster.methods.comapoi.brief import Brief, Horizon, Places
+from poi_dagster.methods.comapoi.tools import NAMED, current_trajectory, facts, long_history, stop_order
+
+Naming = Callable[[int], Piece]
+"""How a place is referred to: by number for a chat model, by semantic id for an adapter."""
+NOTE_WORDS = 80
+TITLES: dict[Horizon, str] = {"long_term": "Profile", "short_term": "Pattern"}
+AIMS: dict[Horizon, str] = {
+    "long_term": "this user's lasting habits: the kinds of place, the hours and the areas that they keep to",
+    "short_term": "how this user has been moving lately: the main stops, their order and their hours",
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """When a prompt is too long, the end of its `body` is dropped."""
+
+    head: str
+    body: list[Piece]
+    tail: str
+
+    def text(self) -> str:
+        return "".join(map(str, [self.head, *self.body, self.tail]))
+
+
+def by_number(place: int) -> str:
+    return f"#{place}"
+
+
+def note_facts(query: Query, horizon: Horizon, named: int = NAMED) -> str:
+    if horizon == "long_term" or not len(stops := current_trajectory(query)):
+        return facts(long_history(query), query.catalog, named)
+    return f"{stop_order(stops, query.catalog, named)} {facts(stops, query.catalog, named)}"
+
+
+def profiler_task(query: Query, horizon: Horizon, named: int = NAMED) -> Task:
+    head = f"In one paragraph of at most {NOTE_WORDS} words, describe {AIMS[horizon]}. Keep to these facts.\n"
+    return Task(head, [note_facts(query, horizon, named)], f"\n{TITLES[horizon]}:")
+
+
+def forecaster_task(brief: Brief, horizon: Horizon, name: Naming, detail: Detail | None = None) -> Task:
+    """The two horizons' tasks differ only in their tails, so a decoder reads the candidates once.
+
+    `detail` is an adapter's. With none, the task is put as a chat model needs it.
+    """
+    head = "Pick the candidates that this user is likeliest to visit next. A number is their visits so far.\n"
+    judging = _notes(brief, horizon) or f"Judge by {AIMS[horizon]}.\n"
+    return Task(head, _candidates(brief, brief.pool, name, detail), judging + _question(brief.query, detail))
+
+
+def predictor_context(brief: Brief, name: Naming, detail: Detail | None = None) -> list[Piece]:
+    """What the other two agents hand the Predictor."""
+    pieces: list[Piece] = [_notes(brief, *brief.notes)]
+    for horizon, places in brief.sets.items():
+        pieces += [
+            f"Candidates by {TITLES[horizon].lower()}, with visits:\n",
+            *_candidates(brief, places, name, detail),
+        ]
+    return pieces
+
+
+def predictor_task(brief: Brief, name: Naming, history: int) -> Task:
+    head = "Predict this user's next place. It is usually among the candidates, but need not be.\n"
+    visits, catalog = current_trajectory(brief.query)[-history:], brief.query.catalog
+    body: list[Piece] = ["Current trajectory:\n"]
+    for place, local in zip(visits.place, visits.local, strict=True):
+        body += [f"{moment(local)}: ", name(place), f" {plain(catalog.label(place))}\n"]
+    return Task(head, body + predictor_context(brief, name), _question(brief.query, None))
+
+
+def teacher_task(brief: Brief, target: int, size: int) -> str:
+    query = brief.query
+    return "".join(
+        [
+            "You write model answers for trainees who will not be told the outcome. This user's next place was ",
+            f"{by_number(target)}, {plain(query.catalog.label(target))}. Write the profile and the pattern, at most ",
+            f"{NOTE_WORDS} words each, that would best have led a trainee there. Keep to the facts, and do not say ",
+            f"that you know the outcome. Then list the {size} best candidates by profile and by pattern.\n",
+            f"Long history: {note_facts(query, 'long_term')}\n",
+            f"Current trajectory: {note_facts(query, 'short_term')}\nCandidates:\n",
+            *map(str, _candidates(brief, brief.pool, by_number, None)),
+        ]
+    )
+
+
+def _notes(brief: Brief, *horizons: Horizon) -> str:
+    return "".join(f"{TITLES[h]}: {brief.notes[h].text}\n" for h in horizons if h in brief.notes)
+
+
+def _candidates(brief: Brief, places: Places, name: Naming, detail: Detail | None) -> list[Piece]:
+    catalog, visits = brief.query.catalog, Counter(brief.query.history.place.tolist())
+    pieces: list[Piece] = []
+    order = brief.shuffled(places).tolist()
+    # A language model favours what it read last, so an adapter that has had little tuning starts from visit counts.
+    for place in sorted(order, key=visits.__getitem__) if detail else order:
+        label = (
+            "" if detail == "brief" else f" {plain(catalog.label(place))} in {plain(catalog.areas[place])}"
+        )
+        pieces += [name(place), f"{label} {visits[place]}\n" if visits[place] else f"{label}\n"]
+    return pieces
+
+
+def _question(query: Query, detail: Detail | None) -> str:
+    if detail:
+        return question(query, detail)
+    return f"On {moment(query.local_now)} the user goes to " if query.time_given else "Next the user goes to "

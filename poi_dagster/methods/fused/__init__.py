@@ -1,0 +1,1 @@
+"""The ranker, with a vote from the other methods."""

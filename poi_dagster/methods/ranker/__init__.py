@@ -1,0 +1,1 @@
+"""Small listwise networks over engineered features."""

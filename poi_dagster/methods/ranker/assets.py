@@ -1,0 +1,96 @@
+"""Method `ranker`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from poi_dagster.assets.inputs import Data, Splits
+from poi_dagster.assets.method import Method
+from poi_dagster.errors import PoiError
+from poi_dagster.methods.ranker import settings as ranker_settings
+from poi_dagster.settings.city import Settings
+from poi_dagster.store.artifacts import Artifact
+from poi_dagster.store.context import Context
+from poi_dagster.store.declarations import AssetOutput, asset
+from poi_dagster.store.needs import FromDonor, Input, Out, Seed, Setting
+from poi_dagster.store.plan import ModelFile, TrainingCities
+from poi_dagster.store.releases import ReleaseView
+
+if TYPE_CHECKING:
+    from poi_dagster.methods.ranker.model import Ranker
+    from poi_dagster.methods.ranker.training_lists import City
+
+RankerSettings = Annotated[ranker_settings.Ranker, Setting("ranker")]
+
+
+@asset("ranking", "pytorch", code_version=1)
+def ranker_start(
+    cities: Annotated[list[ReleaseView], TrainingCities()],
+    file: Annotated[Path | None, ModelFile()],
+    donors: Annotated[Artifact | None, FromDonor("ranker_model")],
+    settings: RankerSettings,
+    seed: Seed,
+    out: Out,
+) -> AssetOutput:
+    """The ranker that `--trained-on` names: trained on several cities, read from a file, or one city's."""
+    from poi_dagster.methods.ranker.fitting import fit_ranker
+    from poi_dagster.methods.ranker.model import Ranker
+
+    facts: dict[str, float] = {}
+    if cities:
+        ranker, facts = fit_ranker(
+            [_queries(Context(city, {}).call(Splits)) for city in cities], settings, seed
+        )
+    elif file:
+        ranker = Ranker.from_file(file)
+    elif donors:
+        ranker = load_ranker(donors)
+    else:
+        raise PoiError("The city that --trained-on names has no ranker to start from; build it there.")
+    ranker.save(out)
+    return AssetOutput(facts=dict(facts))
+
+
+def _is_the_donors(settings: Settings) -> bool:
+    return bool(settings.donor) and not settings.fine_tunes
+
+
+@asset("ranking", "pytorch", code_version=3, is_model=_is_the_donors)
+def ranker_model(
+    data: Data,
+    start: Annotated[
+        Artifact | None, Input("ranker_start", lambda s: "ranker_start" if s.trained_on else None)
+    ],
+    fine_tunes: Annotated[bool, Setting("fine_tunes")],
+    settings: RankerSettings,
+    out: Out,
+) -> AssetOutput:
+    """A small ensemble that ranks candidates by features which carry no ids."""
+    from poi_dagster.methods.ranker.fitting import fine_tune, fit_ranker
+
+    if start is None:
+        ranker, facts = fit_ranker([_queries(data)], settings, data.seed)
+        ranker.save(out)
+        return AssetOutput(facts=dict(facts))
+    ranker, facts = load_ranker(start), {}
+    if fine_tunes:
+        ranker, facts = fine_tune(ranker, _queries(data), settings, data.seed)
+    ranker.save(out)
+    too_small = "ranker: this city is too small to train on, so the ranker of --trained-on scores it as it is"
+    return AssetOutput(
+        facts=facts | {"fine_tuned": bool(facts)}, notes=[too_small] if fine_tunes and not facts else []
+    )
+
+
+def load_ranker(ranker_model: Artifact) -> "Ranker":
+    from poi_dagster.methods.ranker.model import Ranker
+
+    return Ranker.load(ranker_model.folder)
+
+
+def _queries(data: Splits) -> "City":
+    from poi_dagster.methods.ranker.training_lists import City
+
+    return City(data.examples("train"), data.examples("validation"))
+
+
+METHOD = Method("ranker", load_ranker, code_version=2, assets=(ranker_start, ranker_model))

@@ -1,0 +1,1 @@
+"""A language model that reads the history and nothing else: the papers' ROS row."""

@@ -1,0 +1,192 @@
+"""Counts what the generators would read, from their real prompts, with no model and no tokenizer."""
+
+import re
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.timeline import Examples
+from poi_dagster.generative.evidence import FOR_NEW_MODELS
+from poi_dagster.generative.prefix_tree import PrefixTree
+from poi_dagster.generative.samples import Prompt
+from poi_dagster.generative.sampling import sampling_of, train_queries
+from poi_dagster.generative.semantic_ids import Codebook, SemanticIds
+from poi_dagster.generative.sid import HistoryPrompter, Prompter
+from poi_dagster.generative.tokens import BLANK, TOKENS
+from poi_dagster.generative.tuning_samples import adapter_samples, backbone_samples
+from poi_dagster.generative.vocabulary import Vocabulary
+from poi_dagster.methods.aware.prompt import AwarePrompter
+from poi_dagster.methods.aware.writers import NO_HOTSPOT, Hotspot
+from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Note
+from poi_dagster.methods.comapoi.prompts import AgentPrompts
+from poi_dagster.methods.comapoi.retrieval import Retriever
+from poi_dagster.methods.comapoi.rrf import EARLY_SHARE
+from poi_dagster.methods.comapoi.wording import note_facts
+from poi_dagster.settings.city import Settings
+from poi_dagster.settings.training import Training
+
+TRAIN_QUERIES_COUNTED, OTHER_QUERIES_COUNTED = 2000, 40
+BEAM_TOKENS, ID_TOKENS, WRITTEN_NOTE_TOKENS = 80, 5, 60
+"""Of a search with 20 beams, of an id, and of a usual note by the Profiler's adapter."""
+_PIECES = re.compile(r" ?[A-Za-z]{1,9}|\d|\s+| ?[^\sA-Za-z\d]")
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Positions that go through a model."""
+
+    trained: float = 0
+    """Forwards and backwards, over all epochs."""
+    read: float = 0
+    """Forwards only: validation and decoding."""
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(self.trained + other.trained, self.read + other.read)
+
+
+class RoughVocabulary(Vocabulary):
+    """Takes each short word, digit and sign for a token, as the usual tokenizers nearly do."""
+
+    def __init__(self) -> None:
+        self.offset, self.start, self.evidence = 0, np.empty(0, np.int32), FOR_NEW_MODELS
+        self._ids = np.array([*range(len(TOKENS)), BLANK], np.int32)
+        self._encode_text = lru_cache(100_000)(self._encode_text_uncached)
+
+    def _encode_text_uncached(self, text: str) -> NDArray[np.int32]:
+        return np.array([len(TOKENS) + zlib.crc32(p.encode()) // 4 for p in _PIECES.findall(text)], np.int32)
+
+
+class TokenCounter:
+    """Each count is scaled up from a sample of the queries. A hotspot text is taken to fill its word budget."""
+
+    def __init__(self, settings: Settings, splits: Mapping[str, Examples]) -> None:
+        """`splits` has the train, validation and test queries."""
+        self.settings, self.splits, self.vocabulary = settings, splits, RoughVocabulary()
+        self.held_out = len(splits["validation"]) + len(splits["test"])
+        self.catalog = splits["train"].timeline.catalog
+
+    @cached_property
+    def ids(self) -> SemanticIds:
+        names = [
+            f"<m_{p % 256}><n_{p // 256 % 256}><a_0><b_0><c_{p // 65536}>"
+            for p in range(self.catalog.fitted_count)
+        ]
+        nothing = np.empty(0, np.float32)
+        return SemanticIds(pd.DataFrame({"semantic_id": names}), Codebook(nothing, nothing))
+
+    def train_queries(self, purpose: str) -> Examples:
+        return train_queries(self.splits["train"], sampling_of(self.settings, purpose), self.settings.seed)
+
+    def tuning(self, purpose: str) -> Tokens:
+        """Of `backbone`, `sid` or `aware`."""
+        settings, train = self.settings, self.train_queries(purpose)
+        prompter = self._prompter(purpose)
+        # Prose queries come in a random order of windows, and neighbours must stay together to share tokens.
+        counted = (
+            train.take(slice(TRAIN_QUERIES_COUNTED))
+            if prompter.settings.prompt == "prose"
+            else train.sample(OTHER_QUERIES_COUNTED, 0)
+        )
+        if purpose == "backbone":
+            sequences = HistoryPrompter(settings.sid, self.vocabulary, self.ids)
+            aligning = min(settings.backbone.alignment, 2 * self.catalog.fitted_count / max(len(train), 1))
+            samples, _ = backbone_samples(counted, counted, sequences, aligning)
+        else:
+            samples, _ = adapter_samples(counted, counted, prompter)
+        lengths = [sample.length for sample in samples] or [0]
+        count = len(lengths) * len(train) / max(len(counted), 1)
+        return self._training(
+            getattr(settings, purpose).training, count, float(np.mean(lengths)), self._mean(prompter)
+        )
+
+    def answering(self, method: str) -> Tokens:
+        """Of `sid` or `aware` on every held-out query, as if none shared a prefix."""
+        return Tokens(read=self.held_out * (self._mean(self._prompter(method)) + BEAM_TOKENS))
+
+    def comapoi(self) -> dict[str, Tokens]:
+        """By stage: `tuning`, `notes` for one horizon, `sets` and `answers`."""
+        own, train = self.settings.comapoi, len(self.train_queries("comapoi"))
+        prompts, briefs = (
+            AgentPrompts(own, self.vocabulary, self.ids),
+            list(map(self._brief, self._some_queries())),
+        )
+
+        def mean(prompts_of: Callable[[Brief], list[Prompt]]) -> float:
+            return float(np.mean([_shared_length(prompts_of(brief)) for brief in briefs]))
+
+        writes, refines = own.profiler == "adapter", own.forecaster == "refine"
+        note = (
+            mean(lambda b: [prompts.profiler(b.query, h) for h in HORIZONS]) / 2 + WRITTEN_NOTE_TOKENS
+            if writes
+            else 0
+        )
+        spelling = (
+            0 if own.prompt == "compact" else 2 * (ID_TOKENS - 1) * np.mean([len(b.pool) for b in briefs])
+        )
+        sets = (mean(lambda b: [prompts.forecaster(b, h) for h in HORIZONS]) + float(spelling)) * refines
+        one_set, answer = (
+            mean(lambda b: [prompts.forecaster(b, "long_term")]),
+            mean(lambda b: [prompts.predictor(b)]),
+        )
+        early, checked = train / EARLY_SHARE * (writes or refines), self._validation_count(own.training)
+        tuning = self._training(own.training, 2 * early, note, 2 * note) if writes else Tokens()
+        tuning += self._training(own.training, early, one_set, one_set) if refines else Tokens()
+        for _ in range(2 if own.predictor_inputs == "auto" and refines else 1):
+            tuning += self._training(own.training, train - early, answer, answer)
+        # Each agent learns from what those before it write.
+        tuning += Tokens(read=(train + checked) * 2 * note + (train - early + checked) * sets)
+        # The report's table also asks the Predictor with no sets.
+        both = mean(lambda b: [prompts.predictor(b), prompts.predictor(replace(b, sets={}))])
+        # Prose answers are kept, so scoring finds them ready.
+        again = 0 if own.prompt == "prose" else sets + answer + BEAM_TOKENS
+        stages = {"notes": note, "sets": sets + both + 2 * BEAM_TOKENS, "answers": again}
+        return {"tuning": tuning} | {name: Tokens(read=self.held_out * size) for name, size in stages.items()}
+
+    def _training(
+        self, training: Training, samples: float, length: float, validation_length: float
+    ) -> Tokens:
+        seen = min(training.epochs * samples, (training.max_steps or np.inf) * training.batch_size)
+        return Tokens(
+            seen * length, training.checkpoints * self._validation_count(training) * validation_length
+        )
+
+    def _validation_count(self, training: Training) -> int:
+        return min(training.validation_samples, len(self.splits["validation"]))
+
+    def _prompter(self, purpose: str) -> HistoryPrompter | AwarePrompter:
+        if purpose != "aware":
+            return HistoryPrompter(self.settings.sid, self.vocabulary, self.ids)
+        hotspots = self.settings.aware.hotspots
+        text = Hotspot(" word" * (hotspots.words * 4 // 3), "rules", [], [])
+        shown = NO_HOTSPOT if hotspots.knowledge == "none" else text
+        return AwarePrompter(self.settings.aware, self.vocabulary, self.ids, lambda query: shown)
+
+    def _some_queries(self) -> Iterable[Query]:
+        return self.splits["validation"].sample(OTHER_QUERIES_COUNTED, 0)
+
+    def _mean(self, prompter: Prompter) -> float:
+        return float(np.mean([len(prompter(query).tokens) for query in self._some_queries()]))
+
+    def _brief(self, query: Query) -> Brief:
+        """With any places for candidates, since only their number matters."""
+        own, fitted = self.settings.comapoi, self.catalog.fitted_count
+        places = np.arange(min(own.initial_candidates, fitted), dtype=np.int32)
+        brief = Retriever(np.broadcast_to(places, (fitted, len(places))), len(places), own.own_candidates)(
+            query
+        )
+        written = " word" * WRITTEN_NOTE_TOKENS if own.profiler == "adapter" else ""
+        notes = {h: Note(written or note_facts(query, h), "rules") for h in HORIZONS if own.reads_notes}
+        sets = {} if own.forecaster == "none" else dict.fromkeys(HORIZONS, brief.pool[: own.set_size])
+        return replace(brief, notes=notes, sets=sets)
+
+
+def _shared_length(prompts: list[Prompt]) -> int:
+    if prompts[0].copies:
+        return sum(len(prompt.tokens) for prompt in prompts)
+    return len(PrefixTree.of([prompt.tokens[:, 0] for prompt in prompts]).tokens)

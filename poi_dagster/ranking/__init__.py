@@ -1,1 +1,0 @@
-"""The light methods: baselines, the ranker and fusion."""

@@ -1,0 +1,101 @@
+"""Latitudes and longitudes, from two columns or from one geometry."""
+
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from poi_dagster.readers.cells import per_value
+from poi_dagster.readers.table import Table
+from poi_dagster.readers.zones import zones_at
+
+POSITION = ["latitude", "longitude"]
+PAIR = re.compile(r"([\[(]?) *(-?[\d.]+) *, *(-?[\d.]+)(?: *, *-?[\d.]+)? *[\])]?")
+
+
+def read_positions(table: Table) -> pd.DataFrame:
+    """An unusable position is NaN. Columns that the user named are not suspected of a swap."""
+    if "geometry" in table.cells:
+        points = per_value(table.cells["geometry"], _point, complex).to_numpy()
+        positions = pd.DataFrame({"latitude": points.imag, "longitude": points.real}, table.cells.index)
+    else:
+        if "latitude" in table.cells or "longitude" in table.cells:
+            table.require(*POSITION)
+        positions = pd.DataFrame({name: _degrees(table, name) for name in POSITION})
+    positions[(positions == 0).all(axis=1)] = np.nan
+    usable = _on_globe(positions)
+    sample = positions.dropna().drop_duplicates().head(500)
+    if _share_on_land(sample) >= 0.5:
+        usable &= ~_swapped_rows(positions, sample.median())
+    elif not {"latitude", "geometry"} & table.options.columns.keys():
+        _refuse_swapped(table, sample)
+    columns = table.cells.loc[~usable, table.cells.columns.intersection([*POSITION, "geometry"])]
+    if (bad := (columns.notna() & (columns != "")).any(axis=1)).any():
+        table.notes.append(
+            f"{bad.sum():,} positions are 0,0, swapped or not in degrees and were ignored "
+            f"(first on {table.where(bad.index[bad][0])})"
+        )
+    return positions.where(usable)
+
+
+def _refuse_swapped(table: Table, sample: pd.DataFrame) -> None:
+    if _share_on_land(sample.set_axis(POSITION[::-1], axis=1)) < 0.5:
+        return
+    options, headers = table.options, table.headers
+    if "geometry" in headers:
+        mend = "write each point the other way round"
+        mend += options.advice(
+            f", or if they are right, say so with {options.naming(geometry=headers['geometry'])}", ""
+        )
+    else:
+        swap = options.naming(latitude=headers["longitude"], longitude=headers["latitude"])
+        mend = options.advice(
+            f"settle it with {swap}, or the reverse if they are right", "swap the two headers"
+        )
+    raise table.error(
+        sample.index[0],
+        f"latitude and longitude look swapped (latitude {sample['latitude'].iloc[0]}); {mend}.",
+    )
+
+
+def _degrees(table: Table, name: str) -> pd.Series:
+    def degrees(cell: str) -> float:
+        text = unicodedata.normalize("NFKC", cell).replace("−", "-")
+        match = re.fullmatch(r"([+-]?\d*[.,]?\d+(?:[eE][+-]?\d+)?) ?°? ?([NSEW]?)", text)
+        return float(match[1].replace(",", ".")) * (-1 if match[2] in ("S", "W") else 1) if match else np.nan
+
+    if name in table.cells and table.cells[name].dtype != object:
+        return table.cells[name].astype(float)
+    return per_value(table.column(name), degrees, float)
+
+
+def _point(text: str) -> complex:
+    """Longitude + latitude * i, from WKT, WKB in hex, GeoJSON or two numbers. An area gives its centre."""
+    if pair := PAIR.fullmatch(text):
+        # Brackets are GeoJSON's, which has the longitude first. People and maps write the latitude first.
+        text = f"POINT ({pair[2]} {pair[3]})" if pair[1] == "[" else f"POINT ({pair[3]} {pair[2]})"
+    parse = (
+        shapely.from_geojson if text[:1] == "{" else shapely.from_wkb if text[:1] == "0" else shapely.from_wkt
+    )
+    centre = shapely.centroid(parse(text.removeprefix("SRID=4326;"), on_invalid="ignore"))
+    return complex(centre.x, centre.y) if centre else complex(np.nan, np.nan)
+
+
+def _on_globe(positions: pd.DataFrame) -> pd.Series:
+    return positions["latitude"].between(-90, 90) & positions["longitude"].between(-180, 180)
+
+
+def _share_on_land(positions: pd.DataFrame) -> float:
+    inhabited = positions[_on_globe(positions) & positions["latitude"].between(-60, 78)]
+    return (
+        float((~zones_at(inhabited).str.startswith("Etc/")).sum() / len(positions)) if len(inhabited) else 0.0
+    )
+
+
+def _swapped_rows(positions: pd.DataFrame, centre: pd.Series) -> pd.Series:
+    """Rows far from the city that would lie inside it the other way round."""
+    apart = (positions - centre).abs().max(axis=1)
+    apart_if_swapped = (positions.set_axis(POSITION[::-1], axis=1) - centre).abs().max(axis=1)
+    return (apart > 5) & (apart_if_swapped < 1)

@@ -1,0 +1,1 @@
+"""All that only stored homes and models need. Nothing new is built on it."""
