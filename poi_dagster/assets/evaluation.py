@@ -73,6 +73,7 @@ def metrics_of(method: Method) -> Asset:
         key=f"metrics/{method.name}",
         description=f"One row per question, split, slice and metric for {method.name}, with a 95% interval.",
         columns=METRIC,
+        personal={OUTCOMES: "user_id"},
         served_as="results",
     )
     def metrics(

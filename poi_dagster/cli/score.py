@@ -11,7 +11,7 @@ from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.entries import read_predictions, score_entry
 from poi_dagster.evaluation.metrics import by_validation, metric_table
-from poi_dagster.serving.city import PREDICTIONS, ServedCity
+from poi_dagster.serving.city import PERSONAL, PREDICTIONS, ServedCity
 from poi_dagster.store.artifacts import TABLE, Manifest
 
 
@@ -34,7 +34,11 @@ def score_file(city_name: str, file: Path, asked: Question | None, as_json: bool
         inputs = [city.release.artifacts[key] for key in ("trajectories", "queries")]
         store.remove(ref)
         store.publish(
-            ref, draft, Manifest(fingerprint=ref.fingerprint, built_at=time.time(), seconds=0, inputs=inputs)
+            ref,
+            draft,
+            Manifest(
+                fingerprint=ref.fingerprint, built_at=time.time(), seconds=0, inputs=inputs, personal=PERSONAL
+            ),
         )
     for fault in entry.faults:
         log.warning("%s", fault)

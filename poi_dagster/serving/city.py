@@ -28,6 +28,7 @@ from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Release, Releases, ReleaseView
 
 PREDICTIONS = "predictions.parquet"
+PERSONAL = {PREDICTIONS: "user_id", OUTCOMES: "user_id"}
 PROVENANCE = ["writer", "backbone", "prompt", "repairs", "synthetic"]
 
 
@@ -165,6 +166,9 @@ class ServedCity(ReleaseView):
             outcomes.to_parquet(draft.folder / OUTCOMES, index=False)
             metric_table(method, outcomes).assign(**provenance).to_parquet(draft.folder / TABLE, index=False)
             manifest = Manifest(
-                fingerprint=ref.fingerprint, built_at=time.time(), seconds=time.time() - started
+                fingerprint=ref.fingerprint,
+                built_at=time.time(),
+                seconds=time.time() - started,
+                personal=PERSONAL,
             )
             return store.publish(ref, draft, manifest)

@@ -40,6 +40,8 @@ class Manifest(BaseModel):
     """What the user should be told on every run."""
     checks: dict[str, list[str]] = {}
     """What each check found at fault; nothing, if it passed."""
+    personal: dict[str, str] = {}
+    """As its asset declared it, so that a user can be forgotten without the asset's code."""
     inputs: list[Ref] = []
     files: dict[str, tuple[int, int]] = {}
     """Each file's size and CRC-32."""

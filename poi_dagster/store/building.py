@@ -104,6 +104,7 @@ class Builder:
             previews=output.previews,
             notes=output.notes,
             checks=output.checks,
+            personal=dict(asset.personal),
             inputs=[plan.ref(key) for key in read],
         )
 

@@ -7,8 +7,11 @@ from typing import Any, Literal
 import pandas as pd
 
 from poi_dagster.settings.city import Settings
+from poi_dagster.store.artifacts import TABLE
 from poi_dagster.store.needs import Input, Resource, needs_of, plain_needs
 
+EVERY_ROW = "*"
+"""For `personal`: the rows do not say whose they are, so forgetting anyone empties the table."""
 ServedAs = Literal["results", "refresh"] | None
 
 
@@ -36,6 +39,7 @@ class Asset:
     description: str
     kinds: tuple[str, ...]
     columns: Mapping[str, str]
+    personal: Mapping[str, str]
     checks: tuple[str, ...]
     warnings: tuple[str, ...]
     is_model: bool | Callable[[Settings], bool]
@@ -59,6 +63,7 @@ def asset(
     key: str | None = None,
     description: str | None = None,
     columns: Mapping[str, str] | None = None,
+    personal: Mapping[str, str] | None = None,
     checks: tuple[str, ...] = (),
     warnings: tuple[str, ...] = (),
     is_model: bool | Callable[[Settings], bool] = False,
@@ -73,6 +78,9 @@ def asset(
         key: By default, the function's name.
         description: By default, the function's docstring.
         columns: The kind of each column of its table; `orchestration/columns.py` lists the kinds.
+        personal: What `poi forget` must erase. For each Parquet file that is about people, it gives the column
+            that says whose a row is (`user_id` or `query_id`), or `EVERY_ROW`. The table need not be listed if
+            `columns` has one of those two.
         checks: One of these that fails keeps the asset from being stored.
         warnings: Checks that only warn.
         is_model: A city that is trained on another takes this asset from that city's release. A function says
@@ -87,6 +95,7 @@ def asset(
                 f"The parameter '{unknown[0]}' of {name} is not an input, a setting or a resource."
             )
         about = description or function.__doc__ or ""
+        owners = [column for column in ("user_id", "query_id") if column in (columns or {})]
         return Asset(
             name,
             function,
@@ -95,6 +104,7 @@ def asset(
             about,
             kinds,
             columns or {},
+            ({TABLE: owners[0]} if owners else {}) | dict(personal or {}),
             checks,
             warnings,
             is_model,
