@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from poi_dagster.checkins.place_fields import PLACE_FIELDS, commonest
+from poi_dagster.checkins.visits import seconds
 from poi_dagster.errors import PoiError
+from poi_dagster.readers import checks
 from poi_dagster.readers.folders import SPLIT_WORDS, folder_parts
 from poi_dagster.readers.layouts import CHECKIN_LAYOUTS
 from poi_dagster.readers.loading import as_folder, read_table
@@ -44,7 +46,7 @@ class Checkins:
     """What the user should know: which columns were used, how times were read, and which rows were left out."""
 
 
-def _checkin_table(source: TableSource, reading: Reading) -> Table:
+def _checkin_table(source: TableSource, reading: Reading, may_be_empty: bool = True) -> Table:
     options = Options(
         columns=dict(reading.columns.items()),
         encoding=reading.encoding,
@@ -52,7 +54,7 @@ def _checkin_table(source: TableSource, reading: Reading) -> Table:
         column_option="--column",
         format_option="--time-format",
     )
-    table = read_table(source, CHECKIN, CHECKIN_LAYOUTS, options)
+    table = read_table(source, CHECKIN, CHECKIN_LAYOUTS, options, may_be_empty)
     table.require("poi_id", "date" if "date" in table.cells else "time")
     if "user_id" not in table.cells:
         _take_as_one_person(table)
@@ -67,8 +69,19 @@ def user_column(source: TableSource, reading: Reading) -> pd.Series:
 
 
 def read_checkins(source: TableSource, reading: Reading, places: pd.DataFrame | None = None) -> Checkins:
-    table = _checkin_table(source, reading)
+    """With `places`, a header is enough: a new app has no check-ins yet."""
+    table = _checkin_table(source, reading, may_be_empty=places is not None)
     rows = _rows(table, reading, places)
+    table.reject(
+        checks.is_ahead(pd.Series(seconds(rows["time"]), rows.index)), "a time more than a day ahead"
+    )
+    rows = rows.loc[table.cells.index]
+    instants = seconds(rows["time"])
+    if len(early := rows.index[checks.is_far_before(instants, checks.usual_start(instants))]):
+        table.notes.append(
+            f"{len(early):,} check-ins are far from all the others, over {checks.FAR_YEARS} years before them "
+            f"({table.lines(list(early))}); they are kept, but check the clock that dated them"
+        )
     parts = folder_parts(folder) if (folder := as_folder(source)) else {}
     if not SPLIT_WORDS.keys() & parts.values():
         return Checkins(_by_time(rows), table.account())
@@ -78,7 +91,7 @@ def read_checkins(source: TableSource, reading: Reading, places: pd.DataFrame | 
     return Checkins(_by_time(rows), table.account())
 
 
-def read_history(source: TableSource, reading: Reading, places: pd.DataFrame) -> Checkins:
+def read_history(source: TableSource, reading: Reading, places: pd.DataFrame | None) -> Checkins:
     """One person's check-ins. The user column is optional, and so is the position of a known place."""
     options = Options(
         borrowed=dict(reading.columns.items()), encoding=reading.encoding, borrowed_format=reading.time_format
@@ -118,8 +131,9 @@ def _take_as_one_person(table: Table) -> None:
 
 
 def _rows(table: Table, reading: Reading, places: pd.DataFrame | None) -> pd.DataFrame:
-    for name in table.cells.columns.intersection(["user_id", "poi_id"]):
-        table.clean_ids(name)
+    if "user_id" in table.cells:
+        table.clean_ids("user_id")
+    table.clean_ids("poi_id", () if places is None else set(places.index))
     stamps = _stamps(table)
     if places is None and not {*POSITION, "geometry"} & {*table.cells}:
         naming = f", or name them with {table.options.naming(latitude='HEADER', longitude='HEADER')}"
@@ -186,16 +200,26 @@ def _days_alone(table: Table) -> PoiError:
 
 def _with_places(table: Table, places: pd.DataFrame | None) -> pd.DataFrame:
     """`--places` beats the rows, and a row with no position borrows its place's."""
-    rows = place_fields(table).assign(poi_id=table.cells["poi_id"])
+    rows = place_fields(table, places).assign(poi_id=table.cells["poi_id"])
+    own = rows[POSITION].to_numpy(float)
     if places is not None:
         known = places.reindex(rows["poi_id"]).set_index(rows.index)
         for name in PLACE_FIELDS:
             rows[name] = known[name].where(known[name].notna(), rows[name])
         if len(rows) and not rows["poi_id"].isin(places.index).any():
             table.notes.append("none of its place ids is among the known places")
-    if (missing := rows["latitude"].isna()).any():
-        rows.loc[missing, POSITION] = commonest(rows, POSITION).loc[rows.loc[missing, "poi_id"]].to_numpy()
-    return rows.astype(dict.fromkeys(POSITION, float))
+    usual = commonest(rows, POSITION).loc[rows["poi_id"]].set_index(rows.index).astype(float)
+    km = pd.Series(checks.km_too_far(*own.T, *usual.to_numpy().T), rows.index)
+    if len(far := km[km > 0].groupby(rows["poi_id"]).idxmax()):
+        worst = km[far].nlargest(3).index
+        named = ", ".join(
+            f"'{rows['poi_id'][row]}' by {km[row]:,.0f} km ({table.where(row)})" for row in worst
+        )
+        table.notes.append(
+            f"{len(far):,} place ids have positions far apart, most of all {named}; each is taken for one place, "
+            "so if it is several, give them an id each"
+        )
+    return rows.assign(**{name: rows[name].astype(float).fillna(usual[name]) for name in POSITION})
 
 
 def _split_note(rows: pd.DataFrame) -> list[str]:

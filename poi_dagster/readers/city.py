@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 
-from poi_dagster.readers.checkins import read_checkins
+from poi_dagster.readers.checkins import read_checkins, read_history
 from poi_dagster.readers.datasets import benchmark_file
 from poi_dagster.readers.events import read_events
 from poi_dagster.readers.folders import folder_parts
 from poi_dagster.readers.loading import as_folder
 from poi_dagster.readers.places import read_places
-from poi_dagster.readers.sources import located
+from poi_dagster.readers.sources import TableSource, located
 from poi_dagster.readers.zones import zones_at
 from poi_dagster.settings.source import Source
 
@@ -24,13 +25,14 @@ class CityData:
 
 
 def read_city(source: Source, home: Path) -> CityData:
-    """The check-ins of a city that is not synthetic. With no source of its own, its data set is downloaded."""
-    checkins = (
-        located(source.checkins, home)
-        if source.checkins
-        else benchmark_file(str(source.built_in), home / "downloads")
-    )
+    """A city that is not synthetic. A built-in data set is downloaded, and a city of places alone has no rows."""
     places, notes = read_city_places(source, home)
+    if source.checkins:
+        checkins: TableSource = located(source.checkins, home)
+    elif source.built_in:
+        checkins = benchmark_file(source.built_in, home / "downloads")
+    else:
+        return CityData(read_history(pd.DataFrame(), source, places).table, places, notes)
     read = read_checkins(checkins, source, places)
     return CityData(read.table, places, read.notes + notes)
 
@@ -44,5 +46,7 @@ def read_city_places(source: Source, home: Path) -> tuple[pd.DataFrame | None, l
 
 
 def read_city_events(source: Source, home: Path, checkins: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    zone, local = zones_at(checkins.head(10_000)).mode()[0], checkins["local_time"]
+    places = checkins if len(checkins) else cast(pd.DataFrame, read_city_places(source, home)[0])
+    zone = zones_at(places.dropna(subset="latitude").head(10_000)).mode()[0]
+    local = checkins["local_time"] if len(checkins) else pd.Series([pd.Timestamp.now().normalize()])
     return read_events(located(str(source.events), home), source, zone, local.min(), local.max())

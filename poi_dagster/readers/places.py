@@ -1,12 +1,14 @@
 """What sources say about places: the `--places` table, and lists of place ids."""
 
 import re
+from collections.abc import Container
 
 import pandas as pd
 
 from poi_dagster.checkins.place_fields import PLACE_FIELDS, commonest
 from poi_dagster.errors import PoiError
 from poi_dagster.readers.cells import per_value
+from poi_dagster.readers.checks import as_id
 from poi_dagster.readers.columns import recognised
 from poi_dagster.readers.layouts import PLACE_LAYOUTS
 from poi_dagster.readers.loading import read_grid, read_table
@@ -39,7 +41,9 @@ def read_places(source: TableSource, reading: Reading) -> tuple[pd.DataFrame, li
     )
     table = read_table(source, PLACE_LIST, PLACE_LAYOUTS, options, part="places")
     table.require("poi_id")
-    table.clean_ids("poi_id")
+    # A list names each place once, so if it has both `14` and `14.0`, they are two.
+    ids = set(table.cells["poi_id"])
+    table.clean_ids("poi_id", ids if len(set(map(as_id, ids))) < len(ids) else ())
     places = place_fields(table).assign(poi_id=table.cells["poi_id"])
     known = commonest(places.replace("", None), PLACE_FIELDS)
     for name in FLAGS:
@@ -54,7 +58,7 @@ def read_places(source: TableSource, reading: Reading) -> tuple[pd.DataFrame, li
     return known, table.account()
 
 
-def read_place_ids(source: TableSource) -> list[str]:
+def read_place_ids(source: TableSource, known: Container[str] = ()) -> list[str]:
     """From a file with one id a line, or a table with a place id column. Each comes once, in order."""
     grid = read_grid(source, Options())
     table = recognised(grid, {"poi_id": PLACE_LIST["poi_id"]}, PLACE_LAYOUTS, Options())
@@ -65,18 +69,18 @@ def read_place_ids(source: TableSource) -> list[str]:
     table.require("poi_id")
     if uneven := [row for rows in table.rejected.values() for row in rows]:
         raise table.error(uneven[0], "it has more cells than there are columns; put quotes around the id.")
-    table.clean_ids("poi_id")
+    table.clean_ids("poi_id", known)
     return table.cells["poi_id"].unique().tolist()
 
 
-def place_fields(table: Table) -> pd.DataFrame:
+def place_fields(table: Table, known: pd.DataFrame | None = None) -> pd.DataFrame:
     """Name, category, address and position of each row. An unusable position is NaN."""
     texts = {
         "name": table.column("name"),
         "category": per_value(table.column("category"), lambda text: _label(text, table.layout.category)),
         "address": table.column("address"),
     }
-    return pd.DataFrame(texts).join(read_positions(table))
+    return pd.DataFrame(texts).join(read_positions(table, known))
 
 
 def _flag(table: Table, name: str) -> pd.Series:

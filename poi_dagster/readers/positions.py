@@ -8,6 +8,7 @@ import pandas as pd
 import shapely
 
 from poi_dagster.readers.cells import per_value
+from poi_dagster.readers.checks import looks_swapped
 from poi_dagster.readers.table import Table
 from poi_dagster.readers.zones import zones_at
 
@@ -15,7 +16,7 @@ POSITION = ["latitude", "longitude"]
 PAIR = re.compile(r"([\[(]?) *(-?[\d.]+) *, *(-?[\d.]+)(?: *, *-?[\d.]+)? *[\])]?")
 
 
-def read_positions(table: Table) -> pd.DataFrame:
+def read_positions(table: Table, known: pd.DataFrame | None = None) -> pd.DataFrame:
     """An unusable position is NaN. Columns that the user named are not suspected of a swap."""
     if "geometry" in table.cells:
         points = per_value(table.cells["geometry"], _point, complex).to_numpy()
@@ -27,9 +28,10 @@ def read_positions(table: Table) -> pd.DataFrame:
     positions[(positions == 0).all(axis=1)] = np.nan
     usable = _on_globe(positions)
     sample = positions.dropna().drop_duplicates().head(500)
-    if _share_on_land(sample) >= 0.5:
-        usable &= ~_swapped_rows(positions, sample.median())
-    elif not {"latitude", "geometry"} & table.options.columns.keys():
+    city = sample if known is None or known["latitude"].isna().all() else known[POSITION]
+    if city is not sample or _share_on_land(sample) >= 0.5:
+        usable &= ~looks_swapped(positions["latitude"], positions["longitude"], city.median())
+    if _share_on_land(sample) < 0.5 and not {"latitude", "geometry"} & table.options.columns.keys():
         _refuse_swapped(table, sample)
     columns = table.cells.loc[~usable, table.cells.columns.intersection([*POSITION, "geometry"])]
     if (bad := (columns.notna() & (columns != "")).any(axis=1)).any():
@@ -92,10 +94,3 @@ def _share_on_land(positions: pd.DataFrame) -> float:
     return (
         float((~zones_at(inhabited).str.startswith("Etc/")).sum() / len(positions)) if len(inhabited) else 0.0
     )
-
-
-def _swapped_rows(positions: pd.DataFrame, centre: pd.Series) -> pd.Series:
-    """Rows far from the city that would lie inside it the other way round."""
-    apart = (positions - centre).abs().max(axis=1)
-    apart_if_swapped = (positions.set_axis(POSITION[::-1], axis=1) - centre).abs().max(axis=1)
-    return (apart > 5) & (apart_if_swapped < 1)

@@ -1,7 +1,7 @@
 """A source's recognised columns, with a record of what was left out."""
 
-import re
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,14 +9,13 @@ import pandas as pd
 
 from poi_dagster.errors import PoiError
 from poi_dagster.readers.cells import as_text, per_value
+from poi_dagster.readers.checks import ROUNDED, as_id, id_fault
 from poi_dagster.readers.dates import TimeRules
 from poi_dagster.readers.layouts import Layout
 from poi_dagster.readers.options import Options
 
 LINES_PER_FILE = 10**10
 """In a folder, a row's index is its file's number times this, plus its line."""
-ROUNDED_NUMBER = r"\d[.,]\d+[eE]\+?\d+|\d[eE]\+\d+|[1-9]\d{15,}\.0"
-WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9]\d*))[.,]0+")
 YES, NO = ("true", "t", "yes", "y", "x", "1", "1.0"), ("false", "f", "no", "n", "na", "", "0", "0.0")
 
 
@@ -85,25 +84,23 @@ class Table:
             self.faults += fault * int(chosen.sum())
             self.cells = self.cells[~chosen].copy()
 
-    def clean_ids(self, name: str) -> None:
+    def clean_ids(self, name: str, known: Container[str] = ()) -> None:
         ids = self.cells[name].drop_duplicates()
-        if len(rounded := ids[ids.str.fullmatch(ROUNDED_NUMBER)]):
-            raise self.error(
-                rounded.index[0],
-                f"{name} '{rounded.iloc[0]}' was rounded by a spreadsheet or a float; export that column as text.",
-            )
         # A column with gaps is often saved as floats. Where other ids have fractions, `.0` is part of the id.
-        if ids.str.fullmatch(WHOLE_FLOAT).any() and not ids.str.fullmatch(r"\d+[.,]\d*[1-9]\d*").any():
-            self.cells[name] = per_value(
-                self.cells[name], lambda text: whole[1] if (whole := WHOLE_FLOAT.fullmatch(text)) else text
-            )
+        if not known and ids.str.fullmatch(r"\d+[.,]\d*[1-9]\d*").any():
+            known = set(ids)
+        faults = ids.map(id_fault)
+        if len(rounded := ids[faults == ROUNDED]):
+            raise self.error(rounded.index[0], f"{name} '{rounded.iloc[0]}' {ROUNDED}; export it as text.")
         self.reject(self.cells[name] == "", f"no {name}", fault=False)
+        for fault in faults.dropna().unique():
+            self.reject(self.cells[name].isin(ids[faults == fault]), f"a {name} that {fault}")
+        self.cells[name] = per_value(self.cells[name], lambda text: as_id(text, known))
 
     def account(self, may_be_empty: bool = False) -> list[str]:
         """What the user should know about the reading. Refuses a table that is mostly bad rows."""
         causes = {
-            cause: f"{len(rows):,} with {cause} ({self._lines(rows)})"
-            for cause, rows in self.rejected.items()
+            cause: f"{len(rows):,} with {cause} ({self.lines(rows)})" for cause, rows in self.rejected.items()
         }
         if self.faults > len(self.cells) or (causes and not len(self.cells) and not may_be_empty):
             mend = "mend them"
@@ -113,7 +110,7 @@ class Table:
         notes = self.notes + [f"rows left out: {cause}" for cause in causes.values()]
         return [f"{Path(self.name).name}: {note}" for note in notes]
 
-    def _lines(self, rows: list[int]) -> str:
+    def lines(self, rows: list[int]) -> str:
         more = [self.where(row) if self.files else str(row) for row in rows[1:5]]
         return ", ".join([self.where(rows[0]), *more, *(["..."] if rows[5:] else [])])
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from poi_dagster.errors import PoiError
 from poi_dagster.readers import limits
-from poi_dagster.readers.cells import NULLS
 from poi_dagster.readers.checkins import read_checkins
+from poi_dagster.readers.checks import as_id, id_fault
 from poi_dagster.readers.places import read_places
 from poi_dagster.settings.source import Reading
 from tests.support.inputs import city_of, said
@@ -91,7 +91,7 @@ words = st.text(st.characters(categories=("L", "N", "P", "S", "Zs")), min_size=1
 
 
 @given(
-    st.lists(st.tuples(*[words.filter(lambda word: word and word not in NULLS)] * 3), min_size=1, max_size=6),
+    st.lists(st.tuples(*[words.filter(lambda word: not id_fault(as_id(word)))] * 3), min_size=1, max_size=6),
     st.sampled_from(",;\t|"),
 )
 def test_any_text_survives(tmp_path, rows, separator):

@@ -1,0 +1,111 @@
+"""The checks that every check-in passes, on single values and on files."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from poi_dagster.errors import PoiError
+from poi_dagster.readers import checks
+from poi_dagster.readers.checkins import read_checkins, read_history
+from poi_dagster.readers.city import read_city, read_city_events
+from poi_dagster.readers.places import read_place_ids, read_places
+from poi_dagster.settings.source import Reading, Source
+from tests.support.inputs import INPUTS, city_of, said
+
+BASE = pd.read_csv(INPUTS / "base.csv")
+YEAR = 365 * 86400
+
+
+def with_row(**cells):
+    return read_checkins(pd.concat([BASE, BASE.tail(1).assign(**cells)]), Reading())
+
+
+@pytest.mark.parametrize(
+    ("value", "known", "meant"),
+    [
+        *((value, (), "42") for value in (42, 42.0, "42", " 42 ", "42.0", "42,00")),
+        *((value, (), "") for value in (None, "null", "NaN", " ")),
+        *((text, (), text) for text in ("007", "007.0", "4.10", "NA", "9223372036854775807")),
+        ("14.0", {"14", "14.0"}, "14.0"),
+        ("14", {"14", "14.0"}, "14"),
+        (7, {"7.0", "7.1"}, "7.0"),
+    ],
+)
+def test_the_spellings_of_an_id(value, known, meant):
+    assert checks.as_id(value, known) == meant
+
+
+@pytest.mark.parametrize("name", ["user_id", "poi_id"])
+@pytest.mark.parametrize("text", ["..", ".", "a/../b", "a\nb", "x" * 257])
+def test_an_id_that_no_url_can_reach_is_left_out(name, text):
+    read = with_row(**{name: text})
+    assert len(read.table) == len(BASE)
+    assert f"1 with a {name} that {checks.id_fault(text)} (row 31)" in said(read.notes)
+
+
+@pytest.mark.parametrize("text", ["...", "a..b", "node/17", "ann@example.org", "東京", "x" * 256])
+def test_other_odd_ids_are_kept(text):
+    assert text in with_row(user_id=text).table["user_id"].tolist()
+
+
+def test_the_same_text_is_the_same_id_in_every_source():
+    city = city_of("checks/decimal-ids-taps.csv", "checks/decimal-ids-stops.csv")
+    assert len(city.checkins) == 45
+    assert set(city.checkins["poi_id"]) == {"7.0", "8.0", "9.0", "10.0", "11.0"}
+    among = read_place_ids(pd.DataFrame({"poi_id": ["10.0", 7]}), set(city.places.index))
+    assert among == ["10.0", "7.0"]
+
+
+def test_a_list_with_14_and_14_point_0_has_two_places():
+    stops = pd.DataFrame({"id": ["14", "14.0"], "name": ["North", "South"], "lat": 47.07, "lon": 15.43})
+    taps = pd.DataFrame({"user": "ann", "place": ["14.0", "14"], "time": BASE["time"][:2]})
+    table = read_checkins(taps, Reading(), read_places(stops, Reading())[0]).table
+    assert table[["poi_id", "name"]].to_numpy().tolist() == [["14.0", "South"], ["14", "North"]]
+
+
+@pytest.mark.parametrize(("hours", "is_kept"), [(20, True), (28, False), (300 * 24, False)])
+def test_a_time_ahead_is_left_out(hours, is_kept):
+    read = with_row(time=(datetime.now().astimezone() + timedelta(hours=hours)).isoformat())
+    assert len(read.table) == len(BASE) + is_kept
+    assert ("1 with a time more than a day ahead (row 31)" in said(read.notes)) != is_kept
+
+
+def test_a_clock_that_jumped_back_is_named():
+    city = city_of("checks/clock-rollover.csv")
+    assert len(city.checkins) == 45
+    assert "6 check-ins are far from all the others" in said(city.notes)
+
+
+@pytest.mark.parametrize(
+    ("years", "start"),
+    [([], -np.inf), ([0, 20], 0), ([0, 4, 8, 8, 8], 0), ([0, 0, 0, 14], 0), ([0, 10, 20, 20, 21], 20)],
+)
+def test_only_a_minority_before_a_long_gap_is_early(years, start):
+    assert checks.usual_start(np.array(years) * YEAR) == start * YEAR
+
+
+def test_one_id_in_two_towns_is_named_with_the_distance():
+    assert "1 place ids have positions far apart, most of all 'kettle' by 99 km (line 47)" in said(
+        city_of("checks/one-id-two-towns.csv").notes
+    )
+    assert "far apart" not in said(with_row(latitude=BASE["latitude"].iloc[-1] + 0.01).notes)
+
+
+def test_one_swapped_row_is_known_by_the_citys_places():
+    places = read_places(INPUTS / "checks/places.csv", Reading())[0]
+    row = {"poi_id": ["kiosk"], "time": "2024-03-18 09:00", "latitude": 15.4333, "longitude": 47.0701}
+    assert checks.looks_swapped(15.4333, 47.0701, (47.07, 15.43))
+    assert not checks.looks_swapped(46.6247, 14.3053, (47.07, 15.43))
+    with pytest.raises(PoiError, match="position"):
+        read_history(pd.DataFrame(row), Reading(), places)
+
+
+@pytest.mark.parametrize("checkins", ["checks/no-checkins-yet.csv", None])
+def test_a_city_of_places_has_no_checkins_yet(checkins):
+    source = Source(checkins=checkins, places="checks/places.csv", events="events/clock-column.csv")
+    city = read_city(source, INPUTS)
+    assert (len(city.checkins), len(city.places)) == (0, 5)
+    assert city.checkins.dtypes.equals(city_of("base.csv").checkins.dtypes)
+    assert len(read_city_events(source, INPUTS, city.checkins)[0])
