@@ -18,6 +18,7 @@ import pandas as pd
 from poi_dagster.common.progress import Tally
 from poi_dagster.settings.city import Settings
 from poi_dagster.store.artifacts import Artifact
+from poi_dagster.store.home import Home
 
 if TYPE_CHECKING:
     from poi_dagster.store.context import Context, View
@@ -90,6 +91,26 @@ class Sources(Need):
 
     def value(self, context: "Context") -> Path:
         return context.view.home.path
+
+
+@dataclass(frozen=True)
+class DataSource(Need):
+    """Something that comes from outside the store, such as a file. Its version is in the fingerprint.
+
+    Args:
+        name: It is the asset `sources/NAME` in the UI.
+        version: A short text that changes whenever the content does, or None if the city has no such data.
+        read: Gives the parameter's value.
+        carry: For `--like`. It is given the home, the city to copy from and the city to copy to.
+    """
+
+    name: str
+    version: Callable[["View"], str | None]
+    read: Callable[["View"], Any]
+    carry: Callable[[Home, str, str], None] | None = None
+
+    def value(self, context: "Context") -> Any:
+        return self.read(context.view)
 
 
 @dataclass(frozen=True)

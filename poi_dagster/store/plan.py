@@ -22,7 +22,7 @@ from poi_dagster.store.artifacts import Artifact, Ref, damaged
 from poi_dagster.store.context import Context, View
 from poi_dagster.store.declarations import Asset
 from poi_dagster.store.home import Home
-from poi_dagster.store.needs import FromDonor, Input, Need, Setting, Sources, Table, plain_needs
+from poi_dagster.store.needs import DataSource, FromDonor, Input, Need, Setting, Sources, Table, plain_needs
 from poi_dagster.store.releases import Release, Releases, ReleaseView
 
 MODEL_FILE = "trained_on"
@@ -239,6 +239,10 @@ class Plan(View):
                 return [pick if isinstance(pick, str) else "", _effect_of(need.of(self.settings))]
             case Sources(names=names):
                 return [[name, self.snapshot.sources.get(name)] for name in names]
+            case DataSource(name=name):
+                if name not in self.snapshot.sources:
+                    self.snapshot.sources[name] = need.version(self) or ""
+                return self.snapshot.sources[name] and [name, self.snapshot.sources[name]]
             case TrainingCities():
                 cities = self.snapshot.training_cities.items()
                 return sorted(
