@@ -9,6 +9,8 @@ import typer
 
 from benchmarks.common import built
 from benchmarks.service import copy_of, service
+from poi_dagster.checkins.questions import Question
+from poi_dagster.checkins.timeline import query_ids
 from poi_dagster.store.artifacts import TABLE, file_list
 
 SENT = ["user_id", "poi_id", "time", "local_time", "latitude", "longitude", "category", "name"]
@@ -16,8 +18,9 @@ SENT = ["user_id", "poi_id", "time", "local_time", "latitude", "longitude", "cat
 
 def main(city: str, method: str = "ranker") -> None:
     served = built(city)
-    rows, outcomes = served.require("trajectories").table(), served.scores(method, "next").outcomes
+    rows, outcomes = served.require("trajectories").table(), served.scores(method, Question.NEXT).outcomes
     ranks = outcomes[outcomes["split"] == "test"].set_index("query_id")["rank"]
+    rows = rows.set_axis(query_ids(rows))
     test = rows.loc[rows["split"] == "test", SENT]
     stream = test.assign(
         **{name: test[name].map(lambda time: time.isoformat()) for name in ("time", "local_time")}

@@ -10,6 +10,7 @@ from poi_dagster.checkins.crowd import Crowd
 from poi_dagster.checkins.geo import distance_km
 from poi_dagster.checkins.place_filter import PlaceFilter
 from poi_dagster.checkins.protocols import CURRENT_LENGTH
+from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.visits import DAY, Visits
 
 MAX_HISTORY = 5000
@@ -44,6 +45,10 @@ class Query:
     @property
     def catalog(self) -> Catalog:
         return self.crowd.catalog
+
+    @property
+    def question(self) -> Question:
+        return Question.of(self.time_given, self.filter.new)
 
     @property
     def waited(self) -> int:

@@ -1,16 +1,26 @@
 """The three things that a method can be asked."""
 
-from typing import Literal, get_args
+from enum import StrEnum
 
-Question = Literal["next", "at-time", "new"]
-QUESTIONS: tuple[Question, ...] = get_args(Question)
-MEANINGS: dict[Question, str] = {
-    "next": "Where next, with the time unknown",
-    "at-time": "Where next, with the time given",
-    "new": "Where next among places that are new to the user, scored when the target is one",
+
+class Question(StrEnum):
+    NEXT = "next"
+    AT_TIME = "at-time"
+    NEW = "new"
+
+    @classmethod
+    def of(cls, time_given: bool, new: bool = False) -> "Question":
+        return cls.NEW if new else cls.AT_TIME if time_given else cls.NEXT
+
+
+QUESTIONS = tuple(Question)
+MEANINGS = {
+    Question.NEXT: "Where next, with the time unknown",
+    Question.AT_TIME: "Where next, with the time given",
+    Question.NEW: "Where next among places that are new to the user, scored when the target is one",
 }
 
 
 def questions_of(protocol: str) -> tuple[Question, ...]:
     """All three, the protocol's own first."""
-    return ("at-time", "next", "new") if protocol == "llm4poi" else QUESTIONS
+    return (Question.AT_TIME, Question.NEXT, Question.NEW) if protocol == "llm4poi" else QUESTIONS

@@ -7,7 +7,7 @@ from typing import Literal, cast, overload
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.crowd import Crowd, visits_of
@@ -48,7 +48,14 @@ def query_table(
         fitting = (targets["split"] == "train").to_numpy()
         seen_until[fitting] -= _lags(seconds(rows.loc[train, "time"]), fitting.sum(), seed)
     columns = targets[["split", "user_id", "time", "poi_id"]].rename(columns={"poi_id": "true_poi_id"})
-    return columns.assign(query_id=targets.index, seen_until=seen_until).reset_index(drop=True)
+    return columns.assign(query_id=query_ids(rows)[targets.index], seen_until=seen_until).reset_index(
+        drop=True
+    )
+
+
+def query_ids(rows: pd.DataFrame) -> NDArray[np.int64]:
+    """For each row, the id of the query whose answer it is."""
+    return np.arange(len(rows))
 
 
 def _lags(train_times: NDArray[np.int64], count: int, seed: int) -> NDArray[np.int64]:
@@ -60,7 +67,7 @@ def rows_by(rows: pd.DataFrame, column: str) -> dict[str, NDArray[np.intp]]:
 
 
 class Timeline:
-    """A city's kept check-ins under one protocol. A query's id is the row number of its target."""
+    """A city's kept check-ins under one protocol."""
 
     def __init__(self, rows: pd.DataFrame, catalog: Catalog, protocol: Protocol, history: History) -> None:
         self.rows, self.catalog, self.protocol = rows, catalog, protocol
@@ -68,20 +75,24 @@ class Timeline:
         """Whether a query may be given its target's time."""
         self.sees_all = history == "all" or protocol == "last30"
         self.visits = visits_of(rows, catalog)
+        self.query_ids = query_ids(rows)
         self._user_ids = rows["user_id"].to_numpy()
         self._trajectory_ids = rows["trajectory_id"].to_numpy()
         self._is_train = (rows["split"] == "train").to_numpy()
         self._ends_trajectory = ~rows.duplicated(["trajectory_id", "split"], keep="last").to_numpy()
-        self._filters = {new: PlaceFilter(guarded=protocol == "temporal", new=new) for new in (False, True)}
+        self._filters = {q: PlaceFilter(protocol == "temporal", new=q == Question.NEW) for q in Question}
         self._by_user = rows_by(rows, "user_id")
         self._train_by_user = {user: own[self._is_train[own]] for user, own in self._by_user.items()}
 
     def examples(self, queries: pd.DataFrame, split: str) -> "Examples":
         """The split's queries, asking the protocol's own question."""
         chosen = queries[queries["split"] == split]
-        ids, seen_until = chosen["query_id"].to_numpy(), chosen["seen_until"].to_numpy()
-        untimed = Examples(self, ids, seen_until, np.zeros(len(ids), bool), np.zeros(len(ids), np.int64))
-        return untimed.asking(questions_of(self.protocol)[0])
+        rows, questions = self.rows_of(chosen["query_id"]), _all(questions_of(self.protocol)[0], len(chosen))
+        return Examples(self, rows, chosen["seen_until"].to_numpy(), questions, np.zeros(len(rows), np.int64))
+
+    def rows_of(self, query_ids: ArrayLike) -> NDArray[np.int64]:
+        """The row number of each query's target."""
+        return pd.Index(self.query_ids).get_indexer(pd.Index(np.asarray(query_ids)))
 
     def settled_rows(self, row: int, seen_until: int) -> NDArray[np.intp]:
         """The user's rows that a query sees whatever its trajectory is."""
@@ -101,9 +112,9 @@ class Timeline:
         own = own[: np.searchsorted(own, self._end_of_past(row))][-MAX_HISTORY:]
         return np.union1d(seen, own[self._is_train[own]] if self._is_train[row] else own)[-MAX_HISTORY:]
 
-    def query(self, row: int, seen_until: int, time_given: bool, wait: int = 0, new: bool = False) -> Query:
+    def query(self, row: int, seen_until: int, question: Question, wait: int = 0) -> Query:
         """With no time given, it is asked `wait` seconds after the last check-in that it sees."""
-        seen = self.seen_rows(row, seen_until)
+        seen, time_given = self.seen_rows(row, seen_until), question == Question.AT_TIME
         crowd = self._whole_crowd if self.sees_whole_crowd(row) else self._train_crowd
         if time_given or len(seen):
             now = row if time_given else seen[-1]
@@ -112,7 +123,7 @@ class Timeline:
             as_of = local_now = min(crowd.end, seen_until - 1)
         until = min(as_of, seen_until) if self.sees_all else min(as_of, seen_until, crowd.end)
         user_id, history = self._user_ids[row], self.visits[seen]
-        return Query(user_id, history, as_of, local_now, time_given, crowd, until, self._filters[new])
+        return Query(user_id, history, as_of, local_now, time_given, crowd, until, self._filters[question])
 
     def sees_whole_crowd(self, row: int) -> bool:
         return self.sees_all and self.protocol != "last30" and not self._is_train[row]
@@ -144,20 +155,29 @@ class Examples(Sequence[Query]):
     """Queries, built on demand, with their answers kept apart in `targets`."""
 
     timeline: Timeline
-    ids: NDArray[np.int64]
+    rows: NDArray[np.int64]
+    """The targets' row numbers in the timeline."""
     seen_until: NDArray[np.int64]
-    time_given: NDArray[np.bool_]
+    questions: NDArray[np.object_]
     waits: NDArray[np.int64]
     """Seconds after the last check-in at which a query with no time is asked."""
-    new: bool = False
+
+    @property
+    def ids(self) -> NDArray[np.int64]:
+        """The `query_id` of each, for tables."""
+        return self.timeline.query_ids[self.rows]
+
+    @property
+    def time_given(self) -> NDArray[np.bool_]:
+        return self.questions == Question.AT_TIME
 
     @property
     def targets(self) -> NDArray[np.int32]:
         """The true places; -1 where the catalog lacks one."""
-        return self.timeline.visits.place[self.ids]
+        return self.timeline.visits.place[self.rows]
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.rows)
 
     def __iter__(self) -> Iterator[Query]:
         return map(self._query, range(len(self)))
@@ -170,27 +190,28 @@ class Examples(Sequence[Query]):
         return list(self.take(index)) if isinstance(index, slice) else self._query(index)
 
     def _query(self, index: int) -> Query:
-        row, seen_until = int(self.ids[index]), int(self.seen_until[index])
-        return self.timeline.query(
-            row, seen_until, bool(self.time_given[index]), int(self.waits[index]), self.new
-        )
+        row, seen_until = int(self.rows[index]), int(self.seen_until[index])
+        return self.timeline.query(row, seen_until, self.questions[index], int(self.waits[index]))
 
     def take(self, index: slice | NDArray[np.integer] | NDArray[np.bool_]) -> "Examples":
-        columns = ("ids", "seen_until", "time_given", "waits")
+        columns = ("rows", "seen_until", "questions", "waits")
         return replace(self, **{name: getattr(self, name)[index] for name in columns})
 
     def asking(self, question: Question) -> "Examples":
         """The same targets under another question. `new` keeps those that are new to their user."""
-        time_given = np.full(len(self), question == "at-time" and self.timeline.tells_time)
-        asked = replace(self, time_given=time_given, new=question == "new")
-        if question != "new":
+        if question == Question.AT_TIME and not self.timeline.tells_time:
+            question = Question.NEXT
+        asked = replace(self, questions=_all(question, len(self)))
+        if question != Question.NEW:
             return asked
         is_new = [target not in query.history.place for query, target in zip(self, self.targets, strict=True)]
         return asked.take(np.array(is_new, bool))
 
     def with_some_times(self, share: float, seed: int) -> "Examples":
         """For training a model that answers with and without the time: this share of the queries are given it."""
-        return replace(self, time_given=np.random.default_rng(seed).random(len(self)) < share)
+        questions = _all(Question.NEXT, len(self))
+        questions[np.random.default_rng(seed).random(len(self)) < share] = Question.AT_TIME
+        return replace(self, questions=questions)
 
     def after_waits(self, seed: int) -> "Examples":
         """The queries asked a random while after their last check-in, less those whose target came sooner.
@@ -199,19 +220,23 @@ class Examples(Sequence[Query]):
         """
         low, high = np.log([SHORTEST_WAIT, LONGEST_WAIT])
         waits = np.exp(np.random.default_rng(seed).uniform(low, high, len(self))).astype(np.int64)
-        untimed = self.asking("next")
+        untimed = self.asking(Question.NEXT)
         asked_at = np.array([query.as_of for query in untimed], np.int64) + waits
-        return replace(untimed, waits=waits).take(asked_at < self.timeline.visits.time[self.ids])
+        return replace(untimed, waits=waits).take(asked_at < self.timeline.visits.time[self.rows])
 
     def with_other_pasts(self, copies: int, seed: int) -> "Examples":
         """Adds copies of the train queries that resemble targets, each with a past that ends elsewhere."""
-        again = np.tile(np.flatnonzero(self.timeline.resembles_target(self.ids)), copies)
-        times = self.timeline.visits.time[self.ids]
+        again = np.tile(np.flatnonzero(self.timeline.resembles_target(self.rows)), copies)
+        times = self.timeline.visits.time[self.rows]
         seen_until = np.append(self.seen_until, times[again] + 1 - _lags(times, len(again), seed + 1))
         return replace(self.take(np.append(np.arange(len(self)), again)), seen_until=seen_until)
 
     def sample(self, count: int, seed: int, favour: float = 1.0) -> "Examples":
         """At most `count`, in time order. Those like the protocol's targets are `favour` times as likely."""
-        odds = np.where(self.timeline.resembles_target(self.ids), favour, 1.0)
+        odds = np.where(self.timeline.resembles_target(self.rows), favour, 1.0)
         wait = np.random.default_rng(seed).exponential(size=len(self)) / odds
         return self.take(np.sort(np.argsort(wait)[:count]))
+
+
+def _all(question: Question, count: int) -> NDArray[np.object_]:
+    return np.array([Question(question)] * count, object)

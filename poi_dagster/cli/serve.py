@@ -13,8 +13,9 @@ from poi_dagster.cli.main import show_progress
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.project import current_project, open_home
-from poi_dagster.serving.http.app import create_app, tile_server
+from poi_dagster.serving.http.app import create_app
 from poi_dagster.serving.http.guard import COUNTS_VARIABLE, KEY_VARIABLE
+from poi_dagster.serving.http.pages import tile_server
 
 SHORTEST_KEY = 16
 _TILES_VARIABLE = "POI_SERVE_TILES"

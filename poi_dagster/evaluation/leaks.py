@@ -6,6 +6,7 @@ import pandas as pd
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.catalog_table import extended
 from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.recommender import Recommender
 from poi_dagster.checkins.timeline import Examples, Timeline
 
@@ -13,22 +14,23 @@ from poi_dagster.checkins.timeline import Examples, Timeline
 def leaking_queries(recommender: Recommender, examples: Examples) -> list[int]:
     """The ids of those whose ranking changes once all that they may not see is gone."""
     leaking = []
-    for query, row in zip(examples, examples.ids.tolist(), strict=True):
+    for query, row in zip(examples, examples.rows.tolist(), strict=True):
         if not len(query.history):
             continue
-        rebuilt = isolated(examples.timeline, row, query.time_given)
+        rebuilt = isolated(examples.timeline, row, query.question)
         (whole,), (alone,) = (recommender.recommend([asked]) for asked in (query, rebuilt))
         if whole.poi_ids != alone.poi_ids or not np.allclose(whole.scores, alone.scores, atol=1e-4):
-            leaking.append(row)
+            leaking.append(int(examples.timeline.query_ids[row]))
     return leaking
 
 
-def isolated(timeline: Timeline, row: int, time_given: bool) -> Query:
+def isolated(timeline: Timeline, row: int, question: Question) -> Query:
     """A held-out query with a false answer, and with a false time unless the time is given.
 
     The rules are written out again here, so that a fault in `Timeline` shows as a difference.
     """
     rows, target, protocol = timeline.rows, timeline.rows.iloc[row], timeline.protocol
+    time_given = question == Question.AT_TIME
     earlier = rows["time"] < target["time"] if protocol == "temporal" else rows.index < row
     own = (rows["user_id"] == target["user_id"]) & earlier
     if not timeline.sees_all:
@@ -48,4 +50,4 @@ def isolated(timeline: Timeline, row: int, time_given: bool) -> Query:
         protocol,
         "all" if timeline.sees_all else "train",
     )
-    return city.query(len(seen), int(decoy["time"].iloc[0].timestamp()) + 1, time_given)
+    return city.query(len(seen), int(decoy["time"].iloc[0].timestamp()) + 1, question)

@@ -65,9 +65,9 @@ def outcome_table(
     for examples in held_out.values():
         slices = _slice_table(examples)
         for question in questions:
-            chosen = slices[~slices["is_revisit"]] if question == "new" else slices
+            chosen = slices[~slices["is_revisit"]] if question == Question.NEW else slices
             rows = predictions[predictions["question"] == question]
-            parts.append(_outcomes(rows, chosen, examples).assign(question=question))
+            parts.append(_outcomes(rows, chosen, examples).assign(question=str(question)))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -85,7 +85,8 @@ def _slice_table(examples: Examples) -> pd.DataFrame:
 
 def _outcomes(predictions: pd.DataFrame, slices: pd.DataFrame, examples: Examples) -> pd.DataFrame:
     ids, catalog = slices["query_id"].to_numpy(), examples.timeline.catalog
-    rows, targets = examples.timeline.rows.iloc[ids], examples.timeline.visits.place[ids]
+    at = examples.timeline.rows_of(ids)
+    rows, targets = examples.timeline.rows.iloc[at], examples.timeline.visits.place[at]
     right = predictions[predictions["poi_id"] == predictions["true_poi_id"]].set_index("query_id")["rank"]
     first = predictions[predictions["rank"] == 1].set_index("query_id").reindex(ids)
     guesses = catalog.places_of(first["poi_id"])
@@ -111,7 +112,7 @@ def metric_table(method: str, outcomes: pd.DataFrame) -> pd.DataFrame:
             bootstrap = bootstrap if len(guessed) == len(chosen) else Bootstrap(guessed["user_id"])
             estimates |= _distances(bootstrap, guessed["distance_km"].to_numpy())
             # A slice, like `new`, is picked by the answer, which no probability could know.
-            if name == "all" and question != "new" and guessed["probability"].notna().all():
+            if name == "all" and question != Question.NEW and guessed["probability"].notna().all():
                 estimates["calibration_error"] = calibration_error(bootstrap, guessed)
         rows += [(method, question, split, name, metric, *e, len(chosen)) for metric, e in estimates.items()]
     return pd.DataFrame(rows, columns=METRIC_COLUMNS)

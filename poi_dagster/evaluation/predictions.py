@@ -27,7 +27,7 @@ def rank_all(recommender: Recommender, queries: Sequence[Query], what: str, k: i
 
 def calibration_for(calibrations: Calibrations, question: Question) -> Calibration:
     """A slow method has only its own question's. Its shares already fall when it is told less, so that serves."""
-    return calibrations.get("next" if question == "new" else question) or next(iter(calibrations.values()))
+    return calibrations.get(question) or calibrations.get(Question.NEXT) or next(iter(calibrations.values()))
 
 
 def predict(
@@ -49,7 +49,7 @@ def predict(
             queries = list(examples)
             given = validation_rankings if (question, split) == (questions[0], "validation") else None
             rankings = given or rank_all(recommender, queries, f"{method}, {question}, on {split}")
-            if calibrations is None and split == "validation" and question != "new":
+            if calibrations is None and split == "validation" and question != Question.NEW:
                 fitted[question] = calibrate(examples, rankings)
             calibration = calibration_for(fitted, question)
             chances = [
@@ -61,7 +61,7 @@ def predict(
 
 
 def calibrate(examples: Examples, rankings: Sequence[Ranking]) -> Calibration:
-    table = prediction_table("", "next", examples, rankings)
+    table = prediction_table("", Question.NEXT, examples, rankings)
     traits = np.repeat([user_traits(query) for query in examples], [len(r.shares) for r in rankings], axis=0)
     shares = [share for ranking in rankings for share in ranking.shares]
     return fit_calibration(shares, traits, table["rank"] == 1, table["poi_id"] == table["true_poi_id"])
@@ -71,14 +71,14 @@ def prediction_table(
     method: str, question: Question, examples: Examples, rankings: Sequence[Ranking]
 ) -> pd.DataFrame:
     lengths = [len(ranking.poi_ids) for ranking in rankings]
-    ids = np.repeat(examples.ids, np.array(lengths, int))
-    targets = examples.timeline.rows[["split", "user_id", "time", "poi_id"]].iloc[ids].reset_index(drop=True)
+    rows = np.repeat(examples.rows, np.array(lengths, int))
+    targets = examples.timeline.rows[["split", "user_id", "time", "poi_id"]].iloc[rows].reset_index(drop=True)
     return pd.DataFrame(
         {
             "method": method,
-            "question": question,
+            "question": str(question),
             "split": targets["split"],
-            "query_id": ids,
+            "query_id": examples.timeline.query_ids[rows],
             "user_id": targets["user_id"],
             "time": targets["time"],
             "true_poi_id": targets["poi_id"],

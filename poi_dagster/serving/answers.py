@@ -28,10 +28,6 @@ FIELDS = [
 TIME_FIELDS = ["earliest", "expected_time", "latest"]
 
 
-def question_of(time_given: bool, new: bool) -> Question:
-    return "new" if new else "at-time" if time_given else "next"
-
-
 def best_methods(city: ServedCity, question: Question) -> list[str]:
     """Best on validation first. If no method was scored on the question, on the protocol's own."""
     asked = question if (city.metrics["question"] == question).any() else city.questions[0]
@@ -57,11 +53,8 @@ class Answers:
         """
         if not 1 <= k <= MAX_K:
             raise PoiError(f"k is {k}; ask for 1 to {MAX_K} places.")
-        time_given = queries[0].time_given
-        method = method or self.best[question_of(time_given, queries[0].filter.new)]
-        calibration = calibration_for(
-            self._calibrations(self.city.scored(method)), question_of(time_given, False)
-        )
+        method = self.city.scored(method or self.best[queries[0].question])
+        calibration = calibration_for(self._calibrations(method), Question.of(queries[0].time_given))
         asked = [present.for_method(query) for query in queries if len(query.history)]
         rankings, rows = iter(rank_all(self.recommender(method), asked, "recommending", k)), []
         for query in queries:

@@ -12,6 +12,7 @@ import pandas as pd
 from poi_dagster.checkins.checkin import Checkin, checkins_in
 from poi_dagster.checkins.place_fields import PLACE_FIELDS
 from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.questions import Question
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.project import open_home
@@ -50,7 +51,7 @@ class NextPlaces:
     @property
     def method(self) -> str:
         """The method that answers the question `next`, as of the latest call."""
-        return self._chosen or self._live.answers.best["next"]
+        return self._chosen or self._live.answers.best[Question.NEXT]
 
     def for_user(
         self,

@@ -37,7 +37,7 @@ def test_a_query_sees_exactly_what_its_protocol_allows(checkins, choice):
     examples = examples_of(checkins, protocol, history)
     rows, catalog = examples["test"].timeline.rows, examples["test"].timeline.catalog
     for split in ("validation", "test"):
-        for query, row in zip(examples[split], examples[split].ids, strict=True):
+        for query, row in zip(examples[split], examples[split].rows, strict=True):
             target, earlier = rows.iloc[row], rows.iloc[:row]
             allowed = earlier[earlier["user_id"] == target["user_id"]]
             if protocol == "temporal":
@@ -67,7 +67,7 @@ def test_temporal_scores_every_held_out_check_in_that_has_an_earlier_one():
 @given(cities(), st.sampled_from(PROTOCOLS))
 def test_a_train_query_sees_only_the_train_rows_before_it(checkins, choice):
     train = examples_of(checkins, *choice)["train"]
-    for row, until in zip(train.ids, train.seen_until, strict=True):
+    for row, until in zip(train.rows, train.seen_until, strict=True):
         seen = train.timeline.seen_rows(row, until)
         assert (seen < row).all()
         assert (train.timeline.rows["split"].to_numpy()[seen] == "train").all()

@@ -91,11 +91,10 @@ def test_changing_or_deleting_what_a_query_may_not_see_changes_nothing(city_and_
     city, method = city_and_method
     dice, examples = np.random.default_rng(seed), city.examples(split)
     index = int(dice.integers(len(examples)))
-    row, rows = examples.ids[index], examples.timeline.rows.copy()
+    row, rows = examples.rows[index], examples.timeline.rows.copy()
     hidden = hidden_from(rows, row, city)
     rows.loc[hidden, "poi_id"] = dice.choice([*city.catalog.poi_ids, "elsewhere"], hidden.sum())
-    time_given = examples[index].time_given
-    if not time_given:
+    if not examples[index].time_given:
         rows.loc[row, ["time", "local_time"]] += pd.Timedelta(hours=5)
     rows = rows[~hidden | (dice.random(len(rows)) < 0.5) | (rows.index == row)]
     if city.settings.protocol == "temporal":
@@ -105,7 +104,7 @@ def test_changing_or_deleting_what_a_query_may_not_see_changes_nothing(city_and_
     catalog = Catalog(extended(city.catalog.table.query("fitted"), rows))
     other = Timeline(rows.reset_index(drop=True), catalog, city.settings.protocol, city.settings.history)
     (before,) = method.recommend([examples[index]])
-    (after,) = method.recommend([other.query(rows.index.get_loc(row), 2**40, time_given)])
+    (after,) = method.recommend([other.query(rows.index.get_loc(row), 2**40, examples.questions[index])])
     assert after.poi_ids == before.poi_ids
     assert after.scores == pytest.approx(before.scores, abs=1e-5)
 

@@ -20,8 +20,8 @@ def home(built_home, monkeypatch):
 def replayed(home, places, predictions, **more):
     """Each test query with the answer that a caller gets by knowing only the user and their last check-in."""
     rows = opened(home).table("trajectories")
-    for query_id, expected in predictions.query("split == 'test'").groupby("query_id"):
-        target = rows.loc[query_id]
+    for _, expected in predictions.query("split == 'test'").groupby("query_id", sort=False):
+        target = expected.iloc[0]
         last = rows.loc[
             (rows["user_id"] == target["user_id"]) & (rows["time"] < target["time"]), "time"
         ].max()

@@ -9,6 +9,7 @@ import httpx
 import pyarrow.parquet as pq
 import uvicorn
 
+from poi_dagster.checkins.timeline import query_ids
 from poi_dagster.project import open_home
 from poi_dagster.serving.city import ServedCity
 from poi_dagster.serving.http.app import create_app
@@ -88,10 +89,11 @@ def files_with(folder, text):
 
 
 def assert_queries_are_whole(name):
-    """Every file of the release matches its manifest, and each query id is the row number of its target."""
+    """Every file of the release matches its manifest, and each query id leads to its target."""
     city = ServedCity.open(name)
     assert all(city.home.store.open(ref, thorough=True) for ref in city.release.refs)
     rows = city.require("trajectories").table()
+    rows = rows.set_axis(query_ids(rows))
     for table in (
         city.require("queries").table(),
         *(city.require(f"predictions/{m}").table() for m in city.methods),

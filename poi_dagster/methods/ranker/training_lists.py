@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.timeline import TARGET_FAVOUR, Examples
 from poi_dagster.common.progress import tracked
 from poi_dagster.features.pool import CandidatePool
@@ -91,8 +92,8 @@ def train_sets(train: Examples, count: int, seed: int) -> list[Examples]:
     # The protocol's own question gets the larger share.
     untimed, timed = (1.0, 0.5) if timeline.protocol == "temporal" else (0.3, 1.0)
     return [
-        drawn(count * timed, 0).asking("at-time"),
-        drawn(count * untimed, 100).asking("next"),
+        drawn(count * timed, 0).asking(Question.AT_TIME),
+        drawn(count * untimed, 100).asking(Question.NEXT),
         drawn(count * untimed * 2 * WAITED_SHARE, 200).after_waits(seed),
     ]
 
@@ -110,7 +111,7 @@ def _lists(sets: Sequence[Examples], settings: Settings, seed: int, what: str) -
 
     def labelled(chunk: Examples) -> list[TrainingList | None]:
         copies = 0 if chunk.timeline.sees_all else OTHER_PASTS
-        favour = np.where(chunk.timeline.resembles_target(chunk.ids), TARGET_FAVOUR / (1 + copies), 1.0)
+        favour = np.where(chunk.timeline.resembles_target(chunk.rows), TARGET_FAVOUR / (1 + copies), 1.0)
         random = np.random.default_rng([seed, chunk.ids[0], chunk.seen_until[0]])
         lists: list[TrainingList | None] = []
         for query, target, odds in zip(chunk, chunk.targets, favour, strict=True):

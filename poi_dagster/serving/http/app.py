@@ -1,11 +1,9 @@
 """The routes."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
-from importlib.resources import files
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import orjson
 from fastapi import Body, FastAPI, Path, Query, Request
@@ -23,15 +21,15 @@ from poi_dagster.live.forgotten import STILL_IN_WEIGHTS
 from poi_dagster.serving.http import asking, schemas
 from poi_dagster.serving.http.cities import Cities, UnknownCity
 from poi_dagster.serving.http.guard import Guard, problem
-from poi_dagster.serving.incoming import MAX_TEXT, NewCheckin
+from poi_dagster.serving.http.pages import add_page
+from poi_dagster.serving.incoming import MAX_TEXT, NewCheckin, Time
 from poi_dagster.store.home import Home
 
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": schemas.Problem, "description": "The request is at fault, and nothing was stored."},
     503: {"model": schemas.Problem, "description": "Overloaded, or a store cannot be used. Try again."},
 }
-_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
-_TILES = re.compile(r"(https?://[\w.-]+(?::\d+)?)/\S*")
+QueryText = Annotated[str, Query(max_length=MAX_TEXT)]
 UserId = Annotated[str, Path(min_length=1, pattern=r"^[^\x00]*$")]
 
 
@@ -58,15 +56,21 @@ def create_app(home: Home, key: str | None = None, tiles: str | None = None) -> 
         docs_url=None,
         redoc_url=None,
     )
-    _add_city_routes(app, cities)
-    _add_page(app, cities, tiles)
+    _add_city_routes(app, cities, tiles)
     _add_monitoring(app, cities, registry)
+    add_page(app, tiles)
     for kind in (PoiError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _as_problem)
     return Guard(app, key, registry)
 
 
-def _add_city_routes(app: FastAPI, cities: Cities) -> None:
+def _add_city_routes(app: FastAPI, cities: Cities, tiles: str | None) -> None:
+    @app.get("/cities", response_model=schemas.Site)
+    async def list_cities() -> Response:
+        """The cities that are served."""
+        served = [asking.city_facts(await service.current()) for _, service in sorted(cities.served.items())]
+        return _json({"cities": served, "tiles": tiles})
+
     @app.post("/cities/{city}/recommendations", response_model=list[schemas.Recommendation])
     async def recommend(city: str, ask: schemas.Ask) -> Response:
         """Where a user will go next, when and why. An unknown user with no `checkins` gets a 404."""
@@ -98,51 +102,14 @@ def _add_city_routes(app: FastAPI, cities: Cities) -> None:
         return _json(asking.public_places(await cities[city].current()))
 
     @app.get("/cities/{city}/users", response_model=list[str])
-    async def list_users(city: str, prefix: Annotated[str, Query(max_length=MAX_TEXT)] = "") -> Response:
-        """The first ids that start with `prefix`, for the page."""
-        return _json(asking.users_starting(await cities[city].current(), prefix))
+    async def list_users(city: str, prefix: QueryText = "", after: QueryText = "") -> Response:
+        """The first ids that start with `prefix` and sort after `after`, for the page."""
+        return _json(asking.users_starting(await cities[city].current(), prefix, after))
 
     @app.get("/cities/{city}/users/{user_id:path}", response_model=list[schemas.PastVisit])
-    async def list_visits(city: str, user_id: UserId) -> Response:
+    async def list_visits(city: str, user_id: UserId, before: Time | None = None) -> Response:
         """A user's latest check-ins, oldest first."""
-        return _json(asking.latest_visits(await cities[city].current(), user_id))
-
-
-def tile_server(tiles: str | None) -> str:
-    """The one other site that the page may fetch from."""
-    server = _TILES.fullmatch(tiles or "")
-    if tiles and not (server and all(part in tiles for part in ("{z}", "{x}", "{y}"))):
-        raise PoiError(
-            f"--tiles '{tiles}' is not like https://tiles.example.com/{{z}}/{{x}}/{{y}}.png; mend it."
-        )
-    return server[1] if server else ""
-
-
-def _add_page(app: FastAPI, cities: Cities, tiles: str | None) -> None:
-    policy = (
-        f"default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-        f"img-src data: {tile_server(tiles)}; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-    )
-
-    def page_file(name: str) -> Response:
-        content = (files(__package__) / "page" / name).read_bytes()
-        return Response(
-            content, 200, {"Content-Security-Policy": policy}, _MEDIA_TYPES[name.partition(".")[2]]
-        )
-
-    @app.get("/", include_in_schema=False)
-    async def page() -> Response:
-        return page_file("index.html")
-
-    @app.get("/page/{name}", include_in_schema=False)
-    async def part_of_page(name: Literal["page.css", "page.js", "map.js"]) -> Response:
-        return page_file(name)
-
-    @app.get("/cities", response_model=schemas.Site)
-    async def list_cities() -> Response:
-        """The cities that are served."""
-        served = [asking.city_facts(await service.current()) for _, service in sorted(cities.served.items())]
-        return _json({"cities": served, "tiles": tiles})
+        return _json(asking.latest_visits(await cities[city].current(), user_id, before))
 
 
 def _add_monitoring(app: FastAPI, cities: Cities, registry: CollectorRegistry) -> None:

@@ -7,10 +7,10 @@ from typing import cast
 import numpy as np
 
 from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.questions import QUESTIONS
+from poi_dagster.checkins.questions import QUESTIONS, Question
 from poi_dagster.checkins.visits import clock
 from poi_dagster.errors import BadField, PoiError, UnknownUser
-from poi_dagster.serving.answers import Row, best_methods, question_of
+from poi_dagster.serving.answers import Row, best_methods
 from poi_dagster.serving.filters import Filters
 from poi_dagster.serving.http.offline import RANKED_BY_RULES
 from poi_dagster.serving.http.schemas import LISTED_PLACES, LISTED_USERS, LISTED_VISITS, Ask
@@ -30,7 +30,7 @@ class NeedsChatModel(BadField):
 def method_for(live: LiveCity, ask: Ask) -> str:
     if ask.method is not None and ask.method not in live.city.methods:
         raise BadField(f"The city serves {', '.join(live.city.methods)}; choose one.", "method")
-    return ask.method or live.answers.best[question_of(ask.at is not None, ask.new)]
+    return ask.method or live.answers.best[Question.of(ask.at is not None, ask.new)]
 
 
 def answer(live: LiveCity, ask: Ask) -> list[Row]:
@@ -104,14 +104,17 @@ def public_places(live: LiveCity) -> list[Row]:
     return [_place(catalog, place) for place in places[order].tolist()]
 
 
-def users_starting(live: LiveCity, prefix: str) -> list[str]:
-    return [user_id for user_id in live.present.user_ids if user_id.startswith(prefix)][:LISTED_USERS]
+def users_starting(live: LiveCity, prefix: str, after: str) -> list[str]:
+    return [user for user in live.present.user_ids if user > after and user.startswith(prefix)][:LISTED_USERS]
 
 
-def latest_visits(live: LiveCity, user_id: str) -> list[Row]:
+def latest_visits(live: LiveCity, user_id: str, before: datetime | None) -> list[Row]:
     if not live.present.knows(user_id):
         raise UnknownUser(f"{live.city.city} has no user '{user_id}'; check the id.", "user_id")
-    visits = live.present.visits(user_id)[-LISTED_VISITS:]
+    visits = live.present.visits(user_id)
+    if before is not None:
+        visits = live.present.query(user_id, visits, before, time_given=True).history
+    visits = visits[-LISTED_VISITS:]
     return [
         _place(live.present.catalog, place)
         | {"time": datetime.fromtimestamp(time, timezone(timedelta(minutes=round((local - time) / 60))))}

@@ -14,13 +14,14 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from poi_dagster.common.progress import log
+from poi_dagster.serving.http.pages import PAGE_FILES
 from poi_dagster.serving.http.schemas import MAX_BODY_BYTES
 
 KEY_VARIABLE = "POI_API_KEY"
 COUNTS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 """Where several workers keep their counts, so that any of them can report the sums."""
 MAX_IN_FLIGHT, BODY_SECONDS = 128, 10
-OPEN_PATHS = {"/", "/page/page.css", "/page/page.js", "/page/map.js", "/health", "/openapi.json"}
+OPEN_PATHS = {*PAGE_FILES, "/health", "/openapi.json"}
 """These hold nothing of a city, and need no key."""
 _LOCAL_HOST = re.compile(rb"(?i)(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?")
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
