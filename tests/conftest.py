@@ -7,7 +7,6 @@ os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 
 import gc
 import shutil
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -22,7 +21,7 @@ if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 6 * 2**30:
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
 # The imported libraries hold millions of objects, and each full collection walks them all.
 gc.set_threshold(50_000, 20, 20)
-SLOW_FIXTURES = {"built_home", "village", "ui", "chroma_server", "bucket", "postgres_port"}
+SLOW_FIXTURES = {"built_once", "ui", "chroma_server", "bucket", "postgres_port"}
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -52,8 +51,8 @@ def own_home(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def built_home(tmp_path_factory):
-    """`built_home(city)` is a POI_HOME with every method built. Workers share it, so only read it.
+def built_once(tmp_path_factory):
+    """`built_once(name, build)` is a folder that `build(folder)` has filled. Workers share it, so only read it.
 
     POI_TEST_CITIES names a folder that keeps them from one test run to the next.
     """
@@ -61,32 +60,32 @@ def built_home(tmp_path_factory):
     root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
     root = Path(os.environ.get("POI_TEST_CITIES", root))
 
-    def home_of(city):
-        with FileLock(root / f"{city}.lock"):
-            if not (root / f"{city}.done").exists():
-                build_town(root / city, city)
-                (root / f"{city}.done").touch()
-        return root / city
+    def folder_of(name, build):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                build(root / name)
+                (root / f"{name}.done").touch()
+        return root / name
 
-    return home_of
+    return folder_of
+
+
+@pytest.fixture(scope="session")
+def built_home(built_once):
+    """`built_home(city)` is a POI_HOME with `village` or one of `TOWNS` built."""
+    return lambda city: built_once(city, lambda home: build_town(home, city))
 
 
 @pytest.fixture
 def town(built_home, own_home):
-    """The test's own copy of the built city `town`, as its POI_HOME."""
+    """The test's own POI_HOME with the city `town`, which has every method."""
     return shutil.copytree(built_home("town"), own_home)
 
 
 @pytest.fixture
-def village(tmp_path_factory, own_home):
+def village(built_home, own_home):
     """The test's own POI_HOME with the city `village`, which has only `frequent` and `habit`."""
-    return shutil.copytree(_village(tmp_path_factory.getbasetemp() / "village"), own_home)
-
-
-@cache
-def _village(home):
-    build_town(home, "village", "--methods", "frequent,habit")
-    return home
+    return shutil.copytree(built_home("village"), own_home)
 
 
 @pytest.fixture

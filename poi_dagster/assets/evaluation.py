@@ -24,7 +24,7 @@ AUDITED_QUERIES = 3
 OUTCOMES = "outcomes.parquet"
 PREDICTION = {"method": "text", "question": "text", **TARGET, "rank": "integer", "poi_id": "text"}
 TROUBLE = (
-    *("ids_", "llm_bad_json", "llm_cut_off", "llm_empty", "llm_looping", "llm_refused"),
+    *("ids_", "llm_bad_json", "llm_cut_off", "llm_empty", "llm_looping", "llm_refused", "llm_unparsed"),
     *("web_searches_failed", "web_pages_failed", "texts_left", "notes_left", "unfinished_notes"),
 )
 """How the names of the counts begin that are shown beside a method's figures."""

@@ -28,10 +28,10 @@ def benchmark_tables(held_out: Mapping[str, Examples], question: Question) -> It
         until = max([until, *(query.crowd_until for query in queries)])
         table = _query_table(timeline, asked, queries)
         if split == "validation":
-            answers = rows["poi_id"].to_numpy()[asked.ids]
+            answers = rows["poi_id"].to_numpy()[asked.rows]
             table = table.append_column("true_poi_id", pa.array(answers, pa.string()))
         yield split, table
-    if timeline.sees_whole_crowd(int(held_out["test"].ids[0])):
+    if timeline.sees_whole_crowd(int(held_out["test"].rows[0])):
         later = (rows["split"] != "train") & (seconds(rows["time"]) < until)
         yield "later_checkins", _arrow(rows.loc[later, CHECKIN_COLUMNS])
 

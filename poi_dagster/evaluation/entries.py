@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -47,7 +47,7 @@ def read_predictions(file: Path, asked: Question | None) -> tuple[pd.DataFrame, 
             raise PoiError(
                 f"{file} answers {printable(', '.join(named[:5]))}; name one of its questions with --question."
             )
-        asked = asked or cast(Question, named[0])
+        asked = asked or Question(named[0])
         rows = rows[rows["question"] == asked]
     return rows[list(COLUMNS)].reset_index(drop=True), asked
 
@@ -101,8 +101,7 @@ def score_entry(rows: pd.DataFrame, held_out: Mapping[str, Examples], question: 
     ranks = rows["rank"] - pd.Series(is_barred, rows.index).groupby(rows["query_id"]).cumsum()
 
     kept = rows.assign(rank=ranks)[counts & ~is_barred & (ranks <= RANKS)].reset_index(drop=True)
-    targets = (
-        timeline.rows[["split", "user_id", "time", "poi_id"]].iloc[kept["query_id"]].reset_index(drop=True)
-    )
-    predictions = kept.join(targets.rename(columns={"poi_id": "true_poi_id"})).assign(question=question)
+    at = timeline.rows_of(kept["query_id"])
+    targets = timeline.rows[["split", "user_id", "time", "poi_id"]].iloc[at].reset_index(drop=True)
+    predictions = kept.join(targets.rename(columns={"poi_id": "true_poi_id"})).assign(question=str(question))
     return Entry(predictions, outcome_table(predictions, asked, [question]), faults)

@@ -46,7 +46,7 @@ def _cases(city: ServedCity, outcomes: dict[str, pd.DataFrame]) -> list[Case]:
             listed = (
                 [] if sets is None else sets.loc[sets["query_id"] == query_id, "poi_id"].unique().tolist()
             )
-            truth = examples.timeline.rows.iloc[query_id]
+            truth = examples.timeline.rows.iloc[examples.rows[row]]
             places = catalog.places_of(ranked.head(5)), catalog.places_of(listed)
             texts = _texts(city, query, query_id)
             cases.append(Case(title, method, query, *places, truth, float(rows["rank"][row]), texts))

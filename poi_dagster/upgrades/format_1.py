@@ -70,7 +70,7 @@ class CityMigration:
     def __init__(self, home: Home, city: str, record: dict[str, Any]) -> None:
         self.home, self.city, settings = home, city, Settings.model_validate(record["settings"])
         # Format 1 told every protocol but last30 the time, and scored that one question.
-        self.question: Question = "next" if settings.protocol == "last30" else "at-time"
+        self.question = Question.of(time_given=settings.protocol != "last30")
         questions = (self.question, *(other for other in QUESTIONS if other != self.question))
         release = Release(
             cause="migration",
@@ -176,7 +176,7 @@ class CityMigration:
     def _metrics(self, method: str, old: Artifact, out: Path) -> dict[str, Any]:
         for file in (TABLE, OUTCOMES):
             table = old.table(file)
-            table.insert(1, "question", self.question)
+            table.insert(1, "question", str(self.question))
             table.to_parquet(out / file, index=False)
         keys = [f"predictions/{method}", *STAGES.get(method, [])]
         keys += [backbone_key(self.view.settings, method)] if method in BACKBONES else []
@@ -199,7 +199,7 @@ class CityMigration:
             for query_id, query, ranking in zip(examples.ids, examples, rankings[split], strict=True)
             for rank, chance in enumerate(probabilities(calibration, query, ranking.shares), start=1)
         }
-        table.insert(1, "question", self.question)
+        table.insert(1, "question", str(self.question))
         table["probability"] = [
             chances.get(key, 0.0) for key in zip(table["query_id"], table["rank"], strict=True)
         ]

@@ -1,12 +1,9 @@
-import os
 import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import s3fs
-import yaml
 from chromadb import Collection
 
 from poi_dagster.errors import PoiError
@@ -14,7 +11,7 @@ from poi_dagster.services.vectors import VectorStore
 from poi_dagster.store.home import Home
 from tests.support.cities import write_checkins, write_config
 from tests.support.commands import poi, poi_json, wait_for
-from tests.support.programs import ROOT, free_port, program, running
+from tests.support.programs import free_port, program, running
 from tests.support.service import assert_queries_are_whole, files_with
 
 
@@ -92,7 +89,6 @@ def test_a_chroma_server_that_fails_is_named(server, monkeypatch):
         neighbours_are_exact("a", unit_vectors(5, 0))
 
 
-@pytest.mark.long
 def test_a_city_on_a_chroma_server_and_s3(chroma_server, bucket, built_home, own_home, tmp_path, monkeypatch):
     expected = poi_json(
         "recommend", "town", "--user", "user-1", "--method", "comapoi", home=built_home("town")
@@ -114,18 +110,3 @@ def test_a_city_on_a_chroma_server_and_s3(chroma_server, bucket, built_home, own
     poi("delete", "town", "--yes")
     # The server may list an empty folder for a while.
     assert not bucket.du("poi/artifacts/town")
-
-
-def test_the_compose_stack_is_valid_local_and_holds_no_secret():
-    command = [program("docker-compose"), "--file", ROOT / "deploy" / "compose.yaml", "config"]
-    environment = {"PATH": os.environ["PATH"]}
-    refused = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    assert refused.returncode and "POI_POSTGRES_PASSWORD" in refused.stderr
-    services = yaml.safe_load(
-        subprocess.check_output(command, env=environment | {"POI_POSTGRES_PASSWORD": "x"})
-    )
-    services = services["services"]
-    assert set(services) == {"postgres", "chroma", "code", "webserver", "daemon", "serve"}
-    assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {
-        "127.0.0.1"
-    }

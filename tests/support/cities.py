@@ -12,6 +12,7 @@ from poi_dagster.assets.inputs import Splits
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.catalog_table import catalog_table
 from poi_dagster.checkins.protocols import apply_protocol
+from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.timeline import Timeline, query_table
 from poi_dagster.project import Project, current_project, open_home
 from poi_dagster.readers.demo import simulate
@@ -39,6 +40,7 @@ TOWNS = {
     "town-llm4poi": ["--protocol", "llm4poi"],
     "town-last30": ["--protocol", "last30"],
 }
+OPTIONS = TOWNS | {"village": ["--methods", "frequent,habit"]}
 METHODS = list(Project().methods)
 FILE_COLUMNS = ["user_id", "poi_id", "time", "latitude", "longitude", "category"]
 
@@ -63,7 +65,7 @@ def build_town(home, city, *options):
     home.mkdir(exist_ok=True)
     simulated().events.to_csv(home / "events.csv", index=False)
     files = ["--checkins", write_checkins(home / "checkins.csv"), "--events", home / "events.csv"]
-    poi("run", city, *files, "--config", write_config(home), *TOWNS.get(city, ()), *options, home=home)
+    poi("run", city, *files, "--config", write_config(home), *OPTIONS.get(city, ()), *options, home=home)
 
 
 class CurrentCity:
@@ -120,4 +122,4 @@ def last_query(*visits, time_given=True):
     """The query whose answer is the last of the visits. It allows every place."""
     rows = checkins_from(*visits).assign(split="train", trajectory_id="")
     timeline = Timeline(rows, Catalog(catalog_table(rows, "llm4poi")), "llm4poi", "all")
-    return timeline.query(len(rows) - 1, 2**40, time_given)
+    return timeline.query(len(rows) - 1, 2**40, Question.of(time_given))
