@@ -16,6 +16,13 @@ from poi_dagster.settings.services import Llm
 from tests.support.servers import Response, completion
 
 HELLO = conversation("Be brief.", "Hello")
+UNPARSED = [
+    Response({"error": {"code": 500, "message": message, "type": "server_error"}}, 500)
+    for message in (
+        "Failed to parse input at pos 9: They live at",
+        "The model produced output that does not match the expected peg-native format",
+    )
+]
 
 
 class Count(BaseModel):
@@ -49,6 +56,7 @@ def test_a_rate_limit_is_waited_out(server, chat_with, monkeypatch):
     [
         (completion("late", delay=30), "timed out", 2),
         (Response(status=500), "answered HTTP 500", 2),
+        (Response({"error": {"message": "Compute error."}}, 500), "HTTP 500: Compute error", 2),
         (Response("<html>"), "other than a chat completion", 1),
     ],
 )
@@ -130,6 +138,7 @@ def sent(server):
         (completion("They go to the bar. " * 6), "llm_looping"),
         (completion("好的" * 30), "llm_looping"),
         (Response({"error": {"message": "The prompt is too long."}}, 400), "llm_refused"),
+        *((response, "llm_unparsed") for response in UNPARSED),
     ],
 )
 def test_a_bad_reply_is_retried_counted_and_never_cached(server, chat_with, response, count):
@@ -138,6 +147,15 @@ def test_a_bad_reply_is_retried_counted_and_never_cached(server, chat_with, resp
     assert chat.text(HELLO, 9, "u") is None and chat.tally.counts()[count] == 2
     server.script(completion("Hi"))
     assert chat_with().text(HELLO, 9, "u") == "Hi"
+
+
+@pytest.mark.parametrize("response", UNPARSED)
+def test_a_generation_that_the_server_cannot_parse_is_one_bad_reply(server, chat_with, response):
+    server.script(response, completion("Hi"))
+    chat = chat_with()
+    assert chat.text(HELLO, 9, "u") == "Hi"
+    assert chat.tally.counts()["llm_unparsed"] == 1 and "llm_retries" not in chat.tally.counts()
+    assert "could not be parsed" in server.requests[1].messages[-1]["content"]
 
 
 def test_bad_json_is_never_cached_and_a_second_tries_answer_is(server, chat_with):
@@ -175,6 +193,23 @@ def test_thinking_is_switched_off_budgeted_or_left_alone(server, chat_with):
     assert budgeted["thinking_token_budget"] == budgeted["thinking_budget_tokens"] == 500
     assert (budgeted["reasoning_effort"], budgeted["max_tokens"]) == ("low", 509)
     assert set(free) == {"model", "messages", "temperature", "max_tokens"}
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "thinking_token_budget is set but reasoning_config is not configured.",
+        "thinking_token_budget is not yet supported by the V2 model runner.",
+    ],
+)
+def test_a_budget_that_vllm_refuses_is_no_longer_sent(server, chat_with, refusal):
+    refused = Response({"error": {"message": refusal, "type": "BadRequestError", "param": None}}, 400)
+    server.answer = lambda request: refused if b"thinking_token_budget" in request.body else completion("Hi")
+    chat = chat_with(thinking_tokens=500)
+    assert [chat.text(HELLO, 9, user) for user in "ab"] == ["Hi", "Hi"]
+    first, *later = sent(server)
+    del first["thinking_token_budget"]
+    assert later == [first, first] and "llm_refused" not in chat.tally.counts()
 
 
 def openai_reasoning_model(request):

@@ -14,6 +14,8 @@ from poi_dagster.settings.services import Llm
 
 KEY_VARIABLE = "POI_LLM_API_KEY"
 CAUSE_CHARACTERS = 240
+_UNPARSED = re.compile("Failed to parse input at pos|produced output that does not match the expected")
+"""The older and the newer words of llama-server's HTTP 500 for one generation that it cannot parse."""
 Messages = list[dict[str, str]]
 
 
@@ -38,6 +40,7 @@ class Endpoint:
             api_key=os.environ.get(KEY_VARIABLE) or "none",
             timeout=settings.timeout_seconds,
             max_retries=settings.retries,
+            http_client=openai.DefaultHttpxClient(event_hooks={"response": [_do_not_retry_unparsed]}),
         )
 
     def reply(self, messages: Messages, max_tokens: int, schema: dict[str, Any] | None) -> Reply:
@@ -57,6 +60,8 @@ class Endpoint:
                 self.tally.add("llm_retries", raw.retries_taken)
                 return Reply.from_completion(raw.http_response.json())
             except openai.APIStatusError as error:
+                if _is_unparsed(error.response):
+                    return Reply("", False, False, 0, 0, unparsed=True)
                 status, cause = error.status_code, self._cause(error)
                 if status not in (400, 413, 422):
                     raise self._failure(f"answered HTTP {status}{cause}") from None
@@ -85,6 +90,16 @@ class Endpoint:
             f"The LLM endpoint {self.settings.url} {cause}; check it, llm.model and {KEY_VARIABLE}, then run "
             "again: the answers so far are cached."
         )
+
+
+def _is_unparsed(response: Any) -> bool:
+    return response.status_code == 500 and bool(_UNPARSED.search(response.read().decode(errors="replace")))
+
+
+def _do_not_retry_unparsed(response: Any) -> None:
+    """The client retries any 500 unless this header forbids it, and the model would write the same again."""
+    if _is_unparsed(response):
+        response.headers["x-should-retry"] = "false"
 
 
 class LocalModel:

@@ -26,6 +26,7 @@ FAULTS = {
     "llm_empty": "was empty",
     "llm_looping": "repeated itself",
     "llm_bad_json": "was not the JSON asked for",
+    "llm_unparsed": "could not be parsed by the server",
 }
 
 
@@ -116,7 +117,7 @@ class Chat:
                 self.tally.add("llm_refused")
                 cause = f"the request was refused ({refusal})"
                 continue
-            fault = "llm_cut_off" if reply.cut_off else fault_of(reply.text) if reply.text else "llm_empty"
+            fault = _why_incomplete(reply) or fault_of(reply.text)
             if not fault:
                 self.cache.put(request, reply.text, user_id)
                 if self._own.add(f"good {kind}") == 1:
@@ -155,6 +156,15 @@ class Chat:
                 f"{model} gave no usable answer to {FAILURES_BEFORE_STOPPING} requests: {cause}; mend the server or "
                 "name another model, and try it with: poi doctor CITY --user ID"
             )
+
+
+def _why_incomplete(reply: Reply) -> str:
+    """A key of `FAULTS`, or nothing if the reply has a whole text."""
+    if reply.unparsed:
+        return "llm_unparsed"
+    if reply.cut_off:
+        return "llm_cut_off"
+    return "" if reply.text else "llm_empty"
 
 
 def _with_reminder(messages: Messages, fault: str, schema: dict[str, Any] | None) -> Messages:

@@ -18,6 +18,8 @@ class Reply:
     """Whether the model spent tokens on thinking."""
     prompt_tokens: int
     completion_tokens: int
+    unparsed: bool = False
+    """Whether the server could not parse what its model wrote, and so sent none of it."""
 
     @classmethod
     def of(cls, content: str, cut_off: bool, tokens: tuple[int, int], thought: bool = False) -> "Reply":

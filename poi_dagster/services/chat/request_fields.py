@@ -9,7 +9,8 @@ from poi_dagster.settings.services import Llm
 
 Fields = dict[str, Any]
 _IS_ABOUT_A_FIELD = re.compile(
-    r"unsupported|not support|unknown|unrecognized|unexpected|not permitted|not allowed|invalid|should be|requires",
+    r"not (\w+ )?(support|permitted|allowed|configured|enabled)"
+    r"|unsupported|unknown|unrecognized|unexpected|invalid|should be|requires",
     re.IGNORECASE,
 )
 _NEXT_EFFORT = {"none": "minimal", "minimal": "low"}
