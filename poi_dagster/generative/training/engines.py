@@ -19,6 +19,8 @@ MAX_GRADIENT_NORM = 1.0
 
 class SingleDevice:
     rank, ranks = 0, 1
+    gradient_norm = 0.0
+    """Of the last step, over all ranks and before clipping."""
 
     def __init__(self, network: Network, job: Job) -> None:
         self.device, self.bf16 = device_for(job.hardware), uses_bf16(job.hardware)
@@ -46,7 +48,9 @@ class SingleDevice:
     def backward(self, loss: torch.Tensor, then_step: bool) -> None:
         loss.backward()
         if then_step:
-            torch.nn.utils.clip_grad_norm_(self.trainable.values(), MAX_GRADIENT_NORM, foreach=True)
+            self.gradient_norm = float(
+                torch.nn.utils.clip_grad_norm_(self.trainable.values(), MAX_GRADIENT_NORM, foreach=True)
+            )
             self.optimizer.step()
             self.optimizer.zero_grad()
 
@@ -121,6 +125,9 @@ class DeepSpeed(SingleDevice):
         # DeepSpeed takes the mean over ranks and micro-batches, and our loss is already a share of the step's.
         self.engine.backward(loss * self.ranks * self.engine.gradient_accumulation_steps())
         self.engine.step()
+        if then_step:
+            # DeepSpeed skips a step whose gradient is not finite, and goes on. The norm is then infinite.
+            self.gradient_norm = float(self.engine.get_global_grad_norm())
 
     def total(self, value: float) -> float:
         tensor = torch.tensor(value, dtype=torch.float64, device=self.device)

@@ -46,10 +46,12 @@ def train(job: Job, on_report: OnReport, engine_type: type[SingleDevice] = Singl
             group["lr"] = factor * _learning_rate(job.training, step, len(batches))
         recent.append(_pass(engine, [samples[row] for row in batches[step - 1]], trie, job, learn=True))
         report = Report(step=step, steps=len(batches), loss=float(np.mean(recent)))
-        if not math.isfinite(report.loss):
-            raise PoiError(f"The loss is not finite at step {step}; lower the learning_rate setting.")
+        _require_finite("loss", report.loss, step)
+        _require_finite("gradient", engine.gradient_norm, step)
         if step % every == 0 or step == len(batches):
-            report = report.model_copy(update={"validation_loss": _validate(engine, held_out, trie, job)})
+            validation_loss = _validate(engine, held_out, trie, job)
+            _require_finite("validation loss", validation_loss, step)
+            report = report.model_copy(update={"validation_loss": validation_loss})
             history, recent = [*history, report], []
             _checkpoint(engine, job, history)
         if engine.rank == 0:
@@ -109,6 +111,14 @@ def _trainable_network(job: Job) -> Network:
     if job.tune == "lora":
         add_lora(network, job.training, job.base)
     return network.train()
+
+
+def _require_finite(what: str, value: float, step: int) -> None:
+    if not math.isfinite(value):
+        raise PoiError(
+            f"The {what} is not finite at step {step}, and that step was not saved; "
+            "lower the learning_rate setting, or set hardware.bf16 to false."
+        )
 
 
 def _learning_rate(training: Training, step: int, steps: int) -> float:
