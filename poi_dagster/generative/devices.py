@@ -1,5 +1,6 @@
 """Where a model runs, and in what precision."""
 
+import os
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -21,9 +22,20 @@ def device_for(hardware: Hardware) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
 
 
-def device_held(hardware: Hardware) -> AbstractContextManager[None]:
-    """Holds the one GPU that decodes, if there is one."""
-    return gpus_held(int(device_for(hardware).type == "cuda"))
+def device_held(hardware: Hardware, processes: int = 1) -> AbstractContextManager[None]:
+    """Holds this process's GPU, or one for each of several that it starts. On a CPU it holds nothing."""
+    device = device_for(hardware)
+    indexes = [] if device.type == "cpu" else [device.index] if processes == 1 else range(processes)
+    return gpus_held(map(_gpu_uuid, indexes))
+
+
+def _gpu_uuid(index: int) -> str:
+    """Names the card itself. An index does not: under Slurm or in a container, every job's GPU is number 0."""
+    named = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[index : index + 1]
+    # Jobs on different MIG slices of one card need not wait for each other.
+    if named and named[0].strip().startswith("MIG-"):
+        return named[0].strip()
+    return str(torch.cuda.get_device_properties(index).uuid)
 
 
 def uses_bf16(hardware: Hardware) -> bool:

@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -14,21 +14,18 @@ from poi_dagster.common.progress import log
 
 
 @contextmanager
-def gpus_held(count: int) -> Iterator[None]:
-    """Locks the first `count` visible GPUs. The locks die with their process."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    devices = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+def gpus_held(uuids: Iterable[str]) -> Iterator[None]:
+    """Locks these GPUs. The locks die with their process."""
     with ExitStack() as locks:
-        for device in sorted(device.strip() for device in devices):
-            path = Path(tempfile.gettempdir()) / f"poi-dagster-gpu-{digest(device)}.lock"
-            locks.enter_context(
-                FileLock(path) if sys.platform == "win32" else _held_by_any_user(path, device)
-            )
+        # Every job takes its locks in the same order, so no two wait for each other.
+        for uuid in sorted(set(uuids)):
+            path = Path(tempfile.gettempdir()) / f"poi-dagster-gpu-{digest(uuid)}.lock"
+            locks.enter_context(FileLock(path) if sys.platform == "win32" else _held_by_any_user(path, uuid))
         yield
 
 
 @contextmanager
-def _held_by_any_user(path: Path, device: str) -> Iterator[None]:
+def _held_by_any_user(path: Path, uuid: str) -> Iterator[None]:
     """`filelock` opens its file for writing, which another user's file in /tmp forbids. Reading is enough."""
     import fcntl
 
@@ -41,7 +38,7 @@ def _held_by_any_user(path: Path, device: str) -> Iterator[None]:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            log.info("Waiting for GPU %s", device)
+            log.info("Waiting for GPU %s", uuid)
             fcntl.flock(file, fcntl.LOCK_EX)
         yield
     finally:

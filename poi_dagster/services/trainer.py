@@ -9,9 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from poi_dagster.common.progress import Progress, log
+from poi_dagster.common.progress import Progress, log, warn_once
 from poi_dagster.errors import PoiError
-from poi_dagster.generative.gpu_lock import gpus_held
 from poi_dagster.generative.training.job import REPORT_MARK, Job, OnReport, Report
 from poi_dagster.settings.training import Hardware
 
@@ -25,16 +24,23 @@ class Trainer:
     overrides: dict[str, Any] = field(default_factory=dict)
     """Values that take the place of every city's `hardware` settings. None of them may change a result."""
 
-    def hardware(self, settings: Hardware) -> Hardware:
-        return settings.model_copy(update=self.overrides)
+    def hardware(self, settings: Hardware, batch_size: int = 2**62) -> Hardware:
+        """What a job trains on. A sample is never split, so a GPU beyond one for each of a step's is left free."""
+        asked = settings.model_copy(update=self.overrides)
+        nodes = min(asked.nodes, batch_size)
+        processes = min(asked.processes, -(-batch_size // nodes))
+        if nodes * processes < asked.nodes * asked.processes:
+            warn_once(
+                f"A training whose batch_size is {batch_size} has work for only {nodes * processes} of the "
+                f"{asked.nodes * asked.processes} processes, and starts no more; raise batch_size to use them all."
+            )
+        return asked.model_copy(update={"nodes": nodes, "processes": processes})
 
     def train(self, job: Job, what: str) -> list[Report]:
         """Returns one report per checkpoint."""
-        from poi_dagster.generative.devices import device_for
         from poi_dagster.generative.training import recipe
 
-        progress, hardware = Progress(what), job.hardware
-        on_gpu = device_for(hardware).type == "cuda"
+        progress = Progress(what)
 
         def on_report(report: Report) -> None:
             progress.update(report.step, report.steps, f", loss {report.loss:.3f}")
@@ -49,12 +55,22 @@ class Trainer:
 
         if earlier := recipe.read_history(job):
             log.info("%s: resuming from step %d", what, earlier[-1].step)
-        with gpus_held(hardware.processes if on_gpu else 0):
-            if hardware.processes * hardware.nodes == 1:
-                recipe.train(job, on_report)
-            else:
-                _launch(job, on_gpu, on_report)
+        run_job(job, on_report)
         return recipe.read_history(job)
+
+
+def run_job(job: Job, on_report: OnReport) -> None:
+    """Waits for the job's GPUs, then trains and reports each step."""
+    from poi_dagster.generative.devices import device_for, device_held
+
+    hardware = job.hardware
+    with device_held(hardware, hardware.processes):
+        if hardware.processes * hardware.nodes == 1:
+            from poi_dagster.generative.training import recipe
+
+            recipe.train(job, on_report)
+        else:
+            _launch(job, device_for(hardware).type == "cuda", on_report)
 
 
 def launch_command(hardware: Hardware, job_file: Path) -> list[str]:
@@ -78,10 +94,7 @@ def _launch(job: Job, on_gpu: bool, on_report: OnReport) -> None:
         raise PoiError("Training on several processes needs DeepSpeed; install the 'gpu' extra.")
     job.work.mkdir(parents=True, exist_ok=True)
     (job.work / "job.json").write_text(job.model_dump_json(), "utf-8")
-    # DeepSpeed compiles with ninja, which is installed beside this Python and may not be on the path.
-    environment = os.environ | {
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    }
+    environment = dict(os.environ)
     if not on_gpu:
         environment["DS_ACCELERATOR"] = "cpu"
     if sys.platform == "linux" and job.hardware.nodes == 1:

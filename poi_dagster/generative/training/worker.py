@@ -7,9 +7,11 @@ from pathlib import Path
 import deepspeed
 import torch
 
+from poi_dagster.generative.devices import device_for
 from poi_dagster.generative.training.engines import DeepSpeed
 from poi_dagster.generative.training.job import REPORT_MARK, Job, Report
 from poi_dagster.generative.training.recipe import train
+from poi_dagster.settings.training import Hardware
 
 
 def _send(report: Report) -> None:
@@ -20,11 +22,19 @@ def _send(report: Report) -> None:
     os.write(sys.stdout.fileno(), f"{REPORT_MARK}{report.model_dump_json()}\n".encode())
 
 
+def join_ranks(hardware: Hardware) -> None:
+    """Takes this rank's device, and connects to the other ranks."""
+    if device_for(hardware).type == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    else:
+        # DeepSpeed would spend over a minute compiling a way to talk through shared memory. Gloo will do.
+        deepspeed.ops.__compatible_ops__ = {}
+    deepspeed.init_distributed()
+
+
 def main() -> None:
     job = Job.model_validate_json(Path(sys.argv[-1]).read_bytes())
-    if job.hardware.device != "cpu" and torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    deepspeed.init_distributed()
+    join_ranks(job.hardware)
     train(job, _send, DeepSpeed)
     torch.distributed.destroy_process_group()
 
