@@ -1,5 +1,5 @@
 # From the project's root: docker build --file deploy/Dockerfile --tag poi-dagster .
-# For GPUs add --build-arg EXTRAS=deploy,gpu. DeepSpeed compiles at first use, so that needs a CUDA toolkit in BASE.
+# For several GPUs, or for 4-bit weights, add --build-arg EXTRAS=deploy,gpu.
 ARG BASE=python:3.11-slim
 FROM ${BASE}
 ARG EXTRAS=deploy
@@ -13,6 +13,12 @@ WORKDIR /app
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY poi_dagster poi_dagster
 RUN pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]" && rm -r /app/*
+
+# Dagster's Helm chart starts `dagster-webserver` by that name. Ours comes first on the path, and adds the reports.
+COPY --chmod=755 deploy/dagster-webserver /opt/poi/bin/
+ENV PATH=/opt/poi/bin:${PATH}
+# PyTorch would compile some CUDA kernels at first use, and this image has no compiler. It then uses its built-in ones.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 
 RUN useradd --create-home --uid 1000 poi && install --directory --owner poi /poi /dagster /dagster/storage
 COPY deploy/dagster.yaml deploy/workspace.yaml /dagster/

@@ -3,9 +3,8 @@ name: poi-dagster
 
 x-poi: &poi
   image: poi-dagster
-  build:
-    context: ..
-    dockerfile: deploy/Dockerfile
+  # The service `code` builds it, and no registry has it.
+  pull_policy: never
   restart: unless-stopped
   environment: &environment
     POI_POSTGRES_HOST: postgres
@@ -48,11 +47,16 @@ services:
       - chroma:/data
 
   # Runs execute here.
-  code: *poi
+  code:
+    <<: *poi
+    # Only one service may build: several that write one image at once fail with "already exists".
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
 
   webserver:
     <<: *poi
-    command: python -m poi_dagster.orchestration.webserver --host 0.0.0.0 --port 3000 --workspace /dagster/workspace.yaml
+    command: dagster-webserver --host 0.0.0.0 --port 3000 --workspace /dagster/workspace.yaml
     ports:
       # The UI has no login.
       - 127.0.0.1:3000:3000
