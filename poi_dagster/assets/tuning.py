@@ -67,7 +67,7 @@ class Tuner:
         """Trains on the samples, and writes the checkpoint that was best on validation to `out`."""
         from poi_dagster.generative.training.recipe import best, export
 
-        hardware = self.trainer.hardware(self.hardware)
+        hardware = self.trainer.hardware(self.hardware, training.batch_size)
         job = Job(
             base=base,
             semantic_ids=self.semantic_ids.folder,

@@ -14,7 +14,7 @@ def print_explanation(city: str, method: str, query_id: int) -> None:
     held_out = scored.data.held_out
     for examples in held_out.values():
         if len(found := examples.take(examples.ids == query_id).asking(scored.questions[0])):
-            truth = found.timeline.rows["poi_id"].iloc[query_id]
+            truth = found.timeline.rows["poi_id"].iloc[found.rows[0]]
             text = explanation(scored.recommender(method), found[0], truth)
             print("\n".join(map(printable, text.split("\n"))))
             return

@@ -29,8 +29,9 @@ class Pointer(nn.Module):
         self.elsewhere = nn.Linear(width, 1)
 
     def forward(self, hidden: torch.Tensor, asking: torch.Tensor, listed: torch.Tensor) -> torch.Tensor:
-        keys = self.key(hidden)
-        logits = (keys @ self.query(asking)[..., None])[..., 0].float() / keys.shape[-1] ** 0.5
+        keys, query = self.key(hidden).float(), self.query(asking).float()
+        # No matrix product: on CUDA its backward pass would go to Triton, which needs a C compiler.
+        logits = (keys * query[:, None]).sum(-1) / keys.shape[-1] ** 0.5
         logits = logits.masked_fill(listed == NOT_LISTED, IMPOSSIBLE)
         return torch.cat([logits, self.elsewhere(asking).float()], dim=1).log_softmax(-1)
 
@@ -193,8 +194,11 @@ class Network(nn.Module):
 
 
 def bucketed(length: int) -> int:
-    """Rounded up, by an eighth at most once it is long. cuDNN's attention makes a new plan for every shape."""
-    step = max(2 ** (length.bit_length() - 4), 32)
+    """Rounded up, by an eighth at most once it is long. cuDNN's attention makes a new plan for every shape.
+
+    It is a multiple of 128: under a mask, a half-filled last tile of that size can give NaN gradients.
+    """
+    step = max(2 ** (length.bit_length() - 4), 128)
     return -(-length // step) * step
 
 

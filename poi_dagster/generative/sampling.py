@@ -64,10 +64,10 @@ def _spaced(examples: Examples, spacing: int) -> Examples:
     `temporal` scores every check-in alike, so there they are counted back from each user's last.
     """
     column = "user_id" if examples.timeline.protocol == "temporal" else "trajectory_id"
-    groups = examples.timeline.rows[column].iloc[examples.ids].reset_index(drop=True)
+    groups = examples.timeline.rows[column].iloc[examples.rows].reset_index(drop=True)
     return examples.take(groups.groupby(groups).cumcount(ascending=False).to_numpy() % spacing == 0)
 
 
 def _with_whole_pasts(examples: Examples) -> Examples:
     """The same train queries with no part of their past withheld, so that a user's prompts are one sequence."""
-    return replace(examples, seen_until=examples.timeline.visits.time[examples.ids] + 1)
+    return replace(examples, seen_until=examples.timeline.visits.time[examples.rows] + 1)

@@ -13,7 +13,7 @@ backbone:
     learning_rate: 1.0e-4
     lora_rank: 64
     lora_alpha: 128
-    batch_size: 4            # ours: a sample is a pack that teaches about a hundred check-ins
+    batch_size: 8            # ours: one for each GPU of a node; each is a pack of about a hundred check-ins
     micro_batch_size: 1      # ours: prompts run to thousands of tokens
     weight_decay: 0.01       # ours
     token_rate_factor: 10    # ours: the new tokens have more to learn than the layers

@@ -102,7 +102,7 @@ def test_a_train_label_changes_answers_and_not_the_profilers_or_forecasters_prom
         agent_samples = AgentSamples(method, prompts, teach(examples, everything, settings, None))
         return [*agent_samples.profiler(examples), *agent_samples.forecaster(examples)]
 
-    before, after = samples(train), samples(relabelled(train, train.ids))
+    before, after = samples(train), samples(relabelled(train, train.rows))
     assert [s.prompt.tokens.tolist() for s in before] == [s.prompt.tokens.tolist() for s in after]
     assert len(before) == 3 and before[-1].places[0] != after[-1].places[0]
 

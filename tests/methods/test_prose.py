@@ -201,14 +201,14 @@ def test_the_paper_presets_tuning_asks_the_end_of_every_train_trajectory():
     trajectories = train.timeline.rows["trajectory_id"]
     for purpose in ("backbone", "sid", "aware"):
         drawn = train_queries(train, sampling_of(resolve({"preset": "paper"}), purpose), 0)
-        assert set(trajectories.iloc[train.ids].drop_duplicates(keep="last").index) <= set(drawn.ids)
+        assert set(trajectories.iloc[train.rows].drop_duplicates(keep="last").index) <= set(drawn.rows)
         assert len(drawn) < len(train) / 2
 
 
-def test_lengths_fall_into_few_buckets():
+def test_lengths_fall_into_few_buckets_that_fill_cudnns_tiles():
     sizes = {length: bucketed(length) for length in range(1, 8193)}
-    assert len(set(sizes.values())) <= 48
-    assert all(length <= size <= max(length * 1.125, length + 32) for length, size in sizes.items())
+    assert len(set(sizes.values())) <= 32 and not any(size % 128 for size in sizes.values())
+    assert all(length <= size <= max(length * 1.125, length + 127) for length, size in sizes.items())
 
 
 def test_a_prompt_opens_with_the_models_bos_token(base, tmp_path):

@@ -11,7 +11,7 @@ from poi_dagster.assets.columns import TEXT
 from poi_dagster.assets.generative import Decoders, Ids, backbone_for
 from poi_dagster.assets.inputs import Data, LatestTexts, OpenChat, chat_if, sampling_for
 from poi_dagster.assets.method import Method
-from poi_dagster.assets.tuning import TRAIN, Tuning, sample_prompt, stored_samples
+from poi_dagster.assets.tuning import TRAIN, VALIDATION, Tuning, sample_prompt, stored_samples
 from poi_dagster.checkins.fusion_part import Part
 from poi_dagster.checkins.query import Query
 from poi_dagster.common.cache import DiskCache
@@ -26,7 +26,7 @@ from poi_dagster.settings.city import Settings
 from poi_dagster.settings.services import Web
 from poi_dagster.settings.training import Training
 from poi_dagster.store.artifacts import Artifact
-from poi_dagster.store.declarations import AssetOutput, asset
+from poi_dagster.store.declarations import EVERY_ROW, AssetOutput, asset
 from poi_dagster.store.needs import Cache, Counts, Earlier, Out, Resource, Setting, Uses, WhenServed, Work
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ def aware_prompter(
 Prompter = Annotated["AwarePrompter", Uses(aware_prompter)]
 
 
-@asset("aware", "parquet", code_version=4)
+@asset("aware", "parquet", code_version=4, personal={TRAIN: EVERY_ROW, VALIDATION: EVERY_ROW})
 def aware_samples(
     data: Data,
     backbone: Backbone,

@@ -46,7 +46,7 @@ def requests_for(splits: Iterable[Examples], settings: Hotspots) -> list[TextReq
     shared: dict[tuple[str, str], np.ndarray] = {}
     for examples in splits:
         timeline = examples.timeline
-        for query, row, seen_until in zip(examples, examples.ids, examples.seen_until, strict=True):
+        for query, row, seen_until in zip(examples, examples.rows, examples.seen_until, strict=True):
             key = query.user_id, period_of(query.local_now, settings)
             # Across time zones, the first query is not always the earliest on the wall clock.
             seen = first.get(key, query)

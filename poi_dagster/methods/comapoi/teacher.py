@@ -34,7 +34,7 @@ class Lesson(BaseModel):
 
 def teach(examples: Examples, retriever: Retriever, settings: Comapoi, chat: Chat | None) -> pd.DataFrame:
     """One row per train query and horizon: the best aligned of the teacher's offers (Eq. 10 and 11)."""
-    if not (examples.timeline.rows["split"].to_numpy()[examples.ids] == "train").all():
+    if not (examples.timeline.rows["split"].to_numpy()[examples.rows] == "train").all():
         raise ValueError("A teacher may see train labels only.")
     targets = examples.targets
 
