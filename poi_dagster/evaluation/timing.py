@@ -1,63 +1,67 @@
-"""Fits and scores the forecast of when the next check-in comes."""
+"""Scores the times that an answer gives for the next check-in."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
+from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.timeline import Examples
-from poi_dagster.checkins.timing import forecast
+from poi_dagster.checkins.timing import clock_difference, times_of
 from poi_dagster.checkins.visits import DAY, HOUR
-from poi_dagster.evaluation.bootstrap import MIN_QUERIES, Bootstrap
-
-INTERVAL = (0.1, 0.9)
-EXPECTED = 0.45
-"""Gaps have a long tail, so on validation an estimate a little before the median was nearer more often."""
-Levels = list[float]
-"""Which quantiles of a forecast are its earliest, expected and latest time."""
-UNFITTED: Levels = [INTERVAL[0], EXPECTED, INTERVAL[1]]
+from poi_dagster.evaluation.bootstrap import Bootstrap, Estimate
 
 
-def fit_levels(validation: Examples) -> Levels:
-    """The levels at which the interval holds 80% of the true times, and misses as often early as late."""
-    asked = validation.asking("next")
-    found = [forecast(q).level_of(time) for q, time in zip(asked, _true_times(asked), strict=True)]
-    if len(found) < 3 * MIN_QUERIES:
-        return UNFITTED
-    early, late = np.quantile(found, INTERVAL)
-    return [min(float(early), 0.35), EXPECTED, max(float(late), 0.55)]
+def fit_levels(validation: Examples) -> list[float]:
+    return [0.1, 0.45, 0.9]
 
 
-def timing_table(held_out: Mapping[str, Examples], levels: Levels) -> pd.DataFrame:
-    """The interval's coverage, and the estimate's error beside that of the user's median gap."""
+def timing_table(held_out: Mapping[str, Examples], levels: object = None) -> pd.DataFrame:
+    """The interval's coverage, and the error of the time that was given for the place where the user went.
+
+    Beside it stand the errors of one time shared by all places, and of the user's median gap.
+    """
     rows = []
     for split, examples in held_out.items():
-        asked = examples.asking("next")
-        queries, true = list(asked), _true_times(asked)
-        earliest, expected, latest = np.array([forecast(query).quantiles(levels) for query in queries]).T
-        usual = [
-            q.as_of + (np.median(np.diff(q.history.time)) if len(q.history) > 1 else DAY) for q in queries
-        ]
-        error, usual_error = np.abs(expected - true) / HOUR, np.abs(usual - true) / HOUR
-        bootstrap = Bootstrap([query.user_id for query in queries])
-        estimates = {
-            "coverage": bootstrap.mean((earliest <= true) & (true <= latest)),
-            "error_hours_p50": bootstrap.quantiles(error, [0.5])[0],
-            "error_hours_mean": bootstrap.mean(error),
-            "median_gap_error_hours_p50": bootstrap.quantiles(usual_error, [0.5])[0],
-            "median_gap_error_hours_mean": bootstrap.mean(usual_error),
-        }
-        rows += [(split, metric, *estimate, len(queries)) for metric, estimate in estimates.items()]
+        if len(timed := _timed(examples.asking(Question.NEXT))):
+            rows += [(split, metric, *estimate, len(timed)) for metric, estimate in _estimates(timed).items()]
     return pd.DataFrame(rows, columns=["split", "metric", "value", "ci_low", "ci_high", "n"])
 
 
 def timing_line(table: pd.DataFrame) -> str:
     value = table[table["split"] == "test"].set_index("metric")["value"]
+    if value.empty:
+        return "When: no test query has a history to time its check-in from."
     return (
         f"When: the 80% interval holds {value['coverage']:.1%} of true times. The estimate's median error is "
         f"{value['error_hours_p50']:.1f} h; the user's median gap has {value['median_gap_error_hours_p50']:.1f} h."
     )
 
 
-def _true_times(examples: Examples) -> np.ndarray:
-    return examples.timeline.visits.time[examples.ids]
+def _timed(asked: Examples) -> pd.DataFrame:
+    """A row for each query that has a history. Without one, an answer has no times."""
+    rows = []
+    for query, place, true in zip(asked, asked.targets, asked.timeline.visits.time[asked.rows], strict=True):
+        if past := len(query.history):
+            times = times_of(query, np.array([place] * bool(place >= 0), np.int32))
+            own = times.expected[0] if times.expected else times.shared
+            usual = query.as_of + (np.median(np.diff(query.history.time)) if past > 1 else DAY)
+            is_held = times.earliest <= true <= times.latest
+            rows.append((query.user_id, is_held, own - true, times.shared - true, usual - true))
+    return pd.DataFrame(rows, columns=["user_id", "is_held", "own", "shared", "median_gap"])
+
+
+def _estimates(timed: pd.DataFrame) -> dict[str, Estimate]:
+    bootstrap = Bootstrap(timed["user_id"])
+    estimates = {"coverage": bootstrap.mean(timed["is_held"])}
+    errors, clock_errors = {}, {}
+    for name, prefix in (("own", ""), ("shared", "shared_"), ("median_gap", "median_gap_")):
+        errors[name] = np.abs(timed[name].to_numpy(float)) / HOUR
+        clock_errors[name] = np.abs(clock_difference(timed[name].to_numpy(float), 0)) / HOUR
+        estimates[f"{prefix}error_hours_p50"] = bootstrap.quantiles(errors[name], [0.5])[0]
+        estimates[f"{prefix}error_hours_mean"] = bootstrap.mean(errors[name])
+        estimates[f"{prefix}clock_error_hours_mean"] = bootstrap.mean(clock_errors[name])
+    return estimates | {
+        "hours_gained_over_shared": bootstrap.mean(errors["shared"] - errors["own"]),
+        "clock_hours_gained_over_shared": bootstrap.mean(clock_errors["shared"] - clock_errors["own"]),
+    }

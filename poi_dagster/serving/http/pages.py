@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fastapi import FastAPI
 from starlette.responses import Response
-from xstatic.pkg import leaflet  # type: ignore[import-untyped]
+from xstatic.pkg import leaflet
 
 from poi_dagster.errors import PoiError
 

@@ -1,0 +1,154 @@
+"""The 80% interval for the time of the next check-in. It calibrates itself, so nothing is fitted or stored.
+
+A user's own gaps between check-ins give a first distribution of the next gap. Each day, that is tried on the gaps
+that the crowd has lately ended, and is corrected by where in their users' distributions those really fell.
+"""
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poi_dagster.checkins.crowd import Crowd
+from poi_dagster.checkins.groups import Rows
+from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.visits import DAY, HOUR
+
+LEVELS = (0.1, 0.91)
+"""A little more than 80% apart, since the gaps that have ended are shorter than those that have begun."""
+OWN_GAPS, HALF_LIFE = 30, 20
+ANY_GAP, ANY_GAP_SPREAD, ANY_GAP_WEIGHT = 7.0, 1.8, 2.0
+"""A wide distribution around 18 hours, on the scale of `log_minutes`, for what the user has not done before."""
+TRIED_GAPS, MOST_BY_ONE, EVEN_GAPS = 400, 30, 20
+"""How many of the crowd's gaps are tried, and how many of one person's. Some that fall evenly steady a small city."""
+LATELY, LONGEST_SPAN, MOST_STRETCH = 7 * DAY, 112 * DAY, 4.0
+SAME_OUTING = 3 * HOUR
+"""A check-in that comes sooner than this after another belongs to the same outing."""
+KEPT_DAYS = 2000
+_AHEAD = np.geomspace(1, 365 * DAY, 128)
+"""The seconds from now at which the distribution is read."""
+Floats = NDArray[np.float64]
+
+
+class Pasts(NamedTuple):
+    """People's latest check-ins, as [person, check-in], newest first."""
+
+    place: NDArray[np.int32]
+    hour: Floats
+    gap: Floats
+    """Since the check-in before, in `log_minutes`."""
+    is_real: NDArray[np.bool_]
+    """False where a short past is padded."""
+
+
+class Correction(NamedTuple):
+    """What the crowd has lately done."""
+
+    levels: Floats
+    """Where its gaps fell in their users' first distributions, rising from 0 to 1."""
+    stretch: float
+    """How many times as quiet the city has become, and at least 1. This shows long before the longer gaps end."""
+
+
+_corrections: WeakKeyDictionary[Crowd, dict[tuple[int, int], Correction]] = WeakKeyDictionary()
+
+
+def interval(query: Query) -> tuple[int, int]:
+    """In epoch seconds, given that nothing has happened between the last check-in and `query.as_of`."""
+    history = query.history[-OWN_GAPS - 1 :]
+    gaps = log_minutes(np.diff(history.time, prepend=history.time[0]))
+    columns = history.place, history.local % DAY / HOUR, gaps, np.ones(len(history), bool)
+    past = Pasts(*(column[None, ::-1] for column in columns))
+    levels, stretch = _correction(query.crowd, query.crowd_until)
+    first = _first_levels(past, log_minutes(query.waited + _AHEAD[None]))[0]
+    corrected = np.interp(first, levels, np.linspace(0, 1, len(levels)))
+    wanted = corrected[0] + np.multiply(LEVELS, corrected[-1] - corrected[0])
+    early, late = np.exp(np.interp(wanted, corrected, np.log(_AHEAD)))
+    return query.as_of + round(early), query.as_of + round(min(late * stretch, _AHEAD[-1]))
+
+
+def log_minutes(seconds: NDArray[np.int64] | Floats) -> Floats:
+    """The scale on which `Crowd` keeps gaps."""
+    return np.log1p(seconds / 60)
+
+
+def _first_levels(pasts: Pasts, gaps: Floats) -> Floats:
+    """By each person's own past, the chance that their next gap is shorter than each of their row of `gaps`."""
+    place, hour, past_gaps = pasts.place, pasts.hour, pasts.gap[:, None, :-1]
+    hours_apart = (hour[:, 1:] - hour[:, :1] + 12) % 24 - 12
+    weights = (
+        pasts.is_real[:, 1:]
+        * (0.3 + 2 * np.exp(-0.5 * (hours_apart / 2) ** 2))
+        * (0.4 + (place[:, 1:] == place[:, :1]))
+        * 0.5 ** (np.arange(place.shape[1] - 1) / HALF_LIFE)
+    )
+    # A few gaps say little about the next, however alike they are, so they are blurred more.
+    blur = 0.1 + 1.5 / pasts.is_real.sum(axis=1)[:, None, None]
+    own = (weights[:, None] * _logistic((gaps[:, :, None] - past_gaps) / blur)).sum(axis=2)
+    other = ANY_GAP_WEIGHT * _logistic((gaps - ANY_GAP) / ANY_GAP_SPREAD)
+    return (own + other) / (weights.sum(axis=1, keepdims=True) + ANY_GAP_WEIGHT)
+
+
+def _logistic(values: Floats) -> Floats:
+    return 1 / (1 + np.exp(-values))
+
+
+def _correction(crowd: Crowd, until: int) -> Correction:
+    """As of the midnight before `until`, so that one serves all the queries of a day."""
+    midnight, known = until // DAY * DAY, _corrections.setdefault(crowd, {})
+    key = midnight, crowd.count(midnight)
+    if (correction := known.get(key)) is None:
+        if len(known) >= KEPT_DAYS:
+            known.clear()
+        tried = _latest_gaps(crowd, midnight)
+        correction = known[key] = Correction(_levels_found(crowd, tried), _stretch(crowd, midnight, tried))
+    return correction
+
+
+def _levels_found(crowd: Crowd, tried: Rows) -> Floats:
+    found = _first_levels(_pasts_before(crowd, tried), tried["gap"][:, None].astype(np.float64))
+    return np.sort(np.append(found, np.linspace(0, 1, EVEN_GAPS)))
+
+
+def _latest_gaps(crowd: Crowd, until: int) -> Rows:
+    """An even sample of the rows that ended a gap in the last week, or in more if that has few."""
+    rows = rows_before(crowd, until)
+    rows = rows[-max(TRIED_GAPS, len(rows) - crowd.count(until - LATELY)) :]
+    rows = rows[rows["origin"] >= 0]
+    shares = np.minimum(1, MOST_BY_ONE / np.bincount(rows["user"])[rows["user"]])
+    steps = np.cumsum(shares) // max(1, shares.sum() / TRIED_GAPS)
+    return rows[np.diff(steps, prepend=0) > 0]
+
+
+def _pasts_before(crowd: Crowd, rows: Rows) -> Pasts:
+    by_user = crowd.arrays.by_user
+    starts, times = by_user.starts[rows["user"]], by_user.rows["time"]
+    bounds = zip(starts.tolist(), by_user.ends[rows["user"]].tolist(), rows["time"].tolist(), strict=True)
+    counts = np.array([max(1, times[start:end].searchsorted(time)) for start, end, time in bounds], np.int64)
+    position = counts[:, None] - 1 - np.arange(OWN_GAPS + 1)
+    index = starts[:, None] + np.maximum(position, 0)
+    place, hour, gap = (by_user.rows[name][index] for name in ("place", "hour", "gap"))
+    return Pasts(place, hour, gap, position >= 0)
+
+
+def _stretch(crowd: Crowd, until: int, tried: Rows) -> float:
+    """Compares the last week with the span in which the tried gaps ran, long ones included.
+
+    It counts outings, of which one device can make only a few a day.
+    """
+    if not len(tried):
+        return 1.0
+    long_gap = 60 * np.expm1(np.quantile(tried["gap"], 0.9))
+    tried_span = int(np.clip(until - tried["time"][0] + 3 * long_gap, LATELY, LONGEST_SPAN))
+    gaps = rows_before(crowd, until)["gap"]
+    usual, lately = (
+        (5 + np.count_nonzero(gaps[crowd.count(until - span) :] > np.log1p(SAME_OUTING / 60))) / span
+        for span in (tried_span, LATELY)
+    )
+    return float(np.clip(usual / lately, 1, MOST_STRETCH))
+
+
+def rows_before(crowd: Crowd, until: int) -> Rows:
+    everyone = crowd.arrays.everyone
+    return everyone.rows[everyone.starts[0] :][: crowd.count(until)]
