@@ -55,7 +55,7 @@ def main(
         Path | None, typer.Option(exists=True, help="Settings to apply to the preset, as for poi run.")
     ] = None,
     folder: Annotated[
-        Path | None, typer.Option(exists=True, help="Where to keep the models meanwhile. It needs 32 GiB.")
+        Path | None, typer.Option(exists=True, help="Where to keep the models meanwhile. It needs 31 GiB.")
     ] = None,
     peak: Annotated[
         float | None, typer.Option(min=1, help="The card's TFLOPS in bf16. By default they are measured.")

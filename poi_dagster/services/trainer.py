@@ -24,8 +24,8 @@ class Trainer:
     overrides: dict[str, Any] = field(default_factory=dict)
     """Values that take the place of every city's `hardware` settings. None of them may change a result."""
 
-    def hardware(self, settings: Hardware, batch_size: int = 2**62) -> Hardware:
-        """What a job trains on. A sample is never split, so a GPU beyond one for each of a step's is left free."""
+    def hardware(self, settings: Hardware, batch_size: int) -> Hardware:
+        """What a job trains on. Each process takes whole samples, so no more are started than a step has samples."""
         asked = settings.model_copy(update=self.overrides)
         nodes = min(asked.nodes, batch_size)
         processes = min(asked.processes, -(-batch_size // nodes))

@@ -48,6 +48,12 @@ def test_a_gpu_that_is_too_small_fails_the_benchmark(capsys, monkeypatch):
     assert capsys.readouterr().out.count("out of GPU memory") == 4
 
 
+def test_the_presets_precision_alone_passes_the_check(tmp_path):
+    said = gpu.compare_with_cpu(SMALL, CHECKPOINTED.model_copy(update={"bf16": True}), tmp_path)
+    losses, log_probabilities = map(float, re.findall(r"\d\.\d+", said))
+    assert losses > 0 and 0 < log_probabilities < gpu.LOG_PROBABILITY_TOLERANCE / 4
+
+
 def test_the_check_notices_a_device_that_ignores_the_mask(tmp_path, monkeypatch):
     masked = Network.tree_inputs
     monkeypatch.setattr(

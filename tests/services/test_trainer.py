@@ -13,6 +13,7 @@ from poi_dagster.generative.training import recipe
 from poi_dagster.generative.training.engines import SingleDevice
 from poi_dagster.generative.tuning_samples import adapter_samples
 from poi_dagster.services.trainer import Trainer
+from poi_dagster.settings.city import resolve
 from poi_dagster.settings.training import Hardware
 from tests.support.cities import examples_of
 from tests.support.commands import wait_for
@@ -122,3 +123,9 @@ def test_what_is_not_finite_stops_the_run_and_is_never_stored(alone, tmp_path, w
 def test_no_process_is_started_that_would_have_no_sample(nodes, batch_size, started):
     hardware = Trainer({"processes": 8}).hardware(Hardware(nodes=nodes), batch_size)
     assert (hardware.nodes, hardware.processes) == started
+
+
+def test_every_training_of_the_paper_preset_has_work_for_eight_gpus():
+    settings = resolve({"preset": "paper", "hardware": {"processes": 8}})
+    for section in (settings.backbone, settings.sid, settings.aware, settings.comapoi):
+        assert section.training.batch_size % settings.hardware.processes == 0

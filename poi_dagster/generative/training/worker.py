@@ -7,7 +7,6 @@ from pathlib import Path
 import deepspeed
 import torch
 
-from poi_dagster.generative.devices import device_for
 from poi_dagster.generative.training.engines import DeepSpeed
 from poi_dagster.generative.training.job import REPORT_MARK, Job, Report
 from poi_dagster.generative.training.recipe import train
@@ -24,7 +23,7 @@ def _send(report: Report) -> None:
 
 def join_ranks(hardware: Hardware) -> None:
     """Takes this rank's device, and connects to the other ranks."""
-    if device_for(hardware).type == "cuda":
+    if hardware.device != "cpu" and torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     else:
         # DeepSpeed would spend over a minute compiling a way to talk through shared memory. Gloo will do.
