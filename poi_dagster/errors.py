@@ -18,7 +18,15 @@ class BadField(PoiError):
         self.path = path
 
 
-class UnknownUser(BadField):
+class NotFound(BadField):
+    """What the caller named does not exist."""
+
+
+class UnknownCity(NotFound):
+    """It does not exist, or has no release."""
+
+
+class UnknownUser(NotFound):
     """The city has no check-in of theirs, and none was given."""
 
 

@@ -7,26 +7,43 @@ import pandas as pd
 
 from poi_dagster.assets.columns import CHECKIN, PLACE, TARGET
 from poi_dagster.assets.inputs import CityProtocol
+from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.checkin import Checkin, checkin_table, with_received
+from poi_dagster.checkins.crowd import Crowd
+from poi_dagster.checkins.privacy import MIN_PEOPLE
 from poi_dagster.checkins.protocols import apply_protocol
+from poi_dagster.checkins.stays import as_stays
 from poi_dagster.checkins.timeline import History, query_table
+from poi_dagster.checkins.words import counted
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.published import published_counts
 from poi_dagster.evaluation.tables import markdown
-from poi_dagster.live.forgotten import Forgotten
+from poi_dagster.live.corrections import Corrections
+from poi_dagster.live.forgotten import Forgotten, carry_over
 from poi_dagster.settings.city import Scoring, Settings
 from poi_dagster.settings.services import Geocoding
 from poi_dagster.settings.source import Source
 from poi_dagster.store.artifacts import Artifact
+from poi_dagster.store.context import View
 from poi_dagster.store.declarations import AssetOutput, asset
-from poi_dagster.store.needs import Cache, Out, Seed, Setting, Sources
+from poi_dagster.store.needs import Cache, DataSource, Out, Seed, Setting, Sources
 from poi_dagster.store.plan import ForgottenUsers, IfReceived, ReceivedRows
 
 PUBLISHED_TOLERANCE = 0.05
+FEWEST_TO_TRAIN = 100
 PLACES = "places.parquet"
 DATA = ("trajectories", "queries", "poi_catalog", "events")
 """Once these are built, a city's sources are known to be readable."""
+
+
+def _corrections(view: View) -> Corrections:
+    from poi_dagster.live.received import Received  # SQLAlchemy is slow to import
+
+    return Received(view.home, view.city).corrections()
+
+
+CORRECTIONS = DataSource("corrections", lambda view: _corrections(view).version, _corrections, carry_over)
 
 
 def _without_events(settings: Settings) -> Source:
@@ -41,13 +58,14 @@ def received_checkins(
     return AssetOutput(forgotten.left_out_of(checkin_table(received)))
 
 
-@asset("data", "pandas", "parquet", code_version=3, columns=CHECKIN)
+@asset("data", "pandas", "parquet", code_version=4, columns=CHECKIN)
 def checkins(
     received: Annotated[pd.DataFrame | None, IfReceived("received_checkins")],
     forgotten: Annotated[Forgotten, ForgottenUsers()],
     source: Annotated[Source, Setting(_without_events)],
     home: Annotated[Path, Sources(("checkins", "places"))],
     out: Out,
+    corrections: Annotated[Corrections, CORRECTIONS],
 ) -> AssetOutput:
     """One row per check-in, oldest first, in the user's own ids, with UTC and local time."""
     from poi_dagster.readers.city import read_city
@@ -58,9 +76,13 @@ def checkins(
         notes = ["The demo city is synthetic: its places, people and events are simulated."]
     else:
         read = read_city(source, home)
-        if read.places is not None:
-            read.places.to_parquet(out / PLACES)
         table, listed, notes = read.checkins, read.places, read.notes
+    is_from_places = table.empty
+    table, listed = corrections.applied(table, listed)
+    if corrections.made:
+        notes = [*notes, f"{counted(len(corrections.made), 'correction')} applied"]
+    if listed is not None:
+        listed.to_parquet(out / PLACES)
     if received is not None:
         in_source, table = len(table), with_received(table, received, listed)
         use = "; the split is ready-made, so they are served and not trained on" * ("split" in table)
@@ -68,16 +90,26 @@ def checkins(
     if forgotten.hashes:
         with_them, table = len(table), forgotten.left_out_of(table)
         notes = [*notes, f"{with_them - len(table):,} check-ins of forgotten users were skipped"]
-    if table.empty:
-        raise PoiError("Every check-in is a forgotten user's; add others, or delete the city.")
+    if table.empty and not is_from_places:
+        raise PoiError("Every check-in is deleted, or a forgotten user's; add others, or delete the city.")
+    if is_from_places and (listed is None or listed["latitude"].isna().all()):
+        raise PoiError("There is no check-in yet, and no place has a position; give --places with positions.")
+    lacking = FEWEST_TO_TRAIN - as_stays(table).duplicated("user_id").sum() if is_from_places else 0
+    if lacking > 0:
+        notes = [
+            *notes,
+            f"It answers from its places, and can train after {lacking} more check-ins by returning users",
+        ]
     facts = {
         "users": table["user_id"].nunique(),
         "places": table["poi_id"].nunique(),
-        "first_day": f"{table['local_time'].min():%Y-%m-%d}",
-        "last_day": f"{table['local_time'].max():%Y-%m-%d}",
+        "first_day": str(table["local_time"].min())[:10] if len(table) else "",
+        "last_day": str(table["local_time"].max())[:10] if len(table) else "",
+        "can_train": bool(lacking <= 0),
         "synthetic": source.synthetic,
     }
-    categories = table["category"].value_counts().head(8).rename("check-ins").reset_index()
+    is_common = table.groupby("category")["user_id"].transform("nunique") >= MIN_PEOPLE
+    categories = table.loc[is_common, "category"].value_counts().head(8).rename("check-ins").reset_index()
     return AssetOutput(table, facts, {"commonest_categories": markdown(categories)}, notes)
 
 
@@ -85,7 +117,7 @@ def checkins(
     "data",
     "pandas",
     "parquet",
-    code_version=2,
+    code_version=3,
     columns={
         "title": "text",
         "venue": "text",
@@ -114,8 +146,14 @@ def events(
     "data",
     "pandas",
     "parquet",
-    code_version=2,
-    columns={**CHECKIN, "trajectory_id": "text", "split": "split", "is_target": "flag"},
+    code_version=3,
+    columns={
+        **CHECKIN,
+        "trajectory_id": "text",
+        "split": "split",
+        "is_target": "flag",
+        "query_id": "integer",
+    },
     warnings=("published_counts",),
 )
 def trajectories(
@@ -152,6 +190,7 @@ def trajectories(
             **ours,
             "trajectories": rows["trajectory_id"].nunique(),
             "funnel": funnel.steps,
+            "bounds_people": protocol == "temporal",
             "published": published,
         },
         {"steps": markdown(pd.DataFrame(funnel.steps))},
@@ -160,7 +199,7 @@ def trajectories(
     )
 
 
-@asset("data", "pandas", "parquet", code_version=2, columns={**TARGET, "seen_until": "integer"})
+@asset("data", "pandas", "parquet", code_version=3, columns={**TARGET, "seen_until": "integer"})
 def queries(
     trajectories: pd.DataFrame,
     protocol: CityProtocol,
@@ -173,6 +212,8 @@ def queries(
     table = query_table(trajectories, protocol, history, seed, most)
     counts = {split: int((table["split"] == split).sum()) for split in ("train", "validation", "test")}
     note = "queries: " + ", ".join(f"{count:,} {split}" for split, count in counts.items())
+    if (unscored := trajectories["is_target"].sum() - counts["validation"] - counts["test"]) > 0:
+        note += f"; {unscored:,} more targets are not scored, to bound a split's size or one user's share"
     return AssetOutput(table, counts, notes=[note])
 
 
@@ -180,7 +221,7 @@ def queries(
     "data",
     "pandas",
     "parquet",
-    code_version=2,
+    code_version=3,
     columns={"poi_id": "unique text", **PLACE, "area": "text", "country": "text", "fitted": "flag"},
 )
 def poi_catalog(
@@ -198,7 +239,9 @@ def poi_catalog(
     if geocoding.nominatim_url:
         table = with_street_addresses(table, geocoding, addresses)
     facts = {"fitted": int(table["fitted"].sum()), "categories": table["category"].nunique()}
-    areas = table["area"].value_counts().head(8).rename("places").reset_index()
+    catalog, known = Catalog(table), trajectories[trajectories["poi_id"].isin(table["poi_id"])]
+    is_public = (crowd := Crowd(known, catalog)).is_public(catalog.places, crowd.end)
+    areas = table.loc[is_public, "area"].value_counts().head(8).rename("public places").reset_index()
     return AssetOutput(table, facts, {"commonest_areas": markdown(areas)})
 
 

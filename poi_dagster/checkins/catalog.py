@@ -8,6 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.geo import to_points
+from poi_dagster.checkins.own_places import shown_id
+from poi_dagster.checkins.privacy import is_public_category
 
 CATALOG_COLUMNS = [
     "poi_id",
@@ -44,6 +46,7 @@ class Catalog:
         codes, self.category_names = pd.factorize(self.categories)
         self.category_codes: NDArray[np.int32] = codes.astype(np.int32)
         self.category_count = len(self.category_names)
+        self.has_public_category = np.array(list(map(is_public_category, self.category_names)), bool)[codes]
         self.latitudes, self.longitudes = self.table[["latitude", "longitude"]].to_numpy(float).T
         self.points = to_points(self.latitudes, self.longitudes)
         self.fitted_count = int(self.table["fitted"].sum())
@@ -56,6 +59,9 @@ class Catalog:
 
     def __len__(self) -> int:
         return len(self.poi_ids)
+
+    def __contains__(self, poi_id: object) -> bool:
+        return poi_id in self._numbers
 
     def places_of(self, poi_ids: pd.Series | NDArray[np.object_] | list[str]) -> NDArray[np.int32]:
         """Row numbers for the user's own ids; -1 where the catalog has no such place."""
@@ -78,6 +84,16 @@ class Catalog:
         return str(self.names[place] or self.categories[place] or "place")
 
     @cached_property
+    def shown_ids(self) -> NDArray[np.object_]:
+        """The ids that users know. They differ from `poi_ids` only for a place that `own_places` has split off."""
+        return np.array([shown_id(key) if "#" in key else key for key in self.poi_ids], object)
+
+    @cached_property
+    def split_ids(self) -> set[str]:
+        """Those that stand for several people's own places."""
+        return set(self.shown_ids[self.shown_ids != self.poi_ids])
+
+    @cached_property
     def _numbers(self) -> dict[str, int]:
         return dict(zip(self.poi_ids.tolist(), range(len(self)), strict=True))
 
@@ -85,6 +101,11 @@ class Catalog:
     def central_place(self) -> int:
         """A place in the area that has the most fitted places."""
         return int(self.table[self.table["fitted"]].groupby("area")["area"].transform("size").idxmax())
+
+    @cached_property
+    def centre(self) -> tuple[float, float]:
+        """The median latitude and longitude."""
+        return float(np.median(self.latitudes)), float(np.median(self.longitudes))
 
     @cached_property
     def fitted_tree(self) -> Any:

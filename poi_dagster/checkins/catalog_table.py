@@ -3,7 +3,8 @@
 import pandas as pd
 
 from poi_dagster.checkins.catalog import CATALOG_COLUMNS
-from poi_dagster.checkins.place_fields import PLACE_FIELDS, commonest
+from poi_dagster.checkins.own_places import OWN_SUFFIX
+from poi_dagster.checkins.place_fields import PLACE_FIELDS, commonest, with_details_of
 from poi_dagster.checkins.privacy import is_home
 from poi_dagster.checkins.protocols import Protocol
 
@@ -16,7 +17,11 @@ def catalog_table(rows: pd.DataFrame, protocol: Protocol, listed: pd.DataFrame |
     `listed` is the `--places` table, indexed by id. Under `temporal` its places are fitted, visited or not.
     """
     fitted = rows["split"] != "test" if protocol == "last30" else rows["split"] == "train"
-    places = commonest(rows.loc[fitted, ["poi_id", *PLACE_FIELDS]].replace("", None), PLACE_FIELDS)
+    said = rows.loc[fitted, ["user_id", "poi_id", *PLACE_FIELDS]]
+    # Under `temporal` people are counted, so that one device cannot rename or move a place.
+    places = commonest(
+        (said.drop_duplicates() if protocol == "temporal" else said).replace("", None), PLACE_FIELDS
+    )
     table = _described(places.reset_index().assign(fitted=True))
     if protocol == "temporal":
         table = _appended(table, _with_positions(listed), fitted=True)
@@ -25,19 +30,25 @@ def catalog_table(rows: pd.DataFrame, protocol: Protocol, listed: pd.DataFrame |
     return with_list(table, listed, rows)
 
 
+def listed_catalog(listed: pd.DataFrame | None) -> pd.DataFrame:
+    """For a city that has not been trained yet."""
+    return _described(_with_positions(listed).assign(fitted=True))
+
+
 def extended(table: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     """Adds the rows' other places as first seen: a commonest value would depend on later rows."""
     return _appended(table, rows, fitted=False)
 
 
 def with_list(table: pd.DataFrame, listed: pd.DataFrame | None, rows: pd.DataFrame) -> pd.DataFrame:
-    """Adds the listed places that are missing, and marks each place as the list does."""
-    table = _appended(table, _with_positions(listed), fitted=False)
+    """Adds the listed places that are missing, and describes and marks each place as the list does."""
+    table = with_details_of(listed, _appended(table, _with_positions(listed), fitted=False))
     flags = pd.DataFrame(columns=["closed", "private"], dtype=bool) if listed is None else listed
     ids = table["poi_id"]
     # A list without categories must not turn a place that the check-ins call a home into a public one.
     homes = rows.loc[is_home(rows["category"]), "poi_id"]
     is_private = is_home(table["category"]) | (table["category"] == "") & ids.isin(homes)
+    is_private |= is_home(ids) | ids.str.contains(OWN_SUFFIX)
     return table.assign(
         listed=ids.isin(flags.index),
         closed=ids.isin(flags.index[flags["closed"]]),

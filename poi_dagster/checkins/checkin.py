@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 import tzfpy
 
-from poi_dagster.checkins.place_fields import PLACE_FIELDS
+from poi_dagster.checkins.place_fields import with_details_of
 from poi_dagster.checkins.visits import seconds
 
 IDENTITY = ["user_id", "poi_id", "time"]
@@ -52,10 +52,7 @@ def with_received(table: pd.DataFrame, received: pd.DataFrame, listed: pd.DataFr
     """
     if received.empty:
         return table
-    if listed is not None:
-        known = listed.reindex(received["poi_id"]).set_index(received.index)
-        received = received.assign(**{n: known[n].where(known[n].notna(), received[n]) for n in PLACE_FIELDS})
-    received = received.astype(table.dtypes[received.columns].to_dict())
+    received = with_details_of(listed, received).astype(table.dtypes[received.columns].to_dict())
     both = pd.concat([table, received.reindex(columns=table.columns, fill_value="")], ignore_index=True)
     keys = both[IDENTITY].assign(time=seconds(both["time"]))
     kept = keys[~keys.duplicated() | (keys.index < len(table))]

@@ -2,15 +2,17 @@
 
 import copy
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.groups import Groups, GrowingGroups, Rows
-from poi_dagster.checkins.privacy import SOLE_VISITOR_SHARE
+from poi_dagster.checkins.groups import Groups, GrowingGroups, Rows, nth_of, running_count
+from poi_dagster.checkins.privacy import MIN_PEOPLE
+from poi_dagster.checkins.shares import MOST_VOTES, joins_crowd
+from poi_dagster.checkins.visitors import Visitors
 from poi_dagster.checkins.visits import DAY, DAY_TURNS, HOUR, Visits, seconds, weekday_of
 
 POPULAR_COUNT = 256
@@ -28,7 +30,8 @@ ROW = np.dtype(
         ("hour", np.float32),
         ("is_weekend", np.bool_),
         ("is_first_visit", np.bool_),
-        ("is_shared", np.bool_),  # the place's visits, this row included, are not essentially one person's
+        ("is_shared", np.bool_),  # the place has had enough visitors that it may be public
+        ("is_vote", np.bool_),  # it adds to the place's popularity
     ],
     align=True,
 )
@@ -46,14 +49,20 @@ class CrowdArrays(NamedTuple):
 
 
 class Crowd:
-    """Every reading takes the moment `until`, and counts only the rows before it."""
+    """Every reading takes the moment `until`, and counts only the rows before it.
 
-    def __init__(self, rows: pd.DataFrame, catalog: Catalog) -> None:
-        self.catalog = catalog
+    With `is_bounded`, one person's weight is limited as the module `shares` says.
+    """
+
+    def __init__(self, rows: pd.DataFrame, catalog: Catalog, is_bounded: bool = False) -> None:
+        self.catalog, self._is_bounded = catalog, is_bounded
+        self._most_votes = MOST_VOTES if is_bounded else 2**31
         codes, users = pd.factorize(rows["user_id"])
         self._codes = {user_id: code for code, user_id in enumerate(users)}
-        records, is_trip, most_by_one = _records(codes, visits_of(rows, catalog))
-        trips, places = records[is_trip], len(catalog)
+        visits = visits_of(rows, catalog)
+        self._visitors, joins = Visitors(codes, visits, len(catalog)), self._joins(codes, visits)
+        records, is_trip = _records(codes[joins], visits[joins], self._most_votes)
+        trips, places, self._added = records[is_trip], len(catalog), len(records)
         self._everyone = GrowingGroups(records, np.zeros(len(records), np.int32), 1)
         self._by_place = GrowingGroups(records, records["place"], places)
         self._by_user = GrowingGroups(records, records["user"], len(users))
@@ -61,9 +70,7 @@ class Crowd:
         self._by_category = GrowingGroups(
             trips, catalog.category_codes[trips["origin"]], catalog.category_count
         )
-        self._most_by_one = np.zeros(places, np.int64)
-        """For each place, the most visits that any one person has made."""
-        np.maximum.at(self._most_by_one, records["place"], most_by_one)
+        self._end = int(visits.time.max(initial=-1)) + 1
         self._counted = (0, np.zeros(places, np.int64))
         self._popular: tuple[int, NDArray[np.int32], NDArray[np.int64]] | None = None
         self.arrays = self._arrays()
@@ -71,8 +78,7 @@ class Crowd:
     @property
     def end(self) -> int:
         """The first moment at which every row is in the past."""
-        rows = self._everyone.of(0)
-        return int(rows["time"][-1]) + 1 if len(rows) else 0
+        return self._end
 
     def count(self, until: int) -> int:
         return len(self._everyone.before(0, until))
@@ -93,28 +99,32 @@ class Crowd:
         return popular[1:]
 
     def counts(self, until: int) -> NDArray[np.int64]:
-        """The visits to every place of the catalog."""
+        """The popularity of every place of the catalog: its visits, less those past a person's bound."""
         rows = self.count(until)
         # Queries come in time order, so moving the last count is cheaper than counting again.
         counted, counts = self._counted
-        between = self._everyone.of(0)["place"][min(counted, rows) : max(counted, rows)]
-        counts = counts + np.sign(rows - counted) * np.bincount(between, minlength=len(counts))
-        self._counted = (rows, counts)
+        if len(between := self._everyone.of(0)[min(counted, rows) : max(counted, rows)]):
+            votes = np.bincount(between["place"][between["is_vote"]], minlength=len(counts))
+            counts = counts + np.sign(rows - counted) * votes
+            self._counted = (rows, counts)
         return counts
 
     def next_places(self, origin: int, until: int) -> NDArray[np.int32]:
         """Where people went from `origin`, one entry per trip."""
         return self._by_origin.before(origin, until)["place"]
 
+    def common_next_places(self, origin: int, until: int) -> NDArray[np.int32]:
+        """The same, with one entry per person, and only places that enough people went to for nobody to stand out."""
+        trips = self._by_origin.before(origin, until)
+        places = trips["place"][nth_of(trips["user"], trips["place"]) == 1]
+        return places[np.bincount(places)[places] >= MIN_PEOPLE]
+
     def visit_counts(self, places: NDArray[np.int32], until: int) -> NDArray[np.int64]:
         return self._by_place.ends_before(places, until) - self._by_place.starts[places]
 
     def is_public(self, places: NDArray[np.int32], until: int) -> NDArray[np.bool_]:
         """Which places may be offered to someone who has not been there."""
-        ends, by_place = self._by_place.ends_before(places, until), self._by_place
-        is_shared = ends > by_place.starts[places]
-        is_shared[is_shared] = by_place.rows["is_shared"][ends[is_shared] - 1]
-        return (is_shared | self.catalog.listed[places]) & ~self.catalog.private[places]
+        return self._visitors.is_public(self.catalog, places, until)
 
     def other_visitors(self, place: int, user_id: str, until: int, origin: int | None = None) -> int:
         """How many other people have been to the place, or have gone straight there from `origin`."""
@@ -125,17 +135,14 @@ class Crowd:
         rows = self._by_origin.before(origin, until)
         return len(set(rows["user"][rows["place"] == place].tolist()) - {user})
 
-    def latest_gaps(self, count: int, until: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """The city's latest gaps between two check-ins of one user, and the clock at their ends, in seconds."""
-        rows = self._everyone.before(0, until)[-count:]
-        has_gap = rows["origin"] >= 0
-        gaps, hours = rows["gap"][has_gap], rows["hour"][has_gap]
-        return 60 * np.expm1(gaps, dtype=np.float64), HOUR * hours.astype(np.float64)
+    def latest(self, count: int, until: int) -> Rows:
+        """The city's latest rows, of type `ROW`."""
+        return self._everyone.before(0, until)[-count:]
 
     def with_catalog(self, catalog: Catalog) -> Self:
         """The same rows on a catalog that has more places. Once either crowd is added to, the other is unusable."""
         other, more = copy.copy(self), np.zeros(len(catalog) - len(self.catalog), np.int64)
-        other.catalog, other._most_by_one = catalog, np.append(self._most_by_one, more)
+        other.catalog, other._visitors = catalog, self._visitors.widened(len(catalog))
         other._by_place = self._by_place.widened(len(catalog))
         other._by_origin = self._by_origin.widened(len(catalog))
         other._by_category = self._by_category.widened(catalog.category_count)
@@ -144,42 +151,64 @@ class Crowd:
         other.arrays = other._arrays()
         return other
 
-    def add(self, user_id: str, place: int, time: int, local: int) -> None:
-        """Adds a check-in, after any others of its second. Nothing may read the crowd meanwhile.
+    def update(self, user_id: str, before: Visits, after: Visits) -> None:
+        """Replaces a user's stays. Nothing may read the crowd meanwhile.
 
-        The result is that of building the crowd again. A late check-in also mends the rows that follow it.
+        The result is that of building the crowd again. A late check-in also corrects the rows that follow it.
         """
         user = self._codes.setdefault(user_id, len(self._codes))
         if user == len(self._by_user.starts):
             self._by_user = self._by_user.widened(user * 5 // 4 + 8)
+        for place, time, _ in _only_in(before, after):
+            self._visitors.remove(user, place, time)
+        for place, time, _ in _only_in(after, before):
+            self._visitors.add(user, place, time)
+            self._end = max(self._end, time + 1)
+        before, after = (own[self._joins(np.zeros(len(own), np.int32), own)] for own in (before, after))
+        for place, time, _ in _only_in(before, after):
+            self._remove(user, place, time)
+        for visit in _only_in(after, before):
+            self._add(user, *visit)
+        self._popular, self.arrays = None, self._arrays()
+
+    def _joins(self, users: NDArray[np.integer], visits: Visits) -> NDArray[np.bool_]:
+        return joins_crowd(users, visits) if self._is_bounded else np.ones(len(visits), bool)
+
+    def _add(self, user: int, place: int, time: int, local: int) -> None:
+        """After any others of its second."""
         earlier, own = self._by_user.before(user, time + 1), self._by_user.of(user)
         following = own[len(earlier) : len(earlier) + 1].copy()
         gap = time - int(earlier["time"][-1]) if len(earlier) else NO_GAP
-        visits_so_far = 1 + int(np.count_nonzero(earlier["place"] == place))
         visits = self._by_place.of(place)
         is_late_there = len(visits) and visits["time"][-1] > time
 
         row = np.zeros(1, ROW)
-        row["time"], row["number"], row["user"], row["place"] = time, len(self._everyone.of(0)), user, place
-        row["origin"] = earlier["place"][-1] if len(earlier) else -1
+        row["time"], row["number"], row["user"], row["place"] = time, self._added, user, place
+        row["origin"], self._added = earlier["place"][-1] if len(earlier) else -1, self._added + 1
         _set_clock(row, gap, local)
-        if not is_late_there:
-            most = self._most_by_one[place] = max(self._most_by_one[place], visits_so_far)
-            row["is_first_visit"] = visits_so_far == 1
-            row["visitors"] = (visits["visitors"][-1] if len(visits) else 0) + (visits_so_far == 1)
-            row["is_shared"] = most < SOLE_VISITOR_SHARE * (len(visits) + 1)
+        nth = 1 + np.count_nonzero(earlier["place"] == place)
+        _set_visitors(row, nth, (visits["visitors"][-1] if len(visits) else 0) + (nth == 1), self._most_votes)
         for groups, keys in self._copies(row, of_trips=gap <= DAY):
             groups.insert(keys[0], row[0])
 
         if len(following):
             self._follow(following, place, int(following["time"][0]) - time)
+        counted, counts = self._counted
         if is_late_there:
             self._count_visitors_again(place)
-        counted, counts = self._counted
-        if self.count(time + 1) <= counted:
-            counts[place] += 1
+        elif self.count(time + 1) <= counted:
+            counts[place] += row["is_vote"][0]
             self._counted = (counted + 1, counts)
-        self._popular, self.arrays = None, self._arrays()
+
+    def _remove(self, user: int, place: int, time: int) -> None:
+        own = self._by_user.of(user).copy()
+        at = int(np.flatnonzero((own["time"] == time) & (own["place"] == place))[0])
+        for groups, keys in self._copies(own[at : at + 1], of_trips=own["origin"][at] >= 0):
+            groups.remove(keys[0], own[at])
+        if at + 1 < len(own):
+            gap = int(own["time"][at + 1] - own["time"][at - 1]) if at else NO_GAP
+            self._follow(own[at + 1 : at + 2], own["origin"][at], gap)
+        self._count_visitors_again(place)
 
     def _follow(self, row: Rows, origin: int, gap: int) -> None:
         """Gives one row another check-in before it."""
@@ -195,20 +224,9 @@ class Crowd:
 
     def _count_visitors_again(self, place: int) -> None:
         stored = self._by_place.of(place)
-        order = np.argsort(stored["user"], kind="stable")
-        users, nth = stored["user"][order], np.empty(len(stored), np.int64)
-        nth[order] = np.arange(1, len(users) + 1) - users.searchsorted(users)
-        most = np.maximum.accumulate(nth)
-        self._most_by_one[place] = most[-1]
-        fields = {
-            "is_first_visit": nth == 1,
-            "visitors": np.cumsum(nth == 1),
-            "is_shared": most < SOLE_VISITOR_SHARE * np.arange(1, len(nth) + 1),
-        }
-        is_changed = np.logical_or.reduce([stored[name] != values for name, values in fields.items()])
-        rows = stored[is_changed]
-        for name, values in fields.items():
-            rows[name] = values[is_changed]
+        rows, nth = stored.copy(), nth_of(stored["user"])
+        _set_visitors(rows, nth, np.cumsum(nth == 1), self._most_votes)
+        rows, self._counted = rows[rows != stored], (0, np.zeros(len(self.catalog), np.int64))
         # A row with no origin is looked for in the last group of trips, and is not found there.
         for groups, keys in self._copies(rows, of_trips=True):
             groups.replace(keys, rows)
@@ -234,21 +252,30 @@ def visits_of(rows: pd.DataFrame, catalog: Catalog) -> Visits:
     return Visits(catalog.places_of(rows["poi_id"]), seconds(rows["time"]), seconds(rows["local_time"]))
 
 
-def _records(users: NDArray[np.intp], visits: Visits) -> tuple[Rows, NDArray[np.bool_], NDArray[np.int64]]:
-    """The rows, which of them end a trip, and the most visits to each one's place by one person until then."""
-    place, time = visits.place, visits.time
-    frame = pd.DataFrame({"user": users, "place": place, "row": np.arange(len(place))})
-    previous = frame.groupby("user")["row"].shift(fill_value=-1).to_numpy()
+def _only_in(visits: Visits, others: Visits) -> Iterator[tuple[int, int, int]]:
+    """The place, time and clock of each visit that `others` lacks."""
+    keys, other_keys = (some.time << 28 | some.place for some in (visits, others))
+    only = visits[~np.isin(keys, other_keys)]
+    return zip(only.place.tolist(), only.time.tolist(), only.local.tolist(), strict=True)
+
+
+def _records(users: NDArray[np.intp], visits: Visits, most_votes: int) -> tuple[Rows, NDArray[np.bool_]]:
+    """The rows, and which of them end a trip."""
+    place, time, numbers = visits.place, visits.time, np.arange(len(visits))
+    previous = pd.Series(numbers).groupby(users).shift(fill_value=-1).to_numpy()
     gap = np.where(previous >= 0, time - time[previous], NO_GAP)
-    nth = frame.groupby(["user", "place"]).cumcount() + 1
-    most_by_one = nth.groupby(place).cummax()
-    rows = np.zeros(len(place), ROW)
-    rows["time"], rows["number"], rows["user"], rows["place"] = time, frame["row"], users, place
+    rows, nth = np.zeros(len(place), ROW), nth_of(users, place)
+    rows["time"], rows["number"], rows["user"], rows["place"] = time, numbers, users, place
     rows["origin"] = np.where(previous >= 0, place[previous], -1)
     _set_clock(rows, gap, visits.local)
-    rows["is_first_visit"], rows["visitors"] = nth == 1, (nth == 1).groupby(place).cumsum()
-    rows["is_shared"] = most_by_one < SOLE_VISITOR_SHARE * (frame.groupby("place").cumcount() + 1)
-    return rows, gap <= DAY, np.asarray(most_by_one, np.int64)
+    _set_visitors(rows, nth, running_count(nth == 1, place), most_votes)
+    return rows, gap <= DAY
+
+
+def _set_visitors(rows: Rows, nth: Any, visitors: Any, most_votes: int) -> None:
+    """`nth` is which of their visits to the place each row is to its user."""
+    rows["is_first_visit"], rows["is_vote"] = nth == 1, nth <= most_votes
+    rows["visitors"], rows["is_shared"] = visitors, visitors >= MIN_PEOPLE
 
 
 def _set_clock(rows: Rows, gap: NDArray[np.int64] | int, local: NDArray[np.int64] | int) -> None:

@@ -107,6 +107,22 @@ class GrowingGroups:
         self.starts[group], self.ends[group], self._limits[group], self._used = start, end, limit, limit
 
 
+def nth_of(*keys: NDArray[np.integer]) -> NDArray[np.int64]:
+    """For each row, its number from 1 among the rows that have the same keys."""
+    return running_count(np.ones(len(keys[0]), bool), *keys)
+
+
+def running_count(flags: NDArray[np.bool_], *keys: NDArray[np.integer]) -> NDArray[np.int64]:
+    """For each row, how many rows with the same keys are flagged, up to and including it."""
+    order, counts = np.lexsort(keys), np.empty(len(flags), np.int64)
+    begins = np.zeros(len(flags), bool)
+    for key in keys:
+        begins[1:] |= np.diff(key[order]) != 0
+    totals = np.cumsum(flags[order])
+    counts[order] = totals - np.maximum.accumulate((totals - flags[order]) * begins)
+    return counts
+
+
 def _longer(array: NDArray, length: int) -> NDArray:
     longer = np.zeros(length, array.dtype)
     _as_bytes(longer)[: len(array)] = _as_bytes(array)

@@ -5,6 +5,15 @@ import pandas as pd
 PLACE_FIELDS = ["name", "category", "address", "latitude", "longitude"]
 
 
+def with_details_of(listed: pd.DataFrame | None, rows: pd.DataFrame) -> pd.DataFrame:
+    """What the list, which is indexed by id, says of a place beats what the rows say."""
+    if listed is None:
+        return rows
+    known = listed.reindex(rows["poi_id"]).set_index(rows.index)
+    beaten = {name: known[name].where(known[name].notna(), rows[name]) for name in PLACE_FIELDS}
+    return rows.assign(**beaten).astype(rows.dtypes.to_dict())
+
+
 def commonest(rows: pd.DataFrame, fields: list[str]) -> pd.DataFrame:
     """Each place's commonest value of each field, ties to the first seen. A position stays a pair."""
     result = pd.DataFrame(index=pd.Index(rows["poi_id"].unique(), name="poi_id"))

@@ -19,6 +19,11 @@ class PlaceFilter:
     public_today: NDArray[np.bool_] | None = None
     """When serving, which places are public by everything known, and not only by the query's past."""
 
+    without: int = -1
+    """One place to leave out: where the user is."""
+    new_share: float = 0.0
+    """At least this share of the answer is places that the user has not been to."""
+
     @property
     def narrows(self) -> bool:
         """Whether the caller has asked for less than the user's usual list."""

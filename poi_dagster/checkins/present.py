@@ -8,31 +8,48 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.catalog_table import extended, with_list
 from poi_dagster.checkins.checkin import Checkin, instant_and_clock
 from poi_dagster.checkins.crowd import Crowd, visits_of
+from poi_dagster.checkins.own_places import own_key, with_own_places
+from poi_dagster.checkins.place_fields import with_details_of
 from poi_dagster.checkins.place_filter import PlaceFilter
 from poi_dagster.checkins.protocols import Protocol, without_duplicates
 from poi_dagster.checkins.query import MAX_HISTORY, Query
+from poi_dagster.checkins.stays import STAY_GAP, as_stays, stays_of
 from poi_dagster.checkins.timeline import rows_by
 from poi_dagster.checkins.visits import Visits
 
+GONE = "\tgone-"
+"""Starts a key that no id can equal."""
 NO_VISITS = Visits(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int64))
 
 
 class Present:
-    """`table` is the catalog that the models were trained with; `listed` and `checkins` may be newer."""
+    """`table` is the catalog that the models were trained with; `listed` and `checkins` may be newer.
+
+    `is_bounded` is whether those models saw a crowd in which each person's weight was bounded.
+    """
 
     def __init__(
-        self, table: pd.DataFrame, listed: pd.DataFrame | None, checkins: pd.DataFrame, protocol: Protocol
+        self,
+        table: pd.DataFrame,
+        listed: pd.DataFrame | None,
+        checkins: pd.DataFrame,
+        protocol: Protocol,
+        is_bounded: bool = False,
     ) -> None:
         self.listed, self.protocol = listed, protocol
         rows = without_duplicates(checkins) if protocol == "temporal" else checkins
+        table, rows = _placed(with_list(table, listed, rows), rows)
         self.catalog = Catalog(with_list(extended(table, rows), listed, rows))
-        self.crowd, visits = Crowd(rows, self.catalog), visits_of(rows, self.catalog)
-        self._visits = {user_id: visits[own] for user_id, own in rows_by(rows, "user_id").items()}
+        stays, visits = as_stays(rows) if protocol == "temporal" else rows, visits_of(rows, self.catalog)
+        self.crowd = Crowd(stays, self.catalog, is_bounded)
+        self._checkins = {user_id: visits[own] for user_id, own in rows_by(rows, "user_id").items()}
+        self.checkin_count, self.stay_count = len(rows), len(stays)
         self.last_clock = int(visits.local[-1]) if len(visits) else 0
         """The wall clock at the city's latest check-in."""
         self.guard = self._guard()
@@ -40,56 +57,91 @@ class Present:
 
     @property
     def user_ids(self) -> list[str]:
-        return sorted(self._visits)
+        return sorted(self._checkins)
 
-    def knows(self, user_id: str) -> bool:
-        return user_id in self._visits
+    def __contains__(self, user_id: object) -> bool:
+        return user_id in self._checkins
+
+    @property
+    def public(self) -> NDArray[np.bool_]:
+        """Which places anyone may be told of."""
+        assert self.guard.public_today is not None
+        return self.guard.public_today
+
+    def checkins(self, user_id: str) -> Visits:
+        """Every one that is stored, with no folding into stays."""
+        return self._checkins.get(user_id, NO_VISITS)
+
+    def visits(self, user_id: str, more: Sequence[Checkin] = ()) -> Visits:
+        """The stays of the user's stored check-ins and of `more`, whose places the catalog must have."""
+        return self._stays(self._with(self.checkins(user_id), more))
+
+    def own_place(self, user_id: str, poi_id: str) -> int:
+        """The place that the user has been to under this id, or -1."""
+        own, catalog = self.checkins(user_id).place, self.catalog
+        if poi_id in catalog.split_ids and (place := catalog.place_of(own_key(poi_id, user_id))) in own:
+            return place
+        return place if (place := catalog.place_of(poi_id)) in own else -1
 
     def has(self, checkin: Checkin) -> bool:
-        own = self.visits(checkin.user_id)
-        return self.catalog.place_of(checkin.poi_id) in own.place[own.time == checkin.time]
+        own = self.checkins(checkin.user_id)
+        return checkin.poi_id in self.catalog.shown_ids[own.place[own.time == checkin.time]]
 
     def add(self, checkins: Sequence[Checkin]) -> None:
         """Adds those that it lacks, with no rebuilding. Queries that were made before must not be used after."""
-        self.add_places(checkins)
-        public = self.guard.public_today
-        assert public is not None
-        for checkin in checkins:
-            if self.has(checkin):
+        for checkin in self.add_places(checkins):
+            before = self.checkins(checkin.user_id)
+            after = self._checkins[checkin.user_id] = self._with(before, [checkin])
+            if len(after) == len(before):
                 continue
-            place, own = self.catalog.place_of(checkin.poi_id), self.visits(checkin.user_id)
             if checkin.time >= self.crowd.end - 1:
                 self.last_clock = checkin.local_time
-            self._visits[checkin.user_id] = _joined(own, self._as_visits([checkin]))
-            self.crowd.add(checkin.user_id, place, checkin.time, checkin.local_time)
-            public[place] = self.crowd.is_public(self.catalog.places[place : place + 1], self.crowd.end)[0]
+            before, after = self._stays(before), self._stays(after)
+            self.crowd.update(checkin.user_id, before, after)
+            self.checkin_count, self.stay_count = (
+                self.checkin_count + 1,
+                self.stay_count + len(after) - len(before),
+            )
+            # A late check-in can cut a stay at another place in two.
+            places = np.unique(after.place[after.time >= checkin.time - STAY_GAP])
+            self.public[places] = self.crowd.is_public(places, self.crowd.end)
 
-    def add_places(self, checkins: Sequence[Checkin]) -> None:
-        if unknown := [checkin for checkin in checkins if self.catalog.place_of(checkin.poi_id) < 0]:
-            rows = pd.DataFrame(unknown).sort_values("time", kind="stable")
-            listed = None if self.listed is None else self.listed[self.listed.index.isin(rows["poi_id"])]
-            described = with_list(extended(self.catalog.table.head(0), rows), listed, rows)
-            self.catalog = self.catalog.with_more(described)
-            self.crowd = self.crowd.with_catalog(self.catalog)
-            self.guard = self._guard()
+    def add_places(self, checkins: Sequence[Checkin]) -> list[Checkin]:
+        """Adds the places that it lacks, and returns the check-ins under their places' keys."""
+        keyed, unsure = list(checkins), []
+        for index, checkin in enumerate(checkins):
+            if (place := self._place_of(checkin)) >= 0:
+                keyed[index] = checkin._replace(poi_id=self.catalog.poi_ids[place])
+            else:
+                unsure.append(index)
+        if unsure:
+            rows = pd.DataFrame([checkins[index] for index in unsure], unsure).sort_values(
+                "time", kind="stable"
+            )
+            rows = with_own_places(with_details_of(self.listed, rows), self.catalog.table)
+            for index, key in zip(rows.index, rows["poi_id"], strict=True):
+                keyed[index] = checkins[index]._replace(poi_id=key)
+            self._widen(rows)
+        return keyed
 
-    def with_places_of(self, checkins: Sequence[Checkin]) -> Self:
-        """A view for one answer, which also has the places of these check-ins."""
-        other = copy.copy(self) if checkins else self
-        other.add_places(checkins)
-        return other
+    def with_history(self, user_id: str, history: Sequence[Checkin]) -> tuple[Self, Visits]:
+        """A view for one answer, and the user's visits in it.
 
-    def visits(self, user_id: str, more: Sequence[Checkin] = ()) -> Visits:
-        """The user's stored check-ins, and those of `more` that are not among them."""
-        own = self._visits.get(user_id, NO_VISITS)
-        if not more:
-            return own
-        added, seen = self._as_visits(more), set(zip(own.place.tolist(), own.time.tolist(), strict=True))
-        is_new = np.zeros(len(added), bool)
-        for index, visit in enumerate(zip(added.place.tolist(), added.time.tolist(), strict=True)):
-            is_new[index] = visit not in seen
-            seen.add(visit)
-        return _joined(own, added[is_new])
+        A history is only the caller's word, so someone else's private place is never taken to be part of it.
+        """
+        if not history:
+            return self, self.visits(user_id)
+        other, keyed = copy.copy(self), []
+        for checkin in history:
+            place, key = self.own_place(user_id, checkin.poi_id), checkin.poi_id
+            if place >= 0:
+                key = self.catalog.poi_ids[place]
+            elif (place := self.catalog.place_of(key)) >= 0 and not self.public[place]:
+                key = own_key(key, "")
+            keyed.append(checkin._replace(poi_id=key))
+        if unknown := [checkin for checkin in keyed if self.catalog.place_of(checkin.poi_id) < 0]:
+            other._widen(pd.DataFrame(unknown).sort_values("time", kind="stable"))
+        return other, other.visits(user_id, keyed)
 
     def query(
         self,
@@ -97,7 +149,6 @@ class Present:
         visits: Visits,
         when: datetime | None = None,
         time_given: bool = False,
-        allowed: PlaceFilter | None = None,
     ) -> Query:
         """About the check-in at `when` if `time_given`, or else the first one after `when`.
 
@@ -118,8 +169,13 @@ class Present:
             time_given,
             self.crowd,
             now,
-            allowed or self.guard,
+            self.guard,
         )
+
+    def knows_nothing(self, query: Query) -> bool:
+        """Whether the query has no history, no moment of its own, no position and no likes."""
+        is_timeless = (query.as_of, query.time_given) == (self.crowd.end, False)
+        return is_timeless and not len(query.history) and query.position is None and query.likes is None
 
     def for_method(self, query: Query) -> Query:
         """Under `last30` no method is told the time, so a query's moment only ends its history."""
@@ -133,12 +189,45 @@ class Present:
             guarded=True, public_today=self.crowd.is_public(self.catalog.places, self.crowd.end)
         )
 
-    def _as_visits(self, checkins: Sequence[Checkin]) -> Visits:
-        return Visits(
-            np.array([self.catalog.place_of(checkin.poi_id) for checkin in checkins], np.int32),
-            np.array([checkin.time for checkin in checkins], np.int64),
-            np.array([checkin.local_time for checkin in checkins], np.int64),
+    def _place_of(self, checkin: Checkin) -> int:
+        """In the plain cases, and otherwise -1."""
+        catalog, place = self.catalog, self.own_place(checkin.user_id, checkin.poi_id)
+        if place >= 0 or (place := catalog.place_of(checkin.poi_id)) < 0:
+            return place
+        is_there = (checkin.latitude, checkin.longitude) == (
+            catalog.latitudes[place],
+            catalog.longitudes[place],
         )
+        return place if is_there else -1
+
+    def _widen(self, rows: pd.DataFrame) -> None:
+        if len(rows := rows[self.catalog.places_of(rows["poi_id"]) < 0]):
+            listed = None if self.listed is None else self.listed[self.listed.index.isin(rows["poi_id"])]
+            described = with_list(extended(self.catalog.table.head(0), rows), listed, rows)
+            self.catalog = self.catalog.with_more(described)
+            self.crowd = self.crowd.with_catalog(self.catalog)
+            self.guard = self._guard()
+
+    def _stays(self, checkins: Visits) -> Visits:
+        return stays_of(checkins) if self.protocol == "temporal" else checkins
+
+    def _with(self, own: Visits, more: Sequence[Checkin]) -> Visits:
+        """`own`, and those of `more` that are not among them."""
+        added = {(self.catalog.place_of(c.poi_id), c.time): c.local_time for c in more}
+        new = [
+            (*visit, local)
+            for visit, local in added.items()
+            if visit[0] not in own.place[own.time == visit[1]]
+        ]
+        if not new:
+            return own
+        place, time, local = np.array(new, np.int64).T
+        both = Visits(
+            np.append(own.place, place.astype(np.int32)),
+            np.append(own.time, time),
+            np.append(own.local, local),
+        )
+        return both[np.argsort(both.time, kind="stable")]
 
     def _moment(self, when: datetime, visits: Visits) -> tuple[int, int]:
         """The instant and the wall clock, in the zone where the user last was."""
@@ -151,6 +240,14 @@ class Present:
         return now, int(visits.local[same[-1]]) if len(same) else local_now
 
 
-def _joined(first: Visits, second: Visits) -> Visits:
-    both = Visits(*(np.append(getattr(first, name), getattr(second, name)) for name in Visits.__slots__))
-    return both[np.argsort(both.time, kind="stable")]
+def _placed(table: pd.DataFrame, rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The catalog, and the rows under their places' keys.
+
+    An unlisted place whose check-ins were all deleted gives up its id, so that nobody inherits its details. Its row
+    stays, since models count on the row numbers.
+    """
+    keyed = with_own_places(rows, table)
+    if not (is_deserted := ~table["listed"] & ~table["poi_id"].isin(keyed["poi_id"])).any():
+        return table, keyed
+    table = table.assign(poi_id=table["poi_id"].mask(is_deserted, GONE + table.index.astype(str)))
+    return table, with_own_places(rows, table)

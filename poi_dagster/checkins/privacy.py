@@ -1,19 +1,68 @@
 """Which places are somebody's own, and so offered only to those who have been there."""
 
-import pandas as pd
+import re
+from functools import lru_cache
 
-SOLE_VISITOR_SHARE = 0.8
-"""A place's visits are essentially one person's once that person has made this share of them."""
-_HOME = (
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from poi_dagster.checkins.groups import running_count
+
+MIN_PEOPLE = 3
+"""A fact about fewer people than this could point to one of them."""
+HOUSEHOLD_MEMBERS, HOUSEHOLD_VISITORS = 6, 20
+"""Those who live at a place are among its first six visitors, and with their guests are fewer than twenty."""
+_HOME = re.compile(
     r"(?:private |my |own )?(?:homes?|house|residence|apartments?|flat|condo(?:minium)?|duplex|dorm(?:itory)?)"
     r"(?: private)?|(?:residential|apartment)(?: building| complex)?(?: apartment)?(?: or)?(?: condo)?"
     r"|housing development|college residence hall|casa|hogar|domicile|maison|zuhause|wohnung|自宅|家"
+)
+_PERSONAL = re.compile(
+    r"(?:my )?(?:work|workplace|office|school|parents|here|current location|other|unknown)"
+)
+_PUBLIC = re.compile(
+    r"(?!.*\b(?:home|private|trailer|caravan|residential)\b).*\b(?:"
+    r"restaurant|caf[eé]|coffee|bar|pub|bakery|diner|deli|joint|pizza|sandwich|steakhouse|brewery|nightclub|food"
+    r"|shop|store|market|supermarket|mall|pharmacy|bank|salon|barbershop|hotel|gym|fitness|stadium|arena"
+    r"|museum|gallery|library|theater|theatre|cinema|zoo|park|plaza|beach|station|airport|terminal|subway"
+    r"|hospital|university|church|mosque|synagogue|temple)s?\b"
 )
 
 
 def is_home(categories: pd.Series) -> pd.Series:
     """Whether each category says that people live there. A 'Funeral Home' or 'Steakhouse' does not."""
-    distinct = pd.Series(categories.dropna().unique(), dtype=object)
+    return categories.isin([name for name in categories.dropna().unique() if _HOME.fullmatch(_words(name))])
+
+
+@lru_cache(4096)
+def is_public_category(category: str) -> bool:
+    """Whether it is clearly a kind of place that anyone may go to. Only English names are known."""
+    return bool(_PUBLIC.match(_words(category)))
+
+
+def is_personal_id(poi_id: str) -> bool:
+    """Whether it is a word, such as `home` or `work`, that means another place to each person."""
+    words = _words(poi_id)
+    return bool(_HOME.fullmatch(words) or _PERSONAL.fullmatch(words))
+
+
+def visitors_and_households(
+    users: NDArray[np.integer], places: NDArray[np.integer]
+) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """For visits in time order: how many people had been to the place, and whether they looked like a household.
+
+    They do when a few keep coming back. The more visitors there are, the more returns that takes: 3 returns for
+    3 visitors, 9 for 6, and 36 for 12. Only the first visitors' returns count, so a later one cannot hide a place.
+    """
+    pairs = users.astype(np.int64) << 32 | places
+    _, firsts, person = np.unique(pairs, return_index=True, return_inverse=True)
+    is_first = firsts[person] == np.arange(len(pairs))
+    visitors = running_count(is_first, places)
+    returns = running_count(~is_first & (visitors[firsts][person] <= HOUSEHOLD_MEMBERS), places)
+    return visitors, (visitors < HOUSEHOLD_VISITORS) & (4 * returns >= visitors**2)
+
+
+def _words(text: str) -> str:
     # Some sets write the whole path, such as 'Community and Government > Residential Building'.
-    words = distinct.str.casefold().str.split(">").str[-1].str.replace(r"[\W_]+", " ", regex=True).str.strip()
-    return categories.isin(distinct[words.str.fullmatch(_HOME).astype(bool)])
+    return re.sub(r"[\W_]+", " ", str(text).casefold().rpartition(">")[2]).strip()

@@ -5,13 +5,21 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
+from poi_dagster.checkins.own_places import with_own_places
+from poi_dagster.checkins.shares import weights
+from poi_dagster.checkins.stays import as_stays
 from poi_dagster.checkins.visits import DAY, seconds
+from poi_dagster.common.files import digest
 from poi_dagster.errors import PoiError
 
 Protocol = Literal["temporal", "llm4poi", "last30"]
 SPLITS = ("train", "validation", "test")
 MIN_CHECKINS = 10
+QUERY_IDS = 10**15
+"""JSON and spreadsheets hold 15 digits exactly."""
+FOLDING = "fold repeats at a place into stays"
 CURRENT_LENGTH = 29
 """Under `last30`, how many check-ins before the target make the current trajectory."""
 
@@ -37,7 +45,7 @@ class Funnel:
 def apply_protocol(
     checkins: pd.DataFrame, protocol: Protocol, data_set: str | None = None
 ) -> tuple[pd.DataFrame, Funnel]:
-    """The check-ins that are kept, in time order, each with `trajectory_id`, `split` and `is_target`.
+    """The check-ins that are kept, in time order, each with `trajectory_id`, `split`, `is_target` and `query_id`.
 
     `split` is also `current` under `last30`: rows that queries see and that nothing is fitted on.
     """
@@ -62,7 +70,18 @@ def apply_protocol(
                 f"No check-in of the {split} split has an earlier one by its user, so there is nothing to predict; "
                 "check the user column, or add check-ins."
             )
-    return rows.reset_index(drop=True), funnel
+    return rows.assign(query_id=_query_ids(rows)).reset_index(drop=True), funnel
+
+
+def _query_ids(rows: pd.DataFrame) -> NDArray[np.int64]:
+    """A hash of the user and the second, so that it stays when other rows come or go. A tie takes the next number."""
+    users, names = pd.factorize(rows["user_id"])
+    of_users = np.array([int(digest(str(name))[:16], 16) for name in names], np.uint64)
+    mixed = pd.util.hash_array(of_users[users] + seconds(rows["time"]).astype(np.uint64))
+    ids = pd.Series((mixed % np.uint64(QUERY_IDS)).astype(np.int64))
+    while (ties := ids.groupby(ids).cumcount()).any():
+        ids += ties
+    return ids.to_numpy()
 
 
 def without_duplicates(rows: pd.DataFrame) -> pd.DataFrame:
@@ -71,7 +90,14 @@ def without_duplicates(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _temporal(rows: pd.DataFrame, funnel: Funnel) -> pd.DataFrame:
     rows = funnel.record("drop exact duplicates", without_duplicates(rows))
-    rows = _given_split(rows) if "split" in rows else _with_trajectories(_cut_by_time(rows))
+    rows = funnel.record(FOLDING, as_stays(with_own_places(rows)))
+    if "split" in rows:
+        rows = _given_split(rows)
+    else:
+        # A user with one stay has no query, and a heavy user must not push everyone else out of a split.
+        rows = _with_trajectories(
+            _cut_by_time(rows, weights(rows["user_id"]) * rows.duplicated("user_id", False))
+        )
     has_earlier = rows["time"] > rows.groupby("user_id")["time"].transform("min")
     return rows.assign(is_target=has_earlier & (rows["split"] != "train"))
 
@@ -121,9 +147,10 @@ def _frequent(rows: pd.DataFrame, column: str, least: int = MIN_CHECKINS) -> pd.
     return rows[rows.groupby(column)[column].transform("size") >= least]
 
 
-def _cut_by_time(rows: pd.DataFrame) -> pd.DataFrame:
-    position = np.arange(len(rows))
-    part = (position >= int(0.8 * len(rows))).astype(int) + (position >= int(0.9 * len(rows)))
+def _cut_by_time(rows: pd.DataFrame, weight: ArrayLike = 1) -> pd.DataFrame:
+    weight = np.broadcast_to(weight, len(rows))
+    position, total = np.cumsum(weight) - weight, weight.sum()
+    part = (position >= int(0.8 * total)).astype(int) + (position >= int(0.9 * total))
     return rows.assign(split=np.array(SPLITS, object)[part])
 
 

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from poi_dagster.checkins.geo import distance_km
+from poi_dagster.checkins.privacy import MIN_PEOPLE
 from poi_dagster.checkins.query import Places, Query
 from poi_dagster.checkins.visits import DAY, PARTS_OF_DAY, WEEKDAYS, part_of_day, weekday_of
 from poi_dagster.checkins.words import counted
 
 WEEKS = 12
-MIN_PEOPLE = 3
-"""A fact about fewer other people than this could point to one of them."""
 Fact = dict[str, Any]
 """Its `kind`, and the fields that docs/reference.md lists for that kind."""
 
@@ -26,22 +25,40 @@ def reason_facts(query: Query, place: int) -> list[Fact]:
 
 def facts_of_each(query: Query, places: Places) -> list[list[Fact]]:
     """For a whole answer at once, which is several times as fast."""
-    own, points = query.history.place, query.catalog.points
-    if not len(own):
-        return [[{"kind": "no_history"}, *filter(None, [_visited_by_others(query, p)])] for p in places]
-    last, every = int(own[-1]), []
-    kms, after = distance_km(points[places], points[last]).tolist(), own[1:][own[:-1] == last].tolist()
+    catalog, origin = query.catalog, query.origin
+    every = _of_history(query, places) if len(query.history) else [_of_no_history(query, p) for p in places]
+    last = query.history.place[-1] if len(query.history) and query.position is None else -1
+    kms = [None] * len(places) if origin is None else distance_km(catalog.points[places], origin).tolist()
+    for facts, place, km in zip(every, places.tolist(), kms, strict=True):
+        if query.likes is not None and query.likes[place]:
+            facts.append({"kind": "liked", "category": catalog.categories[place]})
+        if km is not None:
+            facts.append(
+                {"kind": "last_place"} if place == last else {"kind": "distance", "km": round(km, 3)}
+            )
+    return every
+
+
+def _of_no_history(query: Query, place: int) -> list[Fact]:
+    return [{"kind": "no_history"}, *filter(None, [_visited_by_others(query, place)])]
+
+
+def _of_history(query: Query, places: Places) -> list[list[Fact]]:
+    own, every = query.history.place, []
+    # What follows the last place is no reason once the user has moved on.
+    is_still_there = query.here() == own[-1]
+    after = own[1:][own[:-1] == own[-1]].tolist() if is_still_there else []
     is_there = own == places[:, None]
     visits, latest = is_there.sum(axis=1).tolist(), query.history.time[::-1][is_there[:, ::-1].argmax(axis=1)]
-    for place, km, count, time in zip(places.tolist(), kms, visits, latest.tolist(), strict=True):
+    for place, count, time in zip(places.tolist(), visits, latest.tolist(), strict=True):
         if count:
             visited = {"kind": "visited", "visits": count, "days_ago": (int(query.as_of) - time) // DAY}
-            facts = list(filter(None, [_routine(query, place), _followed(query, place, after)])) or [visited]
+            every.append(
+                list(filter(None, [_routine(query, place), _followed(query, place, after)])) or [visited]
+            )
         else:
-            others = _followed_by_others(query, place) or _visited_by_others(query, place)
-            facts = [{"kind": "new"}, *filter(None, [others])]
-        where: Fact = {"kind": "last_place"} if place == last else {"kind": "distance", "km": round(km, 3)}
-        every.append([*facts, where])
+            followed = _followed_by_others(query, place) if is_still_there else None
+            every.append([{"kind": "new"}, *filter(None, [followed or _visited_by_others(query, place)])])
     return every
 
 
@@ -67,12 +84,14 @@ def _sentence(fact: Fact) -> str:
             return f"{people} other people came here after {origin}."
         case {"kind": "visited_by_others", "people": people}:
             return f"{people} other people have been here."
+        case {"kind": "liked", "category": category}:
+            return f"It is a kind of place that you like: {category}."
         case {"kind": "distance", "km": km}:
             return f"It is {round(km * 1000, -1):.0f} m away." if km < 0.995 else f"It is {km:.1f} km away."
     return {
         "new": "This place is new to you.",
         "last_place": "It is where you last checked in.",
-        "no_history": "You have no check-ins yet, so places are in order of popularity.",
+        "no_history": "You have no check-ins yet.",
     }[fact["kind"]]
 
 
@@ -112,5 +131,5 @@ def _origin(query: Query) -> dict[str, str]:
     catalog, last = query.catalog, query.history.place[-1]
     return {
         "after": catalog.names[last] or catalog.categories[last] or "your last place",
-        "after_poi_id": catalog.poi_ids[last],
+        "after_poi_id": catalog.shown_ids[last],
     }

@@ -1,8 +1,9 @@
 """The contract that every method keeps, in evaluation and in serving alike."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from poi_dagster.checkins.query import Places, Query
 from poi_dagster.checkins.timing import at_likely_times
+from poi_dagster.checkins.visits import HOUR, Visits
 
 MAX_K = 100
 RANKS = 20
@@ -49,15 +51,44 @@ class Recommender(ABC):
         """Whether this query, which has no target time, must be answered as the mean over likely times."""
         return False
 
+    def from_position(self, query: Query) -> Query:
+        """What `propose` is given for a query that has a position.
+
+        By default the user is taken to have just checked in at the place nearest it, so a method that starts from
+        the last check-in starts from there. One that reads `query.position` itself returns the query as it is.
+        """
+        history, place = query.history, query.nearest()[0]
+        if not len(history) or place in (-1, history.place[-1]):
+            return query
+        ago = min(query.waited, HOUR * query.time_given)
+        added = zip(
+            (history.place, history.time, history.local),
+            (place, query.as_of - ago, query.local_now - ago),
+            strict=True,
+        )
+        moved = Visits(*(np.append(column, value).astype(column.dtype) for column, value in added))
+        return replace(query, history=moved, guessed_from=query)
+
     def recommend(self, queries: Sequence[Query], k: int = 20) -> list[Ranking]:
         """The best `k` places for each query; fewer only if its filter leaves fewer."""
         rankings = []
         for start in range(0, len(queries), self.batch_size):
             batch = queries[start : start + self.batch_size]
-            rankings += [self.ranking(q, s, k) for q, s in zip(batch, self._answers(batch, k), strict=True)]
+            answers = self._answers(batch, k)
+            mixed = [query for query in batch if query.filter.new_share and not query.filter.new]
+            only_new = [replace(query, filter=replace(query.filter, new=True)) for query in mixed]
+            new = (self.ranking(q, s, k) for q, s in zip(only_new, self._answers(only_new, k), strict=True))
+            for query, scored in zip(batch, answers, strict=True):
+                ranking, share = (
+                    self.ranking(query, scored, k),
+                    query.filter.new_share * (not query.filter.new),
+                )
+                rankings.append(_with_share_of(next(new), share, ranking) if share else ranking)
         return rankings
 
     def ranking(self, query: Query, scored: Scored, k: int) -> Ranking:
+        if query.likes is not None and len(scored[0]):
+            scored = _with_likes(query, scored, self.gives_log_probabilities)
         places, scores, proposed = _top(query, scored, k)
         shares = np.zeros(len(places))
         shares[:proposed] = shares_of(scores[:proposed], scored[1], self.gives_log_probabilities)
@@ -66,7 +97,7 @@ class Recommender(ABC):
     def _answers(self, queries: Sequence[Query], k: int) -> list[Scored]:
         groups = [
             at_likely_times(query) if not query.time_given and self.needs_time(query) else [query]
-            for query in queries
+            for query in (q if q.position is None else self.from_position(q) for q in queries)
         ]
         asked, size = [query for group in groups for query in group], self.batch_size
         proposals = (
@@ -81,6 +112,33 @@ def shares_of(scores: NDArray[np.float64], every: NDArray[np.float64], are_logs:
         return np.exp(np.minimum(scores, 0))
     floor = every.min(initial=0)
     return (scores - floor) / ((every - floor).sum() or 1)
+
+
+def _with_likes(query: Query, scored: Scored, are_logs: bool) -> Scored:
+    (places, scores), liking = scored, query.liking(scored[0])
+    if not are_logs:
+        return places, (scores - scores.min(initial=0)) * liking
+    # What is not proposed keeps its part of the whole.
+    return places, scores + np.log(liking / (1 + np.exp(np.minimum(scores, 0)) @ (liking - 1)))
+
+
+def _with_share_of(new: Ranking, share: float, usual: Ranking) -> Ranking:
+    """The best new places make up the share, and the best of the others fill the list. The likeliest come first."""
+    count = len(usual.poi_ids)
+    entries = list(zip(new.poi_ids, new.scores, new.shares, strict=True))[
+        : math.ceil(round(share * count, 9))
+    ]
+    taken = {poi_id for poi_id, _, _ in entries}
+    if taken <= set(usual.poi_ids):
+        return usual
+    others = [
+        one for one in zip(usual.poi_ids, usual.scores, usual.shares, strict=True) if one[0] not in taken
+    ]
+    poi_ids, scores, shares = zip(
+        *sorted(others[: count - len(taken)] + entries, key=lambda one: -one[2]), strict=True
+    )
+    # Places that only fill the two lists were scored apart.
+    return Ranking(list(poi_ids), np.minimum.accumulate(scores).tolist(), list(shares))
 
 
 def top(query: Query, scored: Scored, k: int) -> Scored:
@@ -102,13 +160,14 @@ def _top(query: Query, scored: Scored, k: int) -> tuple[Places, NDArray[np.float
 def _filling(query: Query, taken: Places, count: int) -> Places:
     """The most visited of the other allowed places. The whole catalog is searched only if it must be."""
     crowd, until = query.crowd, query.crowd_until
-    popular = crowd.popular(until)[0]
-    fill = popular[query.allows(popular) & ~np.isin(popular, taken)][:count]
+    is_plain = query.position is None and query.likes is None
+    best = crowd.popular(until)[0] if is_plain else query.shortlist(count + len(taken))
+    fill = best[query.allows(best) & ~np.isin(best, taken)][:count]
     if len(fill) == count:
         return fill
     catalog = query.catalog
     rest = np.setdiff1d(catalog.places, np.append(taken, fill)).astype(np.int32)
-    visits = crowd.visit_counts(rest, until)
+    visits = crowd.counts(until)[rest]
     # Evaluation must not name a place that only later check-ins reveal.
     known = (visits > 0) | (rest < catalog.fitted_count) | catalog.listed[rest]
     usable = query.allows(rest, by_today=True) & (known | (query.filter.public_today is not None))

@@ -15,6 +15,7 @@ from poi_dagster.checkins.place_filter import PlaceFilter
 from poi_dagster.checkins.protocols import Protocol
 from poi_dagster.checkins.query import MAX_HISTORY, Query
 from poi_dagster.checkins.questions import Question, questions_of
+from poi_dagster.checkins.shares import bounded
 from poi_dagster.checkins.visits import DAY, seconds
 
 History = Literal["all", "train"]
@@ -34,11 +35,13 @@ def query_table(
 ) -> pd.DataFrame:
     """One row per query: the protocol's targets, and every train check-in that has an earlier one.
 
-    A split that has more targets than `most` allows it keeps a seeded sample.
+    A split that has more targets than `most` allows it keeps a seeded sample. Under `temporal`, so does a heavy user.
     """
     train = rows["split"] == "train"
     has_past = train & rows["user_id"].where(train).duplicated()
     targets = rows[rows["is_target"] | has_past]
+    for _, asked in targets.groupby("split") if protocol == "temporal" else ():
+        targets = targets.drop(asked.index[~bounded(asked["user_id"], seed)])
     for split, limit in (most or {}).items():
         ids = targets.index[targets["split"] == split]
         targets = targets.drop(np.random.default_rng(seed).permutation(ids)[limit or len(ids) :])
@@ -54,8 +57,13 @@ def query_table(
 
 
 def query_ids(rows: pd.DataFrame) -> NDArray[np.int64]:
-    """For each row, the id of the query whose answer it is."""
-    return np.arange(len(rows))
+    """For each row, the id of the query whose answer it is. A table of an earlier release has row numbers."""
+    return rows["query_id"].to_numpy() if "query_id" in rows else np.arange(len(rows))
+
+
+def are_row_numbers(ids: NDArray[np.int64]) -> bool:
+    """Whether the query ids are of an earlier release. A hash is almost never this small."""
+    return bool((ids < 2**32).all())
 
 
 def _lags(train_times: NDArray[np.int64], count: int, seed: int) -> NDArray[np.int64]:
@@ -76,6 +84,8 @@ class Timeline:
         self.sees_all = history == "all" or protocol == "last30"
         self.visits = visits_of(rows, catalog)
         self.query_ids = query_ids(rows)
+        self._is_bounded = protocol == "temporal" and not are_row_numbers(self.query_ids)
+        """Models of earlier releases go on seeing the crowd as they were trained on it."""
         self._user_ids = rows["user_id"].to_numpy()
         self._trajectory_ids = rows["trajectory_id"].to_numpy()
         self._is_train = (rows["split"] == "train").to_numpy()
@@ -89,6 +99,12 @@ class Timeline:
         chosen = queries[queries["split"] == split]
         rows, questions = self.rows_of(chosen["query_id"]), _all(questions_of(self.protocol)[0], len(chosen))
         return Examples(self, rows, chosen["seen_until"].to_numpy(), questions, np.zeros(len(rows), np.int64))
+
+    def first_checkins(self, split: str) -> "Examples":
+        """Each user's very first check-in, if it is in the split, with its time given."""
+        rows = np.flatnonzero(~self.rows["user_id"].duplicated() & (self.rows["split"] == split))
+        questions = _all(Question.AT_TIME, len(rows))
+        return Examples(self, rows, self.visits.time[rows] + 1, questions, np.zeros(len(rows), np.int64))
 
     def rows_of(self, query_ids: ArrayLike) -> NDArray[np.int64]:
         """The row number of each query's target."""
@@ -143,11 +159,11 @@ class Timeline:
 
     @cached_property
     def _train_crowd(self) -> Crowd:
-        return Crowd(self.rows[self._is_train], self.catalog)
+        return Crowd(self.rows[self._is_train], self.catalog, self._is_bounded)
 
     @cached_property
     def _whole_crowd(self) -> Crowd:
-        return Crowd(self.rows, self.catalog)
+        return Crowd(self.rows, self.catalog, self._is_bounded)
 
 
 @dataclass(frozen=True)

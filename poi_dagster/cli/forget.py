@@ -7,31 +7,31 @@ from pathlib import Path
 
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
-from poi_dagster.live.erasure import Erasure, is_known
-from poi_dagster.live.forgotten import STILL_IN_WEIGHTS, Forgotten, record_erased, record_forgotten
+from poi_dagster.live.erasure import Erasure, start_forgetting
+from poi_dagster.live.forgotten import STILL_IN_WEIGHTS, Forgotten, record_erased
 from poi_dagster.project import open_home
 from poi_dagster.settings.city import resolve
 from poi_dagster.store import pruning
 from poi_dagster.store.home import Home
 
 
-def forget_user(city: str, user_id: str) -> None:
-    home, user_id = open_home(), user_id.strip()
+def forget_user(city: str, user_id: str, only_history: bool = False) -> None:
+    home = open_home()
     source = resolve(home.choices(city)).source
-    if not is_known(home, city, user_id):
-        raise PoiError(f"{city} has no user '{user_id}', in its source or in anything stored; check the id.")
-    record_forgotten(home, city, user_id)
+    user_id = start_forgetting(home, city, user_id, only_history)
     log.info("They are out of %s's answers. Erasing the files.", city)
     erase(home, city)
     print(
-        f"The user is out of {city}'s answers and stored files, and their check-ins are skipped from now on."
+        f"The user's past is out of {city}'s answers and stored files. Their new check-ins count as usual."
+        if only_history
+        else f"The user is out of {city}'s answers and stored files, and their check-ins are skipped from now on."
     )
     print(STILL_IN_WEIGHTS.format(city=city))
     print("Your source, and any files that you exported, are as they were.")
     for other in home.registered():
         theirs = resolve(home.choices(other)).source
         shares = (theirs.checkins, theirs.built_in) == (source.checkins, source.built_in)
-        if shares and user_id not in Forgotten.read(home, other):
+        if shares and other != city and user_id not in Forgotten.read(home, other):
             print(f"{other} reads the same check-ins; forget them there too.")
 
 

@@ -15,12 +15,16 @@ from poi_dagster.evaluation.bootstrap import Bootstrap, Estimate
 Ranks = NDArray[np.float64]
 """The true place's rank from 1; infinite for a miss."""
 METRIC_COLUMNS = ["method", "question", "split", "slice", "metric", "value", "ci_low", "ci_high", "n"]
-EASY_WINDOW, LONG_HISTORY, CALIBRATION_BINS = 5, 50, 10
-SLICES = {
+EASY_WINDOW, LONG_HISTORY, FIRST_FEW, CALIBRATION_BINS = 5, 50, 5, 10
+SLICES: dict[str, tuple[str, str | None]] = {
     "is_easy": ("easy", "hard"),
     "is_revisit": ("revisit", "new_place"),
     "is_long": ("long_history", "short_history"),
+    "is_newcomer": ("first_few", None),
 }
+"""For a column of the outcomes, the slices where it holds and where it does not."""
+FIRST_CHECKIN = "first_checkin"
+SLICE_NAMES = [*(name for pair in SLICES.values() for name in pair if name), FIRST_CHECKIN]
 
 
 def hit_rate(ranks: Ranks, k: int) -> Ranks:
@@ -79,6 +83,7 @@ def _slice_table(examples: Examples) -> pd.DataFrame:
             "is_easy": [target in places[-EASY_WINDOW:] for target, places in pairs],
             "is_revisit": [target in places for target, places in pairs],
             "is_long": [len(places) >= LONG_HISTORY for _, places in pairs],
+            "is_newcomer": [len(places) < FIRST_FEW for _, places in pairs],
         }
     )
 
@@ -155,7 +160,9 @@ def _slices(outcomes: pd.DataFrame) -> Iterator[tuple[tuple[str, str, str], pd.D
     """Each question, split and slice that has queries."""
     for (question, split), rows in outcomes.groupby(["question", "split"], sort=False):
         yield (str(question), str(split), "all"), rows
-        for column, (yes, no) in SLICES.items():
+        # Outcomes that an earlier release stored lack the newer slices.
+        for column in filter(rows.__contains__, SLICES):
+            yes, no = SLICES[column]
             for name, chosen in ((yes, rows[rows[column]]), (no, rows[~rows[column]])):
-                if len(chosen):
+                if name and len(chosen):
                     yield (str(question), str(split), name), chosen

@@ -107,8 +107,11 @@ class CandidatePool:
         keys = np.empty(POOL_LIMIT if self._recipe.new else 0, np.int64)
         scratch, _of_thread.filled_for = _of_thread.scratch, self._arrays[0]
         self._visited, count = fill_pool(*self._arrays, scratch, self._by_visitors, own, keys)
-        best = np.sort(keys[:count])[: self._recipe.new]
-        return own[: self._visited], scratch.pool.members[best % POOL_LIMIT]
+        new = scratch.pool.members[np.sort(keys[:count])[: 2 * self._recipe.new] % POOL_LIMIT]
+        if self._query.filter.guarded:
+            # The compiled code knows how many people have been to a place, but not whether they are a household.
+            new = new[self._query.crowd.is_public(new, self._query.crowd_until)]
+        return own[: self._visited], new[: self._recipe.new]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,13 @@
-"""Takes forgotten users out of a city's files. It can be cut short at any point, and run again.
+"""Takes forgotten users, and erased pasts, out of a city's files. It can be cut short at any point, and run again.
 
 Artifacts are rewritten in place, so that every release, old or new, goes on serving everyone else.
 """
 
-import json
 import re
 import shutil
+import time
 from collections.abc import Iterator
-from functools import cache
+from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
@@ -16,24 +16,29 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from poi_dagster.common.files import replacing
-from poi_dagster.errors import PoiError
-from poi_dagster.live.forgotten import Forgotten
+from poi_dagster.checkins.own_places import with_own_places
+from poi_dagster.checkins.privacy import is_personal_id
+from poi_dagster.checkins.timeline import are_row_numbers, query_ids
+from poi_dagster.checkins.visits import seconds
+from poi_dagster.common.files import replacing, write_json
+from poi_dagster.errors import PoiError, UnknownUser
+from poi_dagster.live.corrections import EVER
+from poi_dagster.live.forgotten import ERASED, Forgotten, record_forgotten
 from poi_dagster.live.received import Received
 from poi_dagster.readers.checkins import user_column
+from poi_dagster.readers.checks import as_id
 from poi_dagster.readers.city import read_city
 from poi_dagster.settings.city import resolve
 from poi_dagster.store.artifacts import TABLE, Manifest, Ref, Store, abandoned_drafts, file_entry
+from poi_dagster.store.declarations import EVERY_ROW
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Releases
 
-UNOWNED_SAMPLES = ("train.parquet", "validation.parquet")
-"""Tables of tokens or rankings that do not say whose each row is. Only a build reads them, so they are emptied."""
 COARSE_DECIMALS = 2
 _MARK = b"poi_erased"
-"""In a rewritten table's metadata: the hashes of the users whom its query ids no longer count."""
-_ORDER = {"poi_catalog": 0, "trajectories": 2, "checkins": 3}
-"""What is done to a table is worked out from those that come later."""
+"""In a rewritten table's metadata, so that its new checksum is not taken for damage."""
+_LAST = {"trajectories": 1, "checkins": 2}
+"""What is done to the other tables is worked out from these."""
 
 
 def shows_a_user(title: str, markdown: str) -> bool:
@@ -42,19 +47,33 @@ def shows_a_user(title: str, markdown: str) -> bool:
     return bool(re.search(r"sample_(texts|prompt)$", title) or re.search(r"(user|query|poi)\\?_id", header))
 
 
-def is_known(home: Home, city: str, user_id: str) -> bool:
-    """Whether the user is already forgotten, or has a check-in that is stored or is in the source."""
-    if user_id in Forgotten.read(home, city) or Received(home, city).knows(user_id):
-        return True
-    if any((table["user_id"] == user_id).any() for table in _stored_checkins(home, city)):
-        return True
+def start_forgetting(home: Home, city: str, user_id: str, only_history: bool) -> str:
+    """Takes the user, or their past, out of every later answer. Returns their id as the city spells it."""
+    for spelled in dict.fromkeys([user_id.strip(), as_id(user_id)]):
+        if (latest := _latest_checkin(home, city, spelled)) is not None:
+            record_forgotten(home, city, spelled, max(latest, int(time.time())) if only_history else None)
+            return spelled
+    raise UnknownUser(
+        f"{city} has no user '{user_id}', in its source or in anything stored; check the id.", "user_id"
+    )
+
+
+def _latest_checkin(home: Home, city: str, user_id: str) -> int | None:
+    """The second of the user's latest, stored or in the source. 0 if that is unknown, and None if they have none."""
+    times = [0] * (user_id in Forgotten.read(home, city)) + [Received(home, city).latest_of(user_id)]
+    tables = [table for _, table in _stored(home, city, "checkins")]
     source = resolve(home.choices(city)).source
-    if source.synthetic or not source.checkins:
-        return False
-    try:
-        return bool((read_city(source, home.path).checkins["user_id"] == user_id).any())
-    except PoiError:
-        return True  # They may be in it.
+    if (
+        source.checkins
+        and not any(times)
+        and not any((table["user_id"] == user_id).any() for table in tables)
+    ):
+        try:
+            tables.append(read_city(source, home.path).checkins)
+        except PoiError:
+            return 0  # They may be in it.
+    times += [int(one) for table in tables for one in seconds(table.loc[table["user_id"] == user_id, "time"])]
+    return max((one for one in times if one is not None), default=None)
 
 
 class Erasure:
@@ -62,26 +81,27 @@ class Erasure:
 
     def __init__(self, home: Home, forgotten: Forgotten) -> None:
         self.home, self.city, self.forgotten, self.store = home, forgotten.city, forgotten, home.store
-        self._row_owners = cache(self._read_row_owners)
         self._pinned_with = {
             ref: release.artifacts.get("trajectories")
             for release in Releases(home, self.city).all()
             for ref in release.artifacts.values()
         }
+        self._their_queries: dict[Ref | None, NDArray[np.int64]] = {}
+        """By version of `trajectories`. Under None, those of every version whose ids are not row numbers."""
 
     def run(self) -> None:
         received, folder = Received(self.home, self.city), self.home.folder(self.city)
         received.erase(self.forgotten.__contains__)
-        theirs, others = set[str](), {checkin.poi_id for checkin in received.read()[0]}
-        for table in _stored_checkins(self.home, self.city):
-            is_theirs = self.forgotten.among(table["user_id"])
-            theirs.update(table.loc[is_theirs, "poi_id"].unique())
-            others.update(table.loc[~is_theirs, "poi_id"].unique())
+        theirs, others = set[str](), {c.poi_id for c in received.read()[0] if not is_personal_id(c.poi_id)}
+        for _, table in _stored(self.home, self.city, "checkins"):
+            is_theirs, places = self._is_theirs(table), with_own_places(table)["poi_id"]
+            theirs.update(places[is_theirs].unique())
+            others.update(places[~is_theirs].unique())
             # A run that was in progress may have cached more since they were forgotten.
             for user_id in table.loc[is_theirs, "user_id"].unique():
                 self.home.cache("llm", self.city).forget(user_id)
-        refs = sorted(self.store.sizes(self.city), key=lambda ref: _ORDER.get(ref.key, 1))
-        for ref in refs:
+        self._find_their_queries()
+        for ref in sorted(self.store.sizes(self.city), key=lambda ref: _LAST.get(ref.key, 0)):
             self._erase_artifact(ref, theirs - others)
         # A shared store's cache on this machine may hold versions that the store no longer has.
         on_this_machine = Store(self.store.root)
@@ -95,6 +115,21 @@ class Erasure:
                 shutil.rmtree(unfinished)
         (self.home.path / "reports" / f"{self.city}.html").unlink(missing_ok=True)
         self._erase_copies(folder / "sources")
+        write_json(folder / ERASED, {})
+
+    def _find_their_queries(self) -> None:
+        hashed = [np.empty(0, np.int64)]
+        for ref, table in _stored(self.home, self.city, "trajectories"):
+            ids = query_ids(table)
+            self._their_queries[ref] = ids[self._is_theirs(table)]
+            hashed += [] if are_row_numbers(ids) else [self._their_queries[ref]]
+        self._their_queries[None] = np.concatenate(hashed)
+
+    def _is_theirs(self, table: pd.DataFrame) -> NDArray[np.bool_]:
+        users, names = pd.factorize(table["user_id"], use_na_sentinel=False)
+        until = np.array([self.forgotten.erased_until(str(name)) for name in names], float)[users]
+        is_timed = "time" in table and pd.api.types.is_datetime64_any_dtype(table["time"])
+        return seconds(table["time"]) <= until if is_timed else until > EVER
 
     def _erase_artifact(self, ref: Ref, own_places: set[str]) -> None:
         manifest = self.store.manifest(ref)
@@ -110,18 +145,25 @@ class Erasure:
         for draft in folder.rglob(".*.draft"):
             draft.unlink()
         for file in sorted(folder.rglob("*.parquet")) if has_tables else ():
+            name = file.relative_to(folder).as_posix()
+            owner = next((owner for files, owner in manifest.personal.items() if fnmatch(name, files)), None)
             try:
                 table = pq.read_table(file)
-                kept = self._without_them(table, file, ref, manifest, own_places)
-            except (pa.ArrowException, LookupError):
-                # It is damaged, or its query ids are of trajectories that are gone. Either way nothing can use it.
-                return self.store.remove(ref)
+            except pa.ArrowException:
+                if owner or ref.key == "poi_catalog":
+                    return self.store.remove(ref)  # It is damaged, so it cannot be cleaned, nor used.
+                continue
+            is_catalog = ref.key == "poi_catalog"
+            kept = (
+                _without_places(table, own_places)
+                if is_catalog
+                else self._without_them(table, owner, ref, manifest)
+            )
+            metadata = kept.schema.metadata or {}
             if kept is not table:
-                mark = {_MARK: json.dumps(sorted(self.forgotten.pending | _marked(table))).encode()}
                 with replacing(file) as draft:
-                    pq.write_table(kept.replace_schema_metadata((table.schema.metadata or {}) | mark), draft)
-            name = file.relative_to(folder).as_posix()
-            if kept is not table or (_marked(table) and manifest.files.get(name) != file_entry(file)):
+                    pq.write_table(kept.replace_schema_metadata(metadata | {_MARK: b"yes"}), draft)
+            if kept is not table or (_MARK in metadata and manifest.files.get(name) != file_entry(file)):
                 names.append(name)
                 changed.files |= {name: file_entry(file)} if manifest.files else {}
                 if name == TABLE and ref.key in ("checkins", "received_checkins"):
@@ -129,50 +171,29 @@ class Erasure:
                     changed.facts |= {fact: count for fact, count in counts.items() if fact in manifest.facts}
         return self.store.rewrite_manifest(ref, changed, names) if names or changed != manifest else None
 
-    def _without_them(
-        self, table: pa.Table, file: Path, ref: Ref, manifest: Manifest, own_places: set[str]
-    ) -> pa.Table:
-        """The same object if nothing in it is theirs."""
-        if not len(table):
+    def _without_them(self, table: pa.Table, owner: str | None, ref: Ref, manifest: Manifest) -> pa.Table:
+        """The same object if nothing in it is theirs. Their own id marks a row as theirs, declared or not."""
+        columns = table.column_names
+        if owner == EVERY_ROW:
+            is_theirs = np.ones(len(table), bool)
+        elif owner == "query_id" and owner in columns:
+            made_from = [made for made in manifest.inputs if made.key == "trajectories"]
+            version = next(
+                filter(self._their_queries.__contains__, [*made_from, self._pinned_with.get(ref)]), None
+            )
+            is_theirs = np.isin(table["query_id"].to_numpy(), self._their_queries[version])
+        elif "user_id" in columns:
+            is_theirs = self._is_theirs(
+                table.select([n for n in columns if n in ("user_id", "time")]).to_pandas()
+            )
+        else:
             return table
-        if ref.key == "poi_catalog":
-            return _without_places(table, own_places)
-        if "query_id" in table.column_names:
-            return self._renumbered(table, ref, manifest)
-        if "user_id" in table.column_names:
-            is_theirs = self.forgotten.among(table["user_id"].to_pandas()).to_numpy()
-            return table.filter(~is_theirs) if is_theirs.any() else table
-        return table.schema.empty_table() if file.name in UNOWNED_SAMPLES else table
-
-    def _renumbered(self, table: pa.Table, ref: Ref, manifest: Manifest) -> pa.Table:
-        """A query's id is a row number of `trajectories`, which is about to lose their rows."""
-        owners = self._row_owners(self._trajectories_of(ref, manifest))
-        owners = owners[~owners.isin(_marked(table))]
-        is_kept: NDArray[np.bool_] = ~owners.isin(self.forgotten.hashes).to_numpy()
-        if is_kept.all():
+        if not is_theirs.any():
             return table
-        ids = table["query_id"].to_numpy()
-        renumbered = pa.array((np.cumsum(is_kept) - 1)[ids], table["query_id"].type)
-        return table.set_column(table.column_names.index("query_id"), "query_id", renumbered).filter(
-            is_kept[ids]
-        )
-
-    def _trajectories_of(self, ref: Ref, manifest: Manifest) -> Ref:
-        if ref.key.startswith("asked/"):
-            ref = ref._replace(key=f"predictions/{ref.key.split('/')[1]}")
-            manifest = self.store.manifest(ref) or manifest
-        # The manifests of format 1 name no inputs, so there the release tells.
-        found = [
-            *(made for made in manifest.inputs if made.key == "trajectories"),
-            self._pinned_with.get(ref),
-        ][0]
-        if found is None or self.store.manifest(found) is None:
-            raise LookupError
-        return found
-
-    def _read_row_owners(self, trajectories: Ref) -> pd.Series:
-        users = pd.read_parquet(self.store.folder(trajectories) / TABLE, columns=["user_id"])["user_id"]
-        return users.map({user_id: self.forgotten.hash_of(user_id) for user_id in users.unique()})
+        if ref.key == "trajectories" and "query_id" not in columns:
+            # Its row numbers are the ids, and the rows are about to move.
+            table = table.append_column("query_id", pa.array(np.arange(len(table))))
+        return table.filter(~is_theirs)
 
     def _erase_copies(self, folder: Path) -> None:
         """Of the DataFrames that were given to `train`."""
@@ -185,21 +206,17 @@ class Erasure:
                 file.unlink()
                 continue
             users, table = user_column(file, source), pq.read_table(file)
-            if len(rows := users.index[self.forgotten.among(users)]):
+            if len(rows := users.index[self._is_theirs(users.to_frame("user_id"))]):
                 with replacing(file) as draft:
                     pq.write_table(table.filter(~np.isin(np.arange(1, len(table) + 1), rows)), draft)
 
 
-def _stored_checkins(home: Home, city: str) -> Iterator[pd.DataFrame]:
-    for ref in home.store.versions(city, "checkins"):
+def _stored(home: Home, city: str, key: str) -> Iterator[tuple[Ref, pd.DataFrame]]:
+    for ref in home.store.versions(city, key):
         try:
-            yield pd.read_parquet(home.store.folder(ref) / TABLE, columns=["user_id", "poi_id"])
+            yield ref, pd.read_parquet(home.store.folder(ref) / TABLE)
         except (pa.ArrowException, FileNotFoundError):
             continue  # An erasure removes what is damaged.
-
-
-def _marked(table: pa.Table) -> set[str]:
-    return set(json.loads((table.schema.metadata or {}).get(_MARK, b"[]")))
 
 
 def _without_places(table: pa.Table, own_places: set[str]) -> pa.Table:

@@ -59,9 +59,9 @@ def _erase(
                     )
                     changed.add(table.name)
         url = connection.engine.url
-        # Until it is vacuumed, a database keeps the old rows in its free space. Dagster's PostgreSQL autocommits.
+        # Until it is vacuumed, a database keeps the old rows in its free space. FULL would hold up every run.
         for name in changed if url.get_backend_name() == "postgresql" else ():
-            connection.exec_driver_sql(f"VACUUM FULL {name}")
+            connection.exec_driver_sql(f"VACUUM (TRUNCATE false) {name}")
     if url.get_backend_name() == "sqlite":
         with closing(sqlite3.connect(str(url.database), timeout=60, isolation_level=None)) as database:
             database.execute("VACUUM")

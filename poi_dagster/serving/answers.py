@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from poi_dagster.checkins.newcomers import for_newcomers
 from poi_dagster.checkins.present import Present
-from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.query import Places, Query
 from poi_dagster.checkins.questions import QUESTIONS, Question
 from poi_dagster.checkins.reasons import facts_of_each, sentences
-from poi_dagster.checkins.recommender import MAX_K, Ranking
-from poi_dagster.checkins.timing import forecast
+from poi_dagster.checkins.recommender import MAX_K, Ranking, Recommender
+from poi_dagster.checkins.timing import times_of
 from poi_dagster.errors import PoiError
-from poi_dagster.evaluation.calibration import probabilities
+from poi_dagster.evaluation.calibration import MOST_CERTAIN, UNCHANGED, probabilities
 from poi_dagster.evaluation.metrics import by_validation
 from poi_dagster.evaluation.predictions import calibration_for, rank_all
-from poi_dagster.methods.baselines.counting import Popular
+from poi_dagster.methods.baselines.counting import BASELINES
 from poi_dagster.serving.city import ServedCity
 
 Row = dict[str, Any]
@@ -26,23 +27,36 @@ FIELDS = [
     *("probability", "reason_facts"),
 ]
 TIME_FIELDS = ["earliest", "expected_time", "latest"]
-
-
-def best_methods(city: ServedCity, question: Question) -> list[str]:
-    """Best on validation first. If no method was scored on the question, on the protocol's own."""
-    asked = question if (city.metrics["question"] == question).any() else city.questions[0]
-    return by_validation(city.metrics, asked)
+UNTRAINED = "habit"
+"""Answers in a city that has too few check-ins to train and score anything."""
 
 
 class Answers:
     """One set of results. Each method is loaded when it is first asked."""
 
     def __init__(self, city: ServedCity) -> None:
-        self.city, self.recommender = city, city.recommender
-        self.best = {question: best_methods(city, question)[0] for question in QUESTIONS}
+        self.city, self.methods = city, city.methods or list(BASELINES)
+        self.best = {question: self.best_methods(question)[0] for question in QUESTIONS}
         """The default method for each question."""
-        self._calibrations = cache(lambda method: city.facts(f"predictions/{method}")["calibrations"])
-        self._time_levels = city.facts("timing")["levels"]
+        self._calibrations = cache(
+            lambda method: city.facts(f"predictions/{method}").get("calibrations", {Question.NEXT: UNCHANGED})
+        )
+
+    def best_methods(self, question: Question) -> list[str]:
+        """Best on validation first. If no method was scored on the question, on the protocol's own."""
+        if not self.city.methods:
+            return [UNTRAINED]
+        metrics = self.city.metrics
+        return by_validation(
+            metrics, question if (metrics["question"] == question).any() else self.city.questions[0]
+        )
+
+    def recommender(self, method: str) -> Recommender:
+        return (
+            self.city.recommender(method)
+            if self.city.methods or method not in BASELINES
+            else BASELINES[method]()
+        )
 
     def rows(
         self, present: Present, queries: Sequence[Query], method: str | None, k: int, explain: bool = False
@@ -53,35 +67,45 @@ class Answers:
         """
         if not 1 <= k <= MAX_K:
             raise PoiError(f"k is {k}; ask for 1 to {MAX_K} places.")
-        method = self.city.scored(method or self.best[queries[0].question])
+        method = method or self.best[queries[0].question]
+        recommender = self.recommender(method)
         calibration = calibration_for(self._calibrations(method), Question.of(queries[0].time_given))
         asked = [present.for_method(query) for query in queries if len(query.history)]
-        rankings, rows = iter(rank_all(self.recommender(method), asked, "recommending", k)), []
+        rankings, rows = iter(rank_all(recommender, asked, "recommending", k)), []
         for query in queries:
             if len(query.history):
                 ranking = next(rankings)
                 rows += self._rows(query, method, ranking, probabilities(calibration, query, ranking.shares))
             else:
-                ranking, crowd = Popular().recommend([query], k)[0], query.crowd
-                visits = crowd.visit_counts(query.catalog.places_of(ranking.poi_ids), query.crowd_until)
-                rows += self._rows(query, "popular", ranking, visits / (crowd.count(query.crowd_until) + 1))
-        if explain and rows and len(queries[0].history) and (explained := self.city.method(method).explain):
-            given = {"recommender": self.recommender(method), "query": asked[0], "first": rows[0]["poi_id"]}
+                name = "popular" if method == "popular" or present.knows_nothing(query) else "newcomers"
+                ranking = for_newcomers(name).recommend([query], k)[0]
+                rows += self._rows(query, name, ranking, MOST_CERTAIN * np.array(ranking.shares))
+        if (
+            explain
+            and rows
+            and asked
+            and self.city.methods
+            and (explained := self.city.method(method).explain)
+        ):
+            query = asked[0] if asked[0].position is None else recommender.from_position(asked[0])
             rows = [row | {"context": None} for row in rows]
-            rows[0]["context"] = self.city.context.call(explained, **given)
+            rows[0]["context"] = self.city.context.call(
+                explained, recommender=recommender, query=query, first=ranking.poi_ids[0]
+            )
         return rows
 
     def _rows(self, query: Query, method: str, ranking: Ranking, chances: Any) -> list[Row]:
         catalog, rows = query.catalog, []
-        shared = {} if query.time_given else self._times(query)
-        shared |= {"synthetic": True} if self.city.settings.source.synthetic else {}
-        places = [catalog.place_of(poi_id) for poi_id in ranking.poi_ids]
-        reasons = facts_of_each(query, np.array(places, np.int32))
-        for index, (place, facts) in enumerate(zip(places, reasons, strict=True)):
+        places = np.array([catalog.place_of(poi_id) for poi_id in ranking.poi_ids], np.int32)
+        times = [{}] * len(places) if query.time_given else _times(query, places)
+        shared = {"synthetic": True} if self.city.settings.source.synthetic else {}
+        for index, (place, facts) in enumerate(
+            zip(places.tolist(), facts_of_each(query, places), strict=True)
+        ):
             row = {
                 "user_id": query.user_id,
                 "rank": index + 1,
-                "poi_id": catalog.poi_ids[place],
+                "poi_id": catalog.shown_ids[place],
                 "score": ranking.scores[index],
                 "category": catalog.categories[place],
                 "latitude": float(catalog.latitudes[place]),
@@ -92,15 +116,20 @@ class Answers:
                 "probability": float(chances[index]),
                 "reason_facts": facts,
             }
-            rows.append(row | shared)
+            rows.append(row | times[index] | shared)
         return rows
 
-    def _times(self, query: Query) -> Row:
-        """On the user's clock. With no history there is nothing to time the next check-in from."""
-        if not len(query.history):
-            return dict.fromkeys(TIME_FIELDS)
-        zone = timezone(timedelta(minutes=round((query.local_now - query.as_of) / 60)))
-        times = forecast(query).quantiles(self._time_levels).tolist()
-        return {
-            name: datetime.fromtimestamp(time, zone) for name, time in zip(TIME_FIELDS, times, strict=True)
+
+def _times(query: Query, places: Places) -> list[Row]:
+    """For each place, on the user's clock. With no history there is nothing to time the next check-in from."""
+    if not len(query.history) or not len(places):
+        return [dict.fromkeys(TIME_FIELDS)] * len(places)
+    zone = timezone(timedelta(minutes=round((query.local_now - query.as_of) / 60)))
+    earliest, latest, _, expected = times_of(query, places)
+    return [
+        {
+            name: datetime.fromtimestamp(time, zone)
+            for name, time in zip(TIME_FIELDS, (earliest, own, latest), strict=True)
         }
+        for own in expected
+    ]

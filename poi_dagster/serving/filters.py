@@ -1,13 +1,14 @@
-"""What a caller may ask of the places in an answer."""
+"""What a caller may say about the user, and ask of the places in an answer."""
 
 import difflib
 import math
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -15,19 +16,33 @@ from numpy.typing import NDArray
 
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.geo import distance_km, to_points
-from poi_dagster.checkins.place_filter import PlaceFilter
+from poi_dagster.checkins.present import Present
+from poi_dagster.checkins.query import Query
 from poi_dagster.common.progress import log
 from poi_dagster.errors import BadField
+from poi_dagster.readers.checks import as_id, looks_swapped
 from poi_dagster.readers.places import read_place_ids
+
+Mask = NDArray[np.bool_]
+Categories = str | Iterable[str] | None
+"""One or several. A category is found by whole words, whatever their case or accents."""
 
 
 class Filters(TypedDict, total=False):
-    """Each applies to the whole catalog before ranking, and a place must pass them all."""
+    """A filter applies to the whole catalog before ranking, and a place must pass them all."""
 
+    position: tuple[float, float] | None
+    """Where the user is now, as latitude and longitude. The ranking and the reasons start from there."""
+    likes: Categories
+    """Categories that the user likes. They count for less as the history grows."""
     new: bool
     """Only places that the user has not been to."""
-    category: str | Iterable[str] | None
-    """One category or several. Case and accents do not matter."""
+    new_share: float | None
+    """At least this share of the list, from 0 to 1, is new to the user."""
+    elsewhere: bool
+    """Leaves out the place where the user is."""
+    category: Categories
+    exclude_category: Categories
     near: tuple[float, float] | None
     """Latitude and longitude. It goes with `within_km`."""
     within_km: float | None
@@ -37,67 +52,120 @@ class Filters(TypedDict, total=False):
     """One place id or several."""
 
 
-def place_filter(catalog: Catalog, guard: PlaceFilter, filters: Filters) -> PlaceFilter:
+def settled(filters: Filters, catalog: Catalog) -> Filters:
+    """With files read and iterators emptied into lists, so that they can be used again."""
     if unknown := sorted(set(filters) - set(Filters.__annotations__)):
         raise TypeError(f"There is no filter '{unknown[0]}'; there are {', '.join(Filters.__annotations__)}.")
-    masks = []
+    lists: Any = {
+        name: _texts(filters.get(name)) for name in ("likes", "category", "exclude_category", "exclude")
+    }
+    if (among := filters.get("among")) is not None:
+        is_table = isinstance(among, str | Path | pd.DataFrame)
+        lists["among"] = read_place_ids(among, catalog) if is_table else _texts(among)  # type: ignore[arg-type]
+    return filters | lists
+
+
+def shaping(present: Present, filters: Filters, visible: Callable[[], Mask]) -> Callable[[Query], Query]:
+    """Checks the filters, and gives what applies them to a query. An error may speak only of `visible` places."""
+    catalog, masks, filters = present.catalog, [], settled(filters, present.catalog)
     if categories := _texts(filters.get("category")):
-        masks.append(_in_categories(catalog, categories))
+        masks.append(_in_known_categories(catalog, categories, visible(), "category"))
+    if categories := _texts(filters.get("exclude_category")):
+        masks.append(~_in_categories(catalog, categories))
     if filters.get("near") is not None or filters.get("within_km") is not None:
         masks.append(_within(catalog, filters.get("near"), filters.get("within_km")))
     if (among := filters.get("among")) is not None:
-        ids = read_place_ids(among) if isinstance(among, str | Path | pd.DataFrame) else _texts(among)
-        masks.append(_named(catalog, ids, "among"))
+        masks.append(_named(catalog, _texts(among), "among"))
     if excluded := _texts(filters.get("exclude")):
         masks.append(~_named(catalog, excluded, "exclude"))
-    return replace(
-        guard, new=bool(filters.get("new")), wanted=np.logical_and.reduce(masks) if masks else None
-    )
+    if not 0 <= (share := filters.get("new_share") or 0) <= 1:
+        raise BadField(f"The share of new places is {share}; give a number from 0 to 1.", "new_share")
+    wanted = np.logical_and.reduce(masks) if masks else None
+    allowed = replace(present.guard, new=bool(filters.get("new")), new_share=share, wanted=wanted)
+    liked, position = _texts(filters.get("likes")), filters.get("position")
+    likes = _in_known_categories(catalog, liked, visible(), "likes") if liked else None
+    point = None if position is None else _point(catalog, position, "position")
+
+    def shaped(query: Query) -> Query:
+        query = replace(query, filter=allowed, position=point, likes=likes)
+        return (
+            replace(query, filter=replace(allowed, without=query.here()))
+            if filters.get("elsewhere")
+            else query
+        )
+
+    return shaped
 
 
-def _texts(values: str | Iterable[str] | None) -> list[str]:
+def public_categories(present: Present) -> list[dict[str, Any]]:
+    """Each category of the places that anyone may be offered, with their number, the commonest first."""
+    catalog = present.catalog
+    counts = Counter(filter(None, catalog.categories[present.public & ~catalog.closed]))
+    return [
+        {"category": name, "places": counts[name]} for name in sorted(counts, key=lambda n: (-counts[n], n))
+    ]
+
+
+def _texts(values: Any) -> list[str]:
     if values is None:
         return []
-    return [str(values)] if isinstance(values, str | int) else [str(value) for value in values]
+    return [str(values)] if isinstance(values, str | int | float) else [str(value) for value in values]
 
 
-def _in_categories(catalog: Catalog, wanted: list[str]) -> NDArray[np.bool_]:
-    known = [_folded(name) for name in catalog.category_names]
+def _in_categories(catalog: Catalog, wanted: list[str]) -> Mask:
+    phrases = [_words(name) for name in wanted]
+    is_found = [any(phrase in _words(name) for phrase in phrases) for name in catalog.category_names]
+    return np.array(is_found, bool)[catalog.category_codes]
+
+
+def _in_known_categories(catalog: Catalog, wanted: list[str], visible: Mask, field: str) -> Mask:
+    known = [name for name in catalog.category_names[np.unique(catalog.category_codes[visible])] if name]
     for name in wanted:
-        if _folded(name) not in known:
-            close = difflib.get_close_matches(
-                name, [str(other) for other in catalog.category_names if other], 5, 0.5
-            )
-            mend = f"did you mean {', '.join(close)}?" if close else "the table poi_catalog lists them."
-            raise BadField(f"No place has the category '{name}'; {mend}", "category")
-    return np.isin(known, [_folded(name) for name in wanted])[catalog.category_codes]
+        if not any(_words(name) in _words(other) for other in known):
+            close = difflib.get_close_matches(name, known, 5, 0.5)
+            advice = f"did you mean {', '.join(close)}?" if close else "`poi categories` lists them."
+            raise BadField(f"No place has the category '{name}'; {advice}", field)
+    return _in_categories(catalog, wanted)
 
 
 @lru_cache(4096)
-def _folded(name: str) -> str:
-    letters = unicodedata.normalize("NFKD", name.strip().casefold())
+def _words(name: str) -> str:
+    """With a space on each side, so that one is inside another only as whole words."""
+    letters = unicodedata.normalize("NFKD", name.casefold())
     # Only the accents of European scripts go. In Japanese, such a mark makes another word.
-    return "".join(letter for letter in letters if not "\u0300" <= letter <= "\u036f")
+    plain = "".join(letter for letter in letters if not "\u0300" <= letter <= "\u036f")
+    spaced = "".join(" " if unicodedata.category(letter)[0] in "PZC" else letter for letter in plain)
+    return f" {' '.join(spaced.split()) or chr(0)} "
 
 
-def _within(catalog: Catalog, near: tuple[float, float] | None, km: float | None) -> NDArray[np.bool_]:
+def _point(catalog: Catalog, position: tuple[float, float], field: str) -> NDArray[np.float64]:
+    if len(position) != 2 or not (abs(position[0]) <= 90 and abs(position[1]) <= 180):
+        raise BadField(
+            f"{field} is {position}, which is not on the globe; give a latitude, then a longitude.", field
+        )
+    if looks_swapped(*position, catalog.centre):
+        raise BadField(f"{field} looks swapped; give a latitude, then a longitude.", field)
+    return to_points(*position)
+
+
+def _within(catalog: Catalog, near: tuple[float, float] | None, km: float | None) -> Mask:
     if near is None or km is None:
         raise BadField(
             "--near and --within (near and within_km) go together; give both.",
             "near" if near is None else "within_km",
         )
-    if len(near) != 2 or not (abs(near[0]) <= 90 and abs(near[1]) <= 180):
-        raise BadField(
-            f"near is {near}, which is not on the globe; give a latitude, then a longitude.", "near"
-        )
+    point = _point(catalog, near, "near")
     if not 0 < km < math.inf:
         raise BadField(f"The distance to search within is {km} km; give a number above 0.", "within_km")
-    return distance_km(catalog.points, to_points(*near)) <= km
+    return distance_km(catalog.points, point) <= km
 
 
-def _named(catalog: Catalog, ids: list[str], option: str) -> NDArray[np.bool_]:
-    places, mask = catalog.places_of(ids), np.zeros(len(catalog), bool)
+def _named(catalog: Catalog, given: list[str], option: str) -> Mask:
+    ids = {as_id(text, catalog) for text in given}
+    places, mask = np.array([catalog.place_of(poi_id) for poi_id in ids], int), np.zeros(len(catalog), bool)
     mask[places[places >= 0]] = True
+    for poi_id in ids & catalog.split_ids:
+        mask |= catalog.shown_ids == poi_id
     if unknown := int((places < 0).sum()):
         log.warning("%s: the city has no place for %d of the %d ids.", option, unknown, len(ids))
     return mask

@@ -1,34 +1,43 @@
-"""Check-ins that a caller gives as values, checked and completed from the catalog."""
+"""Check-ins and places that a caller gives as values."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import pandas as pd
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    StrictBool,
     TypeAdapter,
     ValidationError,
     WithJsonSchema,
 )
 
-from poi_dagster.checkins.checkin import Checkin, instant_and_clock
-from poi_dagster.checkins.present import Present
-from poi_dagster.checkins.visits import DAY, HOUR
 from poi_dagster.errors import BadField
+from poi_dagster.readers.cells import cell_text
+from poi_dagster.readers.checks import as_id, id_fault
 
+T = TypeVar("T")
 MAX_TEXT = 256
 FIRST_YEAR, LAST_YEAR = 1971, 2199
 _STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?"
 
 
-def _as_id(value: Any) -> Any:
-    """As a file's reader would have it: 7 and ' 7' are the id '7'."""
-    return str(value).strip() if type(value) in (str, int) else value
+def _as_text(value: Any) -> Any:
+    """7, 7.0 and ' 7' are all '7'. `completing` settles '7.0', since a city may know it apart from '7'."""
+    is_number = type(value) is int or (type(value) is float and value.is_integer())
+    return cell_text(value) if is_number else value.strip() if type(value) is str else value
+
+
+def _usable(text: str) -> str:
+    if fault := id_fault(as_id(text)):
+        raise ValueError(f"the id {fault}")
+    return text
 
 
 def _as_time(value: Any) -> datetime:
@@ -44,7 +53,9 @@ def _as_time(value: Any) -> datetime:
 
 
 Text = Annotated[str, Field(max_length=MAX_TEXT, pattern=r"^[^\x00]*$")]
-Id = Annotated[Text, Field(min_length=1), BeforeValidator(_as_id, json_schema_input_type=Text | int)]
+Id = Annotated[Text, Field(min_length=1), BeforeValidator(_as_text, json_schema_input_type=Text | int)]
+NewId = Annotated[Id, AfterValidator(_usable)]
+"""One that may be stored."""
 Time = Annotated[
     datetime,
     BeforeValidator(_as_time),
@@ -77,70 +88,45 @@ class Visit(BaseModel):
 class NewCheckin(Visit):
     """A check-in to keep. A known place keeps the position, category, name and address that it has."""
 
-    user_id: Id
+    user_id: NewId
+    poi_id: NewId
+    id: Id | None = Field(
+        default=None, description="The client's own. It is stored once for that id and user."
+    )
+
+
+class PlaceChanges(BaseModel):
+    """The fields of `--places`. One that is left out stays as it is. A new place needs a position."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    latitude: Latitude | None = None
+    longitude: Longitude | None = None
+    category: Text | None = None
+    name: Text | None = None
+    address: Text | None = None
+    closed: StrictBool | None = Field(default=None, description="It is then never offered.")
+    private: StrictBool | None = Field(default=None, description="It is then offered only to its visitors.")
 
 
 _NEW_CHECKINS = TypeAdapter(list[NewCheckin])
+_PLACE = TypeAdapter(tuple[NewId, PlaceChanges])
 
 
 def parsed(checkins: pd.DataFrame | Iterable[Mapping[str, Any]]) -> list[NewCheckin]:
     if isinstance(checkins, pd.DataFrame):
         checkins = checkins.astype(object).where(checkins.notna(), None).to_dict("records")  # type: ignore[call-overload]
+    return _valid(_NEW_CHECKINS, checkins, "checkins")
+
+
+def parsed_place(poi_id: str, fields: Mapping[str, Any]) -> tuple[str, PlaceChanges]:
+    return _valid(_PLACE, (poi_id, fields), "place")
+
+
+def _valid(kind: TypeAdapter[T], value: Any, name: str) -> T:
     try:
-        return _NEW_CHECKINS.validate_python(checkins)
+        return kind.validate_python(value)
     except ValidationError as error:
         first = error.errors()[0]
         where = "".join(f"[{part!r}]" for part in first["loc"])
-        raise BadField(f"checkins{where}: {first['msg']}; nothing was stored.", *first["loc"]) from None
-
-
-def completed(visits: Sequence[Visit], present: Present, *path: str, are_past: bool = False) -> list[Checkin]:
-    """With their places' details and their clocks. `path` leads to the list, for an error.
-
-    With `are_past`, one from the future is refused: it would stay its user's latest until that time came.
-    """
-    catalog, latest, checkins = present.catalog, datetime.now(UTC).timestamp() + DAY, []
-    described = {v.poi_id: v for v in reversed(visits) if _has_position(v)}
-    for index, visit in enumerate(visits):
-        place, first = catalog.place_of(visit.poi_id), described.get(visit.poi_id)
-        if place >= 0 and not (first and _is_vague(present, place)):
-            category, name, address = (
-                catalog.categories[place],
-                catalog.names[place],
-                catalog.addresses[place],
-            )
-            latitude, longitude = float(catalog.latitudes[place]), float(catalog.longitudes[place])
-        elif first:
-            category, name, address = first.category or "", first.name or "", first.address or ""
-            latitude, longitude = first.latitude or 0.0, first.longitude or 0.0
-        else:
-            raise BadField(
-                f"The city has no place '{visit.poi_id}'; check the id, or give its latitude and longitude "
-                "(other than 0, 0).",
-                *path,
-                index,
-                "poi_id",
-            )
-        time, local = instant_and_clock(visit.time, latitude, longitude)
-        if are_past and time > latest:
-            raise BadField("The time is more than a day ahead; check the clock.", *path, index, "time")
-        if visit.local_time:
-            local = int(visit.local_time.replace(tzinfo=UTC).timestamp())
-            if abs(local - time) > 14 * HOUR:
-                raise BadField("No zone is that far from the time given.", *path, index, "local_time")
-        user_id = visit.user_id or ""
-        checkins.append(
-            Checkin(user_id, visit.poi_id, time, local, category, latitude, longitude, name, address)
-        )
-    return checkins
-
-
-def _has_position(visit: Visit) -> bool:
-    """As in a file, 0, 0 stands for none."""
-    return None not in (visit.latitude, visit.longitude) and bool(visit.latitude or visit.longitude)
-
-
-def _is_vague(present: Present, place: int) -> bool:
-    """Whether only forgotten users have been there, so that the catalog has lost its details."""
-    catalog, crowd = present.catalog, present.crowd
-    return not catalog.listed[place] and not crowd.visit_counts(catalog.places[[place]], crowd.end)[0]
+        raise BadField(f"{name}{where}: {first['msg']}; nothing was stored.", *first["loc"]) from None

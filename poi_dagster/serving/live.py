@@ -1,26 +1,35 @@
-"""A city as it is now: its release, with the check-ins received since, and without its forgotten users."""
+"""A city as it is now: its release, with what it has received since, and without its forgotten users."""
 
 import copy
+import time
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from poi_dagster.assets.data import PLACES
+from poi_dagster.checkins.catalog_table import listed_catalog
 from poi_dagster.checkins.checkin import Checkin, checkin_table, with_received
 from poi_dagster.checkins.present import Present
 from poi_dagster.checkins.query import Query
-from poi_dagster.errors import BadField, UnknownUser
-from poi_dagster.live.forgotten import RECORD, Forgotten
-from poi_dagster.live.received import Identity, Received
+from poi_dagster.checkins.visits import DAY, seconds
+from poi_dagster.errors import BadField, NotFound, UnknownUser
+from poi_dagster.live.forgotten import ERASED, RECORD, Forgotten
+from poi_dagster.live.received import Identity, Received, Sent
+from poi_dagster.readers.checks import usual_start
 from poi_dagster.serving.answers import Answers
 from poi_dagster.serving.city import ServedCity
-from poi_dagster.serving.filters import Filters, place_filter
+from poi_dagster.serving.completing import known_id
+from poi_dagster.serving.filters import Filters, shaping
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Releases
 
 MOST_ADDED_SINGLY = 2000
 """With more unseen check-ins than this, it is faster to build the crowd again."""
+LIVE_WITHIN = 365 * DAY
+"""A city is live if it has received a check-in this recent. Older ones are a replay of the past."""
 FileVersion = tuple[int, int] | None
 
 
@@ -29,16 +38,22 @@ class Receipt(NamedTuple):
 
     stored: int
     duplicates: int
-    """The city already had one of that user, place and second."""
+    """The city already had one of that user, place and second, or of that user and `id`."""
     forgotten: int
     """Their users are forgotten, so they were not kept."""
 
 
-class Seen(NamedTuple):
-    """How far the received check-ins have been read."""
+class Unseen(NamedTuple):
+    """What the database has, from any process, that a `LiveCity` lacks."""
 
+    checkins: list[Checkin]
     last: int
     signal: FileVersion
+    is_corrected: bool = False
+
+    @property
+    def needs_gathering(self) -> bool:
+        return self.is_corrected or len(self.checkins) > MOST_ADDED_SINGLY
 
 
 class LiveCity:
@@ -52,21 +67,27 @@ class LiveCity:
 
     forgotten: Forgotten
     present: Present
+    start: float
+    """When the city's check-ins begin."""
     _record_version: FileVersion
 
     def __init__(self, home: Home, city: str, services: Mapping[str, Any] | None = None) -> None:
-        releases = Releases(home, city)
-        self._pointer, self._record = releases.pointer, home.folder(city) / RECORD
-        self.release_version = file_version(self._pointer)
+        releases, self._record = Releases(home, city), home.folder(city) / RECORD
+        # An erasure changes the release's files, and methods hold some of those in memory.
+        self._watched = releases.pointer, home.folder(city) / ERASED
+        self._release_version = list(map(file_version, self._watched))
         self.city = ServedCity(home, city, releases.require(), services)
         self.answers, self.received = Answers(self.city), Received(home, city)
         checkins = self.city.newest("checkins")
         self._released, self._listed = checkins.table(), checkins.optional_table(PLACES)
-        self._catalog = self.city.require("poi_catalog").table()
+        self._catalog = self.city.require("poi_catalog").table() if self.city.methods else None
+        self._is_bounded = not self.city.methods or self.city.facts("trajectories").get(
+            "bounds_people", False
+        )
         self._gather()
 
     def has_new_release(self) -> bool:
-        return file_version(self._pointer) != self.release_version
+        return list(map(file_version, self._watched)) != self._release_version
 
     def has_more_forgotten(self) -> bool:
         if (version := file_version(self._record)) == self._record_version:
@@ -77,78 +98,136 @@ class LiveCity:
         return False
 
     def gathered_again(self) -> Self:
-        """A copy without the users who were forgotten since. It reads no artifact, as those are being rewritten."""
+        """A copy with all that has changed since. It reads no artifact, as those may be being rewritten."""
         other = copy.copy(self)
         other._gather()
         return other
 
     def has_unseen(self) -> bool:
         """Whether a process on this machine has received more. Only `unseen` tells of those on others."""
-        return file_version(self.received.signal) != self.seen.signal
+        return file_version(self.received.signal) != self._signal
 
-    def unseen(self) -> tuple[list[Checkin], Seen]:
-        """The received check-ins that it lacks, from any process, and the value for `seen` once they are added."""
+    def unseen(self) -> Unseen:
         signal = file_version(self.received.signal)
-        checkins, last = self.received.read(self.seen.last)
-        return [checkin for checkin in checkins if checkin.user_id not in self.forgotten], Seen(last, signal)
+        checkins, last = self.received.read(self._last)
+        kept = [checkin for checkin in checkins if checkin.user_id not in self.forgotten]
+        return Unseen(kept, last, signal, self.received.last_correction() != self._last_correction)
 
-    def catch_up(self) -> None:
-        checkins, seen = self.unseen()
-        if len(checkins) > MOST_ADDED_SINGLY:
-            self._gather()
-        else:
-            self.present.add(checkins)
-            self.seen = seen
+    def mark_seen(self, unseen: Unseen) -> None:
+        """Call it once their check-ins are in `present`."""
+        self._last, self._signal = unseen.last, unseen.signal
+        self._latest_received = max([self._latest_received, *(checkin.time for checkin in unseen.checkins)])
 
-    def to_store(self, checkins: Sequence[Checkin]) -> list[Checkin]:
-        return [c for c in checkins if c.user_id not in self.forgotten and not self.present.has(c)]
+    def caught_up(self) -> Self:
+        if self.has_more_forgotten() or (unseen := self.unseen()).needs_gathering:
+            return self.gathered_again()
+        self.present.add(unseen.checkins)
+        self.mark_seen(unseen)
+        return self
 
-    def receipt(self, checkins: Sequence[Checkin], stored: set[Identity]) -> Receipt:
+    def to_store(self, sent: Sequence[Sent]) -> list[Sent]:
+        return [
+            one
+            for one in sent
+            if one.checkin.user_id not in self.forgotten and not self.present.has(one.checkin)
+        ]
+
+    def receipt(self, sent: Sequence[Sent], stored: set[Identity]) -> Receipt:
         """Takes these check-ins out of `stored`, so that no other receipt counts them too."""
-        own = stored & {checkin[:3] for checkin in checkins}
+        own = stored & {one.checkin[:3] for one in sent}
         stored -= own
-        skipped = sum(checkin.user_id in self.forgotten for checkin in checkins)
-        return Receipt(len(own), len(checkins) - len(own) - skipped, skipped)
+        skipped = sum(one.checkin.user_id in self.forgotten for one in sent)
+        return Receipt(len(own), len(sent) - len(own) - skipped, skipped)
+
+    def known_user(self, user_id: str) -> str:
+        """The id as the city spells it."""
+        if (known := known_id(user_id, self.present)) not in self.present:
+            raise UnknownUser(f"{self.city.city} has no user '{user_id}'; check the id.", "user_id")
+        return known
+
+    def second_of(self, user_id: str, when: datetime) -> int:
+        """Of the user's check-in at this time, which without a zone is on their own clock."""
+        own, second = self.present.checkins(user_id), int(when.replace(tzinfo=when.tzinfo or UTC).timestamp())
+        found = np.unique(own.time[(own.time if when.tzinfo else own.local) == second])
+        if len(found) > 1:
+            raise BadField("The user's clock showed that time twice; give it with its zone.", "time")
+        if not len(found):
+            raise NotFound("The user has no check-in at that second.", "time")
+        return int(found[0])
+
+    @property
+    def is_live(self) -> bool:
+        """Whether a question with no time means now."""
+        return not self.city.methods or self._latest_received > time.time() - LIVE_WITHIN
 
     def query(
         self,
         user_id: str,
-        more: Sequence[Checkin],
+        history: Sequence[Checkin] | None,
         at: datetime | None,
         after: datetime | None,
         filters: Filters,
-        must_be_known: bool = True,
+        ends_with_history: bool = False,
     ) -> Query:
-        """For a user's check-ins and `more`. The id may be empty if it need not be known."""
+        """For a user's check-ins and `history`. Someone of whom nothing at all is said must be known."""
         # A forgotten id must not lead to a text that was written about its user.
-        known_as, present = "" if user_id in self.forgotten else user_id, self.present.with_places_of(more)
-        visits = present.visits(known_as, more)
-        if must_be_known and not len(visits):
+        known_as = "" if user_id in self.forgotten else user_id
+        present, visits = self.present.with_history(known_as, history or ())
+        if (
+            not len(visits)
+            and history is None
+            and filters.get("position") is None
+            and not filters.get("likes")
+        ):
             raise UnknownUser(
                 f"{self.city.city} has no user '{user_id}'; check the id, or give their check-ins with --history.",
                 "user_id",
             )
-        allowed = place_filter(present.catalog, present.guard, filters)
-        return present.query(known_as, visits, moment(at, after), at is not None, allowed)
+        end = max(checkin.time for checkin in history) if history and ends_with_history else None
+        when = self._moment(at, after, end, visits.time.max(initial=0))
+        shaped = shaping(
+            present, filters, lambda: present.public | np.isin(present.catalog.places, visits.place)
+        )
+        return shaped(present.query(known_as, visits, when, at is not None))
+
+    def queries(
+        self, user_ids: Sequence[str], at: datetime | None, after: datetime | None, filters: Filters
+    ) -> list[Query]:
+        """For the operator, who may see every place."""
+        present, queries = self.present, []
+        shaped = shaping(present, filters, lambda: np.ones(len(present.catalog), bool))
+        for user_id in user_ids:
+            if len(visits := present.visits(user_id)):
+                when = self._moment(at, after, None, visits.time[-1])
+                queries.append(shaped(present.query(user_id, visits, when, at is not None)))
+        return queries
+
+    def _moment(
+        self, at: datetime | None, after: datetime | None, end: int | None, latest: int
+    ) -> datetime | None:
+        if at is not None and after is not None:
+            raise BadField(
+                "--at says when the next check-in comes, and --after that this is unknown; give only one.",
+                "after",
+            )
+        if at is not None or after is not None:
+            return after if at is None else at
+        # A check-in may be a little ahead of the clock, and must still count.
+        second = max(int(time.time()), int(latest)) if self.is_live else end
+        return None if second is None else datetime.fromtimestamp(second, UTC)
 
     def _gather(self) -> None:
         self._record_version = file_version(self._record)
         self.forgotten = Forgotten.read(self.city.home, self.city.city)
-        self.seen = Seen(0, None)
-        received, self.seen = self.unseen()
-        rows = self.forgotten.left_out_of(
-            with_received(self._released, checkin_table(received), self._listed)
-        )
-        self.present = Present(self._catalog, self._listed, rows, self.city.settings.protocol)
-
-
-def moment(at: datetime | None, after: datetime | None) -> datetime | None:
-    if at is not None and after is not None:
-        raise BadField(
-            "--at says when the next check-in comes, and --after that this is unknown; give only one.",
-            "after",
-        )
-    return after if at is None else at
+        signal, corrections = file_version(self.received.signal), self.received.corrections()
+        self._last, self._last_correction, self._latest_received = 0, corrections.last, 0
+        unseen = self.unseen()
+        self.mark_seen(unseen._replace(signal=signal))
+        released, listed = corrections.applied(self._released, self._listed)
+        rows = self.forgotten.left_out_of(with_received(released, checkin_table(unseen.checkins), listed))
+        catalog = listed_catalog(listed) if self._catalog is None else self._catalog
+        self.present = Present(catalog, listed, rows, self.city.settings.protocol, self._is_bounded)
+        self.start = usual_start(seconds(rows["time"]))
 
 
 def file_version(file: Path) -> FileVersion:

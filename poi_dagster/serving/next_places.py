@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
+import numpy as np
 import pandas as pd
 
 from poi_dagster.checkins.checkin import Checkin, checkins_in
@@ -19,10 +20,12 @@ from poi_dagster.project import open_home
 from poi_dagster.readers.checkins import read_history
 from poi_dagster.readers.times import parse_stamps
 from poi_dagster.serving.answers import FIELDS, TIME_FIELDS
-from poi_dagster.serving.filters import Filters, place_filter
-from poi_dagster.serving.incoming import completed, parsed
-from poi_dagster.serving.live import LiveCity, Receipt, moment
+from poi_dagster.serving.completing import known_id, place_changes, to_keep
+from poi_dagster.serving.filters import Filters, public_categories, settled
+from poi_dagster.serving.incoming import parsed, parsed_place
+from poi_dagster.serving.live import LiveCity, Receipt
 
+BATCH_USERS = 256
 When = str | datetime | None
 History = str | Path | pd.DataFrame
 
@@ -40,7 +43,8 @@ class NextPlaces:
 
     Every call takes these, and the keywords of `Filters`:
         at: The time of the check-in to predict. It may be "now"; without a zone it is local time.
-        after: Predicts the first check-in after this time. By default, the user's latest check-in.
+        after: Predicts the first check-in after this time. By default now, in a city that takes live
+            check-ins, and otherwise the user's latest check-in.
         k: How many places, from 1 to 100. There are fewer only if the filters leave fewer.
     """
 
@@ -69,24 +73,32 @@ class NextPlaces:
         With `explain`, the column `context` holds the texts and lists that AWARE or CoMaPOI worked from.
         """
         with self._current() as live:
-            more, owner = ([], "") if history is None else self._read(history)
-            if owner not in ("", str(user_id)):
-                raise PoiError(
-                    f"The history is that of '{owner}', not of '{user_id}'; give one user's check-ins."
-                )
-            return self._table([live.query(str(user_id), more, *_times(at, after), filters)], k, explain)
+            user_id = known_id(str(user_id), live.present)
+            more = None if history is None else self._read(history, user_id)[0]
+            return self._table([live.query(user_id, more, *_times(at, after), filters)], k, explain)
 
     def for_all(
         self, at: When = None, k: int = 10, *, after: When = None, **filters: Unpack[Filters]
     ) -> pd.DataFrame:
         """For every known user."""
+        batches = list(self.in_batches(at, k, after=after, **filters))
+        return pd.concat([batch for batch in batches if len(batch)] or batches[:1], ignore_index=True)
+
+    def in_batches(
+        self, at: When = None, k: int = 10, *, after: When = None, **filters: Unpack[Filters]
+    ) -> Iterator[pd.DataFrame]:
+        """The rows of `for_all`, for a few hundred users at a time. Other calls can be made between them."""
         with self._current() as live:
-            present, when = live.present, moment(*_times(at, after))
-            allowed = place_filter(present.catalog, present.guard, filters)
-            queries = [
-                present.query(u, present.visits(u), when, at is not None, allowed) for u in present.user_ids
-            ]
-            return self._table(queries, k, False)
+            users, times, filters = (
+                live.present.user_ids,
+                _times(at, after),
+                settled(filters, live.present.catalog),
+            )
+        for start in range(0, len(users) or 1, BATCH_USERS):
+            with self._current() as live:
+                queries = live.queries(users[start : start + BATCH_USERS], *times, filters)
+                table = self._table(queries, k, False) if queries else _no_rows(at is not None)
+            yield table
 
     def for_history(
         self,
@@ -103,49 +115,85 @@ class NextPlaces:
         If they carry a known user's id, the answer is that user's, as of the last of them.
         """
         with self._current() as live:
-            checkins, owner = self._read(file)
-            if at is None and after is None and checkins:
-                after = pd.Timestamp(checkins[-1].time, unit="s", tz="UTC")
-            query = live.query(owner, checkins, *_times(at, after), filters, must_be_known=False)
+            checkins, owner = self._read(file, None)
+            query = live.query(owner, checkins, *_times(at, after), filters, ends_with_history=True)
             return self._table([query], k, explain)
+
+    def for_newcomer(
+        self, at: When = None, k: int = 10, *, after: When = None, **filters: Unpack[Filters]
+    ) -> pd.DataFrame:
+        """For someone with no check-in. The time, `position` and `likes` each improve it."""
+        with self._current() as live:
+            return self._table([live.query("", [], *_times(at, after), filters)], k, False)
 
     def add_checkins(self, checkins: pd.DataFrame | Iterable[Mapping[str, Any]]) -> Receipt:
         """Keeps them on disk, for every later answer and training. If any is at fault, none is kept.
 
         Args:
             checkins: Each has `user_id`, `poi_id` and `time`. A place that the city lacks also needs `latitude` and
-                `longitude`, and may have a `category`, a `name` and an `address`.
+                `longitude`, and may have a `category`, a `name` and an `address`. With an `id`, a retry is stored once.
         """
         with self._current() as live:
-            rows = completed(parsed(checkins), live.present, are_past=True)
-            return live.receipt(rows, live.received.add(live.to_store(rows)))
+            sent, notes = to_keep(parsed(checkins), live.present, live.start)
+            for note in notes:
+                log.warning("checkins%s", note)
+            return live.receipt(sent, live.received.add(live.to_store(sent)))
+
+    def delete_checkin(self, user_id: str, time: str | datetime) -> None:
+        """Takes the user's check-in at that second out of every later answer and training, wherever it came from."""
+        with self._current() as live:
+            user_id, when = live.known_user(str(user_id)), _time(time, "time")
+            second = live.second_of(user_id, cast(datetime, when))
+            live.received.delete(user_id, second, second)
+
+    def put_place(self, poi_id: str, **fields: Any) -> None:
+        """Creates or corrects a place, with the fields of `--places`. It counts as listed there."""
+        with self._current() as live:
+            live.received.put_place(*place_changes(*parsed_place(poi_id, fields), live.present))
+
+    def categories(self) -> pd.DataFrame:
+        """The categories of the places that anyone may be offered, with how many `places` each has."""
+        with self._current() as live:
+            return pd.DataFrame(public_categories(live.present), columns=["category", "places"])
 
     @contextmanager
     def _current(self) -> Iterator[LiveCity]:
         with self._lock:
-            if self._live.has_new_release():
-                self._live = LiveCity(self._live.city.home, self._live.city.city)
-            elif self._live.has_more_forgotten():
-                self._live = self._live.gathered_again()
-            else:
-                self._live.catch_up()
+            city = self._live.city
+            self._live = (
+                LiveCity(city.home, city.city) if self._live.has_new_release() else self._live.caught_up()
+            )
             yield self._live
 
-    def _read(self, history: History) -> tuple[list[Checkin], str]:
-        """The check-ins, and whose they are, if they say."""
-        places = self._live.present.catalog.table.set_index("poi_id")[PLACE_FIELDS]
-        read = read_history(history, self._live.city.settings.source, places)
+    def _read(self, history: History, user_id: str | None) -> tuple[list[Checkin], str]:
+        """The check-ins, and whose they are. They take details only from public places and that user's own."""
+        present, source = self._live.present, self._live.city.settings.source
+        places = present.catalog.table[PLACE_FIELDS].set_axis(
+            pd.Index(present.catalog.shown_ids, name="poi_id")
+        )
+        named = read_history(history, source, places[~places.index.duplicated()]).table["user_id"]
+        owner = known_id(next(iter(named), ""), present)
+        if owner and user_id not in (None, owner):
+            raise PoiError(
+                f"The history is that of '{owner}', not of '{user_id}'; give one user's check-ins."
+            )
+        own = present.checkins(user_id or owner).place
+        places = places.iloc[np.append(own, np.flatnonzero(present.public))]
+        read = read_history(history, source, places[~places.index.duplicated()])
         for note in read.notes:
             log.warning("%s", note)
-        return checkins_in(read.table), next(iter(read.table["user_id"]), "")
+        return checkins_in(read.table), owner
 
     def _table(self, queries: Sequence[Query], k: int, explain: bool) -> pd.DataFrame:
         live = self._live
-        rows = live.answers.rows(live.present, queries, self._chosen, k, explain) if queries else []
+        rows = live.answers.rows(live.present, queries, self._chosen, k, explain)
         if trouble := live.city.context.tally.counts():
             log.info("So far: %s", ", ".join(f"{name} {count}" for name, count in trouble.items()))
-        is_timed = any(query.time_given for query in queries)
-        return pd.DataFrame(rows or None, columns=None if rows else FIELDS + TIME_FIELDS * (not is_timed))
+        return pd.DataFrame(rows) if rows else _no_rows(queries[0].time_given)
+
+
+def _no_rows(time_given: bool) -> pd.DataFrame:
+    return pd.DataFrame(columns=FIELDS + TIME_FIELDS * (not time_given))
 
 
 def _times(at: When, after: When) -> tuple[datetime | None, datetime | None]:

@@ -23,7 +23,7 @@ PROTOCOLS = [
 def cities(draw):
     """Dense enough to pass the papers' filters, with ties, duplicates, long breaks and rare places."""
     dice = np.random.default_rng(draw(st.integers(0, 2**32)))
-    hours = np.cumsum(dice.choice([0, 1, 3, 30], 300, p=[0.15, 0.5, 0.3, 0.05]))
+    hours = np.cumsum(dice.choice([0, 0.5, 1, 3, 30], 300, p=[0.15, 0.15, 0.35, 0.3, 0.05]))
     users, places = (
         dice.choice(list("uvw"), 300),
         dice.choice(list("abcde"), 300, p=[0.4, 0.3, 0.2, 0.08, 0.02]),
@@ -81,9 +81,13 @@ def test_the_funnel_accounts_for_every_row(checkins, protocol):
 
 
 @given(cities())
-def test_temporal_drops_only_duplicates_and_cuts_by_time(checkins):
+def test_temporal_drops_only_duplicates_and_repeats_and_cuts_by_time(checkins):
     rows, _ = apply_protocol(checkins, "temporal")
-    assert len(rows) == len(checkins.drop_duplicates())
+    last, stays = {}, 0
+    for user, place, time in checkins.drop_duplicates()[["user_id", "poi_id", "time"]].to_numpy():
+        stays += user not in last or last[user][0] != place or time - last[user][1] >= pd.Timedelta(hours=1)
+        last[user] = place, time
+    assert len(rows) == stays
     assert rows["split"].tolist() == sorted(rows["split"], key=["train", "validation", "test"].index)
     assert (rows["split"] == "train").sum() == int(0.8 * len(rows))
 
@@ -95,7 +99,7 @@ def test_last30_holds_back_each_users_last_thirty(checkins):
 
 
 def test_a_place_takes_its_commonest_values_from_train_alone():
-    rows = checkins_from(*(("u", "a", hour) for hour in range(7)))
+    rows = checkins_from(*((f"u{hour}", "a", hour) for hour in range(7)))
     rows = rows.assign(category=list("XYYZZZZ"), split=["train"] * 3 + ["test"] * 4)
     (place,) = catalog_table(rows, "temporal").itertuples()
     assert (place.category, place.country) == ("Y", "IS")

@@ -33,7 +33,7 @@ def test_gravity_is_visits_over_distance_across_the_catalog(question):
     asked = examples_of()["test"].asking(question).sample(10, 0)
     for query, ranking in zip(asked, BASELINES["gravity"]().recommend(asked, 3), strict=True):
         catalog = query.catalog
-        pull = query.crowd.visit_counts(catalog.places, query.crowd_until) * query.allows(catalog.places)
+        pull = query.crowd.counts(query.crowd_until) * query.allows(catalog.places)
         pull = pull / (0.1 + distance_km(catalog.points, catalog.points[query.history.place[-1]]))
         assert ranking.poi_ids == catalog.poi_ids[np.argsort(-pull, kind="stable")[:3]].tolist()
 

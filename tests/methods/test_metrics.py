@@ -7,7 +7,6 @@ from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import calibration_error, difference_table, metric_table, outcome_table
 from poi_dagster.evaluation.predictions import predict, prediction_table
 from poi_dagster.evaluation.tables import with_interval
-from poi_dagster.evaluation.timing import fit_levels, timing_table
 from poi_dagster.methods.baselines.counting import BASELINES
 from tests.support.cities import checkins_from, examples_of
 
@@ -82,14 +81,6 @@ def test_calibration_mends_a_method_that_is_too_sure():
 
     too_sure = [1.0, 0.0, 2.0, 0.0, 0.0]
     assert error(None) < 0.05 < error({"next": too_sure})
-
-
-def test_the_time_interval_holds_four_in_five_and_the_estimate_beats_the_median_gap():
-    held_out = {split: examples_of()[split] for split in ("validation", "test")}
-    value = timing_table(held_out, fit_levels(held_out["validation"])).query("split == 'test'")
-    value = value.set_index("metric")["value"]
-    assert 0.72 < value["coverage"] < 0.88
-    assert value["error_hours_mean"] < value["median_gap_error_hours_mean"]
 
 
 def test_differences_are_paired_by_query():

@@ -113,7 +113,7 @@ def test_over_http_they_leave_the_answers_at_once_and_the_files_when_a_run_ends(
     monkeypatch.setattr(cities, "ERASURE_WAIT_SECONDS", 0.1)
     with serving() as client:
         client.check_in(
-            *(checkin(user_id, "bakery", **new_place()) for user_id in ("a/b", "ann"))
+            *(checkin(user_id, "bakery", **new_place()) for user_id in ("a/b", "ann", "bob"))
         ).raise_for_status()
         assert client.places(user_id=OTHER, among=["bakery"]) == ["bakery"]
         with Home().lock("village", "build"):

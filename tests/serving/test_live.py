@@ -189,7 +189,7 @@ def test_replicas_share_a_postgresql(village, tmp_path, monkeypatch):
             for client in (first, second):
                 wait_for(lambda c=client: c.facts()["checkins"] == IN_FILE + 31, "the other's", pause=0.05)
         poi("forget", "village", "guest-1")
-        assert "(+30)" in poi("refresh", "village") and not Received(Home(), "village").knows("guest-1")
+        assert "(+30)" in poi("refresh", "village") and not Received(Home(), "village").latest_of("guest-1")
         with monkeypatch.context() as without, pytest.raises(PoiError, match="set POI_CHECKINS_URL"):
             without.delenv("POI_CHECKINS_URL")
             poi("forget", "village", "guest-2")

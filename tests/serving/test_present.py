@@ -17,12 +17,12 @@ from tests.support.cities import checkins_from, simulated
 
 def added_and_rebuilt(first, later, batch=1):
     table = catalog_table(first.assign(split="train"), "temporal")
-    added = Present(table, None, first, "temporal")
+    added = Present(table, None, first, "temporal", is_bounded=True)
     assert len(added.catalog.neighbours)
     for start in range(0, len(later), batch):
         added.crowd.popular(later[start].time + 3600 * (start % 3 - 1))
         added.add(later[start : start + batch])
-    return added, Present(table, None, with_received(first, checkin_table(later), None), "temporal")
+    return added, Present(table, None, with_received(first, checkin_table(later), None), "temporal", True)
 
 
 def contents(present):
@@ -51,6 +51,7 @@ def contents(present):
         found[until, "visits"] = dict(
             zip(catalog.poi_ids, crowd.visit_counts(catalog.places, until), strict=True)
         )
+    found["counts"] = present.checkin_count, present.stay_count, crowd.end
     found["public"] = set(catalog.poi_ids[present.guard.public_today])
     found["neighbours"] = dict(zip(catalog.poi_ids, catalog.neighbours.tolist(), strict=True))
     return found | {user: catalog.poi_ids[present.visits(user).place].tolist() for user in present.user_ids}
@@ -71,6 +72,21 @@ def test_any_order_with_ties_repeats_new_users_and_new_places(first, later, batc
         for user, place, hours in later
     ]
     added, rebuilt = added_and_rebuilt(checkins_from(*first), checkins, batch)
+    assert contents(added) == contents(rebuilt)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 2**32), st.sampled_from([600, 2500, 9000]))
+def test_any_order_with_stays_heavy_days_and_households(seed, gap):
+    dice = np.random.default_rng(seed)
+    hours = np.cumsum(dice.integers(2, gap, 90)) / 3600
+    users, places = (
+        dice.choice(list("uvwx"), 90, p=[0.7, 0.1, 0.1, 0.1]),
+        dice.choice(list("aaaaaabcdefghi"), 90),
+    )
+    rows = checkins_from(*zip(users.tolist(), places.tolist(), hours.tolist(), strict=True))
+    later = checkins_in(rows[3:].sample(frac=1, random_state=dice))
+    added, rebuilt = added_and_rebuilt(rows[:3], later, batch=int(dice.integers(1, 30)))
     assert contents(added) == contents(rebuilt)
 
 
@@ -95,8 +111,8 @@ def test_a_history_with_an_unknown_place_leaves_the_city_as_it_was():
     rows = checkins_from(("u", "a", 0), ("v", "a", 1), ("u", "b", 2))
     present = Present(catalog_table(rows.assign(split="train"), "temporal"), None, rows, "temporal")
     before, more = contents(present), checkins_in(checkins_from(("u", "z", 3)))
-    view = present.with_places_of(more)
-    assert view.catalog.poi_ids[view.visits("u", more).place].tolist() == ["a", "b", "z"]
+    view, visits = present.with_history("u", more)
+    assert view.catalog.poi_ids[visits.place].tolist() == ["a", "b", "z"]
     assert contents(present) == before
 
 

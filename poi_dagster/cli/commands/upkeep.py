@@ -57,11 +57,17 @@ def delete(city: City, yes: Annotated[bool, typer.Option("--yes", help="Do not a
 
 
 @app.command()
-def forget(city: City, user: Annotated[str, typer.Argument(metavar="USER")]) -> None:
+def forget(
+    city: City,
+    user: Annotated[str, typer.Argument(metavar="USER")],
+    history: Annotated[
+        bool, typer.Option("--history", help="Erase their past, and let them start again.")
+    ] = False,
+) -> None:
     """Remove a user from the answers and from every stored file, and skip their check-ins from now on."""
     from poi_dagster.cli.forget import forget_user
 
-    forget_user(city, user)
+    forget_user(city, user, history)
 
 
 @app.command()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from poi_dagster.checkins.newcomers import Popular
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored
 from poi_dagster.checkins.visits import DAY, HOUR, Visits
@@ -33,15 +34,11 @@ class Baseline(Recommender):
     def scores(self, query: Query) -> Scored: ...
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        return [self.scores(query) for query in queries]
+        scored = zip(queries, map(self.scores, queries), strict=True)
+        return [(places, weights * query.nearness(places)) for query, (places, weights) in scored]
 
-
-class Popular(Baseline):
-    """The city's most visited places."""
-
-    def scores(self, query: Query) -> Scored:
-        places, counts = query.crowd.popular(query.crowd_until)
-        return places, counts.astype(np.float64)
+    def from_position(self, query: Query) -> Query:
+        return query
 
 
 class Frequent(Baseline):
@@ -52,14 +49,15 @@ class Frequent(Baseline):
 
 
 class Markov(Baseline):
-    """Where the user went from the last place before; then where everyone did, and the user's own places."""
+    """Where the user went from the last place before; then where other people did, and the user's own places."""
 
     def scores(self, query: Query) -> Scored:
         own = query.history.place
         if not len(own):
             return tally(own)
         followed = own[1:][own[:-1] == own[-1]]
-        others = query.crowd.next_places(int(own[-1]), query.crowd_until)
+        read = query.crowd.common_next_places if query.filter.guarded else query.crowd.next_places
+        others = read(int(own[-1]), query.crowd_until)
         # The two shares add up to less than one trip of the user's own.
         shares = [np.full(len(part), 0.49 / max(len(part), 1)) for part in (others, own)]
         return tally(
@@ -76,20 +74,23 @@ class Habit(Baseline):
 
 
 class Gravity(Recommender):
-    """Visits so far over (0.1 + km from the last place), across the catalog: the baseline for new places."""
+    """Visits so far over (0.1 + km from where the user is), across the catalog: the baseline for new places."""
 
     gives_log_probabilities = True
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
         return [self._best(query, k) for query in queries]
 
+    def from_position(self, query: Query) -> Query:
+        return query
+
     def _best(self, query: Query, k: int) -> Scored:
         pull, points = query.crowd.counts(query.crowd_until).astype(np.float64), query.catalog.points
-        if len(query.history):
-            offsets = points - points[query.history.place[-1]]
+        if (origin := query.origin) is not None:
+            offsets = points - origin
             pull /= 0.1 + np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
         # Asking which places are allowed is the slow part, so the strongest are tried first.
-        for count in (5 * k, 50 * k, len(pull)):
+        for count in (5 * k, 50 * k, len(pull)) if query.likes is None else (len(pull),):
             least = np.partition(pull, -count)[-count] if count < len(pull) else 0
             places = np.flatnonzero(pull >= max(least, 1e-12)).astype(np.int32)
             places = places[query.allows(places)]

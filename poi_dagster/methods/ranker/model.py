@@ -107,15 +107,15 @@ class Ranker(Recommender):
 
     def scores(self, query: Query) -> Scored:
         """One query at a time, so that its batch cannot change its scores by a single bit."""
-        about = self.description
-        new = max(about.new_candidates, about.discovery_candidates if query.filter.narrows else 0)
+        about, is_wide = self.description, query.filter.narrows or query.likes is not None
+        new = max(about.new_candidates, about.discovery_candidates * is_wide)
         pool = CandidatePool(query, Recipe(about.own_candidates, new, about.rough_score))
         places = usual = np.concatenate([pool.own, pool.new[: about.new_candidates]])
         if not len(usual):
             return usual, np.empty(0)
-        if query.filter.narrows:
+        if is_wide:
             more = pool.new[about.new_candidates :]
-            if query.filter.wanted is not None or len(pool.new) < SHORTLIST:
+            if query.filter.wanted is not None or query.likes is not None or len(pool.new) < SHORTLIST:
                 more = np.setdiff1d(np.append(query.shortlist(SHORTLIST), more), usual)
             places = np.append(usual, more[query.allows(more)])
         return places, self.log_probs(pool.features(places), len(usual))

@@ -2,27 +2,32 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from typing import Annotated, Any
 
 import orjson
 from fastapi import Body, FastAPI, Path, Query, Request
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
-from starlette.types import ASGIApp
+from starlette.routing import Match
+from starlette.types import ASGIApp, Scope
 
 from poi_dagster.common.progress import left_to_rules
-from poi_dagster.errors import BadField, PoiError, UnknownUser
+from poi_dagster.errors import BadField, NotFound, PoiError
 from poi_dagster.live.forgotten import STILL_IN_WEIGHTS
+from poi_dagster.serving.completing import place_changes
+from poi_dagster.serving.filters import public_categories
 from poi_dagster.serving.http import asking, schemas
-from poi_dagster.serving.http.cities import Cities, UnknownCity
+from poi_dagster.serving.http.cities import Cities
 from poi_dagster.serving.http.guard import Guard, problem
 from poi_dagster.serving.http.pages import add_page
-from poi_dagster.serving.incoming import MAX_TEXT, NewCheckin, Time
+from poi_dagster.serving.incoming import MAX_TEXT, NewCheckin, NewId, PlaceChanges, Time
 from poi_dagster.store.home import Home
 
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
@@ -57,6 +62,7 @@ def create_app(home: Home, key: str | None = None, tiles: str | None = None) -> 
         redoc_url=None,
     )
     _add_city_routes(app, cities, tiles)
+    _add_corrections(app, cities)
     _add_monitoring(app, cities, registry)
     add_page(app, tiles)
     for kind in (PoiError, RequestValidationError, HTTPException):
@@ -73,7 +79,7 @@ def _add_city_routes(app: FastAPI, cities: Cities, tiles: str | None) -> None:
 
     @app.post("/cities/{city}/recommendations", response_model=list[schemas.Recommendation])
     async def recommend(city: str, ask: schemas.Ask) -> Response:
-        """Where a user will go next, when and why. An unknown user with no `checkins` gets a 404."""
+        """Where a user will go next, when and why. An unknown user gets a 404, unless more is said of them."""
         return _json(await cities[city].recommend(ask))
 
     @app.post("/cities/{city}/checkins", response_model=schemas.Stored)
@@ -81,20 +87,13 @@ def _add_city_routes(app: FastAPI, cities: Cities, tiles: str | None) -> None:
         city: str, checkins: Annotated[list[NewCheckin], Body(max_length=schemas.MAX_CHECKINS)]
     ) -> Response:
         """Keeps them all, or none. They are on disk before the response, and count in the next answer."""
-        return _json((await cities[city].add(checkins))._asdict())
+        receipt, notes = await cities[city].add(checkins)
+        return _json(receipt._asdict() | ({"notes": notes} if notes else {}))
 
-    @app.delete(
-        "/cities/{city}/users/{user_id:path}",
-        response_model=schemas.Erasure,
-        responses={
-            202: {"model": schemas.Erasure, "description": "The files will be erased once a run ends."}
-        },
-    )
-    async def forget(city: str, user_id: UserId) -> Response:
-        """`poi forget`: takes the user out of the answers and the files, for good."""
-        erased = await cities.forget(city, user_id.strip())
-        note = STILL_IN_WEIGHTS.format(city=city)
-        return _json({"erased": erased, "note": note}, 200 if erased else 202)
+    @app.get("/cities/{city}/categories", response_model=list[schemas.Category])
+    async def list_categories(city: str) -> Response:
+        """The categories of the places that anyone may be offered, the commonest first."""
+        return _json(public_categories((await cities[city].current()).present))
 
     @app.get("/cities/{city}/places", response_model=list[schemas.Place])
     async def list_places(city: str) -> Response:
@@ -112,15 +111,71 @@ def _add_city_routes(app: FastAPI, cities: Cities, tiles: str | None) -> None:
         return _json(asking.latest_visits(await cities[city].current(), user_id, before))
 
 
+def _add_corrections(app: FastAPI, cities: Cities) -> None:
+    erasing: dict[str, Any] = {
+        "response_model": schemas.Erasure,
+        "responses": {
+            202: {"model": schemas.Erasure, "description": "The files will be erased once a run ends."}
+        },
+    }
+
+    async def erased(city: str, user_id: str, only_history: bool) -> Response:
+        is_done = await cities.forget(city, user_id, only_history)
+        return _json({"erased": is_done, "note": STILL_IN_WEIGHTS.format(city=city)}, 200 if is_done else 202)
+
+    @app.put("/cities/{city}/places/{poi_id:path}", response_model=schemas.ListedPlace)
+    async def put_place(city: str, poi_id: Annotated[NewId, Path()], changes: PlaceChanges) -> Response:
+        """Creates, corrects, closes or hides a place. It counts as listed in `--places`, from the next answer on."""
+        live = await (service := cities[city]).current()
+        poi_id, fields = place_changes(poi_id, changes, live.present)
+        return _json(
+            asking.listed_place(await service.correct(live.received.put_place, poi_id, fields), poi_id)
+        )
+
+    async def delete_checkin(city: str, user_id: UserId, time: Annotated[Time, Path()]) -> Response:
+        """Deletes the user's check-in at that second, received or from the source."""
+        await (service := cities[city]).catch_up()
+        live = service.live
+        second = live.second_of(user_id := live.known_user(user_id), time)
+        count = int((live.present.checkins(user_id).time == second).sum())
+        await service.correct(live.received.delete, user_id, second, second)
+        return _json({"deleted": count})
+
+    async def forget_history(city: str, user_id: UserId) -> Response:
+        """`poi forget --history`: erases the user's past, and lets them start again."""
+        return await erased(city, user_id, only_history=True)
+
+    async def forget(city: str, user_id: UserId) -> Response:
+        """`poi forget`: takes the user out of the answers and the files, for good."""
+        return await erased(city, user_id, only_history=False)
+
+    user = "/cities/{city}/users/{user_id:path}"
+    add = partial(app.router.add_api_route, methods=["DELETE"], route_class_override=_CheckinsRoute)
+    add(f"{user}/checkins/{{time}}", delete_checkin, response_model=schemas.Deleted)
+    add(f"{user}/checkins", forget_history, **erasing)
+    add(user, forget, **erasing)
+
+
+class _CheckinsRoute(APIRoute):
+    """An id may itself hold `/checkins`, with the slash escaped. So only the unescaped word picks the route."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        after_id = scope.get("raw_path", b"").partition(b"/users/")[2].split(b"/")[1:]
+        # A slip such as a slash at the end must not turn the deletion of a check-in into that of a user.
+        if (b"checkins" in after_id) != ("/checkins" in self.path):
+            return Match.NONE, {}
+        return super().matches(scope)
+
+
 def _add_monitoring(app: FastAPI, cities: Cities, registry: CollectorRegistry) -> None:
     registry.register(_CityGauges(cities))
 
     @app.get("/health", response_model=dict[str, str])
     async def health() -> Response:
-        """200 once a city is served. `status` is `degraded` while a release or a store cannot be read."""
+        """200 once a city is served. `status` is `degraded` while a release cannot be read, or writes fail."""
         if not cities.served:
             return problem(503, "No city is served yet.")
-        return _json({"status": "degraded" if cities.faults else "ok"})
+        return _json({"status": "degraded" if cities.is_degraded else "ok"})
 
     @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     async def metrics() -> Response:
@@ -135,15 +190,17 @@ class _CityGauges(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         release = GaugeMetricFamily("poi_release", "The release in service", labels=["city"])
         checkins = GaugeMetricFamily("poi_checkins", "Check-ins that the answers draw on", labels=["city"])
+        folded = GaugeMetricFamily("poi_checkins_folded", "Those that only continue a stay", labels=["city"])
         by_rules = GaugeMetricFamily(
             "poi_texts_by_rules", "Texts that the rules wrote in place of a chat model", labels=["city"]
         )
         for city, service in self.cities.served.items():
-            served, crowd = service.live.city, service.live.present.crowd
+            served, present = service.live.city, service.live.present
             release.add_metric([city], served.release.number)
-            checkins.add_metric([city], crowd.count(crowd.end))
+            checkins.add_metric([city], present.checkin_count)
+            folded.add_metric([city], present.checkin_count - present.stay_count)
             by_rules.add_metric([city], left_to_rules(served.context.tally.counts()))
-        yield from (release, checkins, by_rules)
+        yield from (release, checkins, folded, by_rules)
         yield GaugeMetricFamily(
             "poi_faults", "Releases and stores that cannot be read", len(self.cities.faults)
         )
@@ -171,7 +228,7 @@ async def _as_problem(request: Request, error: Exception) -> Response:
     if not isinstance(error, BadField):
         return problem(503, str(error))
     part = "path" if error.path and error.path[0] in request.path_params else "body"
-    status = 404 if isinstance(error, UnknownCity | UnknownUser) else 422
+    status = 404 if isinstance(error, NotFound) else 422
     return problem(status, _printable(asking.in_field_names(error)), part, *error.path)
 
 

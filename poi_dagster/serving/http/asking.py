@@ -1,7 +1,8 @@
 """From a request to its answer."""
 
 import re
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import datetime, timedelta, timezone
+from itertools import islice
 from typing import cast
 
 import numpy as np
@@ -9,12 +10,13 @@ import numpy as np
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.questions import QUESTIONS, Question
 from poi_dagster.checkins.visits import clock
-from poi_dagster.errors import BadField, PoiError, UnknownUser
-from poi_dagster.serving.answers import Row, best_methods
+from poi_dagster.errors import BadField, PoiError
+from poi_dagster.readers.checks import id_fault
+from poi_dagster.serving.answers import Row
+from poi_dagster.serving.completing import as_history, known_id
 from poi_dagster.serving.filters import Filters
 from poi_dagster.serving.http.offline import RANKED_BY_RULES
 from poi_dagster.serving.http.schemas import LISTED_PLACES, LISTED_USERS, LISTED_VISITS, Ask
-from poi_dagster.serving.incoming import completed
 from poi_dagster.serving.live import LiveCity
 
 
@@ -28,25 +30,24 @@ class NeedsChatModel(BadField):
 
 
 def method_for(live: LiveCity, ask: Ask) -> str:
-    if ask.method is not None and ask.method not in live.city.methods:
-        raise BadField(f"The city serves {', '.join(live.city.methods)}; choose one.", "method")
+    if ask.method is not None and ask.method not in live.answers.methods:
+        raise BadField(f"The city serves {', '.join(live.answers.methods)}; choose one.", "method")
     return ask.method or live.answers.best[Question.of(ask.at is not None, ask.new)]
 
 
 def answer(live: LiveCity, ask: Ask) -> list[Row]:
-    owners = {ask.user_id, *(visit.user_id for visit in ask.checkins or ())} - {None}
-    if not owners and ask.checkins is None:
-        raise BadField("Say who it is for, with user_id, checkins or both.", "user_id")
+    named = {ask.user_id, *(visit.user_id for visit in ask.checkins or ())}
+    owners = {known_id(user_id, live.present) for user_id in named if user_id}
     if len(owners) > 1:
         raise BadField("These are not all one user's; give one user's check-ins.", "checkins")
-    more, after = completed(ask.checkins or (), live.present, "checkins"), ask.after
-    if more and ask.user_id is None and ask.at is None and after is None:
-        after = datetime.fromtimestamp(max(checkin.time for checkin in more), UTC)
-    user_id, filters = (
-        next(iter(owners), None) or "",
-        {name: getattr(ask, name) for name in Filters.__annotations__},
-    )
-    query = live.query(user_id, more, ask.at, after, cast(Filters, filters), ask.user_id is not None)
+    if not owners and ask.checkins is None and ask.position is None and not ask.likes:
+        raise BadField(
+            "Say who it is for, with user_id, checkins or both. A newcomer's checkins are [].", "user_id"
+        )
+    user_id = next(iter(owners), "")
+    history = None if ask.checkins is None else as_history(ask.checkins, user_id, live.present)
+    filters = cast(Filters, {name: getattr(ask, name) for name in Filters.__annotations__})
+    query = live.query(user_id, history, ask.at, ask.after, filters, ends_with_history=ask.user_id is None)
     method, before = method_for(live, ask), _ranked_by_rules(live)
     rows = live.answers.rows(live.present, [query], method, ask.k, ask.explain)
     if live.answers.recommender(method).is_slow and _ranked_by_rules(live) > before:
@@ -72,14 +73,15 @@ def warm_up(live: LiveCity, methods: set[str]) -> set[str]:
         return works[method]
 
     for question in QUESTIONS:
-        ranked = best_methods(live.city, question)
+        ranked = live.answers.best_methods(question)
         live.answers.best[question] = next(filter(is_usable, ranked), ranked[0])
-    return set(filter(is_usable, {*works, *methods} & set(live.city.methods)))
+    return set(filter(is_usable, {*works, *methods} & set(live.answers.methods)))
 
 
 def in_field_names(error: PoiError) -> str:
     """The message, with the request's fields in place of the command's options."""
     message = str(error).replace("--near and --within (near and within_km)", "near and within_km")
+    message = message.replace("`poi categories`", "GET categories")
     return re.sub(r"--(at|after)\b", r"`\1`", message.replace("with --history", "in `checkins`"))
 
 
@@ -88,9 +90,11 @@ def city_facts(live: LiveCity) -> Row:
     return {
         "city": city.city,
         "release": city.release.number,
-        "methods": city.methods,
+        "methods": live.answers.methods,
+        "live": live.is_live,
         "users": len(present.user_ids),
-        "checkins": present.crowd.count(present.crowd.end),
+        "checkins": present.checkin_count,
+        "folded": present.checkin_count - present.stay_count,
         "latest": clock(present.last_clock),
         "synthetic": city.settings.source.synthetic,
     }
@@ -99,18 +103,19 @@ def city_facts(live: LiveCity) -> Row:
 def public_places(live: LiveCity) -> list[Row]:
     """The most visited of those that anyone may be offered."""
     catalog, crowd = live.present.catalog, live.present.crowd
-    places = catalog.places[crowd.is_public(catalog.places, crowd.end) & ~catalog.closed]
-    order = np.argsort(-crowd.visit_counts(places, crowd.end), kind="stable")[:LISTED_PLACES]
+    places = catalog.places[live.present.public & ~catalog.closed]
+    order = np.argsort(-crowd.counts(crowd.end)[places], kind="stable")[:LISTED_PLACES]
     return [_place(catalog, place) for place in places[order].tolist()]
 
 
 def users_starting(live: LiveCity, prefix: str, after: str) -> list[str]:
-    return [user for user in live.present.user_ids if user > after and user.startswith(prefix)][:LISTED_USERS]
+    """Less any id that an earlier release took in and that no URL can reach."""
+    users = (user for user in live.present.user_ids if user > after and user.startswith(prefix))
+    return list(islice((user for user in users if not id_fault(user)), LISTED_USERS))
 
 
 def latest_visits(live: LiveCity, user_id: str, before: datetime | None) -> list[Row]:
-    if not live.present.knows(user_id):
-        raise UnknownUser(f"{live.city.city} has no user '{user_id}'; check the id.", "user_id")
+    user_id = live.known_user(user_id)
     visits = live.present.visits(user_id)
     if before is not None:
         visits = live.present.query(user_id, visits, before, time_given=True).history
@@ -122,9 +127,16 @@ def latest_visits(live: LiveCity, user_id: str, before: datetime | None) -> list
     ]
 
 
+def listed_place(live: LiveCity, poi_id: str) -> Row:
+    catalog = live.present.catalog
+    place = catalog.place_of(poi_id)
+    flags = {"closed": bool(catalog.closed[place]), "private": bool(catalog.private[place])}
+    return _place(catalog, place) | {"address": catalog.addresses[place]} | flags
+
+
 def _place(catalog: Catalog, place: int) -> Row:
     return {
-        "poi_id": catalog.poi_ids[place],
+        "poi_id": catalog.shown_ids[place],
         "name": catalog.names[place],
         "category": catalog.categories[place],
         "latitude": float(catalog.latitudes[place]),

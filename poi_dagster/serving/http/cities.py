@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 from poi_dagster.common.progress import log
-from poi_dagster.errors import BadField, PoiError, UnknownUser
-from poi_dagster.live.erasure import is_known
-from poi_dagster.live.forgotten import Forgotten, record_forgotten
+from poi_dagster.errors import PoiError, UnknownCity
+from poi_dagster.live.erasure import start_forgetting
+from poi_dagster.live.forgotten import Forgotten
 from poi_dagster.serving.http.city import CityService, loaded
 from poi_dagster.serving.http.guard import without_values
 from poi_dagster.serving.live import file_version
@@ -19,10 +19,6 @@ from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Releases
 
 POLL_SECONDS, RETRY_SECONDS, ERASURE_WAIT_SECONDS = 0.25, 5, 60
-
-
-class UnknownCity(BadField):
-    """It does not exist, or has no release."""
 
 
 class Cities:
@@ -44,6 +40,10 @@ class Cities:
             )
         raise UnknownCity("No city of that name has a release; /cities lists those that do.", "city")
 
+    @property
+    def is_degraded(self) -> bool:
+        return bool(self.faults) or any(service.has_failed for service in self.served.values())
+
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         # The first new place would otherwise stop every request while this loads its map of towns.
@@ -63,15 +63,10 @@ class Cities:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def forget(self, city: str, user_id: str) -> bool:
+    async def forget(self, city: str, user_id: str, only_history: bool) -> bool:
         """Returns whether the files are erased too. They are not while a run of the city holds them."""
         service = self[city]
-        if not service.live.present.knows(user_id) and not await asyncio.to_thread(
-            is_known, self.home, city, user_id
-        ):
-            raise UnknownUser(f"{city} has no user '{user_id}'; check the id.", "user_id")
-        await asyncio.to_thread(record_forgotten, self.home, city, user_id)
-        await service.current()
+        await service.correct(start_forgetting, self.home, city, user_id, only_history)
         try:
             if await asyncio.wait_for(asyncio.shield(self._start_erasing(city)), ERASURE_WAIT_SECONDS):
                 return True
@@ -131,6 +126,8 @@ class Cities:
         for city, service in list(self.served.items()):
             with self._noting_faults(city, "reading received check-ins"):
                 await service.catch_up()
+            with self._noting_faults(city, "storing check-ins"):
+                await service.check_writing()
 
     @contextmanager
     def _noting_faults(self, city: str, doing: str) -> Iterator[None]:

@@ -6,22 +6,26 @@ never overlap. What takes longer runs in a thread: the database, a slow method, 
 
 import asyncio
 import gc
-from collections.abc import Sequence
+import shutil
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
-from poi_dagster.checkins.checkin import Checkin
 from poi_dagster.errors import PoiError
-from poi_dagster.live.received import Identity, StoreUnavailable
+from poi_dagster.live.database import StoreUnavailable
+from poi_dagster.live.received import Identity, Sent
 from poi_dagster.serving.answers import Row
+from poi_dagster.serving.completing import to_keep
 from poi_dagster.serving.http import asking
 from poi_dagster.serving.http.offline import offline_services
 from poi_dagster.serving.http.schemas import Ask
-from poi_dagster.serving.incoming import NewCheckin, completed
-from poi_dagster.serving.live import MOST_ADDED_SINGLY, LiveCity, Receipt, Seen
+from poi_dagster.serving.incoming import NewCheckin
+from poi_dagster.serving.live import LiveCity, Receipt, Unseen
 from poi_dagster.store.home import Home
 
-MAX_SLOW_REQUESTS = 8
+T = TypeVar("T")
+MAX_SLOW_REQUESTS, LEAST_FREE_BYTES = 8, 2**20
 ADDED_AT_A_TIME = 25
 """A large batch lets other requests in after this many check-ins."""
 
@@ -33,7 +37,7 @@ class Overloaded(PoiError):
 
 @dataclass
 class _Batch:
-    checkins: list[Checkin]
+    sent: list[Sent]
     outcome: Receipt | Exception | None = None
 
 
@@ -53,6 +57,8 @@ class CityService:
         """Held while check-ins are stored and added, and while `live` is replaced."""
         self._in_thread = asyncio.Lock()
         """Held while a thread reads `live`, which must not be added to meanwhile."""
+        self.has_failed = False
+        """Whether the latest write did."""
         self._reads = 0
         """How often the database has been read."""
         self._quick_turn, self._slow_turn, self._slow_count = asyncio.Lock(), asyncio.Lock(), 0
@@ -65,7 +71,7 @@ class CityService:
                 # Of the reads since, the first may have begun too early.
                 if self.live.has_unseen() and self._reads < arrived + 2:
                     with suppress(StoreUnavailable):  # The regular catching up reports it.
-                        await self._take_in(*await asyncio.to_thread(self.live.unseen))
+                        await self._take_in(await asyncio.to_thread(self.live.unseen))
         if self.live.has_more_forgotten():
             async with self._changing:
                 while self.live.has_more_forgotten():
@@ -97,63 +103,92 @@ class CityService:
         finally:
             self._slow_count -= 1
 
-    async def add(self, checkins: Sequence[NewCheckin]) -> Receipt:
+    async def add(self, checkins: Sequence[NewCheckin]) -> tuple[Receipt, list[str]]:
         """Returns once they are on disk and count in the answers. Requests that wait together share one commit."""
-        # Another worker may know a place that this one lacks.
-        is_familiar = all(self.live.present.catalog.place_of(checkin.poi_id) >= 0 for checkin in checkins)
+        # Another worker may know more of a place that is not public here.
+        present = self.live.present
+        places = [present.catalog.place_of(checkin.poi_id) for checkin in checkins]
+        is_familiar = min(places, default=0) >= 0 and present.public[places].all()
         live = self.live if is_familiar and not self.live.has_more_forgotten() else await self.current()
-        batch = _Batch(completed(checkins, live.present, are_past=True))
-        self._waiting.append(batch)
+        sent, notes = to_keep(checkins, live.present, live.start)
+        self._waiting.append(batch := _Batch(sent))
         async with self._changing:
             if batch.outcome is None:
                 batches, self._waiting = self._waiting, []
                 await self._store(batches)
         if not isinstance(batch.outcome, Receipt):
             raise batch.outcome or AssertionError
-        return batch.outcome
+        return batch.outcome, notes
+
+    async def correct(self, write: Callable[..., None], *arguments: Any) -> LiveCity:
+        """Returns once the correction is on disk and counts in the answers."""
+        await self._written(write, *arguments)
+        await self.catch_up()
+        return self.live
 
     async def catch_up(self) -> None:
         """Takes in what other machines have received."""
         async with self._changing:
-            await self._take_in(*await asyncio.to_thread(self.live.unseen))
+            await self._take_in(await asyncio.to_thread(self.live.unseen))
         await self.current()
+
+    async def check_writing(self) -> None:
+        """Raises if a check-in could not be stored now. It tries only after a write has failed."""
+        if shutil.disk_usage(self.live.city.home.path).free < LEAST_FREE_BYTES:
+            raise PoiError("The disk is full; free some space (see `poi prune`).")
+        if self.has_failed:
+            await self._written(self.live.received.try_writing)
 
     async def reload(self) -> None:
         """The old release answers until the new one is ready."""
         city = self.live.city
         live, ready = await asyncio.to_thread(loaded, city.home, city.city, set(self.ready))
         async with self._changing:
-            await asyncio.to_thread(live.catch_up)
-            self.live, self.ready = live, ready
+            self.live, self.ready = await asyncio.to_thread(live.caught_up), ready
         # The old release's models are in reference cycles, which a steady service would seldom get round to.
-        del city
+        del city, live
         gc.collect()
 
-    async def _store(self, batches: list[_Batch]) -> None:
-        live = self.live
-        new = live.to_store([checkin for batch in batches for checkin in batch.checkins])
+    async def _written(self, write: Callable[..., T], *arguments: Any) -> T:
+        try:
+            result = await asyncio.to_thread(write, *arguments)
+        except StoreUnavailable:
+            self.has_failed = True
+            raise
+        self.has_failed = False
+        return result
 
-        def store_and_read() -> tuple[set[Identity], list[Checkin], Seen]:
-            return live.received.add(new), *live.unseen()
+    async def _store(self, batches: list[_Batch]) -> None:
+        sent, stored = [one for batch in batches for one in batch.sent], set[Identity]()
+
+        def store_and_read(live: LiveCity, new: list[Sent]) -> Unseen:
+            stored.update(live.received.add(new))
+            return live.unseen()
 
         try:
-            stored, unseen, seen = await asyncio.to_thread(store_and_read)
-            await self._take_in(unseen, seen)
+            while True:
+                new = self.live.to_store(sent)
+                unseen = await (self._written if new else asyncio.to_thread)(store_and_read, self.live, new)
+                await self._take_in(unseen)
+                # What looked like a duplicate may have been deleted meanwhile, and is then to be kept.
+                if not unseen.is_corrected or not (sent := list(set(sent) - set(new))):
+                    break
             for batch in batches:
-                batch.outcome = live.receipt(batch.checkins, stored)
+                batch.outcome = self.live.receipt(batch.sent, stored)
         except Exception as error:  # Each request raises it.
             for batch in batches:
                 batch.outcome = error
 
-    async def _take_in(self, checkins: list[Checkin], seen: Seen) -> None:
-        if len(checkins) > MOST_ADDED_SINGLY:
+    async def _take_in(self, unseen: Unseen) -> None:
+        if unseen.needs_gathering:
             self.live = await asyncio.to_thread(self.live.gathered_again)
-            seen = self.live.seen
-        elif checkins:
-            async with self._in_thread:
-                self.live.present.add_places(checkins)
-                for start in range(0, len(checkins), ADDED_AT_A_TIME):
-                    if start:
-                        await asyncio.sleep(0)
-                    self.live.present.add(checkins[start : start + ADDED_AT_A_TIME])
-        self.live.seen, self._reads = seen, self._reads + 1
+        else:
+            if checkins := unseen.checkins:
+                async with self._in_thread:
+                    self.live.present.add_places(checkins)
+                    for start in range(0, len(checkins), ADDED_AT_A_TIME):
+                        if start:
+                            await asyncio.sleep(0)
+                        self.live.present.add(checkins[start : start + ADDED_AT_A_TIME])
+            self.live.mark_seen(unseen)
+        self._reads += 1

@@ -24,6 +24,7 @@ MAX_IN_FLIGHT, BODY_SECONDS = 128, 10
 OPEN_PATHS = {*PAGE_FILES, "/health", "/openapi.json"}
 """These hold nothing of a city, and need no key."""
 _LOCAL_HOST = re.compile(rb"(?i)(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?")
+_PROXY_HEADER = re.compile(rb"via|.*forwarded.*|.*-(real|client|connecting)-ip|x-envoy-.*")
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 Headers = dict[bytes, bytes]
 
@@ -90,6 +91,8 @@ class Guard:
         # Otherwise a web page could reach this service under its own name, by pointing that name at 127.0.0.1.
         if not self._key and not _LOCAL_HOST.fullmatch(headers.get(b"host", b"")):
             return problem(403, f"With no {KEY_VARIABLE}, only localhost is served.", "header", "host")
+        if not self._key and _is_forwarded(scope, headers):
+            return problem(403, f"With no {KEY_VARIABLE}, a request through a proxy is not served.", "header")
         if _is_cross_site(headers) and (scope["method"], scope["path"]) != ("GET", "/"):
             return problem(403, "A page of another site may not call this service.", "header", "origin")
         if self._key and scope["path"] not in OPEN_PATHS:
@@ -99,7 +102,11 @@ class Guard:
                     401, "Send the key, as `Authorization: Bearer KEY`.", "header", "authorization"
                 )
         kind = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
-        if scope["method"] == "POST" and kind != b"application/json" and scope["path"].startswith("/cities/"):
+        if (
+            scope["method"] in ("POST", "PUT")
+            and kind != b"application/json"
+            and scope["path"].startswith("/cities/")
+        ):
             return problem(415, "Send JSON, with `Content-Type: application/json`.", "header", "content-type")
         return None
 
@@ -131,6 +138,12 @@ class Guard:
         finally:
             self._in_flight -= 1
         return None
+
+
+def _is_forwarded(scope: Scope, headers: Headers) -> bool:
+    """A proxy on this machine makes the whole world look local. nginx may add no header, but then speaks HTTP/1.0."""
+    is_old = scope["http_version"] == "1.0" and scope["path"] not in OPEN_PATHS
+    return is_old or any(map(_PROXY_HEADER.fullmatch, headers))
 
 
 def _is_cross_site(headers: Headers) -> bool:

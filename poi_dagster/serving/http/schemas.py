@@ -12,6 +12,7 @@ MAX_BODY_BYTES = 2**20
 MAX_CHECKINS = 1000
 MAX_IDS = 10_000
 LISTED_PLACES, LISTED_USERS, LISTED_VISITS = 5000, 20, 20
+Categories = Annotated[list[Text], Field(max_length=100)] | Text | None
 
 
 class Ask(BaseModel):
@@ -29,10 +30,24 @@ class Ask(BaseModel):
     )
     at: Time | None = Field(default=None, description="When the next check-in comes, if you know.")
     after: Time | None = Field(
-        default=None, description="Asks for the first check-in after this. Default: the latest."
+        default=None,
+        description="Asks for the first check-in after this. Default: now if the city is `live`, else the latest.",
     )
+    position: tuple[Latitude, Longitude] | None = Field(
+        default=None, description="Where the user is now. The ranking and the reasons start from there."
+    )
+    likes: Categories = Field(default=None, description="Categories that the user likes.")
     new: StrictBool = Field(default=False, description="Only places that the user has not been to.")
-    category: Annotated[list[Text], Field(max_length=100)] | Text | None = None
+    new_share: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        strict=True,
+        description="At least this share of the list is new to the user.",
+    )
+    elsewhere: StrictBool = Field(default=False, description="Leaves out the place where the user is.")
+    category: Categories = Field(default=None, description="Only these. `Bar` also finds `Wine Bar`.")
+    exclude_category: Categories = None
     near: tuple[Latitude, Longitude] | None = Field(default=None, description="It goes with `within_km`.")
     within_km: float | None = Field(default=None, gt=0, le=40_000, strict=True)
     among: list[Id] | None = Field(default=None, max_length=MAX_IDS, description="Only these places.")
@@ -59,7 +74,9 @@ class Recommendation(Place):
     reason_facts: list[dict[str, Any]]
     method: str
     earliest: datetime | None = None
-    expected_time: datetime | None = Field(default=None, description="Unless `at` is given.")
+    expected_time: datetime | None = Field(
+        default=None, description="If the next check-in is at this place. Unless `at` is given."
+    )
     latest: datetime | None = None
     synthetic: bool = False
     context: dict[str, Any] | None = None
@@ -71,8 +88,26 @@ class PastVisit(Place):
 
 class Stored(BaseModel):
     stored: int
-    duplicates: int = Field(description="The city already had one of that user, place and second.")
+    duplicates: int = Field(
+        description="The city already had one of that user, place and second, or user and `id`."
+    )
     forgotten: int = Field(description="Their users are forgotten, so they were not kept.")
+    notes: list[str] = Field(default=[], description="Only if any was kept that looks wrong.")
+
+
+class Deleted(BaseModel):
+    deleted: int
+
+
+class ListedPlace(Place):
+    address: str
+    closed: bool
+    private: bool
+
+
+class Category(BaseModel):
+    category: str
+    places: int
 
 
 class Erasure(BaseModel):
@@ -86,8 +121,10 @@ class CityFacts(BaseModel):
     city: str
     release: int
     methods: list[str]
+    live: bool = Field(description="Whether a question with no time means now.")
     users: int
     checkins: int
+    folded: int = Field(description="How many of the check-ins only continue a stay.")
     latest: str = Field(description="The local time of the latest check-in, with no zone.")
     synthetic: bool
 

@@ -1,0 +1,71 @@
+"""One id that stands for a different place to each person, as `home` does, is split into a place for each.
+
+The first person keeps the id. Each other's place has a key of its own in the catalog, and is shown under the id.
+"""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from poi_dagster.checkins.geo import distance_km, to_points
+from poi_dagster.checkins.privacy import MIN_PEOPLE, is_personal_id, is_public_category
+from poi_dagster.common.files import digest
+
+SAME_KM, SAME_KM_IF_PERSONAL, AROUND_KM = 0.1, 0.01, 1.0
+OWN_SUFFIX = re.compile(r"#own-[0-9a-f]{12}$")
+_POSITION = ["latitude", "longitude"]
+
+
+def own_key(poi_id: str, user_id: str) -> str:
+    return f"{poi_id}#own-{digest([poi_id, user_id])[:12]}"
+
+
+def shown_id(key: str) -> str:
+    return OWN_SUFFIX.sub("", key)
+
+
+def same_place_km(poi_id: str) -> float:
+    """How near two people's positions must be for a private place to be the same one."""
+    return SAME_KM_IF_PERSONAL if is_personal_id(poi_id) else SAME_KM
+
+
+def with_own_places(rows: pd.DataFrame, catalog: pd.DataFrame | None = None) -> pd.DataFrame:
+    """Gives a person a key of their own if they never were where the id is: as in `catalog`, or as first seen.
+
+    A venue is not split, since phones give its position roughly.
+    """
+    seen = rows[["poi_id", "user_id", "category", *_POSITION]].drop_duplicates()
+    known = seen.head(0) if catalog is None else catalog[catalog["poi_id"].isin(seen["poi_id"])]
+    described = [table[["poi_id", "category", *_POSITION]] for table in (known, seen) if len(table)]
+    if not described:
+        return rows
+    anchors = pd.concat(described).drop_duplicates("poi_id").set_index("poi_id")
+    people = seen.assign(km=_km(seen, anchors)).sort_values("km").drop_duplicates(["poi_id", "user_id"])
+    away = people[people["km"] > SAME_KM_IF_PERSONAL]
+    away = away[away["km"] > away["poi_id"].map(same_place_km).astype(float)]
+    if away.empty:
+        return rows
+    people = people[people["poi_id"].isin(away["poi_id"])]
+    centres = people.groupby("poi_id")[_POSITION].median()
+    centres.update(anchors.loc[known["poi_id"], _POSITION])
+    around = (
+        pd.Series(_km(people, centres) <= AROUND_KM, people["poi_id"]).groupby(level=0).agg(["sum", "mean"])
+    )
+    is_venue = (around["sum"] >= MIN_PEOPLE) & (around["mean"] > 0.5)
+    is_venue |= anchors.loc[around.index, "category"].map(is_public_category)
+    away = away[
+        ~away["poi_id"].isin([poi_id for poi_id in around.index[is_venue] if not is_personal_id(poi_id)])
+    ]
+    is_own = pd.MultiIndex.from_frame(rows[["poi_id", "user_id"]]).isin(
+        list(zip(away["poi_id"], away["user_id"], strict=True))
+    )
+    keys = rows["poi_id"].copy()
+    keys[is_own] = list(map(own_key, rows.loc[is_own, "poi_id"], rows.loc[is_own, "user_id"]))
+    return rows.assign(poi_id=keys)
+
+
+def _km(rows: pd.DataFrame, places: pd.DataFrame) -> np.ndarray:
+    """From each row to its place."""
+    ends = (table[_POSITION].to_numpy(float).T for table in (rows, places.loc[rows["poi_id"]]))
+    return distance_km(*(to_points(*end) for end in ends))

@@ -1,0 +1,40 @@
+"""Scores people's very first check-ins. They have no history, so they are no part of the other figures."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from poi_dagster.checkins.newcomers import for_newcomers
+from poi_dagster.checkins.questions import Question
+from poi_dagster.checkins.timeline import Examples
+from poi_dagster.evaluation.bootstrap import Bootstrap
+from poi_dagster.evaluation.metrics import FIRST_CHECKIN, METRIC_COLUMNS, METRICS
+
+MOST_QUERIES = 1000
+
+
+def with_first_checkins(metrics: pd.DataFrame, held_out: Mapping[str, Examples], seed: int) -> pd.DataFrame:
+    """Adds the slice to one method's metrics. Only `at-time` has it: with no check-in, there is nothing to be after."""
+    method, rows = metrics["method"].iloc[0], []
+    for split, examples in held_out.items() if (metrics["question"] == Question.AT_TIME).any() else ():
+        if examples.timeline.protocol == "temporal" and len(asked := examples.timeline.first_checkins(split)):
+            asked = asked.sample(MOST_QUERIES, seed)
+            targets = asked.timeline.rows.iloc[asked.rows]
+            rankings = for_newcomers(method).recommend(asked)
+            ranks = np.array(
+                [
+                    ranking.poi_ids.index(true) + 1 if true in ranking.poi_ids else np.inf
+                    for ranking, true in zip(rankings, targets["poi_id"], strict=True)
+                ]
+            )
+            bootstrap, group = (
+                Bootstrap(targets["user_id"]),
+                (method, str(Question.AT_TIME), split, FIRST_CHECKIN),
+            )
+            rows += [(*group, name, *bootstrap.mean(of(ranks)), len(ranks)) for name, of in METRICS.items()]
+    return (
+        pd.concat([metrics, pd.DataFrame(rows, columns=METRIC_COLUMNS)], ignore_index=True)
+        if rows
+        else metrics
+    )
