@@ -2,6 +2,7 @@
 
 import shutil
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,7 +60,7 @@ Ids = Annotated[SemanticIds, Uses(read_ids)]
 def backbone_key(settings: Settings, method: str) -> str:
     """Methods that start from the same model, pretrained or not, share the backbone of the first of them."""
     starts = {
-        name: (getattr(settings, name).model, getattr(settings, name).from_backbone) for name in BACKBONES
+        name: attrgetter("model", "layers", "from_backbone")(getattr(settings, name)) for name in BACKBONES
     }
     return next(key for other, key in BACKBONES.items() if starts[other] == starts[method])
 
@@ -101,7 +102,9 @@ def _backbone(method: str) -> Asset:
 
     def sequences(settings: Settings) -> Generator:
         """A backbone reads `sid`'s prompts, whatever model `sid` has and however it is tuned."""
-        return settings.sid.model_copy(update={"model": SMALL, "from_backbone": True, "training": Training()})
+        return settings.sid.model_copy(
+            update={"model": SMALL, "layers": None, "from_backbone": True, "training": Training()}
+        )
 
     description = "A causal LM with our tokens, pretrained on id-text alignment and check-in sequences."
     if method != "sid":
@@ -111,7 +114,7 @@ def _backbone(method: str) -> Asset:
         "generative",
         "pytorch",
         "huggingface",
-        code_version=4,
+        code_version=5,
         key=key,
         description=description,
         is_model=True,
@@ -120,6 +123,7 @@ def _backbone(method: str) -> Asset:
         data: Data,
         ids: Ids,
         model: Annotated[str, Setting(f"{method}.model")],
+        layers: Annotated[int | None, Setting(f"{method}.layers")],
         settings: Annotated[Backbone, Setting(shape)],
         prompts: Annotated[Generator, Setting(sequences)],
         pretrains: Annotated[bool, Setting(f"{method}.from_backbone")],
@@ -134,7 +138,9 @@ def _backbone(method: str) -> Asset:
 
         base, training = work / "base", settings.training
         if not base.exists():
-            create_base(model, settings.small, sid.tokenizer_texts(data.catalog), data.seed, work / "draft")
+            create_base(
+                model, settings.small, sid.tokenizer_texts(data.catalog), data.seed, work / "draft", layers
+            )
             (work / "draft").rename(base)
         if not pretrains:
             shutil.copytree(base, out, dirs_exist_ok=True)

@@ -1,6 +1,5 @@
-"""The parts of a compact prompt: one position for each check-in, candidate and question."""
+"""A `compact` prompt: one position for each check-in, candidate and question, which is the sum of our tokens."""
 
-from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -9,19 +8,39 @@ from numpy.typing import NDArray
 from poi_dagster.checkins.geo import distance_km
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import DAY, HOUR, hour_of, weekday_of
-from poi_dagster.features.pool import Candidates, columns_of
-from poi_dagster.generative.samples import NOT_LISTED, Prompt, stacked
+from poi_dagster.features.pool import columns_of
+from poi_dagster.generative.pointing import Block, Listing, assembled
+from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.tokens import Bucketer, marker
 from poi_dagster.generative.vocabulary import Vocabulary
 
 _VISIT = Bucketer("age", "steps_back", "clock_apart", "day_match", "pause", "km_last")
 _NOW = Bucketer("clock", "weekday", "gap_now")
-Block = tuple[NDArray[np.int32], NDArray[np.int32] | None]
-"""Positions, and the place that each offers for copying, if they do."""
+_bucketer = cache(Bucketer)
 
 
-def visit_rows(query: Query, count: int, ids: SemanticIds) -> NDArray[np.int32]:
+class Compact:
+    def __init__(self, vocabulary: Vocabulary, ids: SemanticIds) -> None:
+        self.vocabulary, self.ids = vocabulary, ids
+
+    def __call__(self, listing: Listing) -> Prompt:
+        query, blocks = listing.query, list[Block]()
+        if listing.history:
+            offered = query.history.place[-listing.history :] if listing.offers_history else None
+            blocks.append((_visit_rows(query, listing.history, self.ids), offered))
+        if found := listing.candidates:
+            features = self.vocabulary.evidence.features(*listing.evidence)
+            values = np.column_stack([found.features[:, columns_of(features)], *listing.marks.values()])
+            # Only what a place is: its geography would let the model memorise it, and not carry to another city.
+            meaning = self.ids.of(found.places)[:, 2:4]
+            facts = _bucketer(*features, *listing.marks)(values)
+            blocks.append((_rows("candidate", meaning, facts), found.places))
+        prompt = assembled(*blocks, (_question_row(query, self.ids, listing.task), None))
+        return Prompt(self.vocabulary.own(prompt.tokens), prompt.listed)
+
+
+def _visit_rows(query: Query, count: int, ids: SemanticIds) -> NDArray[np.int32]:
     """The last check-ins, each with its time and distance measured from now."""
     visits = query.history[-count:]
     apart = np.abs((visits.local - query.local_now + DAY // 2) % DAY - DAY // 2) / HOUR
@@ -38,34 +57,12 @@ def visit_rows(query: Query, count: int, ids: SemanticIds) -> NDArray[np.int32]:
     return _rows("visit", ids.of(visits.place), _VISIT(np.stack(values, axis=1)))
 
 
-class Evidence:
-    """Writes candidates with some of their features as tokens."""
-
-    def __init__(self, features: Sequence[str]) -> None:
-        self._bucketer, self._columns = Bucketer(*features), columns_of(features)
-
-    def rows(self, found: Candidates, ids: SemanticIds, *more: NDArray[np.int32]) -> NDArray[np.int32]:
-        # Only what a place is: its geography would let the model memorise it, and not carry to another city.
-        meaning = ids.of(found.places)[:, 2:4]
-        return _rows("candidate", meaning, self._bucketer(found.features[:, self._columns]), *more)
-
-
-evidence_of = cache(Evidence)
-
-
-def question_row(query: Query, ids: SemanticIds, kind: str = "ask") -> NDArray[np.int32]:
+def _question_row(query: Query, ids: SemanticIds, kind: str) -> NDArray[np.int32]:
     """Now, and where the user is: that is what a new place is guessed from."""
     history = query.history
     gap = query.as_of - history.time[-1] if len(history) else DAY * 365
     now = _NOW([hour_of(query.local_now), weekday_of(query.local_now), np.log1p(gap / 60)])
     return _rows(kind, now[None], ids.of(history.place[-1:]).reshape(1, -1))
-
-
-def assembled(vocabulary: Vocabulary, *blocks: Block) -> Prompt:
-    listed = [np.full(len(rows), NOT_LISTED) if places is None else places for rows, places in blocks]
-    return Prompt(
-        vocabulary.own(stacked([rows for rows, _ in blocks])), np.concatenate(listed).astype(np.int32)
-    )
 
 
 def _rows(kind: str, *columns: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from peft import PeftModel
-from safetensors.torch import load_file
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from poi_dagster.generative.decoding import Decoder
@@ -79,7 +78,7 @@ class AdapterDecoders:
                 self._shared.load_adapter(adapter, **options)
             lm = self._shared
         network = Network(lm)
-        network.pointer.load_state_dict(load_file((adapter or self.backbone) / POINTER_FILE))
+        network.pointer.load((adapter or self.backbone) / POINTER_FILE)
         network.pointer.to(loading["dtype"])
         return network.to(device), name
 

@@ -20,7 +20,6 @@ from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.trie import Trie
 from poi_dagster.generative.vocabulary import Vocabulary
 
-MIN_BEAMS = 20
 WRITING_POSITIONS = 16_384
 """Of a batch that writes text. Each step reads every weight, so a wide batch is nearly free."""
 
@@ -37,10 +36,9 @@ class Decoder:
         self.network, self.vocabulary, self.ids, self._running = network.eval(), vocabulary, ids, running
         self.trie = Trie(vocabulary.own(ids.tokens), network.device)
 
-    def search(self, prompts: Sequence[Prompt], k: int) -> list[Scored]:
-        """For each prompt, its listed places and the best `k` or more by beam search, with log-probabilities."""
+    def search(self, prompts: Sequence[Prompt], beams: int) -> list[Scored]:
+        """For each prompt, its listed places and those that a beam search spells, with log-probabilities."""
         results: dict[int, Scored] = {}
-        beams = max(k, MIN_BEAMS)
         with self._running():
             for rows, read in reads(self.network, prompts, beams * (self.trie.depth - 1)):
                 found = zip(rows, read.copied, read.elsewhere, *self._beam_search(read, beams), strict=True)

@@ -1,15 +1,22 @@
-"""Which of the ranker's features a compact prompt shows, and how its candidates are chosen."""
+"""Which of the ranker's features a prompt gives of each candidate, in which words, and how candidates are chosen."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 if TYPE_CHECKING:
     from poi_dagster.features.recipes import RoughScore
 
 EVIDENCE_FILE = "tokenizer_features.json"
 """It is kept, and copied, with a backbone's tokenizer."""
+
+
+class Ladder(TypedDict):
+    """Words for a value, from low to high. No two ladders share a word, since a line's words are summed."""
+
+    cuts: list[float]
+    words: list[str]
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,10 @@ class EvidenceChoice:
     """Feature names: for each of AWARE's priors, for `other` evidence, and for each of CoMaPOI's horizons."""
     rough_score: "RoughScore"
     """What picks new candidates."""
+    groups_in_words: dict[str, list[str]] = field(default_factory=dict)
+    """The same groups for a `lines` prompt."""
+    ladders: dict[str, Ladder] = field(default_factory=dict)
+    """For each fact that a line may give."""
 
     @classmethod
     def load(cls, backbone: Path) -> "EvidenceChoice":
@@ -31,6 +42,14 @@ class EvidenceChoice:
 
     def features(self, *groups: str) -> tuple[str, ...]:
         return tuple(name for group in groups for name in self.groups[group])
+
+    def facts_in_words(self, *groups: str) -> list[str]:
+        return list(dict.fromkeys(name for group in groups for name in self.groups_in_words[group]))
+
+
+def _ladder(words: str, *cuts: float) -> Ladder:
+    """With no `cuts`, for the square root of a share."""
+    return {"cuts": list(cuts or (0.1, 0.22, 0.36, 0.52, 0.7)), "words": words.split()}
 
 
 FOR_NEW_MODELS = EvidenceChoice(
@@ -59,4 +78,41 @@ FOR_NEW_MODELS = EvidenceChoice(
         ],
     },
     rough_score="trips",
+    groups_in_words={
+        "frequency": ["visits_sum", "day_7_share", "recent_50_share"],
+        "transition": ["same_lag_share", "after_gap_share", "same_context_share"],
+        "periodic": [
+            *("minute_share", "hour_day_type_share", "opens_day_share", "same_interval_share"),
+            *("spans_now_share", "crowd_hour_fit"),
+        ],
+        "other": ["since_visit", "today_sum", "speed", "crowd_month"],
+        "long_term": [
+            *("visits_sum", "recent_50_share", "minute_share", "hour_day_type_share", "opens_day_share"),
+            *("same_interval_share", "spans_now_share", "crowd_hour_fit"),
+        ],
+        "short_term": [
+            *("day_7_share", "same_lag_share", "after_gap_share", "same_context_share", "since_visit"),
+            *("today_sum", "speed", "crowd_month"),
+        ],
+    },
+    ladders={
+        "visits_sum": _ladder("never once twice sometimes often constantly", 0.5, 2, 2.7, 3.4, 4.3),
+        "day_7_share": _ladder("dormant fading steady active busy dominant"),
+        "recent_50_share": _ladder("negligible minor modest notable major main"),
+        "same_lag_share": _ladder("premature early late timely prompt due"),
+        "after_gap_share": _ladder("unrelated unlikely possible plausible likely certain"),
+        "same_context_share": _ladder("foreign different similar alike matching identical"),
+        "minute_share": _ladder("off loose rough close tight exact"),
+        "hour_day_type_share": _ladder("odd unusual occasional common typical routine"),
+        "opens_day_share": _ladder("last later middle earlier opening first"),
+        "same_interval_share": _ladder("random erratic uneven periodic regular constant"),
+        "spans_now_share": _ladder("past distant eventual pending upcoming imminent"),
+        "crowd_hour_fit": _ladder("deserted empty quiet open lively packed", -3, -2.2, -1.7, -1.3, -0.9),
+        "since_visit": _ladder("minutes hours yesterday days weeks months new", 4.1, 6.2, 7.7, 9.2, 10.7, 14),
+        "today_sum": _ladder("fresh visited repeated", 0.5, 2),
+        "speed": _ladder("here step walk ride drive rush", 0.02, 0.2, 0.8, 1.8, 3),
+        "crowd_month": _ladder("obscure niche known popular famous", 0.5, 1.5, 2.5, 3.5),
+        "in_long_term": _ladder("strange habitual", 0.5),
+        "in_short_term": _ladder("aside ahead", 0.5),
+    },
 )

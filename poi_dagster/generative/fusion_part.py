@@ -8,7 +8,8 @@ def generator_part(method: GenerativeRecommender) -> Part:
     prompts = once_per_batch(lambda queries: [method.prompter(query) for query in queries])
     return Part(
         lambda queries: best_places(
-            queries, search(method.decoder, queries, prompts(queries), FROM_EACH_PART)
+            queries,
+            search(method.decoder, queries, prompts(queries), FROM_EACH_PART, method.prompter.settings.beams),
         ),
         lambda queries, pools: method.decoder.score(prompts(queries), pools),
         method.needs_time,

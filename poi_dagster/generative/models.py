@@ -11,26 +11,30 @@ from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dic
 from safetensors.torch import load_file, save_file
 from tokenizers import ByteLevelBPETokenizer
 
-from poi_dagster.common.files import read_json, write_json
+from poi_dagster.common.files import write_json
 from poi_dagster.errors import PoiError
-from poi_dagster.generative import prose
 from poi_dagster.generative.evidence import FOR_NEW_MODELS
 from poi_dagster.generative.network import Network
 from poi_dagster.generative.tokens import ID_FAMILIES, SCALES, SCALES_FILE, TOKENS, first_of
 from poi_dagster.generative.vocabulary import Vocabulary
+from poi_dagster.generative.wording import WORDING, WORDING_FILE
 from poi_dagster.settings.training import SMALL, SmallModel, Training
 
-POINTER_FILE, WORDING_FILE = "pointer.safetensors", "wording.json"
+POINTER_FILE = "pointer.safetensors"
 ADAPTER = "adapter"
 """A backbone's own LoRA is kept in this folder, unmerged: added to bf16 weights, most of it would round away."""
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
-def create_base(name: str, small: SmallModel, texts: Iterable[str], seed: int, folder: Path) -> None:
+def create_base(
+    name: str, small: SmallModel, texts: Iterable[str], seed: int, folder: Path, layers: int | None = None
+) -> None:
     """Writes the model with our tokens added and untrained. `texts` train the small model's tokenizer."""
     torch.manual_seed(seed)
     lm, tokenizer = _small_model(small, texts) if name == SMALL else pretrained(name)
+    if layers:
+        keep_first_layers(lm, layers)
     offset = len(tokenizer)
     if tokenizer.add_tokens(TOKENS, special_tokens=True) != len(TOKENS) or len(tokenizer) != offset + len(
         TOKENS
@@ -45,7 +49,9 @@ def create_base(name: str, small: SmallModel, texts: Iterable[str], seed: int, f
             old = layer.weight[:offset].float()
             layer.weight[offset:] = old.mean(0) + old.std(0) * _new_embeddings(old.shape[1])
             layer.weight[offset : offset + len(words)] = old[words]
-    save_network(Network(lm), folder)
+    network = Network(lm)
+    network.pointer.survey(lm.get_input_embeddings().weight[:offset])
+    save_network(network, folder)
     tokenizer.save_pretrained(folder)
     write_json(folder / SCALES_FILE, SCALES)
     FOR_NEW_MODELS.save(folder)
@@ -61,6 +67,21 @@ def pretrained(name: str) -> tuple[Any, Any]:
         raise PoiError(
             f"The model '{name}' cannot be loaded ({cause}); check its name and your access to it."
         ) from error
+
+
+def keep_first_layers(lm: Any, count: int) -> None:
+    config = lm.config
+    if count > config.num_hidden_layers:
+        raise PoiError(
+            f"The setting layers is {count}, but the model has only {config.num_hidden_layers}; lower it."
+        )
+    # Architectures name their stack of layers differently.
+    for stack in lm.base_model.children():
+        if isinstance(stack, torch.nn.ModuleList) and len(stack) == config.num_hidden_layers:
+            del stack[count:]
+    config.num_hidden_layers = count
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[:count]
 
 
 def _small_model(small: SmallModel, texts: Iterable[str]) -> tuple[Any, Any]:
@@ -114,17 +135,12 @@ def load_network(backbone: Path, **loading: Any) -> Network:
     network = Network(
         transformers.AutoModelForCausalLM.from_pretrained(backbone, attn_implementation="sdpa", **loading)
     )
-    network.pointer.load_state_dict(load_file(backbone / POINTER_FILE))
+    network.pointer.load(backbone / POINTER_FILE)
     return network
 
 
 def own_adapter(backbone: Path) -> Path | None:
     return backbone / ADAPTER if (backbone / ADAPTER).exists() else None
-
-
-def wording_of(model: Path) -> int:
-    """Which version of the prose a model or adapter was trained on. Release 0.1 wrote no file, and is version 1."""
-    return int(read_json(model / WORDING_FILE)) if (model / WORDING_FILE).exists() else 1
 
 
 def add_lora(network: Network, training: Training, backbone: Path) -> None:
@@ -153,7 +169,7 @@ def add_lora(network: Network, training: Training, backbone: Path) -> None:
         for name, value in load_file(earlier / "adapter_model.safetensors").items():
             weights[name][tuple(map(slice, value.shape))] = value * (rescale if "lora_B" in name else 1)
         set_peft_model_state_dict(network.lm, weights)
-        network.pointer.load_state_dict(load_file(earlier / POINTER_FILE))
+        network.pointer.load(earlier / POINTER_FILE)
 
 
 def save_network(network: Network, folder: Path) -> None:
@@ -161,4 +177,4 @@ def save_network(network: Network, folder: Path) -> None:
     options = {"save_embedding_layers": False} if isinstance(network.lm, PeftModel) else {}
     network.lm.save_pretrained(folder, **options)
     save_file(network.pointer.state_dict(), folder / POINTER_FILE)
-    write_json(folder / WORDING_FILE, prose.WORDING)
+    write_json(folder / WORDING_FILE, WORDING)

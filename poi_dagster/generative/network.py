@@ -9,31 +9,11 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
+from poi_dagster.generative.pointer import IMPOSSIBLE, Pointer
 from poi_dagster.generative.prefix_tree import depths
-from poi_dagster.generative.samples import NOT_LISTED, RUNNERS_UP_SHARE, Prompt, Sample
+from poi_dagster.generative.samples import DESCRIPTION_SLOTS, NOT_LISTED, RUNNERS_UP_SHARE, Prompt, Sample
 from poi_dagster.generative.tokens import BLANK
 from poi_dagster.generative.trie import Trie
-
-IMPOSSIBLE = -1e9
-
-
-class Pointer(nn.Module):
-    """A distribution over the prompt's listed positions and, last, "none of them".
-
-    A small model never learns to spell out an id that it has just read; pointing at it is easy.
-    """
-
-    def __init__(self, width: int, size: int = 32) -> None:
-        super().__init__()
-        self.query, self.key = nn.Linear(width, size), nn.Linear(width, size)
-        self.elsewhere = nn.Linear(width, 1)
-
-    def forward(self, hidden: torch.Tensor, asking: torch.Tensor, listed: torch.Tensor) -> torch.Tensor:
-        keys, query = self.key(hidden).float(), self.query(asking).float()
-        # No matrix product: on CUDA its backward pass would go to Triton, which needs a C compiler.
-        logits = (keys * query[:, None]).sum(-1) / keys.shape[-1] ** 0.5
-        logits = logits.masked_fill(listed == NOT_LISTED, IMPOSSIBLE)
-        return torch.cat([logits, self.elsewhere(asking).float()], dim=1).log_softmax(-1)
 
 
 class Network(nn.Module):
@@ -50,16 +30,15 @@ class Network(nn.Module):
 
     def hidden(self, tokens: torch.Tensor, **inputs: Any) -> torch.Tensor:
         """The last layer's states for `tokens`, which is [batch, position, slot]."""
-        embed = self.lm.get_input_embeddings()
         if tokens.shape[2] == 1:
-            vectors = embed(tokens[..., 0].clamp(min=0))
+            vectors = self._embedded(tokens[..., 0].clamp(min=0))
         else:
             present = tokens != BLANK
             counts = present.sum(-1).flatten()
             used = torch.bincount(tokens[present]) > 0
             rows = (used.cumsum(0) - 1)[tokens[present]]
             sums = functional.embedding_bag(
-                rows, embed(used.nonzero()[:, 0]), counts.cumsum(0) - counts, mode="sum"
+                rows, self._embedded(used.nonzero()[:, 0]), counts.cumsum(0) - counts, mode="sum"
             )
             vectors = (sums * counts.clamp(min=1).rsqrt()[:, None].to(sums.dtype)).unflatten(
                 0, tokens.shape[:2]
@@ -69,6 +48,16 @@ class Network(nn.Module):
         return causal_lm.base_model(
             inputs_embeds=vectors, use_cache="cache" in inputs, **inputs
         ).last_hidden_state
+
+    def _embedded(self, tokens: torch.Tensor) -> torch.Tensor:
+        """PEFT would copy the whole table at every call, to put the rows that it trains into it."""
+        embed = self.lm.get_input_embeddings()
+        if self.is_sharded or not (tuned := _tuned_rows(embed)):
+            return embed(tokens)
+        table, first, rows = tuned
+        frozen = table(tokens)
+        ours = functional.embedding((tokens - first).clamp(min=0), rows) * getattr(table, "embed_scale", 1)
+        return torch.where(tokens[..., None] >= first, ours.to(frozen.dtype), frozen)
 
     def tree_inputs(self, ends: Sequence[NDArray[np.int32]], length: int) -> dict[str, torch.Tensor]:
         """The positions and the mask under which each node of a prefix tree sees its ancestors alone."""
@@ -88,13 +77,8 @@ class Network(nn.Module):
         head = self.lm.get_output_embeddings()
         if self.is_sharded:
             return head(hidden)[..., span]
-        layer, weight = getattr(head, "token_adapter", None), None
-        if layer is not None and layer.active_adapters:
-            (name,) = layer.active_adapters
-            first = layer.token_indices[name][0]
-            weight = layer.trainable_tokens_delta[name][span.start - first : span.stop - first]
-        head = head if layer is None else layer.get_base_layer()
-        weight = head.weight[span] if weight is None else weight
+        head, first, rows = _tuned_rows(head) or (head, 0, head.weight)
+        weight = rows[span.start - first : span.stop - first]
         return functional.linear(
             hidden, weight.to(hidden.dtype), None if head.bias is None else head.bias[span]
         )
@@ -114,7 +98,20 @@ class Network(nn.Module):
         last = torch.tensor([len(prompt.tokens) - 1 for prompt in prompts], device=self.device)
         asking = hidden[torch.arange(len(prompts), device=self.device), last]
         listed = self.padded([prompt.listed for prompt in prompts], NOT_LISTED, hidden.shape[1])
-        return asking, self.pointer(hidden, asking, listed), listed
+        return asking, self.pointer(hidden, asking, listed, self._likeness(prompts, hidden.shape[1])), listed
+
+    def _likeness(self, prompts: Sequence[Prompt], length: int) -> torch.Tensor:
+        """How like each word of a prompt's text is to each word of its descriptions, as the pointer takes it."""
+        if not (self.is_sharded or any(prompt.text_length for prompt in prompts)):
+            return torch.zeros(len(prompts), length, 1, 1, device=self.device)
+        texts = self.padded([prompt.tokens[: prompt.text_length, 0] for prompt in prompts], BLANK)
+        described = self.padded([prompt.tokens[:, :DESCRIPTION_SLOTS] for prompt in prompts], BLANK, length)
+        words, rows = torch.cat([texts.flatten(), described.flatten()]).unique(return_inverse=True)
+        is_word = words != BLANK
+        alike = self.pointer.likeness(self._embedded(words.clamp(min=0))) * is_word * is_word[:, None]
+        of_texts, of_lines = rows[: texts.numel()].view_as(texts), rows[texts.numel() :].view_as(described)
+        counts = (described != BLANK).sum(-1).clamp(min=1)
+        return alike[of_lines[..., None], of_texts[:, None, None]] / counts[..., None, None]
 
     def forward(self, samples: Sequence[Sample], trie: Trie) -> torch.Tensor:
         """The loss of each sample: minus the log-probability of its place, or the mean for its text's tokens.
@@ -180,17 +177,30 @@ class Network(nn.Module):
         row, step = (tokens != BLANK).nonzero(as_tuple=True)
         starts = torch.tensor([len(sample.prompt.tokens) - 1 for sample in samples], device=self.device)
         # Logits only where there is an answer: over a whole prompt they would cost more than the model.
-        logits = self.lm.get_output_embeddings()(hidden[row, starts[row] + step]).float()
-        # A compact prompt's answer is scored as it is decoded, among the ids that exist.
+        states = hidden[row, starts[row] + step]
+        # Where a prompt lists places, an id is scored as it is decoded, among the ids that exist.
         constrained = torch.tensor([sample.prompt.copies for sample in samples], device=self.device)[row]
         free = ~constrained
-        losses = logits.new_zeros(len(row))
-        losses[free] = functional.cross_entropy(logits[free], tokens[row, step][free], reduction="none")
+        losses = states.new_zeros(len(row), dtype=torch.float32)
+        if self.is_sharded or free.any():
+            logits = self.lm.get_output_embeddings()(states[free]).float()
+            losses[free] = functional.cross_entropy(logits, tokens[row, step][free], reduction="none")
         for level in range(trie.depth):
             at = constrained & (step == level)
-            losses[at] = -trie.log_prob_of(logits[:, trie.span(level)][at], level, wanted[row[at], 0])
+            losses[at] = -trie.log_prob_of(
+                self.id_logits(states[at], trie.span(level)), level, wanted[row[at], 0]
+            )
         lengths = torch.tensor([max(len(sample.text), 1) for sample in samples], device=self.device)
         return losses.new_zeros(len(samples)).index_add(0, row, losses) / lengths
+
+
+def _tuned_rows(layer: Any) -> tuple[Any, int, torch.Tensor] | None:
+    """If an adapter holds our tokens' rows of this layer: the frozen layer, our first token, and those rows."""
+    adapter = getattr(layer, "token_adapter", None)
+    if adapter is None or not adapter.active_adapters:
+        return None
+    (name,) = adapter.active_adapters
+    return adapter.get_base_layer(), adapter.token_indices[name][0], adapter.trainable_tokens_delta[name]
 
 
 def bucketed(length: int) -> int:

@@ -6,22 +6,18 @@ So each line of a history is also a question and its answer.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.geo import distance_km
 from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.visits import DAY, HOUR, WEEKDAYS, clock, moment
+from poi_dagster.checkins.visits import DAY, HOUR, clock, moment
 from poi_dagster.checkins.words import plain
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.vocabulary import Piece, Vocabulary
 
-WORDING = 2
-"""Stored with each model, which understands only the sentences that it was trained on. `prose_v1` has the first."""
-Detail = Literal["brief", "full"]
 UNTIMED = " next"
 DISTANCE_WORDS = ((0.2, "next door"), (1.5, "nearby"), (5.0, "across the district"), (np.inf, "far away"))
 WAIT_WORDS = (
@@ -29,20 +25,7 @@ WAIT_WORDS = (
     *((36 * HOUR, "day"), (7 * DAY, "days"), (np.inf, "weeks")),
 )
 # Most tokenizers give a digit a token of its own, so a word is shorter.
-HOUR_WORDS = (
-    "twelve",
-    "one",
-    "two",
-    "three",
-    "four",
-    "five",
-    "six",
-    "seven",
-    "eight",
-    "nine",
-    "ten",
-    "eleven",
-)
+HOUR_WORDS = "twelve one two three four five six seven eight nine ten eleven".split()  # noqa: SIM905
 INSTRUCTION = "One user's check-ins, each with the wait, the time and the place.\n"
 
 
@@ -65,6 +48,11 @@ def hour_words(local: int) -> str:
     return f"{HOUR_WORDS[hour % 12]} {'am' if hour < 12 else 'pm'}"
 
 
+def wait_word(seconds: int | None) -> str:
+    """None is the wait before a user's first check-in."""
+    return "first" if seconds is None else _word(WAIT_WORDS, seconds)
+
+
 def distance_word(km: float) -> str:
     return _word(DISTANCE_WORDS, km)
 
@@ -78,27 +66,27 @@ def window_start(count: int, most: int) -> int:
     return -(-max(count - most, 0) // step) * step
 
 
-def visit_lines(query: Query, start: int, ids: SemanticIds, detail: Detail) -> list[Line]:
+def visit_lines(query: Query, start: int, ids: SemanticIds) -> list[Line]:
     """The history from its check-in number `start`."""
     history, catalog, lines = query.history, query.catalog, []
     points = catalog.points[history.place[max(start - 1, 0) :]]
     hops = distance_km(points[1:], points[:-1])[::-1]
     for row in range(start, len(history)):
-        # A brief line has no line break, which would be a tenth of its tokens.
-        place, after = int(history.place[row]), ""
-        if detail == "full":
-            hop = f", {distance_word(hops[len(history) - 1 - row])}" if row else ""
-            after = f" {description(catalog, place)}{hop}\n"
+        place, hop = (
+            int(history.place[row]),
+            f", {distance_word(hops[len(history) - 1 - row])}" if row else "",
+        )
+        after = f" {description(catalog, place)}{hop}\n"
         wait = history.time[row] - history.time[row - 1] if row else None
-        lines.append(Line([_asking(wait, history.local[row], detail)], place, [ids.of(place), after]))
+        lines.append(Line([_asking(wait, history.local[row])], place, [ids.of(place), after]))
     return lines
 
 
-def question(query: Query, detail: Detail) -> str:
-    if not query.time_given:
-        return UNTIMED
-    return _asking(
-        query.as_of - query.history.time[-1] if len(query.history) else None, query.local_now, detail
+def question(query: Query) -> str:
+    return (
+        _asking(query.waited if len(query.history) else None, query.local_now)
+        if query.time_given
+        else UNTIMED
     )
 
 
@@ -128,20 +116,13 @@ def fitted(
     return Prompt(tokens[:, None], visits=visits.astype(np.int32))
 
 
-def spelled(lines: Sequence[Line]) -> list[Piece]:
-    return [piece for line in lines for piece in (*line.asking, *line.answer)]
-
-
 def latest(lines: Sequence[Line]) -> list[Piece]:
     """Check-ins that end a context, so that the question follows a check-in as every line does."""
-    return ["Latest:", *spelled(lines)] if lines else []
+    return ["Latest:", *(piece for line in lines for piece in (*line.asking, *line.answer))] if lines else []
 
 
-def _asking(wait: int | None, local: int, detail: Detail) -> str:
-    waited = "first" if wait is None else _word(WAIT_WORDS, wait)
-    if detail == "full":
-        return f" {waited}, {moment(local)}:"
-    return f" {waited} {WEEKDAYS[clock(local).weekday()]} {hour_words(local)}"
+def _asking(wait: int | None, local: int) -> str:
+    return f" {wait_word(wait)}, {moment(local)}:"
 
 
 def _word(words: Sequence[tuple[float, str]], value: float) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.recommender import Recommender, Scored
+from poi_dagster.checkins.recommender import RANKS, Recommender, Scored
 from poi_dagster.generative.decoding import Decoder
+from poi_dagster.generative.prompts import Prompter
 from poi_dagster.generative.samples import Prompt
-from poi_dagster.generative.sid import Prompter
+from poi_dagster.generative.showing import Section
 
 SHORTLIST = 100
 
@@ -22,8 +23,17 @@ class GenerativeRecommender(Recommender):
     def needs_time(self, query: Query) -> bool:
         return is_untrained_for(query, self.trained_without_time)
 
+    def workings(self, query: Query) -> list[Section]:
+        return self.prompter.workings(query)
+
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        return search(self.decoder, queries, [self.prompter(query) for query in queries], k)
+        return search(
+            self.decoder,
+            queries,
+            [self.prompter(query) for query in queries],
+            k,
+            self.prompter.settings.beams,
+        )
 
 
 def is_untrained_for(query: Query, trained_without_time: bool) -> bool:
@@ -31,9 +41,11 @@ def is_untrained_for(query: Query, trained_without_time: bool) -> bool:
     return not trained_without_time or query.waited > 0
 
 
-def search(decoder: Decoder, queries: Sequence[Query], prompts: Sequence[Prompt], k: int) -> list[Scored]:
+def search(
+    decoder: Decoder, queries: Sequence[Query], prompts: Sequence[Prompt], k: int, beams: int
+) -> list[Scored]:
     """The decoder's likeliest places. A filter may allow none of them, so its shortlist is scored as well."""
-    found = decoder.search(prompts, k)
+    found = decoder.search(prompts, beams + max(k - RANKS, 0))
     more = {
         row: np.setdiff1d(query.shortlist(SHORTLIST), found[row][0])
         for row, query in enumerate(queries)

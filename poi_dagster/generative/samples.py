@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from poi_dagster.generative.tokens import BLANK
 
 NOT_LISTED = -1
+DESCRIPTION_SLOTS = 10
+"""In a prompt that starts with a text, the first slots of a listed position say what its place is."""
 RUNNERS_UP_SHARE = 0.1
 """Of a sample's loss, for the places that a teacher lists after the right one."""
 
@@ -33,6 +35,11 @@ class Prompt:
     @property
     def copies(self) -> bool:
         return len(self.listed) > 0
+
+    @property
+    def text_length(self) -> int:
+        """How many positions of plain text come before the first line that sums several tokens."""
+        return int((self.tokens[:, 1:] != BLANK).any(axis=1).argmax())
 
 
 @dataclass(frozen=True, slots=True)

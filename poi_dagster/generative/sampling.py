@@ -32,7 +32,7 @@ def sampling_of(settings: Settings, purpose: str) -> Sampling:
     training = getattr(settings, purpose).training
     prompts = settings.sid if purpose == "backbone" else getattr(settings, purpose)
     # CoMaPOI's prompts show one trajectory each, so they have nothing to share.
-    if prompts.prompt == "compact" or purpose == "comapoi":
+    if prompts.prompt != "prose" or purpose == "comapoi":
         return Sampling(purpose, training.samples)
     return Sampling(purpose, training.samples, prompts.history, training.spacing)
 

@@ -1,7 +1,6 @@
 """Method `sid`, the papers' ROS row: a prompt with the history and nothing else. Also the backbone's lessons."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,41 +8,29 @@ from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.common.progress import tracked
-from poi_dagster.generative import compact, prose
+from poi_dagster.generative import prose
+from poi_dagster.generative.pointing import Listing
+from poi_dagster.generative.prompts import Prompter
 from poi_dagster.generative.samples import Prompt, Sample
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.settings.training import Generator
-from poi_dagster.upgrades import prose_v1
-
-Prompter = Callable[[Query], Prompt]
 
 
-@dataclass(frozen=True)
-class HistoryPrompter:
-    settings: Generator
-    vocabulary: Vocabulary
-    ids: SemanticIds
-    wording: int = prose.WORDING
-    """The version of the prose that the model was trained on."""
-
-    def __call__(self, query: Query) -> Prompt:
-        settings = self.settings
-        if settings.prompt == "prose" and self.wording == 1:
-            return prose_v1.sid_prompt(query, settings, self.vocabulary, self.ids)
-        if settings.prompt == "prose":
-            start = prose.window_start(len(query.history), settings.history)
-            lines = prose.visit_lines(query, start, self.ids, settings.detail)
-            asking = prose.question(query, settings.detail)
-            return prose.fitted(self.vocabulary, prose.INSTRUCTION, lines, [], [asking], settings.max_tokens)
-        visits = query.history[-settings.history :]
-        rows = compact.visit_rows(query, self.settings.history, self.ids)
-        return compact.assembled(
-            self.vocabulary, (rows, visits.place), (compact.question_row(query, self.ids), None)
+class HistoryPrompter(Prompter[Generator]):
+    def prose(self, query: Query) -> Prompt:
+        lines = prose.visit_lines(
+            query, prose.window_start(len(query.history), self.settings.history), self.ids
+        )
+        return prose.fitted(
+            self.vocabulary, prose.INSTRUCTION, lines, [], [prose.question(query)], self.settings.max_tokens
         )
 
+    def listing(self, query: Query) -> Listing:
+        return Listing(query, self.settings.history, offers_history=True)
 
-def next_place_samples(examples: Examples, prompter: Prompter) -> Iterator[Sample]:
+
+def next_place_samples(examples: Examples, prompter: Callable[[Query], Prompt]) -> Iterator[Sample]:
     for query, target in tracked(zip(examples, examples.targets, strict=True), len(examples), "prompts"):
         if target >= 0:
             yield Sample(prompter(query), places=np.array([target], np.int32))
@@ -63,5 +50,5 @@ def alignment_samples(
 
 
 def tokenizer_texts(catalog: Catalog) -> Iterator[str]:
-    yield prose_v1.INSTRUCTION
+    yield "These are one user's check-ins. Name the id of the place that comes next.\n"
     yield from (f"{prose.description(catalog, place)} has the id " for place in range(catalog.fitted_count))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 BLANK = -1
-"""No token. A position of a compact prompt holds several tokens, and rows are filled out with this."""
+"""No token. A position may hold several tokens, and rows are filled out with this."""
 ID_FAMILIES = {"m": 256, "n": 256, "a": 28, "b": 28, "c": 256, "x": 256}
 """Region, cell, two levels of meaning, collision counter, and geography that belongs to no city."""
 SCALES_FILE = "scales.json"

@@ -2,37 +2,22 @@
 
 from collections.abc import Iterable
 from itertools import chain
-from typing import Protocol
 
-from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.generative.packing import Packer
-from poi_dagster.generative.samples import Prompt, Sample
-from poi_dagster.generative.semantic_ids import SemanticIds
+from poi_dagster.generative.prompts import Prompter
+from poi_dagster.generative.samples import Sample
 from poi_dagster.generative.sid import HistoryPrompter, alignment_samples, next_place_samples
-from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.settings.training import Generator
 
 Splits = tuple[Iterable[Sample], Iterable[Sample]]
 """Train and validation samples, made as they are read."""
 
 
-class PlacePrompter(Protocol):
-    """Makes the prompts of `sid` or of `aware`."""
-
-    @property
-    def settings(self) -> Generator: ...
-    @property
-    def vocabulary(self) -> Vocabulary: ...
-    @property
-    def ids(self) -> SemanticIds: ...
-    def __call__(self, query: Query) -> Prompt: ...
-
-
-def adapter_samples(train: Examples, validation: Examples, prompter: PlacePrompter) -> Splits:
+def adapter_samples(train: Examples, validation: Examples, prompter: Prompter[Generator]) -> Splits:
     """Prose samples come as packs. A validation prompt's lines are train check-ins, so only its question counts."""
     taught, checked = next_place_samples(train, prompter), next_place_samples(validation, prompter)
-    if prompter.settings.prompt == "compact":
+    if prompter.settings.prompt != "prose":
         return taught, checked
     pack = Packer(prompter.vocabulary, prompter.ids, prompter.settings.max_tokens)
     return pack(taught, teach_history=True), pack(checked, teach_history=False)

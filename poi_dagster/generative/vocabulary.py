@@ -82,11 +82,12 @@ class Vocabulary:
 
     @cached_property
     def evidence(self) -> EvidenceChoice:
-        """The features that this model's compact prompts show."""
+        """The facts that this model's prompts give of a candidate."""
         return EvidenceChoice.load(self._folder)
 
     def show(self, tokens: NDArray[np.int32]) -> str:
-        """A prompt as text. Each position of a compact prompt takes a line."""
+        """A prompt as text. A position that sums several tokens takes a line."""
         if tokens.shape[1] == 1:
             return self.decode(tokens[:, 0].tolist())
-        return "\n".join(self.decode(row[row != BLANK].tolist()) for row in tokens)
+        rows = (row[row != BLANK].tolist() for row in tokens)
+        return "".join(self.decode(row) + "\n" * (len(row) > 1) for row in rows).removesuffix("\n")

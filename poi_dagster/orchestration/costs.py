@@ -12,12 +12,13 @@ import transformers
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.errors import PoiError
 from poi_dagster.generative.devices import device_for, uses_bf16
+from poi_dagster.generative.models import keep_first_layers
 from poi_dagster.generative.readiness import BACKBONE_METHODS, METHOD_OF
 from poi_dagster.methods.aware.agent import CALLS_PER_TEXT
 from poi_dagster.methods.aware.hotspots import period_of
 from poi_dagster.orchestration.token_counts import TokenCounter, Tokens
 from poi_dagster.settings.city import Settings
-from poi_dagster.settings.training import SMALL, Hardware, Training
+from poi_dagster.settings.training import SMALL, Generator, Hardware, Training
 
 H100_FLOPS = 989e12
 SHARE_OF_PEAK = {"cpu": 0.7, "cuda": 0.4}
@@ -61,7 +62,7 @@ def costs(settings: Settings, splits: Mapping[str, Examples], keys: Iterable[str
         else:
             stage = {"comapoi_loras": "tuning", "candidate_sets": "sets", "predictions/comapoi": "answers"}
             tokens = comapoi_stages()[stage.get(key, "notes")]
-        size = model_size(own.model, settings)
+        size = model_size(own, settings)
         found[key] = Cost(
             tokens,
             _llm_calls(key, settings, counter),
@@ -71,22 +72,24 @@ def costs(settings: Settings, splits: Mapping[str, Examples], keys: Iterable[str
     return found
 
 
-def model_size(name: str, settings: Settings) -> ModelSize | None:
+def model_size(own: Generator, settings: Settings) -> ModelSize | None:
     """None if the model's configuration cannot be fetched, which `check_model` reports."""
-    if name != SMALL:
+    if own.model != SMALL:
         try:
-            return _pretrained_size(name)
+            return _pretrained_size(own.model, own.layers)
         except (OSError, ValueError):
             return None
-    layers, width = settings.backbone.small.layers, settings.backbone.small.width
+    layers, width = own.layers or settings.backbone.small.layers, settings.backbone.small.width
     return ModelSize(layers * 10 * width**2 + 3000 * width, layers * 10 * width**2, layers * 17 * width)
 
 
 @cache
-def _pretrained_size(name: str) -> ModelSize:
+def _pretrained_size(name: str, layers: int | None) -> ModelSize:
     config = transformers.AutoConfig.from_pretrained(name)
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)
+    if layers:
+        keep_first_layers(model, layers)
     embeddings = model.get_input_embeddings().weight
     matrices = [p for p in model.base_model.parameters() if p.ndim == 2 and p is not embeddings]
     return ModelSize(

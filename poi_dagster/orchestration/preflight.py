@@ -20,7 +20,7 @@ def check_machine(plan: Plan, stale: Sequence[str]) -> None:
     from poi_dagster.orchestration.costs import disk_bytes, model_size
 
     check_device(settings.hardware)
-    sizes = {key: model_size(getattr(settings, METHOD_OF[key]).model, settings) for key in keys}
+    sizes = {key: model_size(getattr(settings, METHOD_OF[key]), settings) for key in keys}
     check_disk(plan.home.path, sum(disk_bytes(key, settings, size) for key, size in sizes.items() if size))
 
 

@@ -14,10 +14,11 @@ from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.generative.evidence import FOR_NEW_MODELS
 from poi_dagster.generative.prefix_tree import PrefixTree
+from poi_dagster.generative.prompts import Prompter
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.sampling import sampling_of, train_queries
 from poi_dagster.generative.semantic_ids import Codebook, SemanticIds
-from poi_dagster.generative.sid import HistoryPrompter, Prompter
+from poi_dagster.generative.sid import HistoryPrompter
 from poi_dagster.generative.tokens import BLANK, TOKENS
 from poi_dagster.generative.tuning_samples import adapter_samples, backbone_samples
 from poi_dagster.generative.vocabulary import Vocabulary
@@ -27,13 +28,13 @@ from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Note
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.retrieval import Retriever
 from poi_dagster.methods.comapoi.rrf import EARLY_SHARE
-from poi_dagster.methods.comapoi.wording import note_facts
+from poi_dagster.methods.comapoi.wording import note_facts, short_note
 from poi_dagster.settings.city import Settings
-from poi_dagster.settings.training import Training
+from poi_dagster.settings.training import Generator, Training
 
 TRAIN_QUERIES_COUNTED, OTHER_QUERIES_COUNTED = 2000, 40
-BEAM_TOKENS, ID_TOKENS, WRITTEN_NOTE_TOKENS = 80, 5, 60
-"""Of a search with 20 beams, of an id, and of a usual note by the Profiler's adapter."""
+ID_TOKENS, WRITTEN_NOTE_TOKENS = 5, 60
+"""Of an id, and of a usual note by the Profiler's adapter."""
 _PIECES = re.compile(r" ?[A-Za-z]{1,9}|\d|\s+| ?[^\sA-Za-z\d]")
 
 
@@ -107,7 +108,8 @@ class TokenCounter:
 
     def answering(self, method: str) -> Tokens:
         """Of `sid` or `aware` on every held-out query, as if none shared a prefix."""
-        return Tokens(read=self.held_out * (self._mean(self._prompter(method)) + BEAM_TOKENS))
+        prompter = self._prompter(method)
+        return Tokens(read=self.held_out * (self._mean(prompter) + _beam_tokens(prompter.settings)))
 
     def comapoi(self) -> dict[str, Tokens]:
         """By stage: `tuning`, `notes` for one horizon, `sets` and `answers`."""
@@ -127,7 +129,7 @@ class TokenCounter:
             else 0
         )
         spelling = (
-            0 if own.prompt == "compact" else 2 * (ID_TOKENS - 1) * np.mean([len(b.pool) for b in briefs])
+            0 if own.prompt != "prose" else 2 * (ID_TOKENS - 1) * np.mean([len(b.pool) for b in briefs])
         )
         sets = (mean(lambda b: [prompts.forecaster(b, h) for h in HORIZONS]) + float(spelling)) * refines
         one_set, answer = (
@@ -143,9 +145,9 @@ class TokenCounter:
         tuning += Tokens(read=(train + checked) * 2 * note + (train - early + checked) * sets)
         # The report's table also asks the Predictor with no sets.
         both = mean(lambda b: [prompts.predictor(b), prompts.predictor(replace(b, sets={}))])
-        # Prose answers are kept, so scoring finds them ready.
-        again = 0 if own.prompt == "prose" else sets + answer + BEAM_TOKENS
-        stages = {"notes": note, "sets": sets + both + 2 * BEAM_TOKENS, "answers": again}
+        # Answers in words are kept, so scoring finds them ready.
+        again = 0 if own.prompt != "compact" else sets + answer + _beam_tokens(own)
+        stages = {"notes": note, "sets": sets + both + 2 * _beam_tokens(own), "answers": again}
         return {"tuning": tuning} | {name: Tokens(read=self.held_out * size) for name, size in stages.items()}
 
     def _training(
@@ -159,7 +161,7 @@ class TokenCounter:
     def _validation_count(self, training: Training) -> int:
         return min(training.validation_samples, len(self.splits["validation"]))
 
-    def _prompter(self, purpose: str) -> HistoryPrompter | AwarePrompter:
+    def _prompter(self, purpose: str) -> Prompter[Generator]:
         if purpose != "aware":
             return HistoryPrompter(self.settings.sid, self.vocabulary, self.ids)
         hotspots = self.settings.aware.hotspots
@@ -181,9 +183,17 @@ class TokenCounter:
             query
         )
         written = " word" * WRITTEN_NOTE_TOKENS if own.profiler == "adapter" else ""
-        notes = {h: Note(written or note_facts(query, h), "rules") for h in HORIZONS if own.reads_notes}
+        notes = {
+            h: Note(written or (short_note if own.has_short_notes else note_facts)(query, h), "rules")
+            for h in HORIZONS
+            if own.reads_notes
+        }
         sets = {} if own.forecaster == "none" else dict.fromkeys(HORIZONS, brief.pool[: own.set_size])
         return replace(brief, notes=notes, sets=sets)
+
+
+def _beam_tokens(settings: Generator) -> int:
+    return settings.beams * (ID_TOKENS - 1)
 
 
 def _shared_length(prompts: list[Prompt]) -> int:

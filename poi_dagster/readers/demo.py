@@ -23,7 +23,8 @@ KINDS = {
     "Park": 6,
     "Shop": 10,
 }
-VENUES, EVENT_CHANCE, ATTENDANCE, EXPLORATION, ACTIVE = 6, 0.3, 0.5, 0.15, 0.5
+VENUE_NAMES = ("Harbour Hall", "Glacier Dome", "Puffin Stage", "Lava Rooms", "Aurora Bowl", "Geyser Forum")
+VENUES, EVENT_CHANCE, ATTENDANCE, EXPLORATION, ACTIVE = len(VENUE_NAMES), 0.3, 0.5, 0.15, 0.5
 # Hour, kind, chance, and whether it is near the office.
 WEEKDAY = (
     *((8.0, "Coffee Shop", 0.5, False), (9.0, "Office", 0.9, True), (12.5, "Restaurant", 0.5, True)),
@@ -89,7 +90,7 @@ def _checkins(visits: np.ndarray, kinds: np.ndarray, positions: np.ndarray) -> p
             "category": kinds[at],
             "latitude": positions[at, 0],
             "longitude": positions[at, 1],
-            "name": "",
+            "name": np.array([*VENUE_NAMES, ""], object)[np.minimum(at, VENUES)],
             "address": "",
         }
     )
@@ -101,7 +102,7 @@ def _events(shows: dict[int, int], positions: np.ndarray) -> pd.DataFrame:
             {
                 "title": "Concert",
                 "category": "Music",
-                "venue": f"Arena {venue + 1}",
+                "venue": VENUE_NAMES[venue],
                 "latitude": positions[venue, 0],
                 "longitude": positions[venue, 1],
                 "start": FIRST_DAY + timedelta(days=day, hours=19.5),

@@ -55,17 +55,28 @@ class Backbone(Section):
 class Generator(Section):
     model: str = SMALL
     """`small`, or any Hugging Face causal LM by name or folder."""
-    prompt: Literal["compact", "prose"] = "compact"
-    """`prose` is the papers' text. `compact` gives each place or check-in one position, and can copy it."""
-    detail: Literal["brief", "full"] = "full"
-    """In prose, `full` gives each check-in its date, description and distance, at four times the tokens."""
+    layers: PositiveInt | None = None
+    """Keeps only the model's first layers, which is as many times as quick. By default, all."""
+    prompt: Literal["compact", "lines", "prose"] = "compact"
+    """`prose` is the papers' text. The others list places to point at: `lines` in words, `compact` in vectors."""
     from_backbone: bool = True
     """Whether tuning starts from a model that was pretrained on the city's check-ins."""
     history: PositiveInt = 64
     """Check-ins in a prompt, at most."""
     max_tokens: int = Field(default=2048, ge=512)
-    """Of a prose prompt. The oldest history goes first."""
+    """Of a prompt. In prose the oldest history goes first, and in lines the end of the text."""
+    beams: PositiveInt = 20
+    """How many ids the model spells for a list of 20, beside the places that it can point at."""
     training: Training = Training()
+    retired: dict[str, str | int] = Field(default={}, exclude_if=lambda values: not values)
+    """Settings that no longer exist, with which a stored model was trained. Only `upgrades` writes or reads it."""
+
+    @property
+    def backbone_name(self) -> str:
+        """What stands beside the method's figures."""
+        if not self.layers:
+            return self.model
+        return f"{self.model}, first {'layer' if self.layers == 1 else f'{self.layers} layers'}"
 
 
 class Hardware(Section):

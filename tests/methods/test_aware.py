@@ -35,20 +35,6 @@ def test_frequency_and_transition_priors():
     assert [(named[p], n) for p, n in priors.transitions(query.history)] == [("b", 2), ("c", 1)]
 
 
-def test_the_hourly_prior_suits_the_targets_hour_and_passes_over_a_place_just_visited():
-    days = [
-        ("u", place, 24 * day + hour) for day in range(5) for place, hour in (("a", 8), ("b", 12), ("c", 20))
-    ]
-
-    def places(*today):
-        query = last_query(*days, *(("u", place, 24 * 5 + hour) for place, hour in today))
-        return query.catalog.poi_ids[query.history.place[priors.same_hour(query, 3, 15)]].tolist()
-
-    assert places(("a", 8), ("z", 20)) == ["c"] * 3
-    assert places(("z", 9)) == ["a"] * 3
-    assert places(("a", 8), ("z", 9)) == ["b"] * 3
-
-
 def test_the_periodic_prior_has_the_targets_weekday_from_before_the_window():
     query = last_query(*(("u", "a", 24 * day) for day in range(71)))
     chosen = priors.same_weekday(query, count=4, before=60)
@@ -121,7 +107,7 @@ def test_each_prior_and_the_text_are_in_a_prose_prompt_unless_left_out(tmp_path)
         ]
 
 
-def test_an_event_is_named_in_prose_while_it_is_on_and_once_it_is_published(tmp_path):
+def test_prose_joins_todays_event_to_its_venues_id(tmp_path):
     sid, train = untrained(tmp_path)("prose"), examples_of()["train"].asking("at-time")
     row = int(np.flatnonzero(train.timeline.catalog.categories[train.targets] == "Arena")[-1])
     query, venue = train[row], sid.ids.table["semantic_id"].iloc[train.targets[row]]
@@ -129,16 +115,16 @@ def test_an_event_is_named_in_prose_while_it_is_on_and_once_it_is_published(tmp_
         hotspot_table(requests_for([train], Hotspots()), writer(), "", [])[0], Hotspots()
     )(query)
 
-    def ending(query, hotspot):
-        prompter = AwarePrompter(Aware(prompt="prose"), sid.vocabulary, sid.ids, lambda _: hotspot)
-        return sid.vocabulary.show(prompter(query).tokens).rpartition("\n")[2]
+    def shown(hours_earlier):
+        prompter = AwarePrompter(
+            Aware(prompt="prose", max_tokens=4000), sid.vocabulary, sid.ids, lambda _: hotspot
+        )
+        return sid.vocabulary.show(
+            prompter(replace(query, local_now=query.local_now - hours_earlier * 3600)).tokens
+        )
 
-    assert ending(query, hotspot).endswith(f"during the event at{venue} visits the event at")
-    tomorrow = clock(query.local_now) + timedelta(days=1)
-    unpublished = [source.model_copy(update={"published": tomorrow}) for source in hotspot.sources]
-    assert "event" not in ending(query, replace(hotspot, sources=unpublished))
-    assert "event" not in ending(replace(query, local_now=query.local_now - 8 * 3600), hotspot)
-    assert "event" not in ending(replace(query, time_given=False), hotspot)
+    assert f"\nOn now: Concert at{venue}" in shown(0)
+    assert f"\nNot on now: Concert at{venue}" in shown(8)
 
 
 def test_an_event_reaches_the_compact_prompt_on_its_evening_only(tmp_path):

@@ -88,7 +88,7 @@ def test_the_best_aligned_offer_is_kept(city, server, chat):
     assert lessons["text"].tolist() == [f"likes {category}", f"{category} next"]
 
 
-@pytest.mark.parametrize("style", ["compact", "prose"])
+@pytest.mark.parametrize("style", ["compact", "lines", "prose"])
 def test_a_train_label_changes_answers_and_not_the_profilers_or_forecasters_prompts(city, style):
     method, train = city.recommender("comapoi"), city.examples("train").take(slice(-1, None))
     settings = method.settings.model_copy(update={"prompt": style})

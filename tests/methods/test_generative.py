@@ -70,7 +70,7 @@ def test_beam_search_agrees_with_transformers(tmp_path, prompter_for):
         assert scores == pytest.approx(their_scores, abs=1e-4)
 
 
-@pytest.mark.parametrize("style", ["prose", "compact"])
+@pytest.mark.parametrize("style", ["prose", "lines", "compact"])
 def test_scoring_a_list_agrees_with_searching(tmp_path, prompter_for, style):
     decoder, prompts = decoding(tmp_path, prompter_for(style))
     found = decoder.search(prompts, 20)

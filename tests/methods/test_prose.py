@@ -9,7 +9,6 @@ import torch
 from tokenizers import Tokenizer, processors
 
 from poi_dagster.common.cache import DiskCache
-from poi_dagster.common.files import digest
 from poi_dagster.common.progress import Tally
 from poi_dagster.errors import PoiError
 from poi_dagster.generative import prose, sid
@@ -20,24 +19,22 @@ from poi_dagster.generative.packing import QUESTION_WEIGHT, Packer
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.sampling import sampling_of, train_queries
 from poi_dagster.generative.tokens import INDEX, SCALES_FILE
-from poi_dagster.methods.aware import priors
 from poi_dagster.methods.aware.context import LATEST_LINES
 from poi_dagster.methods.aware.prompt import AwarePrompter
 from poi_dagster.methods.aware.settings import Aware
 from poi_dagster.methods.aware.writers import Hotspot
 from poi_dagster.methods.comapoi.agents import AdapterAgents
-from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Note
+from poi_dagster.methods.comapoi.brief import HORIZONS, Brief
 from poi_dagster.methods.comapoi.profiler import Profiler
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.remembering import RememberingAgents
 from poi_dagster.methods.comapoi.settings import Comapoi
 from poi_dagster.settings.city import resolve
 from poi_dagster.settings.training import Generator, Hardware
-from poi_dagster.upgrades.comapoi_prose_v1 import AgentPromptsV1
 from tests.support.cities import examples_of
 from tests.support.models import untrained
 
-BRIEF = {"prompt": "prose", "detail": "brief", "history": 200, "max_tokens": 4096}
+PROSE = {"prompt": "prose", "history": 200, "max_tokens": 4096}
 TEXT = Hotspot("They like coffee.", "rules", [], [])
 
 
@@ -63,8 +60,8 @@ def one_user():
 def test_a_pack_teaches_each_check_in_as_its_own_prompt_would(decoder, one_user, question):
     """The context is made from the whole history, so a line that could see it would score differently."""
     examples, parts = one_user.asking(question), (decoder.vocabulary, decoder.ids)
-    aware = AwarePrompter(Aware(**BRIEF), *parts, lambda query: TEXT)
-    plain = sid.HistoryPrompter(Generator(**BRIEF), *parts)
+    aware = AwarePrompter(Aware(**PROSE), *parts, lambda query: TEXT)
+    plain = sid.HistoryPrompter(Generator(**PROSE), *parts)
     asked = examples.take(np.array([7, 11]))
     (pack,) = Packer(*parts, 4096)(sid.next_place_samples(asked, aware), teach_history=True)
 
@@ -88,7 +85,7 @@ def test_a_pack_teaches_each_check_in_as_its_own_prompt_would(decoder, one_user,
 
 def test_agents_answer_from_what_they_kept_and_a_killed_run_goes_on(decoder, one_user, tmp_path, monkeypatch):
     monkeypatch.setattr("poi_dagster.methods.comapoi.remembering.AT_A_TIME", 2)
-    prompts = AgentPrompts(Comapoi(**BRIEF, set_size=3), decoder.vocabulary, decoder.ids)
+    prompts = AgentPrompts(Comapoi(**PROSE, set_size=3), decoder.vocabulary, decoder.ids)
     places, asked = np.arange(6, dtype=np.int32), []
     briefs = [Brief(query, places, places) for query in one_user[:4]]
 
@@ -116,7 +113,7 @@ def test_agents_answer_from_what_they_kept_and_a_killed_run_goes_on(decoder, one
 
 
 def test_prompts_that_share_a_cache_are_answered_as_they_are_alone(decoder, one_user, monkeypatch):
-    prompter = sid.HistoryPrompter(Generator(**BRIEF), decoder.vocabulary, decoder.ids)
+    prompter = sid.HistoryPrompter(Generator(**PROSE), decoder.vocabulary, decoder.ids)
     prompts, read, hidden = (
         [prompter(query) for query in one_user.asking("at-time")],
         [],
@@ -172,28 +169,14 @@ def test_a_profiler_that_repeats_itself_is_stopped_and_the_rules_write_its_note(
 
 def test_a_long_prompt_loses_its_oldest_lines_and_keeps_its_context(decoder):
     query = max(examples_of()["test"], key=lambda query: len(query.history))
-    settings = Aware(**BRIEF | {"max_tokens": 640})
+    settings = Aware(**PROSE | {"max_tokens": 1400})
     prompt = AwarePrompter(settings, decoder.vocabulary, decoder.ids, lambda query: TEXT)(query)
     shown = prompt.visits[:, 2].tolist()
-    assert len(prompt.tokens) <= 640 and 0 < len(shown) < len(query.history)
+    assert len(prompt.tokens) <= 1400 and 0 < len(shown) < len(query.history)
     assert shown == query.history.place[:-LATEST_LINES][-len(shown) :].tolist()
     assert all(
         part in decoder.vocabulary.show(prompt.tokens) for part in (TEXT.text, "Most visits", "Times next")
     )
-
-
-def test_check_ins_at_the_targets_hour_are_repeated_before_the_latest(decoder, one_user):
-    query, vocabulary = one_user.asking("at-time")[11], decoder.vocabulary
-    prompter = AwarePrompter(Aware(**BRIEF, periodic="hour"), vocabulary, decoder.ids, lambda query: TEXT)
-    similar, latest = vocabulary.show(prompter(query).tokens).partition("Similar:")[2].split("\nLatest:")
-    lines = prose.visit_lines(query, 0, decoder.ids, "brief")
-
-    def shown(chosen):
-        return vocabulary.show(vocabulary.encode(prose.spelled(chosen))[:, None])
-
-    assert similar == shown([lines[row] for row in priors.same_hour(query, 4, 12 - LATEST_LINES)])
-    assert latest == shown(lines[-LATEST_LINES:]) + prose.question(query, "brief")
-    assert "Similar:" not in vocabulary.show(prompter(one_user.asking("next")[11]).tokens)
 
 
 def test_the_paper_presets_tuning_asks_the_end_of_every_train_trajectory():
@@ -237,30 +220,3 @@ def test_tokens_are_found_by_name_and_a_changed_meaning_is_refused(base, tmp_pat
     for name in ("<visit>", "<clock_3>"):
         with pytest.raises(PoiError, match=f"no token {name}"):
             after.own(np.array([INDEX[name]]))
-
-
-def test_models_of_the_first_release_get_the_prompts_that_they_were_trained_on(decoder):
-    """The digests are of the prompts that release 0.1 made for this query."""
-    query, parts = examples_of(None, "llm4poi", "train")["test"][0], (decoder.vocabulary, decoder.ids)
-    places, settings = np.arange(6, dtype=np.int32), {"prompt": "prose", "history": 10}
-    notes = {"long_term": Note("Likes parks.", "adapter"), "short_term": Note("In today's words.", "rules")}
-    brief, agents = (
-        Brief(query, places, places, notes, dict.fromkeys(HORIZONS, places[:3])),
-        AgentPromptsV1(Comapoi(**settings), *parts),
-    )
-    prompts = [
-        sid.HistoryPrompter(Generator(**settings), *parts, wording=1)(query),
-        AwarePrompter(Aware(**settings), *parts, lambda query: TEXT, wording=1)(query),
-        *(agents.profiler(query, horizon) for horizon in HORIZONS),
-        *(agents.forecaster(brief, horizon) for horizon in HORIZONS),
-        agents.predictor(brief),
-    ]
-    assert [digest(prompt.tokens.tolist())[:8] for prompt in prompts] == [
-        "eee26317",
-        "66183792",
-        "970e08af",
-        "624ef8ea",
-        "12c82c63",
-        "157ae2a7",
-        "5bdf6b5a",
-    ]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+import yaml
 
 from poi_dagster.errors import PoiError
 from poi_dagster.generative import sid
@@ -19,7 +20,7 @@ from tests.support.commands import poi, versions
 from tests.support.servers import completion, obliging_model
 
 FEW = {"samples": 12, "batch_size": 4, "checkpoints": 1, "validation_samples": 2}
-PROSE = {"prompt": "prose", "detail": "brief", "history": 8, "training": FEW}
+PROSE = {"prompt": "prose", "history": 8, "training": FEW}
 
 
 def row_of(printed, asset):
@@ -48,9 +49,8 @@ def test_a_dry_run_counts_what_is_stale_as_training_would(town):
     assert row_of(printed, "aware_lora")[0] == pytest.approx(3 * sum(s.length for s in stored), rel=0.1)
 
 
-@pytest.mark.parametrize("detail", ["brief", "full"])
-def test_the_rough_count_is_near_a_real_tokenizers(detail, monkeypatch):
-    settings, splits = resolve({"sid": {"prompt": "prose", "detail": detail}}), examples_of()
+def test_the_rough_count_is_near_a_real_tokenizers(monkeypatch):
+    settings, splits = resolve({"sid": {"prompt": "prose"}}), examples_of()
     counter = TokenCounter(settings, splits)
     prompter = sid.HistoryPrompter(settings.sid, counter.vocabulary, counter.ids)
     rough = len(prompter(splits["test"][0]).tokens)
@@ -123,6 +123,30 @@ def test_all_three_generators_run_on_prose_and_explain_it(town):
     for title in ("Profile", "Pattern"):
         note = re.search(rf"== {title}, by \w+\n(.*)", agents)[1]
         assert f"{title}: {note}" in predictors and f"Candidates by {title.lower()}" in predictors
+
+
+def test_the_pretrained_preset_runs_all_three_generators_on_smollm2(town):
+    few = {"training": FEW, "model": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+    changes = {
+        "scoring": {"validation_queries": 6, "test_queries": 6},
+        "sid": few,
+        "aware": few,
+        "comapoi": few,
+    }
+    (town / "few.yaml").write_text(yaml.safe_dump(changes))
+    options = ["--preset", "pretrained", "--config", town / "few.yaml", "--methods", "sid,aware,comapoi"]
+    poi("run", "lines", "--checkins", town / "checkins.csv", *options)
+    city = opened(town, "lines")
+    assert set(city.table("metrics/aware")["backbone"]) == {f"{few['model']}, first layer"}
+    assert city.facts("user_profiles")["true_share"] == 1
+    query = city.examples("test").ids[0]
+    aware, agents = (poi("explain", "lines", "--method", m, "--query", query) for m in ("aware", "comapoi"))
+    assert "User: " + aware.partition("== Hotspot text, by rules\n")[2].splitlines()[0] in aware
+    assert re.search(r"Visit next:\n\w.*<c_\d+>( \w+){16} \[offers ", aware)
+    assert (
+        "Profile: " + re.search(r"== Profile, by rules\n(.*)", agents)[1]
+        in agents.partition("== Predictor")[2]
+    )
 
 
 def test_a_chat_model_is_tried_on_one_user_and_nothing_is_saved(town, server):

@@ -13,8 +13,9 @@ import yaml
 from poi_dagster import project
 from poi_dagster.assets.results import results_of
 from poi_dagster.errors import PoiError
-from poi_dagster.evaluation.variants import aware_variants, comapoi_variants
 from poi_dagster.methods.aware import assets as aware
+from poi_dagster.methods.aware.ablations import aware_variants
+from poi_dagster.methods.comapoi.ablations import comapoi_variants
 from poi_dagster.project import current_project
 from poi_dagster.settings.city import merged, resolve
 from poi_dagster.store.home import Home

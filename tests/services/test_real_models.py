@@ -51,7 +51,6 @@ def test_the_server_answers(chat):
     assert "Paris" in chat.text(CAPITAL, 10, "u")
 
 
-@pytest.mark.long
 def test_the_agent_writes_a_hotspot_text(chat):
     query, settings = examples_of()["test"][0], Hotspots(words=40)
     subject = request_for(query, query.history[-5:], settings).subject
@@ -60,7 +59,6 @@ def test_the_agent_writes_a_hotspot_text(chat):
     assert 0 < len(hotspot.text.split()) <= 40
 
 
-@pytest.mark.long
 def test_comapoi_chats_its_way_to_a_ranking(chat, built_home):
     city = opened(built_home("town"))
     settings = city.settings.comapoi.model_copy(update={"agents": "chat", "set_size": 3})

@@ -16,13 +16,13 @@ def by_letters(texts):
     return np.array([np.bincount([ord(c) % 16 for c in text], minlength=16) for text in texts], np.float32)
 
 
-def untrained(folder, model="small"):
+def untrained(folder, model="small", layers=None, catalog=None):
     """Writes `base` and `ids` into the folder, and returns a maker of prompters."""
-    catalog = examples_of()["train"].timeline.catalog
+    catalog = catalog or examples_of()["train"].timeline.catalog
     ids = SemanticIds.build(catalog.table, by_letters, seed=0)
     (folder / "ids").mkdir()
     ids.save(folder / "ids")
-    create_base(model, SmallModel(width=32), sid.tokenizer_texts(catalog), 0, folder / "base")
+    create_base(model, SmallModel(width=32), sid.tokenizer_texts(catalog), 0, folder / "base", layers)
     vocabulary = vocabulary_of(folder / "base")
     return lambda prompt: sid.HistoryPrompter(Generator(prompt=prompt, history=6), vocabulary, ids)
 

@@ -18,8 +18,9 @@ from poi_dagster.common.cache import DiskCache
 from poi_dagster.evaluation.metrics import METRICS, outcome_table
 from poi_dagster.evaluation.predictions import prediction_table, rank_all
 from poi_dagster.evaluation.tables import sample_texts
-from poi_dagster.evaluation.variants import aware_variants
 from poi_dagster.generative.sampling import Sampling
+from poi_dagster.generative.wording import as_trained
+from poi_dagster.methods.aware.ablations import aware_variants
 from poi_dagster.methods.aware.settings import Aware, Hotspots
 from poi_dagster.services.evidence.service import Evidence
 from poi_dagster.settings.city import Settings
@@ -150,16 +151,16 @@ def aware_prompter(
     lookup: Annotated["HotspotLookup", Uses(hotspot_lookup)],
     settings: PromptSettings,
 ) -> "AwarePrompter":
-    from poi_dagster.generative.models import vocabulary_of, wording_of
+    from poi_dagster.generative.models import vocabulary_of
     from poi_dagster.methods.aware.prompt import AwarePrompter
 
-    return AwarePrompter(settings, vocabulary_of(backbone.folder), ids, lookup, wording_of(backbone.folder))
+    return as_trained(AwarePrompter, backbone.folder)(settings, vocabulary_of(backbone.folder), ids, lookup)
 
 
 Prompter = Annotated["AwarePrompter", Uses(aware_prompter)]
 
 
-@asset("aware", "parquet", code_version=4, personal={TRAIN: EVERY_ROW, VALIDATION: EVERY_ROW})
+@asset("aware", "parquet", code_version=5, personal={TRAIN: EVERY_ROW, VALIDATION: EVERY_ROW})
 def aware_samples(
     data: Data,
     backbone: Backbone,
@@ -170,9 +171,13 @@ def aware_samples(
 ) -> AssetOutput:
     """History, hotspot text, priors and target time as tokens: a sample for each query, or each pack of them."""
     from poi_dagster.generative.tuning_samples import adapter_samples
+    from poi_dagster.methods.aware.reading_lessons import with_reading_lessons
 
     splits = data.train_examples(sampling), data.validation_examples(validation_count)
-    stored_samples(out, *adapter_samples(*splits, prompter))
+    train, validation = adapter_samples(*splits, prompter)
+    if prompter.settings.teaches_reading:
+        train = with_reading_lessons(splits[0], prompter, data.seed)
+    stored_samples(out, train, validation)
     facts = {"rows": pq.read_metadata(out / TRAIN).num_rows, "prompt": prompter.settings.prompt}
     return AssetOutput(None, facts, sample_prompt(out, backbone.folder))
 
@@ -204,14 +209,14 @@ def load_aware(
 
 def about(hotspot_texts: Artifact, settings: PromptSettings) -> dict[str, str]:
     writers = "+".join(sorted(hotspot_texts.facts["writers"]))
-    return {"backbone": settings.model, "prompt": settings.prompt, "writer": writers}
+    return {"backbone": settings.backbone_name, "prompt": settings.prompt, "writer": writers}
 
 
 def details(data: Data, settings: PromptSettings) -> dict[str, Any]:
-    """How a compact prompt's list scores in its own order, with no model."""
+    """How a prompt's list scores in its own order, with no model."""
     from poi_dagster.methods.aware.prompt import ListOrder
 
-    if settings.prompt != "compact":
+    if settings.prompt == "prose":
         return {}
     examples = data.examples("test")
     predictions = prediction_table(

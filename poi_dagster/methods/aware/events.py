@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 from poi_dagster.checkins.geo import distance_km, to_points
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import clock
+from poi_dagster.checkins.words import plain
 from poi_dagster.methods.aware.writers import Hotspot
 from poi_dagster.services.evidence.source import Source
 
 AT_VENUE_KM, NEAR_VENUE_KM = 0.3, 1.5
+EVENTS_LISTED = 3
 ARRIVING = timedelta(hours=2)
 Event = tuple[NDArray[np.float64], bool]
 """Where one of today's events is, and whether it is on now."""
@@ -29,6 +31,16 @@ def sources_today(query: Query, hotspot: Hotspot) -> list[tuple[Source, Event]]:
 
 def todays_events(query: Query, hotspot: Hotspot) -> list[Event]:
     return [event for _, event in sources_today(query, hotspot)]
+
+
+def event_sentences(query: Query, hotspot: Hotspot) -> list[str]:
+    """A text is written for a whole period, so these say which of its events the user could be heading for."""
+    sentences = []
+    for source, event in sources_today(query, hotspot):
+        if (event[1] or not query.time_given) and len(nearest := venue_places(query, [event])):
+            venue = plain(source.venue or query.catalog.label(nearest[0]), 60)
+            sentences.append(f"{'On now' if event[1] else 'Today'}: {plain(source.title, 60)} at {venue}.")
+    return sentences[:EVENTS_LISTED]
 
 
 def venue_places(query: Query, events: list[Event]) -> NDArray[np.int32]:

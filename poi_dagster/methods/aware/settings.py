@@ -23,8 +23,6 @@ class Aware(Generator):
     """The paper's β: a prose prompt holds this share of `history` in check-ins on the target's weekday, however old."""
     prior_places: PositiveInt = 10
     """Places that the frequency and the transition prior each list in prose."""
-    periodic: Literal["weekday", "hour"] = "weekday"
-    """With `hour`, that share holds the check-ins nearest the target's time of day instead, if the time is given."""
     priors: tuple[Literal["frequency", "transition", "periodic"], ...] = (
         "frequency",
         "transition",
@@ -32,5 +30,11 @@ class Aware(Generator):
     )
     own_candidates: PositiveInt = 24
     new_candidates: PositiveInt = 12
+    reading_lessons: float = Field(default=0.25, ge=0, lt=1)
+    """With `lines`, this share of the train samples teach the model to find the place that a text names."""
     hotspots: Hotspots = Hotspots()
     training: Training = Training(samples=60_000, epochs=2)
+
+    @property
+    def teaches_reading(self) -> bool:
+        return self.prompt == "lines" and self.reading_lessons > 0 and self.hotspots.knowledge != "none"

@@ -59,7 +59,13 @@ class AdapterAgents:
 
     def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]:
         prompts = [self.prompts.predictor(brief) for brief in briefs]
-        return search(self.decoder_of("predictor"), [brief.query for brief in briefs], prompts, k)
+        return search(
+            self.decoder_of("predictor"),
+            [brief.query for brief in briefs],
+            prompts,
+            k,
+            self.prompts.settings.beams,
+        )
 
     def explain(self, brief: Brief) -> None:
         return None

@@ -1,18 +1,54 @@
-"""The paper's Table 3 for our run. As there, a prediction is right if the truth is in its top ten."""
+"""How good the agents' work is, before the prediction."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import RANKS, top
+from poi_dagster.checkins.words import plain
 from poi_dagster.methods.comapoi.agents import Agents
 from poi_dagster.methods.comapoi.brief import HORIZONS, Brief
+from poi_dagster.methods.comapoi.tools import long_history
+
+
+def profile_quality(queries: Sequence[Query], texts: Sequence[str]) -> dict[str, float]:
+    """The share of profiles that are true of their user, and the share that have the commonest text.
+
+    A true one names at least one of the city's categories or areas, and only those where the user has been.
+    Users with no long history are left out.
+    """
+    catalog = queries[0].catalog
+    labels = np.array([[plain(name, 40) for name in names] for names in (catalog.categories, catalog.areas)])
+    # The longest first, so that "Wine Bar" is not read as "Bar".
+    names = sorted(set(labels.ravel()) - {""}, key=len, reverse=True)
+    pattern = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, names))})(?!\w)")
+    judged = [
+        (
+            text,
+            bool(named := set(pattern.findall(text)))
+            and named <= set(labels[:, query.history.place].ravel()),
+        )
+        for query, text in zip(queries, texts, strict=True)
+        if len(long_history(query))
+    ]
+    if not judged:
+        return {}
+    ((_, copies),) = Counter(text for text, _ in judged).most_common(1)
+    return {
+        "true_share": sum(is_true for _, is_true in judged) / len(judged),
+        "commonest_share": copies / len(judged),
+    }
 
 
 def candidate_analysis(
     agents: Agents, briefs: Sequence[Brief], targets: np.ndarray
 ) -> dict[str, float | bool | None]:
+    """The paper's Table 3 for our run. As there, a prediction is right if the truth is in its top ten."""
+
     def held(lists: Sequence[np.ndarray]) -> np.ndarray:
         return np.array([target in places for target, places in zip(targets, lists, strict=True)])
 

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,10 +26,11 @@ from poi_dagster.checkins.query import Query
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.common.progress import tracked
 from poi_dagster.evaluation.tables import sample_texts
-from poi_dagster.evaluation.variants import comapoi_variants
 from poi_dagster.generative.samples import Sample
 from poi_dagster.generative.sampling import Sampling
+from poi_dagster.generative.wording import as_trained
 from poi_dagster.methods.comapoi import settings as comapoi_settings
+from poi_dagster.methods.comapoi.ablations import comapoi_variants
 from poi_dagster.methods.comapoi.brief import HORIZONS, Horizon
 from poi_dagster.methods.comapoi.retrieval_assets import (
     CANDIDATES,
@@ -105,19 +107,19 @@ def agents_on(
 
     `version` tells one set of adapters from another.
     """
-    from poi_dagster.generative.models import vocabulary_of, wording_of
+    from poi_dagster.generative.models import vocabulary_of
     from poi_dagster.methods.comapoi.agents import AdapterAgents
     from poi_dagster.methods.comapoi.prompts import AgentPrompts
     from poi_dagster.methods.comapoi.remembering import RememberingAgents
-    from poi_dagster.upgrades.comapoi_prose_v1 import AgentPromptsV1
 
-    prompts_type = AgentPromptsV1 if wording_of(backbone.folder) == 1 else AgentPrompts
-    prompts = prompts_type(settings, vocabulary_of(backbone.folder), decoders.ids)
+    prompts = as_trained(AgentPrompts, backbone.folder)(
+        settings, vocabulary_of(backbone.folder), decoders.ids
+    )
     agents = AdapterAgents(
         prompts, lambda agent: decoders.decoder(backbone, adapter_of(agent)), trained_without_time
     )
     # A compact prompt is answered sooner than its answer could be stored.
-    is_slow = settings.prompt == "prose" or settings.profiler == "adapter"
+    is_slow = settings.prompt != "compact" or settings.profiler == "adapter"
     return RememberingAgents(agents, answers, version) if is_slow else agents
 
 
@@ -129,16 +131,19 @@ def profiler_with(
     version: str,
     writer: Annotated[str, Setting(lambda settings: settings.writer(settings.comapoi.profiler))],
     chat: Annotated[OpenChat, chat_if(lambda settings: settings.comapoi.profiler)],
+    is_short: Annotated[bool, Setting("comapoi.has_short_notes")],
     counts: Counts,
 ) -> "Profiler":
     """`version` tells one adapter from another, so that only its own stored notes are reused."""
     from poi_dagster.methods.comapoi.profiler import Profiler, chat_writer
+    from poi_dagster.methods.comapoi.wording import note_facts, short_note
 
+    by_rules = short_note if is_short else note_facts
     if writer == "adapter" and adapters:
-        return Profiler(writer, adapters().write, counts, version)
+        return Profiler(writer, adapters().write, counts, version, by_rules)
     if chat:
-        return Profiler(writer, chat_writer(chat()), counts, chat().settings.identity)
-    return Profiler("rules", None, counts)
+        return Profiler(writer, chat_writer(chat()), counts, chat().settings.identity, by_rules)
+    return Profiler("rules", None, counts, by_rules=by_rules)
 
 
 MakeProfiler = Annotated[Callable[..., "Profiler"], Uses(profiler_with, lazy=True)]
@@ -223,17 +228,21 @@ def _notes(horizon: Horizon, subject: str) -> Asset:
     )
 
     @asset(
-        "comapoi", "pandas", "openai", code_version=3, key=key, description=description, columns=QUERY | TEXT
+        "comapoi", "pandas", "openai", code_version=4, key=key, description=description, columns=QUERY | TEXT
     )
     def notes(
         data: Data, profiler: StoredProfiler, earlier: Annotated[Artifact | None, Earlier(key)]
     ) -> AssetOutput:
+        from poi_dagster.methods.comapoi.analysis import profile_quality
+
         profiler.remember(earlier.table() if earlier else None, retry=True)
         table = pd.concat(
             profiler.table(list(examples), horizon).assign(split=split, query_id=examples.ids)
             for split, examples in data.held_out.items()
         )
-        facts = {"writers": table["writer"].value_counts().to_dict()}
+        facts: dict[str, Any] = {"writers": table["writer"].value_counts().to_dict()}
+        if horizon == "long_term":
+            facts |= profile_quality(list(chain(*data.held_out.values())), table["text"].tolist())
         return AssetOutput(table, facts, {"sample_texts": sample_texts(table)})
 
     return notes
@@ -296,7 +305,7 @@ def about(
 ) -> dict[str, str]:
     writers = "+".join(sorted({*user_profiles.facts["writers"], *mobility_patterns.facts["writers"]}))
     return {
-        "backbone": chat_model or settings.model,
+        "backbone": chat_model or settings.backbone_name,
         "prompt": "chat" if chat_model else settings.prompt,
         "writer": writers,
     }

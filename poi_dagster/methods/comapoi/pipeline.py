@@ -7,11 +7,13 @@ from typing import Any
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.reasons import reason
 from poi_dagster.checkins.recommender import Recommender, Scored
+from poi_dagster.generative.showing import Section
 from poi_dagster.methods.comapoi.agents import Agents
 from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Note
 from poi_dagster.methods.comapoi.profiler import Profiler
 from poi_dagster.methods.comapoi.retrieval import Retriever
 from poi_dagster.methods.comapoi.settings import Comapoi as Settings
+from poi_dagster.methods.comapoi.showing import agent_sections
 from poi_dagster.methods.comapoi.wording import TITLES
 
 
@@ -51,6 +53,9 @@ class Comapoi(Recommender):
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
         return self.agents.predict(self.briefs(queries), k)
+
+    def workings(self, query: Query) -> list[Section]:
+        return list(agent_sections(self.briefs([query])[0], self.settings, self.agents, self.profiler.writer))
 
     def context(self, query: Query, place: int) -> dict[str, Any]:
         """The notes and sets that the agents worked from, and why the Predictor chose `place`."""

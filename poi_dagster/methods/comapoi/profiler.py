@@ -18,11 +18,19 @@ Write = Callable[[Sequence[Query], Horizon], list[str | None]]
 
 
 class Profiler:
-    """With no `write`, or where it gives nothing, the facts themselves are the note, marked `rules`."""
+    """With no `write`, or where it gives nothing, the note is that of `by_rules`, marked `rules`."""
 
-    def __init__(self, writer: str, write: Write | None, tally: Tally, recipe: Any = None) -> None:
+    def __init__(
+        self,
+        writer: str,
+        write: Write | None,
+        tally: Tally,
+        recipe: Any = None,
+        by_rules: Callable[[Query, Horizon], str] = note_facts,
+    ) -> None:
         """`recipe` tells one model from another, so that only its own stored notes are reused."""
         self.writer, self._write, self.tally, self._recipe = writer, write, tally, recipe
+        self._by_rules = by_rules
         self._known: dict[str, Note] = {}
 
     def remember(self, table: pd.DataFrame | None, retry: bool = False) -> None:
@@ -33,7 +41,7 @@ class Profiler:
 
     def notes(self, queries: Sequence[Query], horizon: Horizon) -> list[Note]:
         if self._write is None:
-            return [Note(note_facts(query, horizon), "rules") for query in queries]
+            return [Note(self._by_rules(query, horizon), "rules") for query in queries]
         keys = self._keys(queries, horizon)
         missing = {key: query for key, query in zip(keys, queries, strict=True) if key not in self._known}
         for (key, query), text in zip(
@@ -42,7 +50,9 @@ class Profiler:
             # An adapter would write the same again, so its failures are no reason to build again.
             self.tally.add("notes_left_to_rules" if self.writer == "llm" else "unfinished_notes", not text)
             self._known[key] = (
-                Note(plain(text, 2000), self.writer) if text else Note(note_facts(query, horizon), "rules")
+                Note(plain(text, 2000), self.writer)
+                if text
+                else Note(self._by_rules(query, horizon), "rules")
             )
         return [self._known[key] for key in keys]
 

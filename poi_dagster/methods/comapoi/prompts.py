@@ -1,6 +1,5 @@
 """The adapters' prompts. A compact one carries the profile's facts as evidence on each candidate."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -8,11 +7,10 @@ import numpy as np
 from poi_dagster.checkins.query import Query
 from poi_dagster.features.pool import candidates
 from poi_dagster.features.recipes import Recipe
-from poi_dagster.generative import compact, prose
+from poi_dagster.generative import prose
+from poi_dagster.generative.pointing import Listing
+from poi_dagster.generative.prompts import Prompts
 from poi_dagster.generative.samples import Prompt
-from poi_dagster.generative.semantic_ids import SemanticIds
-from poi_dagster.generative.tokens import Bucketer
-from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.methods.comapoi import wording
 from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Horizon
 from poi_dagster.methods.comapoi.profiler import NOTE_TOKENS
@@ -21,14 +19,9 @@ from poi_dagster.methods.comapoi.tools import current_trajectory
 from poi_dagster.services.chat.replies import loops
 
 _ONLY_GIVEN = Recipe(own=0, new=0)
-_MEMBERSHIP = Bucketer("in_long_term", "in_short_term")
 
 
-@dataclass(frozen=True)
-class AgentPrompts:
-    settings: Comapoi
-    vocabulary: Vocabulary
-    ids: SemanticIds
+class AgentPrompts(Prompts[Comapoi]):
     note_tokens: ClassVar[int] = NOTE_TOKENS
     """How many tokens the Profiler may write."""
 
@@ -36,50 +29,55 @@ class AgentPrompts:
         """Whether the rules' note should take the place of this one of the Profiler's."""
         return loops(text)
 
-    def _evidence(self, *horizons: Horizon) -> compact.Evidence:
-        shown = () if self.settings.profiler == "none" else horizons
-        return compact.evidence_of(self.vocabulary.evidence.features(*shown))
-
     def profiler(self, query: Query, horizon: Horizon) -> Prompt:
-        return self._prose(wording.profiler_task(query, horizon, self.settings.facts_named))
+        return self.as_prompt(wording.profiler_task(query, horizon))
 
     def forecaster(self, brief: Brief, horizon: Horizon) -> Prompt:
         if self.settings.prompt == "prose":
-            return self._prose(wording.forecaster_task(brief, horizon, self.ids.of, self.settings.detail))
+            return self.forecaster_prose(brief, horizon)
         found = candidates(brief.query, _ONLY_GIVEN, brief.shuffled(brief.pool))
-        evidence = self._evidence(horizon)
-        question = compact.question_row(brief.query, self.ids, horizon)
-        return compact.assembled(
-            self.vocabulary, (evidence.rows(found, self.ids), found.places), (question, None)
+        evidence, text = self._evidence(horizon), wording.notes(brief, horizon).strip()
+        return self.written(
+            Listing(brief.query, 0, candidates=found, evidence=evidence, text=text, task=horizon)
         )
 
     def predictor(self, brief: Brief) -> Prompt:
-        query, history = brief.query, self.settings.history
         if self.settings.prompt == "prose":
-            # The trajectory comes first, as in the backbone's prompts, and before anything that knows all of it.
-            start = len(query.history) - len(current_trajectory(query)[-history:])
-            detail = self.settings.detail
-            lines = prose.visit_lines(query, start, self.ids, detail)
-            again = prose.latest(lines[-1:]) if brief.notes or brief.sets else []
-            return prose.fitted(
-                self.vocabulary,
-                prose.INSTRUCTION,
-                lines,
-                wording.predictor_context(brief, self.ids.of, detail),
-                [*again, prose.question(query, detail)],
-                self.settings.max_tokens,
-            )
-        found = candidates(query, _ONLY_GIVEN, brief.shuffled(brief.merged))
-        member = np.stack(
-            [np.isin(found.places, brief.sets.get(horizon, [])) for horizon in HORIZONS], axis=1
+            return self.predictor_prose(brief)
+        found = candidates(brief.query, _ONLY_GIVEN, brief.shuffled(brief.merged))
+        listing = Listing(
+            brief.query,
+            self.settings.history,
+            offers_history=True,
+            candidates=found,
+            evidence=self._evidence(*HORIZONS),
+            marks={f"in_{h}": np.isin(found.places, brief.sets.get(h, [])) for h in HORIZONS},
+            text=wording.notes(brief, *HORIZONS).strip(),
+            task="predict",
         )
-        evidence = self._evidence(*HORIZONS)
-        return compact.assembled(
+        return self.written(listing)
+
+    def forecaster_prose(self, brief: Brief, horizon: Horizon) -> Prompt:
+        return self.as_prompt(wording.forecaster_task(brief, horizon, self.ids.of, for_adapter=True))
+
+    def predictor_prose(self, brief: Brief) -> Prompt:
+        """The trajectory comes first, as in the backbone's prompts, and before anything that knows all of it."""
+        query = brief.query
+        start = len(query.history) - len(current_trajectory(query)[-self.settings.history :])
+        lines = prose.visit_lines(query, start, self.ids)
+        again = prose.latest(lines[-1:]) if brief.notes or brief.sets else []
+        return prose.fitted(
             self.vocabulary,
-            (compact.visit_rows(query, history, self.ids), query.history.place[-history:]),
-            (evidence.rows(found, self.ids, _MEMBERSHIP(member)), found.places),
-            (compact.question_row(query, self.ids, "predict"), None),
+            prose.INSTRUCTION,
+            lines,
+            wording.predictor_context(brief, self.ids.of, for_adapter=True),
+            [*again, prose.question(query)],
+            self.settings.max_tokens,
         )
 
-    def _prose(self, task: wording.Task) -> Prompt:
+    def as_prompt(self, task: wording.Task) -> Prompt:
         return prose.fitted(self.vocabulary, task.head, [], task.body, [task.tail], self.settings.max_tokens)
+
+    def _evidence(self, *horizons: Horizon) -> tuple[Horizon, ...]:
+        """A compact prompt reads no notes, so there these facts are what the Profiler gives."""
+        return () if self.settings.profiler == "none" and self.settings.prompt == "compact" else horizons

@@ -65,7 +65,7 @@ class AgentSamples:
 
     def packed(self, samples: Iterable[Sample], teach_history: bool) -> Iterable[Sample]:
         prompts = self.prompts
-        if prompts.settings.prompt == "compact":
+        if prompts.settings.prompt != "prose":
             return samples
         return Packer(prompts.vocabulary, prompts.ids, prompts.settings.max_tokens).singly(
             samples, teach_history

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from poi_dagster.settings.base import Section
 from poi_dagster.settings.services import MINILM, Writer
@@ -18,8 +18,6 @@ class Comapoi(Generator):
     set_size: PositiveInt = 25
     profiler: Literal["auto", "rules", "llm", "adapter", "none"] = "auto"
     """Who writes profiles and patterns. `none` is an ablation."""
-    facts_named: int = Field(default=5, ge=1, le=5)
-    """How many places, categories, times and areas the tools name for the Profiler's adapter."""
     forecaster: Literal["refine", "no_refine", "none"] = "refine"
     """All but `refine` are ablations."""
     agents: Literal["adapters", "chat", "untuned"] = "adapters"
@@ -35,7 +33,12 @@ class Comapoi(Generator):
     @property
     def reads_notes(self) -> bool:
         """A compact prompt holds the facts behind the profile and pattern, and not their prose."""
-        return self.profiler != "none" and (self.prompt == "prose" or self.agents == "chat")
+        return self.profiler != "none" and (self.prompt != "compact" or self.agents == "chat")
+
+    @property
+    def has_short_notes(self) -> bool:
+        """Whether the rules write one sentence, in place of all that the tools say."""
+        return self.prompt == "lines" and self.agents != "chat"
 
 
 class Ablations(Section):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import PARTS_OF_DAY, Visits, part_of_day, weekday_of
-from poi_dagster.checkins.words import counted, plain
+from poi_dagster.checkins.words import counted, listing, plain
 
 NAMED, MORE_STOPS = 5, 3
 """How many values a tool names as a rule, and how many more stops than that are given in order."""
@@ -61,6 +61,20 @@ TOOLS = (place_frequency, category_distribution, time_distribution, location_dis
 
 def facts(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
     return " ".join(tool(visits, catalog, named) for tool in TOOLS) if len(visits) else "No check-ins."
+
+
+def summary(visits: Visits, catalog: Catalog) -> str:
+    """The commonest kinds of place, area and time of day, in one sentence with no counts."""
+    if not len(visits):
+        return "No check-ins."
+    kinds = Counter(catalog.categories[place] or catalog.label(place) for place in visits.place).most_common(
+        3
+    )
+    ((area, _),) = Counter(catalog.areas[visits.place]).most_common(1)
+    ((part, _),) = Counter(part_of_day(visits.local).tolist()).most_common(1)
+    return (
+        f"Mostly {listing([plain(kind, 40) for kind, _ in kinds])}; {plain(area, 40)}; {PARTS_OF_DAY[part]}."
+    )
 
 
 def _commonest(values: Iterable[str], named: int) -> str:

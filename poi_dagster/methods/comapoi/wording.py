@@ -7,14 +7,21 @@ from dataclasses import dataclass
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import moment
 from poi_dagster.checkins.words import plain
-from poi_dagster.generative.prose import Detail, question
+from poi_dagster.generative.prose import question
 from poi_dagster.generative.vocabulary import Piece
 from poi_dagster.methods.comapoi.brief import Brief, Horizon, Places
-from poi_dagster.methods.comapoi.tools import NAMED, current_trajectory, facts, long_history, stop_order
+from poi_dagster.methods.comapoi.tools import (
+    NAMED,
+    current_trajectory,
+    facts,
+    long_history,
+    stop_order,
+    summary,
+)
 
 Naming = Callable[[int], Piece]
 """How a place is referred to: by number for a chat model, by semantic id for an adapter."""
-NOTE_WORDS = 80
+NOTE_WORDS, LAST_STOPS = 80, 2
 TITLES: dict[Horizon, str] = {"long_term": "Profile", "short_term": "Pattern"}
 AIMS: dict[Horizon, str] = {
     "long_term": "this user's lasting habits: the kinds of place, the hours and the areas that they keep to",
@@ -44,28 +51,35 @@ def note_facts(query: Query, horizon: Horizon, named: int = NAMED) -> str:
     return f"{stop_order(stops, query.catalog, named)} {facts(stops, query.catalog, named)}"
 
 
+def short_note(query: Query, horizon: Horizon) -> str:
+    """The rules' note for a `lines` prompt, in which every word costs as much as a candidate."""
+    stops, catalog = current_trajectory(query), query.catalog
+    if horizon == "long_term":
+        return summary(long_history(query), catalog)
+    route = ", then ".join(plain(catalog.label(place), 40) for place in stops.place[-LAST_STOPS:])
+    return f"{summary(stops, catalog)} Last {route}." if route else summary(stops, catalog)
+
+
 def profiler_task(query: Query, horizon: Horizon, named: int = NAMED) -> Task:
     head = f"In one paragraph of at most {NOTE_WORDS} words, describe {AIMS[horizon]}. Keep to these facts.\n"
     return Task(head, [note_facts(query, horizon, named)], f"\n{TITLES[horizon]}:")
 
 
-def forecaster_task(brief: Brief, horizon: Horizon, name: Naming, detail: Detail | None = None) -> Task:
-    """The two horizons' tasks differ only in their tails, so a decoder reads the candidates once.
-
-    `detail` is an adapter's. With none, the task is put as a chat model needs it.
-    """
+def forecaster_task(brief: Brief, horizon: Horizon, name: Naming, for_adapter: bool = False) -> Task:
+    """The two horizons' tasks differ only in their tails, so a decoder reads the candidates once."""
     head = "Pick the candidates that this user is likeliest to visit next. A number is their visits so far.\n"
-    judging = _notes(brief, horizon) or f"Judge by {AIMS[horizon]}.\n"
-    return Task(head, _candidates(brief, brief.pool, name, detail), judging + _question(brief.query, detail))
+    judging = notes(brief, horizon) or f"Judge by {AIMS[horizon]}.\n"
+    asking = question(brief.query) if for_adapter else _question(brief.query)
+    return Task(head, _candidates(brief, brief.pool, name, for_adapter), judging + asking)
 
 
-def predictor_context(brief: Brief, name: Naming, detail: Detail | None = None) -> list[Piece]:
+def predictor_context(brief: Brief, name: Naming, for_adapter: bool = False) -> list[Piece]:
     """What the other two agents hand the Predictor."""
-    pieces: list[Piece] = [_notes(brief, *brief.notes)]
+    pieces: list[Piece] = [notes(brief, *brief.notes)]
     for horizon, places in brief.sets.items():
         pieces += [
             f"Candidates by {TITLES[horizon].lower()}, with visits:\n",
-            *_candidates(brief, places, name, detail),
+            *_candidates(brief, places, name, for_adapter),
         ]
     return pieces
 
@@ -76,7 +90,7 @@ def predictor_task(brief: Brief, name: Naming, history: int) -> Task:
     body: list[Piece] = ["Current trajectory:\n"]
     for place, local in zip(visits.place, visits.local, strict=True):
         body += [f"{moment(local)}: ", name(place), f" {plain(catalog.label(place))}\n"]
-    return Task(head, body + predictor_context(brief, name), _question(brief.query, None))
+    return Task(head, body + predictor_context(brief, name), _question(brief.query))
 
 
 def teacher_task(brief: Brief, target: int, size: int) -> str:
@@ -89,29 +103,25 @@ def teacher_task(brief: Brief, target: int, size: int) -> str:
             f"that you know the outcome. Then list the {size} best candidates by profile and by pattern.\n",
             f"Long history: {note_facts(query, 'long_term')}\n",
             f"Current trajectory: {note_facts(query, 'short_term')}\nCandidates:\n",
-            *map(str, _candidates(brief, brief.pool, by_number, None)),
+            *map(str, _candidates(brief, brief.pool, by_number)),
         ]
     )
 
 
-def _notes(brief: Brief, *horizons: Horizon) -> str:
+def notes(brief: Brief, *horizons: Horizon) -> str:
     return "".join(f"{TITLES[h]}: {brief.notes[h].text}\n" for h in horizons if h in brief.notes)
 
 
-def _candidates(brief: Brief, places: Places, name: Naming, detail: Detail | None) -> list[Piece]:
+def _candidates(brief: Brief, places: Places, name: Naming, for_adapter: bool = False) -> list[Piece]:
     catalog, visits = brief.query.catalog, Counter(brief.query.history.place.tolist())
     pieces: list[Piece] = []
     order = brief.shuffled(places).tolist()
     # A language model favours what it read last, so an adapter that has had little tuning starts from visit counts.
-    for place in sorted(order, key=visits.__getitem__) if detail else order:
-        label = (
-            "" if detail == "brief" else f" {plain(catalog.label(place))} in {plain(catalog.areas[place])}"
-        )
+    for place in sorted(order, key=visits.__getitem__) if for_adapter else order:
+        label = f" {plain(catalog.label(place))} in {plain(catalog.areas[place])}"
         pieces += [name(place), f"{label} {visits[place]}\n" if visits[place] else f"{label}\n"]
     return pieces
 
 
-def _question(query: Query, detail: Detail | None) -> str:
-    if detail:
-        return question(query, detail)
+def _question(query: Query) -> str:
     return f"On {moment(query.local_now)} the user goes to " if query.time_given else "Next the user goes to "

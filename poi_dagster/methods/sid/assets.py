@@ -8,6 +8,7 @@ from poi_dagster.assets.inputs import Data, sampling_for
 from poi_dagster.assets.method import Method
 from poi_dagster.assets.tuning import Tuning, stored_samples
 from poi_dagster.generative.sampling import Sampling
+from poi_dagster.generative.wording import as_trained
 from poi_dagster.settings.training import Generator
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import AssetOutput, asset
@@ -21,10 +22,10 @@ SidSettings = Annotated[Generator, Setting("sid")]
 
 
 def sid_prompter(backbone: Artifact, ids: Ids, settings: SidSettings) -> "HistoryPrompter":
-    from poi_dagster.generative.models import vocabulary_of, wording_of
+    from poi_dagster.generative.models import vocabulary_of
     from poi_dagster.generative.sid import HistoryPrompter
 
-    return HistoryPrompter(settings, vocabulary_of(backbone.folder), ids, wording_of(backbone.folder))
+    return as_trained(HistoryPrompter, backbone.folder)(settings, vocabulary_of(backbone.folder), ids)
 
 
 Prompter = Annotated["HistoryPrompter", Uses(sid_prompter)]
@@ -62,7 +63,7 @@ def load_sid(
 
 
 def about(settings: SidSettings) -> dict[str, str]:
-    return {"backbone": settings.model, "prompt": settings.prompt}
+    return {"backbone": settings.backbone_name, "prompt": settings.prompt}
 
 
 def parts(
