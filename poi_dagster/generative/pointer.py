@@ -48,7 +48,10 @@ class Pointer(nn.Module):
     def forward(
         self, hidden: torch.Tensor, asking: torch.Tensor, listed: torch.Tensor, likeness: torch.Tensor
     ) -> torch.Tensor:
-        """`likeness` is [prompt, position, word of its description, word of the text], over the description's length."""
+        """`likeness` is [prompt, position, word of its description, word of the text].
+
+        It is divided by the description's length, so that a long one has no edge.
+        """
         keys, query = self.key(hidden).float(), self.query(asking).float()
         # No matrix product: on CUDA its backward pass would go to Triton, which needs a C compiler.
         logits = (keys * query[:, None]).sum(-1) / keys.shape[-1] ** 0.5

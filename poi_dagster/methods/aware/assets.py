@@ -14,6 +14,7 @@ from poi_dagster.assets.method import Method
 from poi_dagster.assets.tuning import TRAIN, VALIDATION, Tuning, sample_prompt, stored_samples
 from poi_dagster.checkins.fusion_part import Part
 from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.questions import Question
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.evaluation.metrics import METRICS, outcome_table
 from poi_dagster.evaluation.predictions import prediction_table, rank_all
@@ -220,9 +221,9 @@ def details(data: Data, settings: PromptSettings) -> dict[str, Any]:
         return {}
     examples = data.examples("test")
     predictions = prediction_table(
-        "", "next", examples, rank_all(ListOrder(settings), examples, "list order")
+        "", Question.NEXT, examples, rank_all(ListOrder(settings), examples, "list order")
     )
-    ranks = outcome_table(predictions, {"test": examples}, ["next"])["rank"].to_numpy()
+    ranks = outcome_table(predictions, {"test": examples}, [Question.NEXT])["rank"].to_numpy()
     return {"list_order": {metric: float(of(ranks).mean()) for metric, of in METRICS.items()}}
 
 
