@@ -9,7 +9,7 @@ import pandas as pd
 
 NULLS = frozenset(["NULL", "null", "Null", r"\N", "nan", "NaN", "NaT", "None", "<NA>", "N/A", "#N/A"])
 """What databases and libraries write for a missing value. `NA` is not among them, since it is a usual id."""
-LABEL_KEYS = ("primary", "name", "freeform", "label")
+LABEL_KEYS = ("primary", "name", "freeform", "label", "text")
 """Where a nested record keeps its text."""
 
 

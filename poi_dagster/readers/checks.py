@@ -30,9 +30,10 @@ ID_FAULTS = {
 def as_id(value: Any, known: Container[str] = ()) -> str:
     """`42`, ` 42` and `42.0` are one id, unless the `known` ids tell them apart. It is empty if missing."""
     text = cell_text(value)
-    if not (whole := WHOLE_NUMBER.fullmatch(text)) or text in known:
+    if not (whole := WHOLE_NUMBER.fullmatch(text)):
         return text
-    return f"{whole[1]}.0" if whole[1] not in known and f"{whole[1]}.0" in known else whole[1]
+    spellings = text, whole[1], f"{whole[1]}.0", f"{whole[1]},0"
+    return next((spelling for spelling in spellings if spelling in known), whole[1])
 
 
 def id_fault(text: str) -> str | None:
@@ -45,7 +46,7 @@ def is_ahead(seconds: Any) -> Any:
     return seconds > time.time() + DAY
 
 
-def is_far_before(seconds: Any, start: float) -> Any:
+def is_far_before(seconds: Any, start: Any) -> Any:
     """As when a device's clock was reset, or its count of GPS weeks ran over."""
     return seconds < start - FAR_YEARS * 365 * DAY
 

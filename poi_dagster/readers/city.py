@@ -1,24 +1,21 @@
 """All that a city's settings name, read. The assets call these and nothing else of the readers."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import pandas as pd
 
+from poi_dagster.errors import PoiError
 from poi_dagster.readers.checkins import read_checkins, read_history
 from poi_dagster.readers.datasets import benchmark_file
 from poi_dagster.readers.events import read_events
-from poi_dagster.readers.folders import folder_parts
-from poi_dagster.readers.loading import as_folder
 from poi_dagster.readers.places import read_places
-from poi_dagster.readers.sources import TableSource, located
+from poi_dagster.readers.sources import folder_parts, located
 from poi_dagster.readers.zones import zones_at
-from poi_dagster.settings.source import Source
+from poi_dagster.settings.source import Reading, Source
 
 
-@dataclass(frozen=True)
-class CityData:
+class CityData(NamedTuple):
     checkins: pd.DataFrame
     places: pd.DataFrame | None
     notes: list[str]
@@ -28,12 +25,15 @@ def read_city(source: Source, home: Path) -> CityData:
     """A city that is not synthetic. A built-in data set is downloaded, and a city of places alone has no rows."""
     places, notes = read_city_places(source, home)
     if source.checkins:
-        checkins: TableSource = located(source.checkins, home)
+        read = read_checkins(located(source.checkins, home), source, places)
     elif source.built_in:
-        checkins = benchmark_file(source.built_in, home / "downloads")
+        read = read_checkins(benchmark_file(source.built_in, home / "downloads"), source, places)
     else:
-        return CityData(read_history(pd.DataFrame(), source, places).table, places, notes)
-    read = read_checkins(checkins, source, places)
+        read = read_history(pd.DataFrame(), Reading(), places)
+    if read.table.empty and (places is None or places["latitude"].isna().all()):
+        raise PoiError(
+            "There are no check-ins, and no place has a position; give --checkins, or positions in --places."
+        )
     return CityData(read.table, places, read.notes + notes)
 
 
@@ -41,8 +41,10 @@ def read_city_places(source: Source, home: Path) -> tuple[pd.DataFrame | None, l
     """From `places`, or else from a folder of check-ins that brings its own."""
     if source.places:
         return read_places(located(source.places, home), source)
-    folder = as_folder(located(source.checkins, home)) if source.checkins else None
-    return read_places(folder, source) if folder and "places" in folder_parts(folder).values() else (None, [])
+    if source.checkins and "places" in folder_parts(folder := located(source.checkins, home)).values():
+        return read_places(folder, source)
+    unused = "--places-column has no effect, since there is no --places"
+    return None, [unused] if source.places_columns else []
 
 
 def read_city_events(source: Source, home: Path, checkins: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

@@ -8,43 +8,39 @@ import pandas as pd
 
 from poi_dagster.errors import PoiError
 from poi_dagster.readers.cells import as_text
-from poi_dagster.readers.layouts import Layout
+from poi_dagster.readers.layouts import Layout, Spellings, simplified
 from poi_dagster.readers.options import NO_COLUMN, Options
-from poi_dagster.readers.spellings import Spellings, simplified
 from poi_dagster.readers.table import Table, listed
 from poi_dagster.readers.tables import Grid
 
 CLOCKS = ("time", "start", "date", "end_time", "end")
+HOUR = r"(?:^|[ T])(\d\d?)(?:[:.]\d\d){0,2}$"
 SAMPLE_ROWS = 5000
 
 
 def recognised(grid: Grid, spellings: Spellings, layouts: Sequence[Layout], options: Options) -> Table:
     header, body, width = _header_and_body(grid, spellings, layouts, options)
-    layout = next((layout for layout in layouts if _fits(layout, header, grid)), Layout(""))
+    layout = next((layout for layout in layouts if _fits(layout, header, grid)), Layout())
     # A header that is empty or repeated is known by its position.
     labels = [text if text and header.count(text) == 1 else str(p) for p, text in enumerate(header, 1)]
     labels = labels or [str(p) for p in range(1, width + 1)]
     positions = _positions(grid.name, header or [""] * width, labels, spellings, layout, options)
     cells = pd.DataFrame({name: _cells(body.iloc[:, p], name) for name, p in positions.items()}, body.index)
     cells = cells[_holds_data(cells, body, {name: labels[p] for name, p in positions.items()})].copy()
-    if _says_kind_of_record(cells, labels, positions, options):
+    is_guess = "category" in positions and "category" not in {*options.columns, *options.borrowed}
+    if is_guess and simplified(labels[positions["category"]]) == "type" and _says_kind_of_record(cells):
         del cells["category"], positions["category"]
     sample = body.loc[cells.index[:SAMPLE_ROWS]]
     unused = {p: as_text(sample.iloc[:, p]) for p in range(width) if p not in positions.values()}
     halves = _join_am_pm(cells, body, positions, unused)
-    ignored = pd.DataFrame(
-        {
-            labels[p]: text
-            for p, text in unused.items()
-            if p not in halves and (text.any() or not labels[p].isdecimal())
-        }
-    )
+    shown = [p for p, text in unused.items() if p not in halves and (text.any() or not labels[p].isdecimal())]
+    ignored = pd.DataFrame({labels[p]: unused[p] for p in shown})
     headers = {name: labels[p] for name, p in positions.items()}
     used = [name if label == name else f"{label} as {name}" for name, label in headers.items()]
     used += [f"{labels[p]} as AM or PM" for p in halves]
     note = f"{layout.name} layout; " * bool(layout.name) + f"columns used: {', '.join(used)}"
     notes = [*grid.notes, f"{note}; ignored: {listed(ignored.columns) or 'none'}"]
-    table = Table(grid.name, cells, headers, ignored, options, layout, grid.unit, notes=notes)
+    table = Table(grid.name, cells, headers, ignored, options, layout, grid.unit, notes)
     for _, spare in body.iloc[:, width:].items():
         table.reject(as_text(spare) != "", "more cells than there are columns")
     return table
@@ -59,7 +55,7 @@ def _header_and_body(
     if not top:
         return [], grid.cells.iloc[:0, :0], 0
     known = {word for tiers in spellings.values() for tier in tiers for word in tier.split()}
-    known |= {simplified(word) for layout in layouts for word in layout.headers.split()}
+    known |= {simplified(word) for layout in layouts for word in re.findall("[^ |]+", layout.headers)}
     named = (*options.columns.values(), *options.borrowed.values())
     known |= {simplified(source) for source in named if not source.isdecimal()}
     matches = {line: len(known & set(map(simplified, row))) for line, row in top.items()}
@@ -67,7 +63,8 @@ def _header_and_body(
     width = Counter(map(len, top.values())).most_common(1)[0][0]
     if matches[line] < 2:
         # With little to go by, a header is a first full row that has no numbers above rows that have some.
-        line = next(line for line, row in top.items() if len(row) == width)
+        is_list = not any(any(row[1:]) for row in top.values() if len(row) == width)
+        line = next(line for line, row in top.items() if len(row) == width and (any(row[1:]) or is_list))
         has_digits = [any(re.search(r"\d", cell) for cell in row) for at, row in top.items() if at >= line]
         if has_digits[0] or not (matches[line] or (width > 1 and any(has_digits))):
             return [], grid.cells, width
@@ -76,9 +73,8 @@ def _header_and_body(
 
 def _fits(layout: Layout, header: list[str], grid: Grid) -> bool:
     if header:
-        return bool(layout.headers) and {*map(simplified, layout.headers.split())} <= {
-            *map(simplified, header)
-        }
+        present, wanted = {*map(simplified, header)}, layout.headers.split()
+        return bool(wanted) and all(present & {*map(simplified, either.split("|"))} for either in wanted)
     width = len(layout.cells)
     return width > 0 and any(
         len(row) >= width and not any(row[width:]) and all(map(re.fullmatch, layout.cells, row))
@@ -105,7 +101,7 @@ def _positions(
             if column in spellings and column not in chosen and (found or NO_COLUMN in texts):
                 chosen[column] = next(iter(found), None)
 
-    offer({column: sources.split() for column, sources in layout.columns.items()})
+    offer({column: str(sources).split() for column, sources in layout.columns.items()})
     for column, tiers in spellings.items():
         free = {p: simplified(text) for p, text in enumerate(header) if p not in chosen.values()}
         matches = next((m for tier in tiers if (m := [p for p in free if free[p] in tier.split()])), [])
@@ -116,10 +112,8 @@ def _positions(
         if matches and column not in chosen:
             if len(matches) > 1:
                 rivals = " and ".join(f"'{header[p]}' (column {p + 1})" for p in matches)
-                mend = options.advice(
-                    f"choose, as with {options.naming(**{column: labels[matches[0]]})}", "keep one"
-                )
-                raise PoiError(f"{name}: {rivals} could each be {column}; {mend}.")
+                fix = options.advice(f"choose with {options.naming(**{column: 'HEADER'})}", "keep one")
+                raise PoiError(f"{name}: {rivals} could each be {column}; {fix}.")
             chosen[column] = matches[0]
     found = {column: p for column, p in chosen.items() if p is not None}
     if "geometry" in options.columns and "geometry" in found:
@@ -157,17 +151,9 @@ def _holds_data(cells: pd.DataFrame, body: pd.DataFrame, headers: dict[str, str]
     return ~(is_empty | is_header).reindex(cells.index, fill_value=False)
 
 
-def _says_kind_of_record(
-    cells: pd.DataFrame, labels: list[str], positions: dict[str, int], options: Options
-) -> bool:
+def _says_kind_of_record(cells: pd.DataFrame) -> bool:
     """A column called `type` is a category only if it differs between places, and not within them."""
-    if (
-        "poi_id" not in cells
-        or "category" not in cells
-        or "category" in {**options.columns, **options.borrowed}
-    ):
-        return False
-    if simplified(labels[positions["category"]]) != "type":
+    if "poi_id" not in cells:
         return False
     kinds = cells[cells["category"] != ""].groupby("poi_id")["category"].agg(["nunique", "size", "first"])
     return kinds["first"].nunique() < 2 or (kinds.loc[kinds["size"] > 1, "nunique"] > 1).mean() > 0.25
@@ -177,19 +163,13 @@ def _join_am_pm(
     cells: pd.DataFrame, body: pd.DataFrame, positions: dict[str, int], unused: dict[int, pd.Series]
 ) -> list[int]:
     """Adds each column of AM and PM to the nearest 12-hour clock, and returns the positions of those added."""
-    halves = [
-        p for p, text in unused.items() if text.any() and text.str.fullmatch(r"(?i)(?:[ap]\.? ?m\.?)?").all()
-    ]
     joined = []
-    for half in halves:
-        clocks = [
-            name
-            for name in CLOCKS
-            if name in cells
-            and cells[name].dtype == object
-            and (hours := cells[name].str.extract(r"(?:^|[ T])(\d\d?)(?:[:.]\d\d){0,2}$")[0].dropna()).size
-            and hours.astype(int).between(1, 12).all()
-        ]
+    for half, words in unused.items():
+        if not words.any() or not words.str.fullmatch(r"(?i)(?:[ap]\.? ?m\.?)?").all():
+            continue
+        texts = {name: cells[name] for name in CLOCKS if name in cells and cells[name].dtype == object}
+        hours = {name: text.str.extract(HOUR)[0].dropna().astype(int) for name, text in texts.items()}
+        clocks = [name for name in hours if len(hours[name]) and hours[name].between(1, 12).all()]
         if clocks:
             name = min(clocks, key=lambda name: abs(half - positions[name] - 0.5))
             text = cells[name] + " " + as_text(body.iloc[:, half]).loc[cells.index]

@@ -26,10 +26,10 @@ PLACEHOLDER = pd.Timestamp("1900-01-01")
 class TimeRules:
     """How a column's times are to be read, and what a message about them may say."""
 
-    name: str
-    where: Callable[[int], str]
+    error: Callable[[int | None, str], PoiError]
+    where: Callable[[int], str] = lambda _: "a value"
     time_format: str | None = None
-    option: str | None = None
+    option: str = ""
     years_ahead: int = 50
     """A later time stands for "unknown"."""
     is_borrowed: bool = False
@@ -47,11 +47,13 @@ def extract(text: pd.Series, pattern: str) -> pd.DataFrame:
 
 def with_numeric_date(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
     parts = extract(text, NUMERIC)
-    walls = [
-        _assemble(parts[parts["a"].str.len() == 4], "ymd"),
-        _in_one_order(_unordered(parts), text, rules),
-    ]
-    return pd.concat(walls).to_frame("wall")
+    year_first = _assemble(parts[parts["a"].str.len() == 4], "ymd")
+    return pd.concat([year_first, _in_one_order(_unordered(parts), text, rules)]).to_frame("wall")
+
+
+def takes_order(text: pd.Series, time_format: str) -> bool:
+    """Whether the format settles the order of any date here, even if the rest is written another way."""
+    return bool(_order_of(time_format)) and len(_unordered(extract(text, NUMERIC))) > 0
 
 
 def with_fitting_format(text: pd.Series, rules: TimeRules) -> TimeRules:
@@ -66,9 +68,9 @@ def with_fitting_format(text: pd.Series, rules: TimeRules) -> TimeRules:
     if rules.is_borrowed:
         return replace(rules, time_format=None)
     row = fits.index[fits[best] & ~fits[given]][0]
-    raise PoiError(
-        f"{rules.name}, {rules.where(row)}: '{text[row]}' puts the {ORDERS[best]} first, and the format the "
-        f"{ORDERS[given]}; give {rules.option} {_format_of(text[row], best)}."
+    fix = f"give {rules.option} {_format_of(text[row], best)}"
+    raise rules.error(
+        row, f"'{text[row]}' puts the {ORDERS[best]} first, and the format the {ORDERS[given]}; {fix}."
     )
 
 
@@ -93,19 +95,16 @@ def _in_one_order(parts: pd.DataFrame, text: pd.Series, rules: TimeRules) -> pd.
         row = fits.index[misfits][0]
         other = str(fits.loc[row].idxmax())
         witness = fits.index[fits[best] & ~fits[other]][0]
-        raise PoiError(
-            f"{rules.name}: {rules.where(witness)} ('{text[witness]}') puts the {ORDERS[best]} first and "
-            f"{rules.where(row)} ('{text[row]}') the {ORDERS[other]}; write them one way."
-        )
+        first = f"{rules.where(witness)} ('{text[witness]}') puts the {ORDERS[best]} first"
+        second = f"{rules.where(row)} ('{text[row]}') the {ORDERS[other]}"
+        raise rules.error(None, f"{first} and {second}; write them one way.")
     for other in ORDERS:
         if fits[other].equals(fits[best]) and (differs := fits[best] & (walls[other] != walls[best])).any():
             row = fits.index[differs][0]
             formats = [_format_of(text[row], order) for order in ORDERS if fits[order].equals(fits[best])]
             choice = f", or say which with {rules.option} {' or '.join(formats)}" if rules.option else ""
-            raise PoiError(
-                f"{rules.name}, {rules.where(row)}: '{text[row]}' may be {ORDERS[best]}-first or "
-                f"{ORDERS[other]}-first; write dates as YYYY-MM-DD{choice}."
-            )
+            doubt = f"may be {ORDERS[best]}-first or {ORDERS[other]}-first"
+            raise rules.error(row, f"'{text[row]}' {doubt}; write dates as YYYY-MM-DD{choice}.")
     return walls[best]
 
 

@@ -8,11 +8,11 @@ import pandas as pd
 
 from poi_dagster.readers.calendars import DAY, DEFAULT_LENGTH, YEARS_AHEAD, calendar_rows
 from poi_dagster.readers.databases import is_url
+from poi_dagster.readers.layouts import EVENT
 from poi_dagster.readers.loading import read_table
 from poi_dagster.readers.options import Options
 from poi_dagster.readers.positions import read_positions
 from poi_dagster.readers.sources import TableSource
-from poi_dagster.readers.spellings import EVENT
 from poi_dagster.readers.table import Table
 from poi_dagster.readers.text import as_utf8, read_bytes
 from poi_dagster.readers.times import CLOCK_ONLY, has_clock, joined, read_stamps
@@ -31,14 +31,7 @@ def read_events(
     source: TableSource, reading: Reading, zone: str, first: datetime, last: datetime
 ) -> tuple[pd.DataFrame, list[str]]:
     """The events, and notes on the reading. `first` and `last` are the local times that the check-ins span."""
-    options = Options(
-        columns=dict(reading.events_columns.items()),
-        encoding=reading.encoding,
-        time_format=reading.events_time_format,
-        borrowed_format=reading.time_format,
-        column_option="--events-column",
-        format_option="--events-time-format",
-    )
+    options = Options(reading, "events")
     if path := _calendar_file(source):
         data, notes = as_utf8(read_bytes(path), path, options)
         rows, left_out = calendar_rows(data, path, zone, first - MARGIN, last + MARGIN)
@@ -55,22 +48,16 @@ def read_events(
 
 
 def events_table(rows: pd.DataFrame | list[dict[str, object]]) -> pd.DataFrame:
-    types = dict.fromkeys(["start", "end", "published"], "datetime64[ns]") | {
-        "latitude": "float",
-        "longitude": "float",
-    }
-    table = pd.DataFrame(rows, columns=EVENT_COLUMNS).astype(types)
+    table = pd.DataFrame(rows, columns=EVENT_COLUMNS).astype({"latitude": float, "longitude": float})
+    table = table.astype(dict.fromkeys(["start", "end", "published"], "datetime64[ns]"))
     return table.drop_duplicates().sort_values(["start", "title"], ignore_index=True)
 
 
 def _calendar_file(source: TableSource) -> Path | None:
     if isinstance(source, pd.DataFrame) or is_url(source) or not Path(source).is_file():
         return None
-    return (
-        Path(source)
-        if b"BEGIN:VCALENDAR" in read_bytes(Path(source))[:200].replace(b"\0", b"").upper()
-        else None
-    )
+    start = read_bytes(Path(source))[:200].replace(b"\0", b"").upper()
+    return Path(source) if b"BEGIN:VCALENDAR" in start else None
 
 
 def _table_rows(table: Table, zone: str) -> pd.DataFrame:
@@ -86,24 +73,15 @@ def _table_rows(table: Table, zone: str) -> pd.DataFrame:
 
 def _texts(table: Table) -> pd.DataFrame:
     """Start, end and publication, each put together from the columns that it is spread over."""
-    clock, end_clock = (
-        table.column("time").replace(r"(?i)^all.?day$", "", regex=True),
-        table.column("end_time"),
-    )
+    clock = table.column("time").replace(r"(?i)^all.?day$", "", regex=True)
     span = clock.str.extract(rf"^({CLOCK}) ?(?:[-–]|to) ?({CLOCK})$").dropna().astype(str)
     # In `7-9 PM` the start has no AM or PM of its own, so that row stays unreadable.
     span = span[span[0].str.contains("[Mm]") == span[1].str.contains("[Mm]")]
-    clock, end_clock = (
-        span[0].reindex(clock.index).fillna(clock),
-        span[1].reindex(clock.index).fillna(end_clock),
-    )
-    return pd.DataFrame(
-        {
-            "start": joined(joined(table.column("date"), table.column("start")), clock),
-            "end": joined(joined(table.column("end_date"), table.column("end")), end_clock),
-            "published": table.column("published"),
-        }
-    )
+    start = joined(table.column("date"), table.column("start"))
+    end = joined(table.column("end_date"), table.column("end"))
+    start = joined(start, span[0].reindex(clock.index).fillna(clock))
+    end = joined(end, span[1].reindex(clock.index).fillna(table.column("end_time")))
+    return pd.DataFrame({"start": start, "end": end, "published": table.column("published")})
 
 
 def _times(table: Table, zone: str) -> pd.DataFrame:
@@ -148,8 +126,10 @@ def _times(table: Table, zone: str) -> pd.DataFrame:
 
 def _stamps(table: Table, texts: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """The three columns are read as one, so that a date in any of them settles the order of day and month."""
-    rules = replace(table.time_rules(YEARS_AHEAD), where=lambda n: table.where(texts.index[n % len(texts)]))
-    read = read_stamps(pd.concat([text for _, text in texts.items()], ignore_index=True), rules)
+    rows = list(texts.index) * texts.shape[1]
+    rules = replace(table.time_rules(YEARS_AHEAD), where=lambda n: table.where(rows[n]))
+    rules = replace(rules, error=lambda n, cause: table.error(None if n is None else rows[n], cause))
+    read = read_stamps(pd.concat([text for _, text in texts.items()], ignore_index=True), rules, table.notes)
     stamps = {}
     for number, name in enumerate(texts.columns):
         stamp = stamps[name] = read.iloc[number * len(texts) :][: len(texts)].set_axis(texts.index).copy()

@@ -9,50 +9,45 @@ import pandas as pd
 
 from poi_dagster.errors import PoiError
 from poi_dagster.readers import limits
+from poi_dagster.readers.cells import as_text
 from poi_dagster.readers.columns import recognised
 from poi_dagster.readers.databases import is_url, read_database, shown_name
-from poi_dagster.readers.folders import folder_parts
-from poi_dagster.readers.layouts import Layout
+from poi_dagster.readers.layouts import Layout, Spellings
 from poi_dagster.readers.options import Options
-from poi_dagster.readers.sources import TableSource
-from poi_dagster.readers.spellings import Spellings
+from poi_dagster.readers.sources import TableSource, folder_parts
 from poi_dagster.readers.table import LINES_PER_FILE, Table
 from poi_dagster.readers.tables import Grid, file_grid, frame_grid
 from poi_dagster.readers.text import check_size
-from poi_dagster.readers.zones import stated_clock
+
+ESSENTIAL = {"user_id", "poi_id", "time", "start", "title"}
 
 
 def read_table(
-    source: TableSource,
-    spellings: Spellings,
-    layouts: Sequence[Layout],
-    options: Options,
-    may_be_empty: bool = False,
-    part: str = "checkins",
+    source: TableSource, spellings: Spellings, layouts: Sequence[Layout], options: Options
 ) -> Table:
-    """A folder's files go end to end. In one that holds both, `part` picks its `checkins` or its `places`."""
-    if folder := as_folder(source):
-        parts = folder_parts(folder)
-        files = [file for file in parts if parts[file] == part] or list(parts)
+    """A folder's files go end to end. Of one that holds check-ins and places, the options pick either."""
+    if parts := folder_parts(source):
+        folder, tables, rows = Path(str(source)), {}, 0
+        files = [file for file in parts if parts[file] == options.part] or list(parts)
         check_size(files, folder)
-        tables, rows = {}, 0
-        for file in filter(lambda file: file.stat().st_size, files):
+        for file in [file for file in files if file.stat().st_size] or files:
             tables[file] = recognised(_partition_grid(file, folder, options), spellings, layouts, options)
             rows += len(tables[file].cells)
             limits.check_rows(rows, folder)
-        table = _end_to_end(folder, tables)
+        full = {file: table for file, table in tables.items() if _has_rows(table)}
+        table = _end_to_end(folder, full or tables)
     else:
         table = recognised(read_grid(source, options), spellings, layouts, options)
         limits.check_rows(len(table.cells), table.name)
-    if not len(table.cells) and not table.rejected and not may_be_empty:
+    if not _has_rows(table) and not options.may_be_empty:
         state = "has a header and no rows" if table.headers or table.ignored.shape[1] else "is empty"
         raise PoiError(f"{table.name} {state}; export it again.")
     return table
 
 
-def as_folder(source: TableSource) -> Path | None:
-    is_path = not isinstance(source, pd.DataFrame) and not is_url(source)
-    return Path(str(source)) if is_path and Path(str(source)).is_dir() else None
+def _has_rows(table: Table) -> bool:
+    """A month of Google's that has only journeys has the layout, and none of its columns."""
+    return bool((len(table.cells) or table.rejected) and (table.headers or not table.layout.name))
 
 
 def read_grid(source: TableSource, options: Options) -> Grid:
@@ -74,46 +69,26 @@ def _partition_grid(file: Path, folder: Path, options: Options) -> Grid:
 
 
 def _end_to_end(folder: Path, tables: dict[Path, Table]) -> Table:
-    tables = {file: table for file, table in tables.items() if len(table.cells) or table.rejected}
-    if not tables:
-        raise PoiError(f"{folder} holds no rows; export it again.")
-    first = next(iter(tables.values()))
-    essential = {"user_id", "poi_id", "time", "start", "title"}
-    for table in tables.values():
-        if essential & (table.headers.keys() ^ first.headers.keys()) or stated_clock(table) != stated_clock(
-            first
-        ):
+    first, names = next(iter(tables.values())), [file.name for file in tables]
+    whole = replace(first, name=str(folder), files=list(tables), headers={}, rejected={}, faults=0)
+    for number, table in enumerate(tables.values()):
+        if ESSENTIAL & (table.headers.keys() ^ first.headers.keys()) or table.clock != first.clock:
             raise PoiError(
                 f"{table.name} has other columns ({', '.join(table.headers.values()) or 'none that is known'}) than "
-                f"{Path(first.name).name} ({', '.join(first.headers.values())}); keep one kind of file in the folder."
+                f"{names[0]} ({', '.join(first.headers.values())}); keep one kind of file in the folder."
             )
-    headers = {name: header for table in tables.values() for name, header in table.headers.items()}
-    columns = {}
-    for name in headers:
-        types = {str(table.cells[name].dtype) if name in table.cells else "" for table in tables.values()}
-        pieces = [table.cells[name] if len(types) == 1 else table.column(name) for table in tables.values()]
-        columns[name] = pd.concat(
-            [piece.set_axis(piece.index + number * LINES_PER_FILE) for number, piece in enumerate(pieces)]
-        )
-    names = [file.name for file in tables]
-    notes = [
-        f"files read: {', '.join(names) if len(names) < 5 else f'{len(names):,}, {names[0]} to {names[-1]}'}"
-    ]
+        table.cells.index += number * LINES_PER_FILE
+        whole.headers |= table.headers
+        whole.faults += table.faults
+        for cause, lines in table.rejected.items():
+            whole.rejected.setdefault(cause, []).extend(line + number * LINES_PER_FILE for line in lines)
+    whole.cells = pd.concat([table.cells for table in tables.values()])
+    # Files may differ in a column's type, or lack the column.
+    whole.cells = whole.cells.apply(lambda cells: as_text(cells) if cells.dtype == object else cells)
+    shown = f"{len(names):,}, {names[0]} to {names[-1]}" if names[4:] else ", ".join(names)
+    whole.notes = [f"files read: {shown}"]
     for note in dict.fromkeys(note for table in tables.values() for note in table.notes):
         having = [file.name for file, table in tables.items() if note in table.notes]
         others = f" and {len(having) - 1:,} more" if having[1:] else ""
-        notes.append(note if len(having) == len(tables) else f"{having[0]}{others}: {note}")
-    rejected = first.rejected.copy()
-    for number, table in list(enumerate(tables.values()))[1:]:
-        for cause, lines in table.rejected.items():
-            rejected[cause] += [line + number * LINES_PER_FILE for line in lines]
-    return replace(
-        first,
-        name=str(folder),
-        cells=pd.DataFrame(columns),
-        headers=headers,
-        files=list(tables),
-        rejected=rejected,
-        faults=sum(table.faults for table in tables.values()),
-        notes=notes,
-    )
+        whole.notes.append(note if len(having) == len(tables) else f"{having[0]}{others}: {note}")
+    return whole

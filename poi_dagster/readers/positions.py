@@ -9,11 +9,12 @@ import shapely
 
 from poi_dagster.readers.cells import per_value
 from poi_dagster.readers.checks import looks_swapped
+from poi_dagster.readers.layouts import simplified
 from poi_dagster.readers.table import Table
 from poi_dagster.readers.zones import zones_at
 
 POSITION = ["latitude", "longitude"]
-PAIR = re.compile(r"([\[(]?) *(-?[\d.]+) *, *(-?[\d.]+)(?: *, *-?[\d.]+)? *[\])]?")
+PAIR = re.compile(r"(?:geo:)?([\[(]?) *(-?[\d.]+)°? *, *(-?[\d.]+)°?(?: *, *-?[\d.]+)? *[\])]?")
 
 
 def read_positions(table: Table, known: pd.DataFrame | None = None) -> pd.DataFrame:
@@ -28,38 +29,27 @@ def read_positions(table: Table, known: pd.DataFrame | None = None) -> pd.DataFr
     positions[(positions == 0).all(axis=1)] = np.nan
     usable = _on_globe(positions)
     sample = positions.dropna().drop_duplicates().head(500)
-    city = sample if known is None or known["latitude"].isna().all() else known[POSITION]
-    if city is not sample or _share_on_land(sample) >= 0.5:
+    city = sample if known is None or known["latitude"].isna().all() else known[POSITION].astype(float)
+    if (is_on_land := _share_on_land(sample) >= 0.5) or city is not sample:
         usable &= ~looks_swapped(positions["latitude"], positions["longitude"], city.median())
-    if _share_on_land(sample) < 0.5 and not {"latitude", "geometry"} & table.options.columns.keys():
-        _refuse_swapped(table, sample)
+    is_named = {"latitude", "geometry"} & table.options.columns.keys()
+    if not is_on_land and not is_named and _share_on_land(sample.set_axis(POSITION[::-1], axis=1)) >= 0.5:
+        cause = f"latitude and longitude look swapped (latitude {sample['latitude'].iloc[0]})"
+        raise table.error(sample.index[0], f"{cause}; {_unswapping(table)}.")
     columns = table.cells.loc[~usable, table.cells.columns.intersection([*POSITION, "geometry"])]
-    if (bad := (columns.notna() & (columns != "")).any(axis=1)).any():
-        table.notes.append(
-            f"{bad.sum():,} positions are 0,0, swapped or not in degrees and were ignored "
-            f"(first on {table.where(bad.index[bad][0])})"
-        )
+    if bad := list(columns.index[(columns.notna() & (columns != "")).any(axis=1)]):
+        note = f"{len(bad):,} positions are 0,0, swapped or not in degrees and were ignored"
+        table.notes.append(f"{note} ({table.lines(bad)})")
     return positions.where(usable)
 
 
-def _refuse_swapped(table: Table, sample: pd.DataFrame) -> None:
-    if _share_on_land(sample.set_axis(POSITION[::-1], axis=1)) < 0.5:
-        return
+def _unswapping(table: Table) -> str:
     options, headers = table.options, table.headers
     if "geometry" in headers:
-        mend = "write each point the other way round"
-        mend += options.advice(
-            f", or if they are right, say so with {options.naming(geometry=headers['geometry'])}", ""
-        )
-    else:
-        swap = options.naming(latitude=headers["longitude"], longitude=headers["latitude"])
-        mend = options.advice(
-            f"settle it with {swap}, or the reverse if they are right", "swap the two headers"
-        )
-    raise table.error(
-        sample.index[0],
-        f"latitude and longitude look swapped (latitude {sample['latitude'].iloc[0]}); {mend}.",
-    )
+        keep = f", or if they are right, say so with {options.naming(geometry=headers['geometry'])}"
+        return f"write each point the other way round{options.advice(keep)}"
+    swap = options.naming(latitude=headers["longitude"], longitude=headers["latitude"])
+    return options.advice(f"settle it with {swap}, or the reverse if they are right", "swap the two headers")
 
 
 def _degrees(table: Table, name: str) -> pd.Series:
@@ -68,9 +58,11 @@ def _degrees(table: Table, name: str) -> pd.Series:
         match = re.fullmatch(r"([+-]?\d*[.,]?\d+(?:[eE][+-]?\d+)?) ?°? ?([NSEW]?)", text)
         return float(match[1].replace(",", ".")) * (-1 if match[2] in ("S", "W") else 1) if match else np.nan
 
-    if name in table.cells and table.cells[name].dtype != object:
-        return table.cells[name].astype(float)
-    return per_value(table.column(name), degrees, float)
+    cells = table.cells.get(name, table.column(name))
+    numbers = per_value(cells, degrees, float) if cells.dtype == object else cells.astype(float)
+    # A header such as `latitudeE7` says that the degrees are scaled up to whole numbers.
+    scale = re.search(r"(?:lat|lon|lng|tude)e([5-7])$", simplified(table.headers.get(name, "")))
+    return numbers.mask(numbers.abs() > 180, numbers / 10 ** int(scale[1])) if scale else numbers
 
 
 def _point(text: str) -> complex:
@@ -78,9 +70,7 @@ def _point(text: str) -> complex:
     if pair := PAIR.fullmatch(text):
         # Brackets are GeoJSON's, which has the longitude first. People and maps write the latitude first.
         text = f"POINT ({pair[2]} {pair[3]})" if pair[1] == "[" else f"POINT ({pair[3]} {pair[2]})"
-    parse = (
-        shapely.from_geojson if text[:1] == "{" else shapely.from_wkb if text[:1] == "0" else shapely.from_wkt
-    )
+    parse = {"{": shapely.from_geojson, "0": shapely.from_wkb}.get(text[:1], shapely.from_wkt)
     centre = shapely.centroid(parse(text.removeprefix("SRID=4326;"), on_invalid="ignore"))
     return complex(centre.x, centre.y) if centre else complex(np.nan, np.nan)
 
@@ -91,6 +81,4 @@ def _on_globe(positions: pd.DataFrame) -> pd.Series:
 
 def _share_on_land(positions: pd.DataFrame) -> float:
     inhabited = positions[_on_globe(positions) & positions["latitude"].between(-60, 78)]
-    return (
-        float((~zones_at(inhabited).str.startswith("Etc/")).sum() / len(positions)) if len(inhabited) else 0.0
-    )
+    return float((~zones_at(inhabited).str.startswith("Etc/")).sum() / max(len(positions), 1))

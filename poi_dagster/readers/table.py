@@ -1,17 +1,16 @@
 """A source's recognised columns, with a record of what was left out."""
 
-from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
 from poi_dagster.errors import PoiError
-from poi_dagster.readers.cells import as_text, per_value
+from poi_dagster.readers.cells import as_text
 from poi_dagster.readers.checks import ROUNDED, as_id, id_fault
 from poi_dagster.readers.dates import TimeRules
-from poi_dagster.readers.layouts import Layout
+from poi_dagster.readers.layouts import Layout, simplified
 from poi_dagster.readers.options import Options
 
 LINES_PER_FILE = 10**10
@@ -27,15 +26,22 @@ class Table:
     headers: dict[str, str]
     """The header of each recognised column, or its position where there is no header."""
     ignored: pd.DataFrame
-    """The other columns' first rows, from which a message can suggest one."""
+    """The other columns' first rows, from which a message can list some."""
     options: Options
     layout: Layout
-    unit: str = "line"
+    unit: str
+    notes: list[str]
     files: list[Path] = field(default_factory=list)
-    """Of a folder."""
-    rejected: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    rejected: dict[str, list[int]] = field(default_factory=dict)
     faults: int = 0
-    notes: list[str] = field(default_factory=list)
+
+    @property
+    def clock(self) -> str | None:
+        """`UTC` or `local`, if the layout or the header says how to read times that carry no zone."""
+        header = simplified(self.headers.get("time", "") + self.headers.get("date", ""))
+        if self.layout.clock and (self.layout.clock != "local" or "offset" in header):
+            return self.layout.clock
+        return "local" if "local" in header else "UTC" if "utc" in header or "gmt" in header else None
 
     def column(self, name: str) -> pd.Series:
         if name not in self.cells:
@@ -52,35 +58,38 @@ class Table:
         file, line = divmod(int(row), LINES_PER_FILE)
         return f"{self.unit} {line}" + (f" of {self.files[file].name}" if self.files else "")
 
-    def error(self, row: int, message: str) -> PoiError:
-        return PoiError(f"{self.name}, {self.where(row)}: {message}")
+    def lines(self, rows: Sequence[int]) -> str:
+        more = [self.where(row) if self.files else str(row) for row in rows[1:5]]
+        return ", ".join([self.where(rows[0]), *more, *(["..."] if rows[5:] else [])])
+
+    def error(self, row: int | None, message: str) -> PoiError:
+        """With no header, the layout is a guess, and may itself be the cause."""
+        if self.layout.cells:
+            used = ", ".join(f"{name}={position}" for name, position in self.headers.items())
+            fix = self.options.advice(f"give positions with {self.options.naming(NAME='NUMBER')}", "add one")
+            message += (
+                f" With no header, it was taken for the {self.layout.name} layout ({used}); if not, {fix}."
+            )
+        return PoiError(f"{self.name}{'' if row is None else f', {self.where(row)}'}: {message}")
 
     def time_rules(self, years_ahead: int) -> TimeRules:
-        options = self.options
-        time_format, is_borrowed = options.time_format or options.borrowed_format, not options.time_format
-        return TimeRules(self.name, self.where, time_format, options.format_option, years_ahead, is_borrowed)
+        own, option = self.options.time_format, self.options.format_option
+        return TimeRules(
+            self.error, self.where, own or self.options.borrowed_format, option, years_ahead, not own
+        )
 
-    def require(self, *names: str) -> None:
-        for name in names:
-            if name not in self.cells:
-                others = (
-                    f"its other columns are {listed(self.ignored.columns)}" if self.ignored.shape[1] else ""
-                )
-                mend = self.options.advice(
-                    f"name it with {self.options.naming(**{name: 'HEADER'})}, or by its position",
-                    f"give it one with the header {name}",
-                )
-                raise PoiError(
-                    f"{self.name} has no {name} column ({others}); {mend}."
-                    if others
-                    else f"{self.name} has no {name} column; add one."
-                )
+    def require(self, *names: str, hint: str = "") -> None:
+        for name in (name for name in names if name not in self.cells):
+            option = f"name it with {self.options.naming(**{name: 'HEADER'})}, or by its position"
+            fix = self.options.advice(option, f"give it one with the header {name}")
+            others = listed(self.ignored.columns)
+            rest = f" (its other columns are {others}); {fix}" if others else "; add one"
+            raise PoiError(f"{self.name} has no {name} column{rest}.{hint}")
 
     def reject(self, bad: pd.Series, cause: str, fault: bool = True) -> None:
         """A `fault` may mean that the table is being misread. Other rows say themselves that they do not count."""
-        chosen = bad.reindex(self.cells.index, fill_value=False).to_numpy(bool)
-        if chosen.any():
-            self.rejected[cause] += self.cells.index[chosen].tolist()
+        if (chosen := bad.reindex(self.cells.index, fill_value=False).to_numpy(bool)).any():
+            self.rejected.setdefault(cause, []).extend(self.cells.index[chosen])
             self.faults += fault * int(chosen.sum())
             self.cells = self.cells[~chosen].copy()
 
@@ -95,25 +104,24 @@ class Table:
         self.reject(self.cells[name] == "", f"no {name}", fault=False)
         for fault in faults.dropna().unique():
             self.reject(self.cells[name].isin(ids[faults == fault]), f"a {name} that {fault}")
-        self.cells[name] = per_value(self.cells[name], lambda text: as_id(text, known))
+        meant = {text: as_id(text, known) for text in ids[faults.isna()]}
+        if merged := [f"'{text}' as '{to}'" for text, to in meant.items() if to != text and to in meant]:
+            self.notes.append(f"some {name}s are written in two ways, so it read {listed(merged, 3)}")
+        self.cells[name] = self.cells[name].map(meant).astype(object)
 
     def account(self, may_be_empty: bool = False) -> list[str]:
         """What the user should know about the reading. Refuses a table that is mostly bad rows."""
-        causes = {
-            cause: f"{len(rows):,} with {cause} ({self.lines(rows)})" for cause, rows in self.rejected.items()
-        }
+        causes = [f"{len(rows):,} with {cause} ({self.lines(rows)})" for cause, rows in self.rejected.items()]
         if self.faults > len(self.cells) or (causes and not len(self.cells) and not may_be_empty):
-            mend = "mend them"
-            if self.options.format_option and any("unreadable" in cause for cause in causes):
-                mend += f", or say how the times are written with {self.options.format_option} FORMAT"
-            raise PoiError(f"{self.name}: most rows are unusable: {'; '.join(causes.values())}; {mend}.")
-        notes = self.notes + [f"rows left out: {cause}" for cause in causes.values()]
+            option = self.options.advice(
+                f", or say how the times are written with {self.options.format_option} FORMAT"
+            )
+            fix = option if any("unreadable" in cause for cause in causes) else ""
+            raise self.error(None, f"most rows are unusable: {'; '.join(causes)}; fix them{fix}.")
+        notes = self.notes + [f"rows left out: {cause}" for cause in causes]
         return [f"{Path(self.name).name}: {note}" for note in notes]
 
-    def lines(self, rows: list[int]) -> str:
-        more = [self.where(row) if self.files else str(row) for row in rows[1:5]]
-        return ", ".join([self.where(rows[0]), *more, *(["..."] if rows[5:] else [])])
 
-
-def listed(headers: pd.Index) -> str:
-    return ", ".join(headers[:30]) + (f" and {len(headers) - 30} more" if len(headers) > 30 else "")
+def listed(words: Iterable[object], most: int = 30) -> str:
+    every = list(map(str, words))
+    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if every[most:] else "")

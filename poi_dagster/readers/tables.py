@@ -20,17 +20,13 @@ from python_calamine import CalamineError, CalamineWorkbook
 from poi_dagster.errors import PoiError
 from poi_dagster.readers import limits
 from poi_dagster.readers.cells import cell_text, flattened
+from poi_dagster.readers.layouts import JSON_LISTS
 from poi_dagster.readers.options import Options
-from poi_dagster.readers.text import (
-    JSON_LINES,
-    JSON_START,
-    PARQUET,
-    SPREADSHEET,
-    as_utf8,
-    read_bytes,
-)
+from poi_dagster.readers.text import JSON_LINES, JSON_START, PARQUET, SPREADSHEET, as_utf8, read_bytes
 
 SEPARATORS = "\t,;|"
+MARKUP = re.compile(rb"(?is)\s*(?:<[?!].*?>\s*)*<(gpx|kml|html)\b|\s*<\?(xml)")
+RAW_POSITIONS = 'Raw positions must be made into visits first: see "Raw GPS" in docs/own-data.md.'
 NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 """Left to itself, pandas makes floats of integers that have gaps, which rounds long ids."""
 
@@ -63,6 +59,11 @@ def file_grid(path: Path, options: Options) -> Grid:
     except (pa.ArrowException, CalamineError, OSError) as error:
         raise PoiError(f"{path} is damaged ({str(error).splitlines()[0]}); export it again.") from error
     data, notes = as_utf8(data, path, options)
+    if markup := MARKUP.match(data[:1000]):
+        kind = (markup[1] or markup[2]).decode().upper()
+        raise PoiError(
+            f"{path} is {kind}, which is not read; give CSV, JSON, Parquet or xlsx. {RAW_POSITIONS}"
+        )
     grid = _json(data, path) if JSON_START.match(data) else _delimited(data, path)
     grid.notes = notes
     return grid
@@ -119,9 +120,8 @@ def _delimited(data: bytes, path: Path) -> Grid:
 
 
 def _first_rows(sample: str, separator: str) -> list[list[str]]:
-    return list(
-        islice(csv.reader(io.StringIO(sample, newline=""), delimiter=separator, skipinitialspace=True), 200)
-    )
+    rows = csv.reader(io.StringIO(sample, newline=""), delimiter=separator, skipinitialspace=True)
+    return list(islice(rows, 200))
 
 
 def _agreement(rows: list[list[str]]) -> tuple[int, int]:
@@ -156,7 +156,7 @@ def _json(data: bytes, path: Path) -> Grid:
 
 
 def _json_records(data: bytes, path: Path) -> Iterator[tuple[int, Any]]:
-    """From JSON Lines, an array, or an object that wraps one array, as GeoJSON does."""
+    """From JSON Lines, an array, or an object that wraps one, as GeoJSON and GBFS do."""
     number = 1
     try:
         if JSON_LINES.match(data):
@@ -166,19 +166,28 @@ def _json_records(data: bytes, path: Path) -> Iterator[tuple[int, Any]]:
             return
         whole = json.loads(data)
     except json.JSONDecodeError as error:
-        raise PoiError(
-            f"{path}, line {number + error.lineno - 1}: not JSON ({error.msg}); export it again."
-        ) from error
+        number += error.lineno - 1
+        raise PoiError(f"{path}, line {number}: not JSON ({error.msg}); export it again.") from error
     if isinstance(whole, dict):
-        wrapped = [
-            whole[key] for key in ("features", "items", "data", "results") if type(whole.get(key)) is list
-        ]
-        whole = wrapped[0] if wrapped else [whole]
+        lists = dict(_lists(whole))
+        keys = [keys for name in JSON_LISTS for keys in lists if keys[-1] == name][:1] or list(lists)
+        if keys[1:]:
+            names = ", ".join(map(".".join, keys))
+            raise PoiError(f"{path} holds several lists ({names}); save the one you mean by itself.")
+        whole = lists[keys[0]] if keys else [whole]
     # An array of plain values is one column.
     yield from enumerate(({"id": item} if isinstance(item, str | int) else item for item in whole), 1)
 
 
+def _lists(record: dict[str, Any], *keys: str) -> Iterator[tuple[tuple[str, ...], list[Any]]]:
+    """Those that may hold the rows, at any depth, each with the keys that lead to it."""
+    for key, value in record.items():
+        if isinstance(value, dict):
+            yield from _lists(value, *keys, key)
+        elif isinstance(value, list) and (key in JSON_LISTS or (value[1:] and isinstance(value[0], dict))):
+            yield (*keys, key), value
+
+
 def _feature(feature: dict[str, Any]) -> dict[str, Any]:
-    return {key: feature[key] for key in ("id", "geometry") if key in feature} | (
-        feature.get("properties") or {}
-    )
+    own = {key: feature[key] for key in ("id", "geometry") if key in feature}
+    return own | (feature.get("properties") or {})

@@ -19,7 +19,7 @@ from poi_dagster.readers import limits
 from poi_dagster.readers.options import Options
 
 PARQUET, SPREADSHEET = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-JSON_START = re.compile(rb'\s*(?:\{\s*["}]|\[\s*(?:[{\]]|(?:"[^"]*"|\d+)\s*(?:,|\]\s*$)))')
+JSON_START = re.compile(rb'(?:(?://|```).*\n)?\s*(?:\{\s*["}]|\[\s*(?:[{\]]|(?:"[^"]*"|\d+)\s*(?:,|\]\s*$)))')
 JSON_LINES = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
 # The detector uses the web's names, which stand for these wider sets of characters.
 CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950", "utf-8-sig": "UTF-8"}
@@ -73,18 +73,16 @@ def as_utf8(data: bytes, path: Path, options: Options) -> tuple[bytes, list[str]
         text = data.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        mend = "" if is_unicode else options.advice(", or name its encoding with --encoding NAME", "")
-        raise PoiError(
-            f"{path}, line {line}: this is not {encoding} text; save it as UTF-8{mend}."
-        ) from error
+        fix = "" if is_unicode else options.advice(", or name its encoding with --encoding NAME")
+        raise PoiError(f"{path}, line {line}: this is not {encoding} text; save it as UTF-8{fix}.") from error
     if "\0" in text:
         raise PoiError(f"{path} is not text, Parquet or a spreadsheet; export it again, as CSV.")
     notes = [] if encoding == "UTF-8" else [f"read as {encoding}"]
     if not is_unicode and not options.encoding and (example := re.search(r"[^\0-\x7f]\w{0,9}", text)):
         word = re.split(r"\W", text[max(0, example.start() - 9) : example.start()])[-1] + example[0]
-        notes[0] += f", which gives {word!r}" + options.advice(
-            " (if that is wrong, give --encoding NAME)", ""
-        )
+        notes[0] += f", which gives {word!r}" + options.advice(" (if that is wrong, give --encoding NAME)")
+    if is_unicode and options.encoding and options.column_option:
+        notes.append(f"--encoding has no effect on this file, which is {encoding}")
     return text.encode(), notes
 
 

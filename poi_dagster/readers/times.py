@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from poi_dagster.errors import PoiError
 from poi_dagster.readers.cells import as_text, per_value
-from poi_dagster.readers.dates import TimeRules, extract, with_fitting_format, with_numeric_date
+from poi_dagster.readers.checks import ROUNDED
+from poi_dagster.readers.dates import TimeRules, extract, takes_order, with_fitting_format, with_numeric_date
 
 MAX_OFFSET_MINUTES = 14 * 60
 MONTH_NAME = r"(?i)\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b"
@@ -36,12 +37,14 @@ MIDNIGHT = r"[T ]00:00(?::00(?:\.0+)?)?(?:Z|\+00:?00)?$"
 
 def parse_stamps(cells: pd.Series, name: object) -> pd.DataFrame:
     """For a value that a caller gave as `name`. Columns `wall` (NaT if unusable) and `offset`."""
-    stamps = read_stamps(cells, TimeRules(str(name), lambda _: "as given"))
-    return stamps[["wall", "offset"]]
+    return read_stamps(cells, TimeRules(lambda _, cause: PoiError(f"{name}: {cause}")), [])[
+        ["wall", "offset"]
+    ]
 
 
-def read_stamps(cells: pd.Series, rules: TimeRules) -> pd.DataFrame:
+def read_stamps(cells: pd.Series, rules: TimeRules, notes: list[str]) -> pd.DataFrame:
     """Columns `wall` (NaT if unusable), `offset` (minutes; NaN with no zone) and `is_placeholder`."""
+    has_effect = False
     if isinstance(cells.dtype, pd.DatetimeTZDtype):
         stamps = pd.DataFrame({"wall": cells.dt.tz_convert(None), "offset": 0.0})
     elif pd.api.types.is_datetime64_dtype(cells):
@@ -49,24 +52,30 @@ def read_stamps(cells: pd.Series, rules: TimeRules) -> pd.DataFrame:
     elif pd.api.types.is_numeric_dtype(cells) and not rules.time_format and _are_epoch_times(cells):
         stamps = _from_numbers(cells.astype(float))
     else:
-        text = cells if cells.dtype == object else as_text(cells)
-        stamps = _from_text(text.astype("string[pyarrow]").fillna(""), rules)
+        text = (cells if cells.dtype == object else as_text(cells)).astype("string[pyarrow]").fillna("")
+        stamps, has_effect = _from_text(text, with_fitting_format(text, rules))
+    if rules.time_format and not rules.is_borrowed and len(cells) and not has_effect:
+        notes.append(f"{rules.option} has no effect: no time is written that way")
     wall = stamps["wall"].astype("datetime64[s]")
     is_usable = rules.is_plausible(wall) & ~(stamps["offset"].abs() > MAX_OFFSET_MINUTES)
-    return stamps.assign(
-        wall=wall.where(is_usable).astype("datetime64[ns]"),
-        is_placeholder=wall.notna() & ~rules.is_plausible(wall),
-    )
+    is_placeholder = wall.notna() & ~rules.is_plausible(wall)
+    return stamps.assign(wall=wall.where(is_usable).astype("datetime64[ns]"), is_placeholder=is_placeholder)
 
 
 def joined(day: pd.Series, clock: pd.Series) -> pd.Series:
     """Two columns as one stamp. Where either is a whole stamp already, it stands by itself."""
     # A spreadsheet's date comes with a midnight of its own, and its clock with a day zero.
-    date = per_value(day, lambda text: re.sub(MIDNIGHT, "", text))
+    date = per_value(day, _bare_date)
     clock = per_value(clock, lambda text: re.sub(r"^(?:1899-12-3[01]|1900-01-01|1970-01-01)[T ]", "", text))
     is_clock = clock.str.fullmatch(CLOCK_ONLY) | (clock.str.len() < 8)
     both = (date + " " + clock).str.strip().where(~date.str.contains(":"), day)
     return both.where(is_clock, clock).where(clock != "", day)
+
+
+def _bare_date(text: str) -> str:
+    if number := re.fullmatch(r"([3-6]\d{4})(?:[.,]0+)?", text):
+        return str(np.datetime64("1899-12-30") + int(number[1]))
+    return re.sub(MIDNIGHT, "", text)
 
 
 def has_clock(text: pd.Series) -> pd.Series:
@@ -90,24 +99,22 @@ def _are_epoch_times(numbers: pd.Series) -> bool:
     return bool((numbers.between(1e8, 1e10) | numbers.between(3e11, 1e13)).all())
 
 
-def _from_text(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
-    """The format reads what it matches. The rest is read as usual, since a city's sources may differ."""
-    array, rules = pa.array(text), with_fitting_format(text, rules)
-    found = [_by_format(text, rules)] if rules.time_format else []
+def _from_text(text: pd.Series, rules: TimeRules) -> tuple[pd.DataFrame, bool]:
+    """And whether the format had a say. What it does not match is read as usual, since sources may differ."""
+    array, found = pa.array(text), [_by_format(text, rules)] if rules.time_format else []
     for pattern, replacement in TIDYING:
         array = pc.replace_substring_regex(array, pattern, replacement)
     index, text = text.index, pd.Series(pd.arrays.ArrowStringArray(array), text.index)
     zoned = extract(text, ZONE)
     text = zoned["stamp"].reindex(index).fillna(text)
     offset = offset_minutes(zoned["zone"])
+    has_effect = bool(found) and (len(found[0]) > 0 or takes_order(text, str(rules.time_format)))
     for parse in (with_numeric_date, _with_month_name, _from_number_text):
         text = text.drop(found[-1].index) if found else text
         stamps = parse(text, rules).dropna(subset="wall")
         found.append(stamps if "offset" in stamps else stamps.assign(offset=offset.reindex(stamps.index)))
-    types = {"wall": "datetime64[s]", "offset": "float"}
-    return pd.concat(
-        [part.astype(types) for part in found if len(part)] or [found[-1].astype(types)]
-    ).reindex(index)
+    parts = [part.astype({"wall": "datetime64[s]", "offset": "float"}) for part in found]
+    return pd.concat([part for part in parts if len(part)] or parts[-1:]).reindex(index), has_effect
 
 
 def _by_format(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
@@ -117,7 +124,7 @@ def _by_format(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
     except (ValueError, re.error) as error:
         raise PoiError(
             f"The time format '{time_format}' is not valid ({error}); use strptime codes."
-        ) from error
+        ) from None
     if "%z" not in time_format.lower():
         return pd.DataFrame({"wall": instant.dropna(), "offset": np.nan})
     offset = offset_minutes(text.str.extract(r"([+-]\d\d:?\d\d)(?: |$)")[0].fillna("Z"))
@@ -138,10 +145,7 @@ def _with_month_name(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
 
 def _from_number_text(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
     if len(rounded := text[text.str.fullmatch(r"\d(?:[.,]\d{1,8})?[eE]\+?\d+")]):
-        raise PoiError(
-            f"{rules.name}, {rules.where(rounded.index[0])}: time '{rounded.iloc[0]}' was rounded by a spreadsheet; "
-            "export that column as text."
-        )
+        raise rules.error(rounded.index[0], f"time '{rounded.iloc[0]}' {ROUNDED}; export it as text.")
     numbers = text[text.str.fullmatch(r"-?\d+(?:[.,]\d+)?(?:[eE]\+?\d+)?")]
     return _from_numbers(numbers.str.replace(",", ".", regex=False).astype(float))
 

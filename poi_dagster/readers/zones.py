@@ -6,16 +6,14 @@ import numpy as np
 import pandas as pd
 import tzfpy
 
-from poi_dagster.errors import PoiError
 from poi_dagster.readers.cells import per_value
 from poi_dagster.readers.options import NO_COLUMN
-from poi_dagster.readers.spellings import simplified
 from poi_dagster.readers.table import Table
 from poi_dagster.readers.times import MAX_OFFSET_MINUTES, offset_minutes
 
 LOCAL = "local"
-NIGHT = (2, 5)
-"""The hours in which every city is quiet: 02:00 to 05:59."""
+NIGHT = (2, 4)
+"""The hours in which every city is quiet: 02:00 to 04:59. Some have a rush at five."""
 
 
 def zones_at(positions: pd.DataFrame) -> pd.Series:
@@ -46,29 +44,19 @@ def to_utc(wall: pd.Series, zones: pd.Series) -> tuple[pd.Series, pd.Series]:
     return utc, in_change
 
 
-def stated_clock(table: Table) -> str | None:
-    """`UTC` or `local`, if the layout or the header says how to read times that carry no zone."""
-    header = simplified(table.headers.get("time", "") + table.headers.get("date", ""))
-    if table.layout.clock and (table.layout.clock != LOCAL or "offset" in header):
-        return table.layout.clock
-    return LOCAL if LOCAL in header else "UTC" if "utc" in header or "gmt" in header else None
-
-
-def settle_times(
-    table: Table, stamps: pd.DataFrame, positions: pd.DataFrame, timezone: str | None
-) -> pd.DataFrame:
+def settle_times(table: Table, stamps: pd.DataFrame, positions: pd.DataFrame) -> pd.DataFrame:
     """Columns `time` (UTC) and `local_time` for each row of the table."""
-    wall, written = stamps["wall"], stamps["offset"]
+    wall, written, timezone = stamps["wall"], stamps["offset"], table.options.timezone
     zones, offset = _offset_column(table)
     zones = zones.where(zones.notna(), zones_at(positions))
-    clock, is_all_zero = timezone or stated_clock(table), offset.min() == offset.max() == 0
+    clock, is_all_zero = timezone or table.clock, offset.min() == offset.max() == 0
     if timezone == LOCAL:
         written = written * np.nan
-    elif stated_clock(table) == LOCAL and (written == 0).all() and to_local(wall, zones).ne(wall).any():
-        mend = table.options.advice(
+    elif table.clock == LOCAL and (written == 0).all() and to_local(wall, zones).ne(wall).any():
+        fix = table.options.advice(
             "if the mark is false, give --timezone local", "remove the mark, or the word"
         )
-        raise PoiError(f"{table.name}: its times are called local but marked as UTC; {mend}.")
+        raise table.error(None, f"its times are called local but marked as UTC; {fix}.")
     if is_all_zero and clock is None:
         clock = "UTC"
     utc = wall - _minutes(written)
@@ -81,46 +69,35 @@ def settle_times(
         utc[left] = instants
         cause = "" if timezone == LOCAL else "carry no zone and "
         table.notes.append(f"{bare.sum():,} times {cause}were read as {zone or 'local time'}")
-        if in_change.any():
+        if changed := list(in_change.index[in_change]):
+            note = f"{len(changed):,} times fall in a clock change and were read by the clock before it"
+            table.notes.append(f"{note} ({table.lines(changed)})")
+    elif timezone and len(wall) and table.options.column_option:
+        table.notes.append(f"--timezone {timezone} has no effect: every time has a zone, or is an epoch time")
+    local = utc + _minutes(offset * np.nan if is_all_zero else offset)
+    if local.isna().any():
+        # A stamp in UTC says nothing about the clock where it was made, and neither does one in a server's zone.
+        by_position, by_stamp = to_local(utc, zones), (utc + _minutes(written.where(written != 0))).dropna()
+        is_servers = by_stamp.ne(by_position[by_stamp.index]).mean() > 0.9
+        local = local.fillna(by_position if is_servers else by_stamp).fillna(by_position)
+        if is_servers or (is_all_zero and local.ne(utc).any()):
             table.notes.append(
-                f"{in_change.sum():,} times fall in a clock change and were read by the clock before it "
-                f"(first on {table.where(in_change.index[in_change][0])})"
+                "its offsets are not those at its positions, so local time comes from the positions"
             )
-    local = _local_times(table, utc, zones, offset * np.nan if is_all_zero else offset, written)
-    if is_all_zero and local.ne(utc).any():
-        table.notes.append(
-            "every UTC offset is 0, unlike the zone at the positions, so local time comes from the positions"
-        )
     if table.options.column_option:
         table.notes += _night_note(local, wall, zones)
     return pd.DataFrame({"time": utc.dt.tz_localize("UTC"), "local_time": local})
 
 
-def _local_times(
-    table: Table, utc: pd.Series, zones: pd.Series, offset: pd.Series, written: pd.Series
-) -> pd.Series:
-    local = utc + _minutes(offset)
-    if not local.isna().any():
-        return local
-    # A stamp in UTC says nothing about the clock where it was made, and neither does one in a server's zone.
-    by_position, by_stamp = to_local(utc, zones), (utc + _minutes(written.where(written != 0))).dropna()
-    if by_stamp.ne(by_position[by_stamp.index]).mean() > 0.9:
-        table.notes.append(
-            "the times' offsets are not those at their positions, so local time comes from the positions"
-        )
-        return local.fillna(by_position)
-    return local.fillna(by_stamp).fillna(by_position)
-
-
 def _night_note(local: pd.Series, wall: pd.Series, zones: pd.Series) -> list[str]:
-    """Real cities have 0 to 5% of their check-ins at night, and over 10% under a false zone."""
+    """Real cities have 0 to 4% of their check-ins at night, and over 6% under a false zone."""
 
     def at_night(times: pd.Series) -> float:
         return float(times.dt.hour.between(*NIGHT).mean())
 
-    if len(local) < 20 or (share := at_night(local)) < 0.08:
+    if len(local) < 20 or (share := at_night(local)) < 0.06:
         return []
-    note = f"the city looks busy at night: {share:.0%} of its check-ins fall between 02:00 and 06:00"
+    note = f"the city looks busy at night: {share:.0%} of its check-ins fall between 02:00 and 05:00"
     if at_night(wall) < 0.6 * share:
         return [f"{note}; if the clocks in the source are local, give --timezone local"]
     if local.eq(wall).mean() > 0.5 and at_night(to_local(wall, zones)) < 0.6 * share:
@@ -144,15 +121,11 @@ def _offset_column(table: Table) -> tuple[pd.Series, pd.Series]:
         largest = number.abs().max()
         unit = 60 if largest <= 14 else 1 if largest <= MAX_OFFSET_MINUTES else 1 / 60
         minutes = (number * unit).round(6).fillna(offset_minutes(values))
-    unreadable = values[
-        ~named & (values != "") & ~((minutes % 15 == 0) & (minutes.abs() <= MAX_OFFSET_MINUTES))
-    ]
-    if len(unreadable):
-        row = text.index[text.isin(unreadable)][0]
+    is_sound = named | (values == "") | ((minutes % 15 == 0) & (minutes.abs() <= MAX_OFFSET_MINUTES))
+    if len(bad := text[text.isin(values[~is_sound])]):
         ignore = table.options.advice(
-            f"ignore the column with {table.options.naming(utc_offset=NO_COLUMN)}", "remove it"
+            f"give {table.options.naming(utc_offset=NO_COLUMN)}", "remove the column"
         )
-        raise table.error(
-            row, f"'{text[row]}' is not a UTC offset; write minutes, +HH:MM or a zone name, or {ignore}."
-        )
+        fix = f"write minutes, +HH:MM or a zone name, or {ignore}"
+        raise table.error(bad.index[0], f"'{bad.iloc[0]}' is not a UTC offset; {fix}.")
     return text.map(values.where(named)), text.map(minutes.where(~named)).astype(float)

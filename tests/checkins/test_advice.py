@@ -16,7 +16,7 @@ from poi_dagster.readers.city import read_city
 from poi_dagster.readers.events import read_events
 from poi_dagster.readers.places import read_place_ids
 from poi_dagster.settings.source import Reading, Source
-from tests.support.inputs import INPUTS, said
+from tests.support.inputs import INPUTS, city_of, said
 from tests.support.programs import ROOT
 
 OPTIONS = {
@@ -32,7 +32,7 @@ NO_POSITIONS = "\n".join(line.rsplit(",", 2)[0] for line in BASE.splitlines())
 
 # The source that is at fault, its text, the options given, and what the user knows for each word in capitals.
 CASES = {
-    "no user column": ("checkins", BASE.replace("user_id", "rider"), "", {}),
+    "no user column": ("checkins", BASE.replace("user_id", "rider"), "", {"HEADER": "rider"}),
     "no place column": ("checkins", BASE.replace("poi_id", "stop"), "", {"HEADER": "stop"}),
     "no time column": ("checkins", BASE.replace("time", "seen"), "", {"HEADER": "seen"}),
     "no header": (
@@ -42,7 +42,12 @@ CASES = {
         {"HEADER": "2"},
     ),
     "a column that is gone": ("checkins", BASE, "--column user_id=rider", {"HEADER": "user_id"}),
-    "rival columns": ("checkins", ONE("time,timestamp", "2024-03-13 10:00,1", "2024-03-14 10:00,2"), "", {}),
+    "rival columns": (
+        "checkins",
+        ONE("time,timestamp", "2024-03-13 10:00,1", "2024-03-14 10:00,2"),
+        "",
+        {"HEADER": "time"},
+    ),
     "no positions": ("checkins", NO_POSITIONS, "", {"FILE": "places.csv"}),
     "half a position": ("checkins", BASE.replace("longitude", "x"), "", {"HEADER": "x"}),
     "swapped positions": ("checkins", EAST.replace("latitude,longitude", "longitude,latitude"), "", {}),
@@ -66,6 +71,18 @@ CASES = {
         "",
         {},
     ),
+    "a date in another column": (
+        "checkins",
+        (INPUTS / "advice/date-and-clock-columns.csv").read_text(),
+        "--column 'time=Pickup Clock'",
+        {},
+    ),
+    "two columns that could have the clock": (
+        "checkins",
+        ONE("date,in,out", "2024-03-13,10:00,10:30", "2024-03-14,11:00,11:30"),
+        "",
+        {"HEADER": "in"},
+    ),
     "local but UTC": ("checkins", ONE("local_time", "2024-03-13T10:00Z", "2024-03-14T10:00Z"), "", {}),
     "not an offset": ("checkins", ONE("time,offset", "2024-03-13 10:00,7x", "2024-03-14 10:00,8x"), "", {}),
     "a false Z": ("checkins", BASE.replace("-04:00", "Z"), "", {}),
@@ -77,7 +94,7 @@ CASES = {
     ),
     "places with no id": ("places", PLACES.replace("poi_id", "code"), "", {"HEADER": "code"}),
     "swapped places": ("places", "id,lon,lat\np1,35.7,139.9\n", "", {}),
-    "rival place columns": ("places", "id,category,categories\np1,Bar,Pub\n", "", {}),
+    "rival place columns": ("places", "id,category,categories\np1,Bar,Pub\n", "", {"HEADER": "category"}),
     "events with no title": ("events", "start,what\n2024-03-13 10:00,Fair\n", "", {"HEADER": "what"}),
     "events with no start": ("events", "doors,title\n2024-03-13 10:00,Fair\n", "", {"HEADER": "doors"}),
     "an event's day or month": ("events", (INPUTS / "events/day-or-month.csv").read_text(), "", {}),
@@ -136,6 +153,60 @@ def test_recommend_is_not_told_to_use_the_options_of_run(tmp_path, text):
         except PoiError as error:
             message = str(error)
         assert set(re.findall(OPTION, message)) <= OPTIONS["recommend"], message
+
+
+def test_the_candidates_for_the_user_column_are_listed_and_none_is_picked():
+    with pytest.raises(PoiError, match=r"amount \(4 distinct values\), card_no \(3 distinct") as error:
+        city_of("advice/amount-before-card.csv")
+    assert re.findall(r"user_id=(\w+)", str(error.value)) == ["HEADER", "none"]
+
+
+def test_a_rush_at_five_is_not_taken_for_a_false_zone():
+    city = city_of("advice/early-commuters.csv")
+    assert f"{city.checkins['local_time'][0]:%R}" == "05:01"
+    assert not re.search("--timezone|night", said(city.notes))
+
+
+@pytest.mark.parametrize(
+    ("option", "file", "reading"),
+    [
+        ("--timezone", "advice/epoch-of-another-zone.csv", {"timezone": "Etc/GMT-11"}),
+        ("--timezone", "base.csv", {"timezone": "UTC"}),
+        ("--time-format", "base.csv", {"time_format": "%d/%m/%Y %H:%M"}),
+        ("--encoding", "text/utf8.csv", {"encoding": "gbk"}),
+        ("--places-column", "base.csv", {"places_columns": {"poi_id": "code"}}),
+    ],
+)
+def test_an_option_that_has_no_effect_says_so(option, file, reading):
+    city = city_of(file, **reading)
+    pd.testing.assert_frame_equal(city.checkins, city_of(file).checkins)
+    assert re.search(f"{option} .*has no effect", said(city.notes))
+
+
+def test_a_format_that_settles_only_the_order_has_an_effect():
+    city = city_of("ids-and-times/year-first.csv", time_format="%y-%m-%d")
+    assert "no effect" not in said(city.notes)
+
+
+def test_raw_positions_are_refused_with_a_pointer_to_the_manual(tmp_path):
+    (tmp_path / "track.csv").write_text("time,lat,lon\n2024-03-13 10:00,47.07,15.43\n")
+    causes = {"advice/waypoints.gpx": "GPX, which is not read", tmp_path / "track.csv": "no poi_id"}
+    for source, cause in causes.items():
+        with pytest.raises(PoiError, match=cause) as error:
+            city_of(source)
+        section, page = re.search(r'"(.+)" in (\S+\.md)', str(error.value)).groups()
+        assert f"# {section}\n" in (ROOT / page).read_text("utf-8")
+
+
+@pytest.mark.parametrize("ids", ["700", ""])
+def test_a_layout_that_was_wrongly_assumed_is_named(tmp_path, ids):
+    """Small place ids would pass for latitudes."""
+    file = tmp_path / "visits.tsv"
+    file.write_text((INPUTS / "advice/other-order.tsv").read_text().replace("\t700", f"\t{ids}"))
+    with pytest.raises(PoiError, match=r"taken for the SNAP Gowalla layout .*poi_id=5.*--column NAME=NUMBER"):
+        city_of(file)
+    table = city_of(file, columns={"poi_id": "3", "longitude": "4", "latitude": "5"}).checkins
+    assert (len(table), table["poi_id"].nunique(), table["latitude"][0]) == (45, 5, 47.0655)
 
 
 def test_no_error_names_an_option_that_does_not_exist():

@@ -31,6 +31,7 @@ def with_row(**cells):
         ("14.0", {"14", "14.0"}, "14.0"),
         ("14", {"14", "14.0"}, "14"),
         (7, {"7.0", "7.1"}, "7.0"),
+        ("7.0", {"7,0", "7,1"}, "7,0"),
     ],
 )
 def test_the_spellings_of_an_id(value, known, meant):
@@ -87,10 +88,26 @@ def test_only_a_minority_before_a_long_gap_is_early(years, start):
 
 
 def test_one_id_in_two_towns_is_named_with_the_distance():
-    assert "1 place ids have positions far apart, most of all 'kettle' by 99 km (line 47)" in said(
-        city_of("checks/one-id-two-towns.csv").notes
-    )
+    notes = said(city_of("checks/one-id-two-towns.csv").notes)
+    assert "place ids with positions far apart: 'kettle' by 99 km (line 47)" in notes
     assert "far apart" not in said(with_row(latitude=BASE["latitude"].iloc[-1] + 0.01).notes)
+
+
+@pytest.mark.parametrize(
+    ("poi_id", "given", "borrowed"),
+    [
+        ("kiosk", {"bo": 47.07}, 47.07),
+        ("home", {"bo": 47.07}, None),
+        ("home", {"bo": 47.07, "cy": 47.07, "ann": 47.09}, 47.09),
+        ("flat", {"bo": 47.07, "cy": 47.08}, None),
+        ("kiosk", {"bo": 47.07, "cy": 47.07, "dee": 47.07, "eve": 47.08}, 47.07),
+    ],
+)
+def test_a_row_with_no_position_never_borrows_another_persons_home(poi_id, given, borrowed):
+    rows = pd.DataFrame([*given.items(), ("ann", None)], columns=["user", "lat"])
+    rows = rows.assign(place=poi_id, lon=15.43, time=BASE["time"])
+    table = read_checkins(rows, Reading()).table
+    assert table["latitude"].tolist()[len(given) :] == ([borrowed] if borrowed else [])
 
 
 def test_one_swapped_row_is_known_by_the_citys_places():
@@ -109,3 +126,8 @@ def test_a_city_of_places_has_no_checkins_yet(checkins):
     assert (len(city.checkins), len(city.places)) == (0, 5)
     assert city.checkins.dtypes.equals(city_of("base.csv").checkins.dtypes)
     assert len(read_city_events(source, INPUTS, city.checkins)[0])
+
+
+def test_a_city_with_no_checkins_needs_places_with_positions():
+    with pytest.raises(PoiError, match="no check-ins, and no place has a position"):
+        city_of("checks/no-checkins-yet.csv", "layouts/plain-list.csv", places_columns={"poi_id": "1"})

@@ -81,7 +81,9 @@ def test_packed_files_and_spreadsheets_read_the_same(tmp_path):
 
 def test_the_two_public_layouts_need_no_header(tmp_path):
     foursquare = "1\tv\tc\tBar\t40.7\t-74.0\t-240\tTue Apr 03 18:00:09 +0000 2012\n"
-    for content in (foursquare, "1\t2012-04-03T18:00:09Z\t40.7\t-74.0\tv\n"):
+    snap = "1\t2012-04-03T18:00:09Z\t40.7\t-74.0\tv\n"
+    resaved = "Visits\t\t\t\t\n1\t2012-04-03 18:00:09+00:00\t4.07E+01\t-74.0\tv\n"
+    for content in (foursquare, snap, resaved):
         (row,) = read(tmp_path, content).table.itertuples()
         assert (row.user_id, row.poi_id, row.latitude) == ("1", "v", 40.7)
         assert (str(row.time), str(row.local_time)) == ("2012-04-03 18:00:09+00:00", "2012-04-03 14:00:09")
@@ -121,8 +123,9 @@ def test_the_encoding_can_be_overruled(tmp_path):
 
 
 def test_ids_that_were_saved_as_floats():
-    table = city_of("ids-and-times/float-ids.csv").checkins
-    assert table[["user_id", "poi_id"]].to_numpy().tolist() == [["123", "7"]] * 2
+    city = city_of("ids-and-times/float-ids.csv")
+    assert city.checkins[["user_id", "poi_id"]].to_numpy().tolist() == [["123", "7"]] * 2
+    assert "poi_ids are written in two ways, so it read '7.0' as '7'" in said(city.notes)
 
 
 def test_words_for_a_missing_id_are_not_users():
@@ -180,6 +183,8 @@ def test_positions_and_names_can_come_from_places(tmp_path):
         (CLEAN.replace("2024-", "x"), "most rows are unusable"),
         (CLEAN.replace("48.8", "4880"), "line 2: neither 'NA' nor any other place has a position"),
         ('{"user": 1}\n{oops', "line 2: not JSON"),
+        ('// exported today\n[{"user": 1}]', "line 1: not JSON"),
+        ("<?xml version='1.0'?><visits/>", "is XML, which is not read"),
         (b"PAR1 cut short", "damaged"),
     ],
 )
@@ -195,9 +200,10 @@ def test_size_limits(tmp_path, monkeypatch, limit, value):
         read(tmp_path, CLEAN)
 
 
-def test_a_split_folder_needs_its_three_files(tmp_path):
-    for name, row in zip(("x_train", "x_val", "x_test"), ROWS, strict=True):
-        with pytest.raises(PoiError, match=r"needs one file with|holds no files"):
+def test_a_split_folder_needs_a_train_and_a_test_file(tmp_path):
+    causes = {"x_test": "holds no files", "x_val": "needs one file with 'train'", "x_train": "with 'train'"}
+    for (name, cause), row in zip(causes.items(), ROWS[::-1], strict=True):
+        with pytest.raises(PoiError, match=cause):
             read_checkins(tmp_path, Reading())
         (tmp_path / f"{name}.csv").write_text(f"{HEADER}\n{row}\n", "utf-8")
     assert read_checkins(tmp_path, Reading()).table["split"].tolist() == ["train", "validation", "test"]

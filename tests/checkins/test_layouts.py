@@ -1,6 +1,7 @@
 """The field's public layouts are read with no option, and give the right values."""
 
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -79,6 +80,11 @@ def test_an_empty_list_is_no_category():
     assert pd.isna(places_of("layouts/reviews/business.json").loc["p4", "category"])
 
 
+def test_a_row_of_totals_is_not_a_place():
+    assert places_of(pd.DataFrame({"id": ["a", "Total"], "name": ["Bar", ""]})).index.tolist() == ["a"]
+    assert places_of(pd.DataFrame({"id": ["Total"], "name": ["Petrol"]})).index.tolist() == ["Total"]
+
+
 def test_geojson():
     place = places_of("layouts/places.geojson").loc["p"]
     assert place[["name", "latitude", "longitude"]].tolist() == ["x", 48.86, 2.33]
@@ -104,6 +110,119 @@ def test_an_unclear_flag_is_refused():
         places_of(pd.DataFrame({"id": ["a"], "private": ["maybe"]}))
 
 
+@pytest.mark.parametrize("file", ["android.json", "iphone.json", "takeout.json"])
+def test_googles_timeline(file):
+    table = city_of(f"layouts/timeline/{file}").checkins
+    assert table["local_time"].dt.strftime("%F %R").tolist()[0] == "2026-03-13 08:19"
+    assert table[["user_id", "poi_id", "latitude", "longitude"]].to_numpy().tolist() == [
+        ["me", "noodles", 47.069, 15.4488],
+        ["me", "kettle", 47.0712, 15.4321],
+        ["me", "gym", 47.0655, 15.441],
+    ]
+
+
+@pytest.mark.parametrize("source", ["whole-android.json", "whole-iphone.json", "whole-takeout"])
+def test_a_timelines_journeys_are_not_visits_and_its_home_is_one(source):
+    table = city_of(f"layouts/timeline/{source}").checkins
+    assert table["local_time"].dt.strftime("%R").tolist() == ["07:00", "08:19", "13:10"]
+    assert table["poi_id"].tolist() == ["flat", "noodles", "desk"]
+    assert table["category"].str.lower().tolist() == ["home", "", "work"]
+    assert table["latitude"].tolist() == [47.08, 47.069, 47.0712]
+
+
+@pytest.mark.parametrize("header", ["latitudeE7,longitudeE7", "lat_e7,lng_e7"])
+def test_degrees_that_are_scaled_to_whole_numbers(tmp_path, header):
+    text = (INPUTS / "layouts/e7.csv").read_text().replace("latitudeE7,longitudeE7", header)
+    (tmp_path / "e7.csv").write_text(f"{text}park,2026-03-14T08:00,47.0603,15.4297\n")
+    table = city_of(tmp_path / "e7.csv").checkins
+    assert table["latitude"].tolist() == [47.069, 47.0712, 47.0655, 47.0603]
+    assert table["longitude"][0] == 15.4488
+
+
+def test_a_gbfs_feed(tmp_path):
+    places = places_of("layouts/wrapped-stations.json")
+    assert (len(places), *places.loc["gym", ["name", "latitude"]]) == (5, "Gym dock", 47.0655)
+    # From version 3, a name is a list of translations.
+    feed = json.loads((INPUTS / "layouts/wrapped-stations.json").read_text())
+    for station in feed["data"]["stations"]:
+        station["name"] = [{"text": station["name"], "language": "en"}]
+    (tmp_path / "station_information.json").write_text(json.dumps(feed))
+    (tmp_path / "station_status.json").write_text('{"data": {"stations": [{"station_id": "gym"}]}}')
+    pd.testing.assert_frame_equal(places_of(tmp_path), places)
+
+
+def test_any_one_list_inside_an_object_is_read_and_several_are_named(tmp_path):
+    shops = [{"id": "a", "tags": [{"k": 1}, {"k": 2}]}, {"id": "b"}]
+    (tmp_path / "shops.json").write_text(json.dumps({"page": {"shops": shops, "links": []}}))
+    assert places_of(tmp_path / "shops.json").index.tolist() == ["a", "b"]
+    (tmp_path / "shops.json").write_text(json.dumps({"page": {"shops": shops}, "depots": shops}))
+    with pytest.raises(PoiError, match=r"several lists \(page.shops, depots\)"):
+        places_of(tmp_path / "shops.json")
+
+
+@pytest.mark.parametrize("source", ["stops.txt", ""])
+def test_a_gtfs_feeds_stops(tmp_path, source):
+    rows = "14,1,North,47.07,15.43,0\n14.0,2,South,47.06,15.43,0\n"
+    (tmp_path / "stops.txt").write_text(
+        f"stop_id,stop_code,stop_name,stop_lat,stop_lon,location_type\n{rows}"
+    )
+    (tmp_path / "routes.txt").write_text("route_id,route_type\n1,3\n")
+    assert places_of(tmp_path / source)[["name", "latitude"]].to_dict("index") == {
+        "14": {"name": "North", "latitude": 47.07},
+        "14.0": {"name": "South", "latitude": 47.06},
+    }
+
+
+def test_a_bike_shares_trips():
+    headers = {"user_id": "member_id", "poi_id": "station_id", "time": "started_at"}
+    trips = BASE.rename(columns=headers).assign(ended_at="2023-07-01 10:00")
+    pd.testing.assert_frame_equal(read_checkins(trips, Reading()).table, city_of("base.csv").checkins)
+
+
+def test_foursquares_cafes():
+    assert set(places_of("layouts/fsq-cafes.csv")["category"]) == {"Coffee Shop", "Tea Room"}
+
+
+CAFES = "Dining and Drinking > Cafe, Coffee, and Tea House"
+
+
+@pytest.mark.parametrize(
+    ("labels", "category"),
+    [
+        ([f"{CAFES} > Tea Room", "Retail"], "Tea Room"),
+        (f"[{CAFES} > Tea Room, Retail > Bookstore]", "Tea Room"),
+        (f"{CAFES} > Tea Room".replace(" ", "\xa0"), "Tea Room"),
+        (f"[Retail, {CAFES}]", "Retail"),
+        (f"[{CAFES}, Travel and Transportation]", "Cafe, Coffee, and Tea House"),
+    ],
+)
+def test_a_comma_in_a_category_does_not_end_it(labels, category):
+    place = {"fsq_place_id": "a", "fsq_category_labels": labels}
+    assert places_of(pd.DataFrame([place]))["category"].tolist() == [category]
+
+
+def test_yelp_has_categories_with_a_comma_too():
+    business = {"business_id": "a", "categories": "Beer, Wine & Spirits, Food"}
+    assert places_of(pd.DataFrame([business]))["category"].tolist() == ["Beer, Wine & Spirits"]
+
+
+def test_the_prompts_beside_massive_steps_checkins_are_not_read(tmp_path):
+    shutil.copytree(INPUTS / "layouts/trails", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "data").mkdir()
+    for split in ("train", "validation", "test"):
+        pd.DataFrame({"inputs": ["Where next?"]}).to_parquet(
+            tmp_path / f"data/{split}-00000-of-00001.parquet"
+        )
+    pd.testing.assert_frame_equal(city_of(tmp_path).checkins, city_of("layouts/trails").checkins)
+
+
+def test_with_no_validation_file_the_end_of_train_is_validation():
+    city = city_of("layouts/no-validation")
+    assert city.checkins["split"].tolist() == ["train"] * 32 + ["validation"] * 4 + ["test"] * 9
+    assert "no validation file, so the last 4 check-ins of train are validation" in said(city.notes)
+    assert apply_protocol(city.checkins, "temporal")[0]["is_target"].sum() == 13
+
+
 def test_a_folders_files_go_end_to_end():
     city = city_of("layouts/monthly")
     assert len(city.checkins) == sum(len(pd.read_csv(file)) for file in INPUTS.glob("layouts/monthly/*"))
@@ -121,12 +240,12 @@ def test_a_diary_is_one_persons_city():
 
 
 def test_many_people_do_not_become_one():
-    with pytest.raises(PoiError, match="--column user_id=rider"):
+    with pytest.raises(PoiError, match=r"no user_id column.*rider \(2 distinct"):
         read_checkins(BASE.rename(columns={"user_id": "rider"}), Reading())
 
 
 def test_a_history_needs_times():
-    with pytest.raises(PoiError, match="each row needs a time"):
+    with pytest.raises(PoiError, match="Each row needs a time"):
         read_history(INPUTS / "layouts/plain-list.csv", Reading(), places_of("layouts/places-fsq.csv"))
 
 

@@ -87,6 +87,10 @@ def test_typed_times(stamp):
     assert str(read_checkins(rows, Reading()).table["local_time"][0]) == "2024-07-13 18:30:00"
 
 
+def test_a_spreadsheets_day_number_beside_a_clock(tmp_path):
+    assert read(tmp_path, "45486;18:30", header="date;time") == [("2024-07-13 22:30", "2024-07-13 18:30")]
+
+
 def test_placeholder_dates_are_left_out():
     city = city_of("ids-and-times/placeholder-dates.csv")
     assert city.checkins["poi_id"].tolist() == ["p4", "p5", "p6"]
