@@ -4,8 +4,23 @@ from poi_dagster.assets.inputs import Data
 from poi_dagster.assets.method import Method
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored
+from poi_dagster.settings.base import Section
 from poi_dagster.store.artifacts import Artifact
-from poi_dagster.store.declarations import AssetOutput, asset
-from poi_dagster.store.needs import Out
+from poi_dagster.store.declarations import EVERY_ROW, AssetOutput, asset
+from poi_dagster.store.needs import Out, Setting, Work
 
-__all__ = ["Artifact", "AssetOutput", "Data", "Method", "Out", "Query", "Recommender", "Scored", "asset"]
+__all__ = [
+    "EVERY_ROW",
+    "Artifact",
+    "AssetOutput",
+    "Data",
+    "Method",
+    "Out",
+    "Query",
+    "Recommender",
+    "Scored",
+    "Section",
+    "Setting",
+    "Work",
+    "asset",
+]

@@ -12,22 +12,25 @@ from pathlib import Path
 from types import ModuleType
 
 from poi_dagster.assets import data, generative
-from poi_dagster.assets.ablations import ablations_of
+from poi_dagster.assets.ablations import ablations_of, variant_plan
 from poi_dagster.assets.evaluation import metrics_of, predictions_of, timing
 from poi_dagster.assets.method import Method
 from poi_dagster.assets.refresh import latest_texts_of
 from poi_dagster.assets.results import results_of, summaries
 from poi_dagster.errors import PoiError
+from poi_dagster.evaluation.variants import Variant
 from poi_dagster.methods.built_in import BUILT_IN
 from poi_dagster.methods.fused.assets import fused_over
-from poi_dagster.settings.city import Choices
+from poi_dagster.settings.city import Choices, Settings
 from poi_dagster.store.declarations import graph_of
-from poi_dagster.store.home import FORMAT_VERSION, Home
-from poi_dagster.store.plan import Plan, Snapshot
+from poi_dagster.store.home import FORMAT, Home
+from poi_dagster.store.plan import Plan, Versions
 from poi_dagster.store.releases import Releases
-from poi_dagster.store.releasing import REFRESHED
+from poi_dagster.store.releasing import REFRESHED, can_train
+from poi_dagster.upgrades import prose
 
 METHODS_VARIABLE = "POI_METHODS"
+prose.register()
 
 
 class Project:
@@ -38,15 +41,22 @@ class Project:
         methods.append(fused_over(methods))
         self.methods = {method.name: method for method in methods}
         """Cheapest first."""
+        self.own_methods = [method.name for method in own_methods]
+        self.settings = {method.name: method.settings for method in methods if method.settings}
+        if taken := self.settings.keys() & Settings.model_fields:
+            raise TypeError(f"{taken.pop()} is the name of other settings; give the method another.")
+        Settings.of_methods |= self.settings
         assets = [*data.ASSETS, timing, *generative.ASSETS]
         for method in methods:
             assets += [*method.assets, predictions_of(method), metrics_of(method)]
         assets += [ablations_of(method.name, method.variants) for method in methods if method.variants]
         self.graph = graph_of([*assets, *summaries(list(self.methods)), latest_texts_of(self.methods)])
 
-    def plan(self, home: Home, city: str, choices: Choices | None = None) -> Plan:
-        """The city as its sources are now, under its own choices or these."""
-        return Plan(self.graph, home, city, Snapshot.take(home, city, choices))
+    def plan(
+        self, home: Home, city: str, choices: Choices | None = None, versions: Versions | None = None
+    ) -> Plan:
+        """By default, the city under its own choices, with its sources as they are now."""
+        return Plan(self.graph, home, city, home.choices(city) if choices is None else choices, versions)
 
     def possible_methods(self, plan: Plan) -> list[str]:
         """All, unless the city is trained on another: then those that the other's release has the models for."""
@@ -63,28 +73,68 @@ class Project:
             return still
         return [m for m in possible if plan.home.store.versions(plan.city, f"metrics/{m}")] or possible
 
-    def follows_others(self, plan: Plan, name: str) -> bool:
-        """Whether the method draws on others if they are current, and has nothing else to wait for."""
-        own = {
-            f"predictions/{name}",
-            f"metrics/{name}",
-            *(declared.key for declared in self.methods[name].assets),
-        }
-        return any(plan.inputs(key, optional=True) for key in own) and set(plan.stale(own)) <= own
+    def chosen_methods(self, plan: Plan, names: Sequence[str] | None) -> list[str]:
+        """Cheapest first. With no names, all that the city can have."""
+        possible = self.possible_methods(plan)
+        for name in names or ():
+            if name not in self.methods:
+                raise PoiError(f"'{name}' is not a method; choose from {', '.join(self.methods)}.")
+            if name not in possible:
+                cause = (
+                    f"{plan.settings.trained_on} has no {name} model that can score another city; build ranker, "
+                    "sid or aware there first, or"
+                    if plan.settings.trained_on_city
+                    else f"Several cities, or a model file, give only a ranker and no {name};"
+                )
+                raise PoiError(f"{cause} choose from {', '.join(possible)}.")
+        return [method for method in possible if names is None or method in names]
 
-    def is_needed(self, plan: Plan, key: str) -> bool:
-        """Whether any of the city's possible results reads the asset, under its settings."""
-        others = [] if plan.settings.trained_on else [k for k in self.graph if k.startswith("ablations/")]
-        return key in plan.needs([*results_of(self.possible_methods(plan)), *others, *REFRESHED])
+    def assets_for(self, plan: Plan, methods: Sequence[str]) -> list[str]:
+        """What a run of these methods covers. A served method that draws on others, like `fused`, follows them."""
+        if not can_train(plan):
+            return plan.needs(["checkins"])
+        keys = plan.needs([*results_of(methods), "events"])
+        for name in self.usual_methods(plan) if Releases(plan.home, plan.city).served_or_latest() else ():
+            own = {f"predictions/{name}", f"metrics/{name}", *(a.key for a in self.methods[name].assets)}
+            if any(plan.inputs(key, optional=True) for key in own) and set(plan.stale(own)) <= {*own, *keys}:
+                keys = plan.needs([*keys, *own])
+        return keys
+
+    def variants(self, plan: Plan, method: str) -> list[Variant]:
+        if plan.settings.trained_on:
+            raise PoiError(
+                f"{plan.city} has no models of its own to ablate; ablate {plan.settings.trained_on}."
+            )
+        return variants_of(plan.settings) if (variants_of := self.methods[method].variants) else []
+
+    def needed(self, plan: Plan, keys: Sequence[str]) -> list[str]:
+        return [key for key in keys if not self.why_unneeded(plan, key)]
+
+    def why_unneeded(self, plan: Plan, key: str) -> str | None:
+        """Dagster has one graph for all cities, so a run may come to an asset that its city has no use for."""
+        family, _, method = key.partition("/")
+        if not can_train(plan) and key not in plan.needs(["checkins"]):
+            return "the city has too few check-ins to train on"
+        if family == "ablations" and not plan.settings.trained_on and not plan.has(key):
+            variants = [variant_plan(plan, v) for v in self.variants(plan, method) if not v.why_not]
+            is_ready = all(variant.has(f"metrics/{method}") for variant in variants)
+            return None if is_ready else "its variants are not built; launch the job `ablate`"
+        is_read = key in plan.needs([*results_of(self.possible_methods(plan)), *REFRESHED])
+        return (
+            None
+            if is_read or (family == "ablations" and plan.has(key))
+            else "this city's settings make no use of it"
+        )
 
 
 def open_home(path: str | Path | None = None) -> Home:
     """POI_HOME or this folder, brought up to the current format."""
+    current_project()  # Its methods say what their stored settings mean.
     home = Home(path)
-    if home.version < FORMAT_VERSION:
-        from poi_dagster.upgrades.format_1 import migrate
+    if home.format != FORMAT:
+        from poi_dagster.upgrades.homes import upgrade
 
-        migrate(home)
+        upgrade(home)
     return home
 
 
@@ -107,7 +157,7 @@ def _methods_in(name: str) -> list[Method]:
         module = _imported(name)
     except Exception as error:  # It is the user's code, and may raise anything.
         raise PoiError(
-            f"{METHODS_VARIABLE}: {name} cannot be loaded ({error!r}); mend it, or take it out."
+            f"{METHODS_VARIABLE}: {name} cannot be loaded ({error!r}); fix it, or take it out."
         ) from error
     methods = [
         value for value in vars(module).values() if isinstance(value, Method) and value not in BUILT_IN

@@ -13,6 +13,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
+from poi_dagster.settings.city import Settings
 from tests.support.cities import build_town
 from tests.support.servers import Server
 
@@ -46,6 +47,7 @@ def own_home(tmp_path, monkeypatch):
         "POI_DISK_BUDGET_GB",
     ):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(Settings, "of_methods", dict(Settings.of_methods))
     monkeypatch.setenv("POI_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from poi_dagster.assets.columns import CHECKIN, PLACE, TARGET
 from poi_dagster.assets.inputs import CityProtocol
+from poi_dagster.assets.sources import CITY_FILES, CORRECTIONS, EVENTS_FILE, FORGOTTEN, RECEIVED
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.checkin import Checkin, checkin_table, with_received
 from poi_dagster.checkins.crowd import Crowd
@@ -20,15 +21,13 @@ from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.published import published_counts
 from poi_dagster.evaluation.tables import markdown
 from poi_dagster.live.corrections import Corrections
-from poi_dagster.live.forgotten import Forgotten, carry_over
+from poi_dagster.live.forgotten import Forgotten
 from poi_dagster.settings.city import Scoring, Settings
 from poi_dagster.settings.services import Geocoding
 from poi_dagster.settings.source import Source
 from poi_dagster.store.artifacts import Artifact
-from poi_dagster.store.context import View
 from poi_dagster.store.declarations import AssetOutput, asset
-from poi_dagster.store.needs import Cache, DataSource, Out, Seed, Setting, Sources
-from poi_dagster.store.plan import ForgottenUsers, IfReceived, ReceivedRows
+from poi_dagster.store.needs import Cache, Input, Out, Seed, Setting
 
 PUBLISHED_TOLERANCE = 0.05
 FEWEST_TO_TRAIN = 100
@@ -37,22 +36,13 @@ DATA = ("trajectories", "queries", "poi_catalog", "events")
 """Once these are built, a city's sources are known to be readable."""
 
 
-def _corrections(view: View) -> Corrections:
-    from poi_dagster.live.received import Received  # SQLAlchemy is slow to import
-
-    return Received(view.home, view.city).corrections()
-
-
-CORRECTIONS = DataSource("corrections", lambda view: _corrections(view).version, _corrections, carry_over)
-
-
 def _without_events(settings: Settings) -> Source:
     return settings.source.model_copy(update={"events_columns": {}, "events_time_format": None})
 
 
 @asset("data", "sqlite", "parquet", code_version=1, columns=CHECKIN)
 def received_checkins(
-    received: Annotated[list[Checkin], ReceivedRows()], forgotten: Annotated[Forgotten, ForgottenUsers()]
+    received: Annotated[list[Checkin], RECEIVED], forgotten: Annotated[Forgotten, FORGOTTEN]
 ) -> AssetOutput:
     """One row per check-in that came through `poi serve` or `NextPlaces`, in order of arrival."""
     return AssetOutput(forgotten.left_out_of(checkin_table(received)))
@@ -60,10 +50,10 @@ def received_checkins(
 
 @asset("data", "pandas", "parquet", code_version=4, columns=CHECKIN)
 def checkins(
-    received: Annotated[pd.DataFrame | None, IfReceived("received_checkins")],
-    forgotten: Annotated[Forgotten, ForgottenUsers()],
+    received: Annotated[pd.DataFrame, Input("received_checkins", as_table=True)],
+    forgotten: Annotated[Forgotten, FORGOTTEN],
     source: Annotated[Source, Setting(_without_events)],
-    home: Annotated[Path, Sources(("checkins", "places"))],
+    home: Annotated[Path, CITY_FILES],
     out: Out,
     corrections: Annotated[Corrections, CORRECTIONS],
 ) -> AssetOutput:
@@ -83,7 +73,7 @@ def checkins(
         notes = [*notes, f"{counted(len(corrections.made), 'correction')} applied"]
     if listed is not None:
         listed.to_parquet(out / PLACES)
-    if received is not None:
+    if len(received):
         in_source, table = len(table), with_received(table, received, listed)
         use = "; the split is ready-made, so they are served and not trained on" * ("split" in table)
         notes = [*notes, f"{len(table) - in_source:,} received check-ins were added{use}"]
@@ -129,7 +119,7 @@ def checkins(
 def events(
     checkins: Artifact,
     source: Annotated[Source, Setting("source")],
-    home: Annotated[Path, Sources(("events",))],
+    home: Annotated[Path, EVENTS_FILE],
 ) -> AssetOutput:
     """One row per dated event, on the city's wall clock. Empty unless the city has an events file."""
     from poi_dagster.readers.city import read_city_events

@@ -13,6 +13,7 @@ from poi_dagster.checkins.questions import questions_of
 from poi_dagster.checkins.recommender import Ranking, Recommender
 from poi_dagster.evaluation.leaks import leaking_queries
 from poi_dagster.evaluation.metrics import METRICS, metric_table, outcome_table
+from poi_dagster.evaluation.newcomers import with_first_checkins
 from poi_dagster.evaluation.predictions import predict
 from poi_dagster.evaluation.tables import markdown, questions_table
 from poi_dagster.evaluation.timing import fit_levels, timing_line, timing_table
@@ -42,7 +43,7 @@ def predictions_of(method: Method) -> Asset:
     @asset(
         "predictions",
         "parquet",
-        code_version=f"2.{method.code_version}",
+        code_version=f"3.{method.code_version}",
         key=f"predictions/{method.name}",
         description=f"One row per question, held-out query and rank: the 20 places that {method.name} puts first.",
         columns={**PREDICTION, "score": "number", "probability": "number"},
@@ -69,12 +70,11 @@ def metrics_of(method: Method) -> Asset:
     @asset(
         "metrics",
         "pandas",
-        code_version=2,
+        code_version=3,
         key=f"metrics/{method.name}",
         description=f"One row per question, split, slice and metric for {method.name}, with a 95% interval.",
         columns=METRIC,
         personal={OUTCOMES: "user_id"},
-        served_as="results",
     )
     def metrics(
         data: Data,
@@ -88,15 +88,18 @@ def metrics_of(method: Method) -> Asset:
         questions = predictions.facts["questions"]
         outcomes = outcome_table(predictions.table(), data.held_out, questions)
         outcomes.to_parquet(out / OUTCOMES, index=False)
-        shared = {"checkins", *DATA}
+        shared = {"received_checkins", "checkins", *DATA}
         stages = [found for ref, found in predictions.with_ancestors().items() if ref.key not in shared]
         provenance = {"writer": "", "backbone": "", "prompt": ""} | (about or {})
-        table = metric_table(method.name, outcomes).assign(
+        table = with_first_checkins(metric_table(method.name, outcomes), data.held_out, data.seed).assign(
             **provenance, repairs=_repairs(stages) if about else "", synthetic=synthetic
         )
         facts = _headline(table, questions[0]) | {"cost": cost_of(stages)} | (details or {})
         preview = f"{markdown(questions_table(table, questions))}\n\n{timing_line(timing)}"
-        return AssetOutput(table, facts, {"preview": preview})
+        figures = ", ".join(f"{m.upper()} {facts[f'test {m}']:.4f}" for m in ("hr@1", "hr@10", "ndcg@10"))
+        return AssetOutput(
+            table, facts, {"preview": preview}, [f"{method.name}: {questions[0]}, test {figures}"]
+        )
 
     return metrics
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from poi_dagster.checkins.recommender import Ranking, Recommender
 from poi_dagster.evaluation.variants import Variant
+from poi_dagster.settings.base import Section
 from poi_dagster.settings.city import Settings
 from poi_dagster.store.declarations import Asset
 
@@ -23,6 +24,8 @@ class Method:
     """Raise it when the same inputs would give other rankings."""
     assets: tuple[Asset, ...] = ()
     """Those that it adds to the graph, each after its inputs."""
+    settings: Section | None = None
+    """Its own settings, with their defaults. A city sets them under the method's name."""
     works_on_donor: bool = True
     """Whether a city that is trained on another can have it."""
     about: Callable[..., dict[str, str]] | None = None

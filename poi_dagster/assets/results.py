@@ -16,7 +16,7 @@ from poi_dagster.evaluation.tables import markdown, questions_table
 from poi_dagster.settings.city import Settings
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import Asset, AssetOutput, asset
-from poi_dagster.store.needs import CityName, Each, Input, Out, Setting
+from poi_dagster.store.needs import CityName, Input, Out, Setting, each
 
 REPORT_FILE = "report.html"
 SUMMARY = ("leaderboard", "report")
@@ -27,7 +27,7 @@ def results_of(methods: Sequence[str]) -> list[str]:
 
 
 def summaries(methods: Sequence[str]) -> list[Asset]:
-    current = Each({name: Input(f"metrics/{name}", optional=True) for name in methods})
+    current = each({name: Input(f"metrics/{name}", optional=True) for name in methods})
 
     @asset("results", "pandas", code_version=2, columns=METRIC)
     def leaderboard(
@@ -35,7 +35,10 @@ def summaries(methods: Sequence[str]) -> list[Asset]:
     ) -> AssetOutput:
         """One row per current method, question, split and metric. One that failed or was not asked for is left out."""
         table = joined_metrics(city, metrics)
-        shown = f"**{city}**, on the test split\n\n{markdown(questions_table(table, questions_of(protocol)))}"
+        shown = (
+            f"**{city}**, on the test split. The asset `release` has the scores of what is served.\n\n"
+            + markdown(questions_table(table, questions_of(protocol)))
+        )
         return AssetOutput(table[table["slice"] == "all"], {"city": city}, {"preview": shown})
 
     @asset("results", "html", code_version=2)

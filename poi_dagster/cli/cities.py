@@ -1,9 +1,10 @@
-"""The commands that look after what is stored: `cities`, `releases`, `rollback`, `prune` and `delete`."""
+"""The commands that look after what is stored: `cities`, `releases`, `prune` and `delete`."""
 
 import shutil
-from contextlib import ExitStack
+import uuid
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import typer
@@ -16,11 +17,15 @@ from poi_dagster.evaluation.tables import plain_text
 from poi_dagster.live.forgotten import Forgotten
 from poi_dagster.project import current_project, open_home
 from poi_dagster.services import VectorStore
+from poi_dagster.serving.city import ServedCity
 from poi_dagster.settings.city import BUILT_IN_CITIES, resolve
 from poi_dagster.store import pruning
 from poi_dagster.store.artifacts import Ref
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Release, Releases
+
+if TYPE_CHECKING:
+    from dagster import DagsterInstance
 
 
 def print_cities(as_json: bool) -> None:
@@ -51,35 +56,28 @@ def print_cities(as_json: bool) -> None:
 def print_releases(city: str, as_json: bool) -> None:
     home = open_home()
     releases = Releases(home, city)
-    served = releases.require()
+    served = releases.served() if releases.all() else releases.require()
     table = pd.DataFrame(
-        [_release_row(home, release, served) for release in reversed(releases.all())], dtype=object
+        [_release_row(home, city, one, served) for one in reversed(releases.all())], dtype=object
     )
     if as_json:
         return print_json(table)
-    shown = table.drop(columns="fingerprints").assign(
-        served=table["served"].map({True: "*", False: ""}),
+    shown = table.drop(columns=["fingerprints", "held"]).assign(
+        served=["*" if row["served"] else "held" * bool(row["held"]) for row in table.to_dict("records")],
         created=table["created"].map(lambda time: f"{time.astimezone():%Y-%m-%d %H:%M}"),
         methods=table["methods"].map(", ".join),
     )
-    return print(plain_text(shown))
-
-
-def roll_back(city: str, number: int | None) -> None:
-    releases = Releases(open_home(), city)
-    releases.require()
-    with releases.lock():
-        before, release = releases.require(), releases.roll_back(number)
-    print(f"{city} now serves release {release.number}, with {', '.join(release.methods)}.")
-    if lost := [method for method in before.methods if method not in release.methods]:
-        print(f"It no longer serves {', '.join(lost)}.")
-    print(f"`poi rollback {city} --to {before.number}` undoes this.")
+    print(plain_text(shown.rename(columns={"hr@1": "test HR@1"})))
+    for number, reasons in zip(table["release"], table["held"], strict=True):
+        if reasons:
+            print(f"Release {number} is held back, since its results {'; they '.join(reasons)}.")
+    return None
 
 
 def prune(city: str | None, keep: int, dry_run: bool) -> None:
     home, graph, total = open_home(), current_project().graph, 0
     for name in [_known(home, city)] if city else home.registered():
-        with home.lock(name, "build"), home.lock(name, "refresh"), Releases(home, name).lock():
+        with home.lock_all(name), Releases(home, name).lock():
             found = pruning.removable(graph, home, name, keep)
             if not dry_run:
                 pruning.remove(home, name, found)
@@ -88,13 +86,21 @@ def prune(city: str | None, keep: int, dry_run: bool) -> None:
             f"{name}: {len(found.releases)} old releases, {len(found.artifacts)} old versions of assets and "
             f"{len(found.folders)} unfinished ones, {size_text(found.size)}"
         )
+    for name in (
+        () if city else {folder.name for folder in home.store.root.glob("[!.]*")} - set(home.cities())
+    ):
+        # A first run that was killed while it read the source leaves such a city.
+        with home.lock_all(name):
+            size = 0 if name in home.cities() else pruning.city_size(home, name)
+            if size and not dry_run:
+                home.store.remove_city(name)
+        total += size
+        print(f"{name}: never registered, {size_text(size)}")
     print(f"{'Would free' if dry_run else 'Freed'} {size_text(total)}.")
 
 
 def delete(city: str, confirmed: bool) -> None:
     from poi_dagster.live.received import Received
-    from poi_dagster.orchestration.erasure import erase_history
-    from poi_dagster.orchestration.history import forget_city
     from poi_dagster.orchestration.instance import open_instance
 
     home = open_home()
@@ -102,8 +108,7 @@ def delete(city: str, confirmed: bool) -> None:
         raise PoiError(
             f"{', '.join(others)} uses the models or sources of {city}; delete or change that first."
         )
-    size, received = size_text(pruning.city_size(home, city)), Received(home, city)
-    count = received.state()[1]
+    size, count = size_text(pruning.city_size(home, city)), Received(home, city).state()[1]
     if not confirmed:
         lost = (
             f" No source file has its {counted(count, 'received check-in')}, which would go too."
@@ -113,19 +118,30 @@ def delete(city: str, confirmed: bool) -> None:
         if Forgotten.read(home, city).hashes:
             lost += " Its record of forgotten users would go too."
         typer.confirm(f"Delete {city}, with its models and results ({size})?{lost}", abort=True, err=True)
-    with ExitStack() as locks, open_instance(home) as instance:
-        for purpose in ("command", "build", "refresh"):
-            locks.enter_context(home.lock(city, purpose))
+    with home.lock_all(city), open_instance(home) as instance:
         VectorStore().remove(home.folder(city))
-        forget_city(instance, city, keep_partition=city in BUILT_IN_CITIES)
-        # What Dagster was told outside a run, and each asset's latest event, outlive the runs.
-        erase_history(instance, [city], Forgotten(city))
-        home.store.remove_city(city)
-        received.delete_all()
-        (home.path / "reports" / f"{city}.html").unlink(missing_ok=True)
-        shutil.rmtree(home.folder(city))
+        remove_city(instance, home, city)
     with_received = f" with its {counted(count, 'received check-in')}" if count else ""
     print(f"Deleted {city}{with_received}, and freed {size}. Its source files are where they were.")
+
+
+def remove_city(instance: "DagsterInstance", home: Home, city: str) -> None:
+    from poi_dagster.live.received import Received
+    from poi_dagster.orchestration.erasure import erase_history
+    from poi_dagster.orchestration.history import forget_city
+
+    received = Received(home, city)
+    # A running service stops taking the city's check-ins, and then has no folder to write to.
+    (home.folder(city) / "choices.json").unlink(missing_ok=True)
+    home.folder(city).rename(home.path / f".deleted-{uuid.uuid4().hex}")
+    received.delete_all()
+    home.store.remove_city(city)
+    (home.path / "reports" / f"{city}.html").unlink(missing_ok=True)
+    for folder in home.path.glob(".deleted-*"):
+        shutil.rmtree(folder, ignore_errors=True)
+    forget_city(instance, city, keep_partition=city in BUILT_IN_CITIES)
+    # This also clears the databases' free space.
+    erase_history(instance, [city], Forgotten(city))
 
 
 def _known(home: Home, city: str) -> str:
@@ -135,15 +151,21 @@ def _known(home: Home, city: str) -> str:
     return city
 
 
-def _release_row(home: Home, release: Release, served: Release) -> dict[str, Any]:
+def _release_row(home: Home, city: str, release: Release, served: Release | None) -> dict[str, Any]:
+    headline: Any = {}
+    with suppress(PoiError):
+        headline = ServedCity(home, city, release).headline()
     return {
-        "served": release.number == served.number,
+        "served": release == served,
         "release": release.number,
         "created": datetime.fromtimestamp(int(release.created_at), UTC),
         "by": release.cause,
         "checkins": _facts(home, release.newest("checkins")).get("rows"),
         "seed": release.settings.seed,
+        "default": headline.get("method"),
+        "hr@1": headline.get("value"),
         "methods": release.methods,
+        "held": release.held,
         "fingerprints": {key: ref._asdict() for key, ref in (release.artifacts | release.refreshed).items()},
     }
 

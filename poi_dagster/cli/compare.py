@@ -72,13 +72,11 @@ def _served(city: ServedCity, question: Question | None) -> pd.DataFrame:
 
 def _with_seed(city: ServedCity, seed: int, chosen: list[str]) -> list[pd.DataFrame]:
     """Builds the served methods with this seed. They stay until a prune, and what is served does not change."""
-    from poi_dagster.cli.run import build_beside
+    from poi_dagster.cli.run import build_variant
 
     keys = [f"metrics/{method}" for method in city.methods if method in (chosen or city.methods)]
     plan = city.project.plan(city.home, city.city, city.release.choices | {"seed": seed})
-    if plan.stale(keys):
-        log.info("Building %s with seed %d", city.city, seed)
-    build_beside(plan, keys)
+    plan = build_variant(plan, f"seed {seed}", keys)
     return [plan.require(key).table() for key in keys]
 
 

@@ -12,7 +12,7 @@ from poi_dagster.common.progress import Tally
 from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.generative.readiness import check_device, check_disk, check_embedder, check_model
 from poi_dagster.project import current_project, open_home
-from poi_dagster.settings.city import Choices, merged, resolve
+from poi_dagster.settings.city import Choices, check_names, merged, resolve
 from poi_dagster.settings.services import Llm
 from poi_dagster.settings.training import SMALL
 from poi_dagster.store.artifacts import damaged
@@ -34,8 +34,9 @@ LIBRARIES = (
 
 
 def examine(city: str | None, changes: Choices) -> None:
-    faults = 0
-    for name, check in dict(_checks(open_home(), city, changes)).items():
+    home, faults = open_home(), 0
+    check_names(changes)
+    for name, check in dict(_checks(home, city, changes)).items():
         try:
             print(f"ok    {name}: {check()}", flush=True)
         except Exception as error:  # Whatever a library raises is the finding.

@@ -1,32 +1,24 @@
 """`poi run --dry-run`: what would be built and what it would cost. Nothing is stored, and no chat model is asked."""
 
-import copy
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 import pandas as pd
 
 from poi_dagster.assets.data import DATA
 from poi_dagster.assets.inputs import Splits
-from poi_dagster.assets.results import SUMMARY
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import plain_text
 from poi_dagster.generative.readiness import GIB
-from poi_dagster.orchestration.columns import column_faults
 from poi_dagster.orchestration.costs import Cost, costs, device_speed
 from poi_dagster.orchestration.preflight import check_machine, unreachable_models
-from poi_dagster.orchestration.runner import chosen_methods
 from poi_dagster.project import current_project, open_home
 from poi_dagster.readers.databases import read_once
 from poi_dagster.settings.city import Choices
-from poi_dagster.settings.services import Geocoding
-from poi_dagster.store.artifacts import Store
-from poi_dagster.store.building import Builder
+from poi_dagster.store.building import trial_reading
 from poi_dagster.store.context import Context
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.registration import changed_choices
+from poi_dagster.store.releasing import can_train
 
 
 @read_once()
@@ -34,12 +26,15 @@ def print_plan(city: str, changes: Choices, like: str | None, named_methods: str
     home, project = open_home(), current_project()
     plan = project.plan(home, city, changed_choices(home, city, changes, like))
     names = None if named_methods is None else [name.strip() for name in named_methods.split(",")]
-    targets = [*DATA, *(f"metrics/{method}" for method in chosen_methods(project, plan, names)), *SUMMARY]
+    targets = project.assets_for(plan, project.chosen_methods(plan, names))
     wanted = {*plan.stale(targets), *filter(plan.is_unfinished, plan.needs(targets))}
     if not (stale := [key for key in plan.graph if key in wanted]):
         print(f"{city} is current; a run would build nothing.")
         return
-    with _data_of(plan) as data:
+    with trial_reading(plan, DATA) as read:
+        if not can_train(read):
+            raise PoiError(f"{city} has too few check-ins to train on; a run would only read its places.")
+        data = Context(read, {}).call(Splits)
         splits = {split: data.examples(split) for split in ("train", "validation", "test")}
         found = costs(plan.settings, splits, stale)
     counts = ", ".join(f"{len(examples):,} {split}" for split, examples in splits.items())
@@ -53,22 +48,6 @@ def print_plan(city: str, changes: Choices, like: str | None, named_methods: str
         )
     for fault in _faults(plan, stale):
         print(f"A run would fail here: {fault}")
-
-
-@contextmanager
-def _data_of(plan: Plan) -> Iterator[Splits]:
-    """If the city's data is not current, it is read into a folder that is then removed."""
-    if not plan.stale(DATA):
-        yield Context(plan, {}).call(Splits)
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        home = copy.copy(plan.home)
-        home.store = Store(Path(folder))
-        # No position is sent to a geocoder for the sake of an estimate.
-        offline = plan.settings.model_copy(update={"geocoding": Geocoding()})
-        scratch = Plan(plan.graph, home, plan.city, plan.snapshot).with_settings(offline)
-        Builder(scratch, {}, column_faults).build_all(list(DATA))
-        yield Context(scratch, {}).call(Splits)
 
 
 def _table(found: dict[str, Cost]) -> pd.DataFrame:

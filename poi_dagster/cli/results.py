@@ -24,20 +24,24 @@ from poi_dagster.serving.city import ServedCity
 from poi_dagster.store.releases import Releases
 
 
-def served_city(name: str) -> ServedCity:
-    """The release in service, with a word if the city's sources or settings have moved on."""
-    city = ServedCity.open(name)
+def served_city(name: str, release: int | None = None) -> ServedCity:
+    """By default the release in service, with a word if there are newer results, sources or settings."""
+    city = ServedCity.open(name, release=release)
+    if release:
+        return city
+    if newer := Releases(city.home, name).newer():
+        state = "is held back" if newer[-1].held else "was rolled back"
+        log.warning(
+            "These results are of release %d. Release %d %s.", city.release.number, newer[-1].number, state
+        )
+        return city
     try:
         plan = city.project.plan(city.home, name)
     except PoiError as error:
         log.warning("These results are from the last run. Since then: %s", error)
         return city
     keys = [key for method in city.methods if (key := f"metrics/{method}") in plan.graph]
-    if city.release.number != Releases(city.home, name).all()[-1].number:
-        log.warning(
-            "These results are of release %d, which %s was rolled back to.", city.release.number, name
-        )
-    elif any(plan.ref(key) != city.release.artifacts[key] for key in keys):
+    if any(plan.ref(key) != city.release.artifacts[key] for key in keys):
         log.warning(
             "A source, a setting or the code has changed since these results; `poi run %s` rebuilds them.",
             name,
@@ -100,8 +104,10 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slic
     print("\n".join(lines), end="\n" if lines else "")
 
 
-def print_metrics(name: str, as_json: bool, compare: str | None, asked: Question | None) -> None:
-    city = served_city(name)
+def print_metrics(
+    name: str, as_json: bool, compare: str | None, asked: Question | None, release: int | None
+) -> None:
+    city = served_city(name, release)
     question = asked or city.questions[0]
     if compare is None:
         return (

@@ -1,123 +1,150 @@
 """The commands that build: `run`, `refresh` and `ablate`."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
-from functools import cache, partial
+from collections.abc import Sequence
 
 import dagster as dg
 
-from poi_dagster.assets.ablations import ablation_rows, build_variant
-from poi_dagster.cli.disk import one_line_if_disk_fills
+from poi_dagster.assets.ablations import ablation_rows
+from poi_dagster.assets.data import DATA
+from poi_dagster.cli.cities import remove_city
 from poi_dagster.cli.results import print_leaderboard
+from poi_dagster.cli.running import Runs, running
+from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import ablation_table, plain_text
 from poi_dagster.evaluation.variants import Variant
-from poi_dagster.orchestration.columns import column_faults
-from poi_dagster.orchestration.definitions import build_definitions
-from poi_dagster.orchestration.history import show_release
-from poi_dagster.orchestration.instance import open_instance
-from poi_dagster.orchestration.runner import Runner, chosen_methods
-from poi_dagster.project import Project, current_project, open_home
+from poi_dagster.live.forgotten import carry_over
+from poi_dagster.orchestration import requests
+from poi_dagster.orchestration.history import RELEASE
+from poi_dagster.orchestration.preflight import check_machine, unreachable_models
+from poi_dagster.project import current_project, open_home
 from poi_dagster.readers.databases import read_once
-from poi_dagster.resources.failures import COMMAND_TAG
-from poi_dagster.services import default_services
+from poi_dagster.resources.store import VARIANT_TAG
 from poi_dagster.serving.city import ServedCity
-from poi_dagster.settings.city import Choices, Settings
-from poi_dagster.store.building import Builder
+from poi_dagster.settings.city import Choices
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.registration import changed_choices
 from poi_dagster.store.releases import Releases
-from poi_dagster.store.releasing import REFRESHED, release_of
-
-
-@cache
-def _definitions(project: Project) -> dg.Definitions:
-    return build_definitions(project=project)
-
-
-@contextmanager
-def _running(plan: Plan, lock: str = "command") -> Iterator[Runner]:
-    plan.home.create()
-    project, tags = current_project(), {COMMAND_TAG: plan.city}
-    with one_line_if_disk_fills(plan.home.path), open_instance(plan.home) as instance:
-        runner = Runner(
-            project, plan, instance, lambda name: _definitions(project).resolve_job_def(name), tags
-        )
-        with runner.running(lock):
-            yield runner
+from poi_dagster.store.releasing import release_of, scored_methods
+from poi_dagster.store.resuming import resumed
 
 
 @read_once()
-def run_city(city: str, changes: Choices, like: str | None, named_methods: str | None) -> None:
+def run_city(
+    city: str, changes: Choices, like: str | None, named_methods: str | None, hold: bool = False
+) -> None:
     home, project = open_home(), current_project()
     plan = project.plan(home, city, changed_choices(home, city, changes, like))
     names = None if named_methods is None else [name.strip() for name in named_methods.split(",")]
-    methods = chosen_methods(project, plan, names)
-    with _running(plan) as runner:
-        runner.adopt()
-        runner.build_methods(methods, may_drop=True)
+    methods = project.chosen_methods(plan, names)
+    with running(home, city) as runs, home.lock(city, "command"):
+        is_new = city not in home.registered()
+        try:
+            if like:
+                carry_over(home, like, city)
+                plan = project.plan(home, city, plan.choices)
+            read = _after(runs.require(requests.request(plan, plan.needs(DATA))))
+        except PoiError:
+            if is_new and city not in home.cities():
+                remove_city(runs.instance, home, city)
+            raise
+        # Only now, so that a city never forgets a good file for a bad one. A trial is saved when it is promoted.
+        if is_new or not hold:
+            home.save_choices(city, plan.choices)
+        plan = resumed(read, project.assets_for(read, methods))
+        keys = [
+            key
+            for key in project.assets_for(plan, methods)
+            if plan is not read or key not in plan.needs(DATA)
+        ]
+        _build(runs, plan, keys, hold)
+        plan.look_again()
         if (results := release_of(plan)).methods:
             print_leaderboard(ServedCity(home, city, results))
-        runner.raise_failures()
+        if runs.failures:
+            raise PoiError(" ".join(f"{key} was not built: {cause}" for key, cause in runs.failures.items()))
+
+
+def _build(runs: Runs, plan: Plan, keys: list[str], hold: bool) -> None:
+    """A method that fails, or whose model cannot be had, stops no other."""
+    check_machine(plan, plan.stale(keys))
+    runs.failures |= unreachable_models(plan, plan.stale(keys))
+    for key, cause in runs.failures.items():
+        log.warning("%s will not be built: %s", key, cause)
+    keys = requests.without(plan, keys, runs.failures)
+    if runs.failures and not scored_methods(plan) and not any(key.startswith("metrics/") for key in keys):
+        return
+    following: dg.RunRequest | None = requests.request(
+        plan, [*keys, RELEASE], hold=hold, may_drop=not runs.failures
+    )
+    while following:
+        following = requests.after_failure(current_project(), runs.instance, runs.execute(following))
 
 
 @read_once()
 def refresh_city(city: str) -> None:
-    home = open_home()
-    before = ServedCity(home, city, Releases(home, city).require()).newest("checkins").facts["rows"]
-    with _running(current_project().plan(home, city), "refresh-command") as runner:
-        # All of them, current or not: the last one also puts the new check-ins into service.
-        runner.materialize(runner.plan.needs(REFRESHED), "refresh")
-        if runner.failures:
-            cause = next(iter(runner.failures.values()))
-            raise PoiError(cause + f" Give such options to `poi run {city}`." * (" --" in cause))
-        runner.tell("checkins", "events")
-        show_release(runner.instance, home, city)
-        rows, texts = runner.plan.require("checkins").facts["rows"], runner.plan.require("latest_texts").facts
-        added = "".join(f", {count:,} {name.replace('_', ' ')}" for name, count in texts.items())
-        print(f"{city} now serves {rows:,} check-ins ({rows - before:+,}){added}.")
+    before = ServedCity.open(city)
+    rows = before.newest("checkins").facts["rows"]
+    with running(before.home, city) as runs:
+        runs.execute(dg.RunRequest(partition_key=city), "refresh")
+    for cause in runs.failures.values():
+        raise PoiError(cause + f" Give such options to `poi run {city}`." * (" --" in cause))
+    after = ServedCity.open(city)
+    now, texts = after.newest("checkins").facts["rows"], after.served("latest_texts")
+    added = "".join(f", {n:,} {name.replace('_', ' ')}" for name, n in (texts.facts if texts else {}).items())
+    print(f"{city} now serves {now:,} check-ins ({now - rows:+,}){added}.")
+
+
+def promote_release(city: str, number: int | None, rolls_back: bool = False) -> None:
+    releases = Releases(open_home(), city)
+    before = releases.require() if rolls_back else releases.served_or_latest()
+    if before and rolls_back and not (number := number or before.previous):
+        raise PoiError(f"{city} keeps no release from before its release {before.number}.")
+    release = releases.require(number) if number else releases.newest_held()
+    with running(releases.home, city) as runs:
+        config = {"ops": {RELEASE: {"config": {"number": release.number}}}}
+        runs.require(dg.RunRequest(partition_key=city, run_config=config), "promote")
+    print(f"{city} now serves release {release.number}, with {', '.join(release.methods) or 'no method'}.")
+    if before and (lost := [method for method in before.methods if method not in release.methods]):
+        print(f"It no longer serves {', '.join(lost)}.")
+    if before:
+        print(f"`poi rollback {city} --to {before.number}` undoes this.")
 
 
 @read_once()
 def ablate_city(city: str, method: str, row: str | None = None) -> None:
-    plan, key = current_project().plan(open_home(), city), f"ablations/{method}"
-    if plan.settings.trained_on:
-        raise PoiError(f"{city} has no models of its own to ablate; ablate {plan.settings.trained_on}.")
-    variants = (
-        None if row is None else _full_and(row, current_project().methods[method].variants, plan.settings)
-    )
-    with _running(plan) as runner:
-        runner.require([f"metrics/{method}", "events"])
-        if variants:
-            build = partial(build_variant, _builder(plan), f"metrics/{method}")
-            with plan.home.lock(city, "build"):
-                table = ablation_rows(variants, plan.require(f"metrics/{method}"), build)
-        else:
-            runner.require([key], "ablate")
-            table = plan.require(key).table()
-        runner.build_methods([method], may_drop=False)
-        synthetic = " (synthetic)" if plan.settings.source.synthetic else ""
-        print(f"{city}{synthetic}: {method} on the test split. Changes are paired, with 95% intervals.")
-        print(plain_text(ablation_table(table)))
+    home, project = open_home(), current_project()
+    plan = project.plan(home, city)
+    variants = project.variants(plan, method)
+    variants = variants if row is None else _full_and(row, variants)
+    with running(home, city) as runs, home.lock(city, "command"):
+        while following := requests.for_ablation(plan, method, variants):
+            log.info("Ablation: %s", following.tags.get(VARIANT_TAG, "full"))
+            plan = plan.under(versions=_after(runs.require(following)).versions)
+        if row is None:
+            runs.require(requests.for_ablation_table(project, plan, method))
+    synthetic = " (synthetic)" if plan.settings.source.synthetic else ""
+    print(f"{city}{synthetic}: {method} on the test split. Changes are paired, with 95% intervals.")
+    print(plain_text(ablation_table(ablation_rows(plan, f"metrics/{method}", variants))))
 
 
 @read_once()
-def build_beside(plan: Plan, keys: list[str]) -> None:
-    """Builds the assets in turn under the plan's settings, and changes neither the city's nor what it serves."""
-    with plan.home.lock(plan.city, "build"), redirect_stdout(sys.stderr):
-        for key in keys:
-            _builder(plan).build_all([key])
+def build_variant(plan: Plan, name: str, keys: Sequence[str]) -> Plan:
+    """Builds the assets under the plan's settings, and changes neither the city's nor what it serves."""
+    if not plan.stale(keys):
+        return plan
+    log.info("Building %s with %s", plan.city, name)
+    with running(plan.home, plan.city) as runs:
+        return _after(runs.require(requests.request(plan, plan.needs(keys), {VARIANT_TAG: name})))
 
 
-def _builder(plan: Plan) -> Builder:
-    return Builder(plan, default_services(), column_faults)
+def _after(run: dg.DagsterRun) -> Plan:
+    plan = requests.plan_of(current_project(), run)
+    assert plan
+    return plan
 
 
-def _full_and(
-    row: str, variants_of: Callable[[Settings], list[Variant]] | None, settings: Settings
-) -> list[Variant]:
-    variants = variants_of(settings) if variants_of else []
+def _full_and(row: str, variants: list[Variant]) -> list[Variant]:
     named = [variant for variant in variants[1:] if variant.name.casefold() == row.strip().casefold()]
     if not named:
         raise PoiError(f"There is no row '{row}'; choose from: {'; '.join(v.name for v in variants[1:])}.")

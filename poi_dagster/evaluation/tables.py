@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from tabulate import tabulate
 
-from poi_dagster.evaluation.metrics import SLICES, by_validation
+from poi_dagster.evaluation.metrics import SLICE_NAMES, by_validation
 
 HEADLINE = ("hr@1", "hr@5", "hr@10", "hr@20", "ndcg@10", "mrr@10")
 TOO_FEW = "too few for an interval"
@@ -78,8 +78,8 @@ def slices_table(metrics: pd.DataFrame, question: str) -> pd.DataFrame:
     )
     wide = wide.loc[[method for method in by_validation(metrics, question) if method in wide.index]]
     counts = rows.groupby("slice")["n"].max().map("{:,}".format).to_frame("(queries)").T
-    slices = [name for pair in SLICES.values() for name in pair if name in wide]
-    return pd.concat([counts, wide])[slices].reset_index(names=f"{metric.upper()} by slice")
+    slices = [name for name in SLICE_NAMES if name in wide]
+    return pd.concat([counts, wide])[slices].fillna("").reset_index(names=f"{metric.upper()} by slice")
 
 
 def calibration_line(metrics: pd.DataFrame, question: str) -> str:

@@ -3,25 +3,29 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import dagster as dg
+from filelock import Timeout
 
-from poi_dagster.assets.results import SUMMARY, results_of
 from poi_dagster.common.files import digest
 from poi_dagster.errors import PoiError
-from poi_dagster.orchestration.history import DATA_VERSION, close_dead_runs, show_current
-from poi_dagster.orchestration.jobs import refresh, retrain
-from poi_dagster.orchestration.metadata import city_metadata, city_version
-from poi_dagster.orchestration.steps import CITIES, CITY, RELEASE, asset_key
+from poi_dagster.orchestration import requests
+from poi_dagster.orchestration.history import CITIES, RELEASE, show_city
+from poi_dagster.orchestration.jobs import build, refresh
 from poi_dagster.project import Project, open_home
-from poi_dagster.resources.failures import for_the_ui
-from poi_dagster.resources.store import SNAPSHOT_TAG
+from poi_dagster.resources.failures import COMMAND_TAG, for_the_ui
+from poi_dagster.resources.store import VERSIONS_TAG, close_killed_runs, runs_holding
 from poi_dagster.settings.city import BUILT_IN_CITIES
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import Releases
-from poi_dagster.store.releasing import losses, release_of, scored_methods
+from poi_dagster.store.releasing import release_of
 
-OWN_CITIES, FOLLOW_UP_TAG = "own", "poi/after_failure"
+OWN_CITIES, SECONDS_BETWEEN_SCANS = "own", 15 * 60
+ON = dg.DefaultSensorStatus.RUNNING
+WAITING = [getattr(dg.DagsterRunStatus, name) for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
 
 
 def schedules(project: Project) -> list[dg.ScheduleDefinition]:
@@ -29,18 +33,16 @@ def schedules(project: Project) -> list[dg.ScheduleDefinition]:
 
 
 def sensors(project: Project) -> list[dg.SensorDefinition]:
-    return [_watching(project), _refreshing(project), _following_up(project)]
+    return [_watching(project), _refreshing(project), _continuing(project), _following_up(project)]
 
 
-def _plans(
-    project: Project, context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContext
-) -> Iterator[Plan]:
+def _plans(project: Project, context: Any, scan_after: float = 0) -> Iterator[Plan]:
     """One city's fault is logged, and does not stop the others."""
     home = open_home()
     context.instance.add_dynamic_partitions(str(CITIES.name), home.cities())
     for city in home.cities():
         try:
-            yield project.plan(home, city)
+            yield Plan(project.graph, home, city, home.choices(city), scan_after=scan_after)
         except PoiError as error:
             context.log.warning(f"{city}: {for_the_ui(str(error))}")
 
@@ -48,47 +50,41 @@ def _plans(
 def _retraining(project: Project, data_set: str) -> dg.ScheduleDefinition:
     @dg.schedule(
         name=f"retrain_{data_set}",
-        job=retrain,
+        job=build,
         cron_schedule=os.environ.get("POI_RETRAIN_CRON", "0 3 * * 0"),
         description=f"Retrains what is stale in each city of the data set '{data_set}', for the methods that it has.",
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest]:
         for plan in _plans(project, context):
             if (plan.settings.source.built_in or OWN_CITIES) == data_set:
-                keys = plan.needs([*results_of(project.usual_methods(plan)), "events"])
+                keys = project.assets_for(plan, project.usual_methods(plan))
                 if plan.stale(keys) or any(map(plan.is_unfinished, keys)) or _awaits_release(plan):
-                    selection = list(map(asset_key, [*keys, RELEASE]))
-                    yield dg.RunRequest(plan.city, partition_key=plan.city, asset_selection=selection)
+                    yield requests.request(plan, [*keys, RELEASE], pinned=False)
 
     return schedule
 
 
 def _awaits_release(plan: Plan) -> bool:
-    """Whether results that are already stored should be served. A rollback stands until something is rebuilt."""
-    releases, release = Releases(plan.home, plan.city), release_of(plan)
-    if (served := releases.served_or_latest()) is None:
-        return True
-    is_latest = served.number == releases.all()[-1].number
-    differs = any(
-        served.artifacts.get(f"metrics/{m}") != release.artifacts[f"metrics/{m}"] for m in release.methods
-    )
-    return is_latest and differs and not losses(plan.home, served, release)
+    """Whether its results are stored but have not been offered. A hold or a rollback stands."""
+    releases, results = Releases(plan.home, plan.city), release_of(plan).artifacts
+    offered = filter(None, [releases.served_or_latest(), *releases.newer()])
+    return all(release.artifacts != results for release in offered)
 
 
 def _refreshing(project: Project) -> dg.SensorDefinition:
     @dg.sensor(job=refresh, description="Refreshes a served city when one of its sources has changed.")
     def refresh_changed_cities(context: dg.SensorEvaluationContext) -> Iterator[dg.RunRequest]:
         asked = json.loads(context.cursor or "{}")
-        for plan in _plans(project, context):
+        for plan in _plans(project, context, SECONDS_BETWEEN_SCANS):
             releases = Releases(plan.home, plan.city)
-            if served := releases.served_or_latest():
-                latest, wanted = releases.all()[-1], [plan.ref("checkins"), plan.ref("events")]
-                # Sources that the latest release has are not new, even if the user has rolled it back.
+            if (served := releases.served_or_latest()) and not _is_refreshing(context.instance, plan.city):
+                wanted = [plan.ref(key) for key in ("checkins", "events")[: 1 + bool(served.methods)]]
+                # Sources that a held or rolled back release has are not new.
                 is_new = all(
-                    wanted != [known.newest(ref.key) for ref in wanted] for known in (served, latest)
+                    wanted != [r.newest(ref.key) for ref in wanted] for r in (served, releases.all()[-1])
                 )
                 # A change is asked for once, so a file that cannot be read does not fail on every tick.
-                state = digest([wanted, latest.number])
+                state = digest([plan.versions, wanted, releases.all()[-1].number])
                 if is_new and asked.get(plan.city) != state:
                     yield dg.RunRequest(partition_key=plan.city)
                 asked[plan.city] = state
@@ -97,58 +93,73 @@ def _refreshing(project: Project) -> dg.SensorDefinition:
     return refresh_changed_cities
 
 
+def _is_refreshing(instance: dg.DagsterInstance, city: str) -> bool:
+    """A run that has not got under way within a day is taken to be lost."""
+    since, tags = datetime.now(UTC) - timedelta(days=1), {"dagster/partition": city}
+    waiting = dg.RunsFilter(job_name="refresh", statuses=WAITING, tags=tags, created_after=since)
+    return bool(instance.get_runs_count(waiting) or runs_holding(instance, city, "refresh"))
+
+
 def _watching(project: Project) -> dg.SensorDefinition:
     @dg.sensor(
-        default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Keeps a partition for each city, shows on the asset `city` what is stale, and closes killed runs.",
+        default_status=ON,
+        description="Keeps a partition for each city, marks what is stale or current again, and closes killed runs.",
     )
-    def watch_cities(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        home, shown, events = open_home(), json.loads(context.cursor or "{}"), []
-        context.instance.add_dynamic_partitions(str(CITIES.name), home.cities())
+    def watch_cities(context: dg.SensorEvaluationContext) -> None:
+        home, instance, seen = open_home(), context.instance, json.loads(context.cursor or "{}")
+        instance.add_dynamic_partitions(str(CITIES.name), home.cities())
         for city in home.cities():
-            close_dead_runs(context.instance, home, city)
-            try:
-                plan = project.plan(home, city)
-                metadata, version = city_metadata(project, plan), city_version(plan)
-                served = Releases(home, city).served()
-            except PoiError as error:
-                plan, served, version = None, None, "unreadable"
-                metadata = {"stale": "unknown", "problem": for_the_ui(str(error))}
-            state = digest([repr(metadata), version, served and served.number])
-            if shown.get(city) != state:
-                events.append(dg.AssetMaterialization(CITY, None, metadata, city, {DATA_VERSION: version}))
-                if plan:
-                    show_current(context.instance, plan)
-            shown[city] = state
-        return dg.SensorResult(asset_events=list(events), cursor=json.dumps(shown))
+            # While a run is at work, its own events say how the city stands.
+            with suppress(Timeout):
+                for lock in ("build", "refresh"):
+                    if runs_holding(instance, city, lock):
+                        with home.lock(city, lock, wait=False):
+                            close_killed_runs(instance, city, lock)
+                seen[city] = show_city(instance, project, home, city, seen.get(city, ""))
+        context.update_cursor(json.dumps({city: seen.get(city, "") for city in home.cities()}))
 
     return watch_cities
 
 
-def _following_up(project: Project) -> dg.SensorDefinition:
-    @dg.run_failure_sensor(
-        request_job=retrain,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-        description="Dagster skips all that is below a failed method. This builds `fused` and the report without it.",
+def _continuing(project: Project) -> dg.SensorDefinition:
+    @dg.run_status_sensor(
+        run_status=dg.DagsterRunStatus.SUCCESS,
+        request_job=build,
+        default_status=ON,
+        minimum_interval_seconds=5,
+        description="Starts the run that the job `build_city` asks for, and each variant's run for the job `ablate`.",
     )
+    def continue_builds(context: dg.RunStatusSensorContext) -> Iterator[dg.RunRequest]:
+        run, home = context.dagster_run, open_home()
+        if run.job_name == "build_city":
+            config: Any = run.run_config["ops"]
+            asked = config["build_methods"]["config"]
+            plan = project.plan(home, asked["city"])
+            keys = project.assets_for(plan, project.chosen_methods(plan, asked.get("methods")))
+            yield requests.request(
+                plan, [*keys, RELEASE], pinned=False, hold=asked.get("hold", False), may_drop=True
+            )
+        elif COMMAND_TAG not in run.tags and VERSIONS_TAG in run.tags:
+            methods = [run.tags[requests.ABLATION_TAG]] if requests.ABLATION_TAG in run.tags else []
+            if run.job_name == "ablate":
+                keys = requests.selected_keys(project, run)
+                methods = [key.partition("/")[2] for key in keys if key.startswith("ablations/")]
+            for method in methods:
+                plan = project.plan(
+                    home, run.tags["dagster/partition"], None, json.loads(run.tags[VERSIONS_TAG])
+                )
+                following = requests.for_ablation(plan, method, project.variants(plan, method))
+                yield following or requests.for_ablation_table(project, plan, method)
+
+    return continue_builds
+
+
+def _following_up(project: Project) -> dg.SensorDefinition:
+    @dg.run_failure_sensor(request_job=build, default_status=ON, description=requests.after_failure.__doc__)
     def report_after_failure(context: dg.RunFailureSensorContext) -> dg.RunRequest | None:
-        run = context.dagster_run
-        city, selected = run.tags.get("dagster/partition"), run.asset_selection
-        if not city or run.job_name in ("refresh", "ablate") or {SNAPSHOT_TAG, FOLLOW_UP_TAG} & set(run.tags):
+        # A command follows up its own runs.
+        if COMMAND_TAG in context.dagster_run.tags:
             return None
-        try:
-            plan = project.plan(open_home(), city)
-        except PoiError:
-            return None
-        methods = [
-            method
-            for method in project.possible_methods(plan)
-            if (not selected or asset_key(f"metrics/{method}") in selected)
-            and project.follows_others(plan, method)
-        ]
-        if not scored_methods(plan) or not (stale := plan.stale(results_of(methods))):
-            return None
-        selection = list(map(asset_key, dict.fromkeys([*stale, *SUMMARY, RELEASE])))
-        return dg.RunRequest(partition_key=city, asset_selection=selection, tags={FOLLOW_UP_TAG: run.run_id})
+        return requests.after_failure(project, context.instance, context.dagster_run)
 
     return report_after_failure

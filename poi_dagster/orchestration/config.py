@@ -2,6 +2,7 @@
 
 import types
 import typing
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import dagster as dg
@@ -9,14 +10,18 @@ import dagster as dg
 from poi_dagster.settings.base import Section
 
 
-def config_of(section: type[Section], path: str = "settings") -> dg.Shape:
-    """No field has a default, since what is left out keeps the value that the city has."""
+def config_of(section: type[Section], more: Mapping[str, Section] = {}, path: str = "settings") -> dg.Shape:
+    """No field has a default, since what is left out keeps the value that the city has. `more` are further groups."""
+    kinds = {
+        name: (field.annotation, field.description)
+        for name, field in section.model_fields.items()
+        if not field.exclude_if
+    }
+    kinds |= {name: (type(group), None) for name, group in more.items()}
     return dg.Shape(
         {
-            name: dg.Field(
-                _type(field.annotation, f"{path}_{name}"), is_required=False, description=field.description
-            )
-            for name, field in section.model_fields.items()
+            name: dg.Field(_type(kind, f"{path}_{name}"), is_required=False, description=about)
+            for name, (kind, about) in kinds.items()
         }
     )
 
@@ -32,9 +37,11 @@ def _type(kind: Any, path: str) -> Any:
     if origin is Literal:
         is_text = isinstance(arguments[0], str)
         return dg.Enum(path, list(map(dg.EnumValue, arguments))) if is_text else type(arguments[0])
-    if origin in (tuple, list):
+    if origin is list or arguments[1:] == (...,):
         return dg.Array(_type(arguments[0], path))
-    if origin is dict:
+    if origin is dict and get_origin(arguments[0]) is Literal:
         # A column may be named by its position, which is a number.
         return dg.Shape({name: dg.Field(dg.Any, is_required=False) for name in get_args(arguments[0])})
-    return config_of(kind, path) if issubclass(kind, Section) else kind
+    if isinstance(kind, type) and issubclass(kind, Section):
+        return config_of(kind, path=path)
+    return kind if kind in (bool, int, float, str) else dg.Any

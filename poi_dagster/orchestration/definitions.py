@@ -6,11 +6,20 @@ from typing import Any
 import dagster as dg
 
 from poi_dagster.orchestration.automation import schedules, sensors
-from poi_dagster.orchestration.jobs import ablate, build_city_job, configure_city_job, refresh, retrain
-from poi_dagster.orchestration.steps import STORE, dagster_assets
+from poi_dagster.orchestration.jobs import (
+    ablate,
+    build,
+    build_city_job,
+    configure_city_job,
+    promote,
+    refresh,
+    retrain,
+)
+from poi_dagster.orchestration.release import release_asset
+from poi_dagster.orchestration.steps import dagster_assets
 from poi_dagster.project import Project, current_project
 from poi_dagster.resources import EvidenceResource, LlmResource, TrainerResource, VectorStoreResource
-from poi_dagster.resources.store import store_io_manager
+from poi_dagster.resources.store import STORE, store_io_manager
 
 
 def build_definitions(
@@ -30,14 +39,12 @@ def build_definitions(
         "vectors": VectorStoreResource(),
         "trainer": TrainerResource(),
     }
-    build_city = build_city_job(project, lambda name: definitions.resolve_job_def(name))
-    definitions: dg.Definitions = dg.Definitions(
-        assets=dagster_assets(project),
+    return dg.Definitions(
+        assets=[*dagster_assets(project), release_asset(project)],
         resources=defaults | dict(resources or {}),
-        jobs=[retrain, refresh, ablate, configure_city_job(project), build_city],
+        jobs=[configure_city_job(project), build_city_job(project), retrain, refresh, promote, ablate, build],
         schedules=schedules(project),
         sensors=sensors(project),
         # A process per step would import PyTorch forty times, and one city's steps would fight over the cores.
         executor=dg.in_process_executor,
     )
-    return definitions

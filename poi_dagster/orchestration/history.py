@@ -1,81 +1,189 @@
-"""Keeps Dagster's history true to the store."""
+"""Keeps Dagster's history true to the store.
+
+Dagster knows only what its runs did. It does not see a file or a setting change, nor an earlier version of an asset
+become current again, and its own stale marks reach only one asset downstream. `show_city` tells it.
+"""
+
+from collections.abc import Iterable
+from typing import Any
 
 import dagster as dg
+import sqlalchemy as sa
+from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluationTargetMaterializationData as CheckTarget,
+)
+from dagster._core.storage.event_log import schema
+from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 
-from poi_dagster.orchestration.metadata import artifact_metadata, release_metadata
-from poi_dagster.orchestration.steps import CITIES, RELEASE, asset_key
-from poi_dagster.resources.store import SNAPSHOT_TAG
+from poi_dagster.common.files import digest
+from poi_dagster.errors import PoiError
+from poi_dagster.orchestration.metadata import Shown, artifact_shown, city_shown, release_shown
+from poi_dagster.project import Project
+from poi_dagster.resources.failures import for_the_ui
 from poi_dagster.store.home import Home
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import Releases
-from poi_dagster.store.snapshots import Snapshots
 
+CITIES = dg.DynamicPartitionsDefinition(name="city")
+CITY, RELEASE = "city", "release"
 DATA_VERSION = "dagster/data_version"
-UNFINISHED = [
-    getattr(dg.DagsterRunStatus, name) for name in ("NOT_STARTED", "STARTING", "STARTED", "CANCELING")
-]
+UNNEEDED = "none"
+"""The data version of an asset that its city has no use for."""
+NEVER = float("inf")
 
 
-def close_dead_runs(instance: dg.DagsterInstance, home: Home, city: str) -> None:
-    """Marks as failed the runs whose process was killed, and removes the snapshots of runs that have ended."""
-    snapshots = Snapshots(home, city)
-    for run_id in snapshots.runs():
-        own = instance.get_runs(dg.RunsFilter(run_ids=[run_id]))
-        if snapshots.has_died(run_id):
-            started = instance.get_runs(dg.RunsFilter(statuses=UNFINISHED, tags={SNAPSHOT_TAG: run_id}))
-            for run in (*started, *(run for run in own if not run.is_finished)):
-                instance.report_run_failed(
-                    run, "Its process was killed. The next run goes on from what it finished."
-                )
-            snapshots.remove(run_id)
-        elif own and own[0].is_finished:
-            snapshots.remove(run_id)
+def asset_key(key: str) -> dg.AssetKey:
+    return dg.AssetKey(key.split("/"))
 
 
-def show_current(instance: dg.DagsterInstance, plan: Plan) -> None:
-    """An earlier version can become current with no run, as when a file is restored. This tells Dagster."""
-    for key in plan.graph:
-        if (artifact := plan.find(key)) and not plan.is_borrowed(key):
-            metadata = artifact_metadata(
-                artifact.ref, artifact.manifest, plan.city, "current, from the store"
+def check_result(key: str, name: str, faults: list[str], only_warns: bool) -> dg.AssetCheckResult:
+    return dg.AssetCheckResult(
+        asset_key=asset_key(key),
+        check_name=name,
+        passed=not faults,
+        severity=dg.AssetCheckSeverity.WARN if only_warns else dg.AssetCheckSeverity.ERROR,
+        metadata={"at_fault": dg.MetadataValue.json(faults[:100])} if faults else {},
+    )
+
+
+def provenance(code_version: str, inputs: Iterable[str]) -> dict[str, str]:
+    """With these tags, Dagster shows an event as synced while its asset has this code version and these inputs."""
+    tags = {"dagster/code_version": code_version}
+    for key in inputs:
+        tags |= {f"dagster/input_data_version/{key}": "current", f"dagster/input_event_pointer/{key}": "NULL"}
+    return tags
+
+
+def release_inputs(project: Project) -> list[str]:
+    return ["report", "latest_texts", *(key for key in project.graph if key.startswith("ablations/"))]
+
+
+def show_city(instance: dg.DagsterInstance, project: Project, home: Home, city: str, seen: str = "") -> str:
+    """Writes an event for each asset that the UI shows wrongly, and scans no database that a run has scanned.
+
+    It returns a digest of the city's state, and does nothing if that is `seen`. A source's version is no part of the
+    state, so a city that receives check-ins all day costs no event once its assets are marked stale.
+    """
+    history, release = _History(instance, city), release_shown(home, city)
+    try:
+        plan = Plan(project.graph, home, city, home.choices(city), scan_after=NEVER)
+        about, found = city_shown(project, plan), {key: plan.find(key) for key in plan.graph}
+    except PoiError as error:
+        about, found = Shown(digest(str(error)), {"stale": "unknown", "problem": for_the_ui(str(error))}), {}
+    runs = instance.get_run_ids(dg.RunsFilter(tags={"dagster/partition": city}), limit=1)
+    state = digest([about.version, release.version, runs, [a and a.ref for a in found.values()]])
+    if state == seen:
+        return state
+    history.show(CITY, about)
+    served = Releases(home, city).served_or_latest()
+    for name, version in plan.versions.items() if found else ():
+        history.show(
+            f"sources/{name}", Shown(version or UNNEEDED, {"status": "present" if version else "absent"})
+        )
+    for key, artifact in found.items():
+        asset = plan.graph[key]
+        inputs = [*asset.possible_inputs, *(f"sources/{source.name}" for source in asset.sources)]
+        if artifact is None:
+            # Dagster shows an asset as unsynced if it was made from an input that it no longer has.
+            tags = provenance(asset.code_version, [*inputs, "earlier data or settings"])
+            history.mark(key, "stale: the city's data, its settings or the code have changed since", tags)
+            continue
+        shown, tags = (
+            artifact_shown(artifact.ref, artifact.manifest, city),
+            provenance(asset.code_version, inputs),
+        )
+        shown.metadata.setdefault("status", "current, from the store")
+        history.show(key, shown, tags, asset.warnings)
+        is_result = asset.group in ("metrics", "results")
+        is_unserved = is_result and not (served and served.artifacts.get(key) == artifact.ref)
+        history.mark(
+            key, "current, but not served; see the asset `release`" if is_unserved else "current", tags
+        )
+    if Releases(home, city).all():
+        history.show(RELEASE, release, provenance("", release_inputs(project)), release.checks)
+    return state
+
+
+class _History:
+    """One city's events."""
+
+    def __init__(self, instance: dg.DagsterInstance, city: str) -> None:
+        self.instance, self.city = instance, city
+
+    def show(
+        self, key: str, shown: Shown, tags: dict[str, str] | None = None, warnings: Iterable[str] = ()
+    ) -> None:
+        """Makes this the asset's latest materialization, unless it is and no run has failed since."""
+        last = self._latest(key)
+        if (event := last and last.asset_materialization) and not self._has_failed(key):
+            fingerprint = event.metadata.get("fingerprint")
+            if ((event.tags or {}).get(DATA_VERSION), fingerprint and fingerprint.value) == (
+                shown.version,
+                shown.metadata.get("fingerprint"),
+            ):
+                return
+        tags = (tags or {}) | {DATA_VERSION: shown.version}
+        self.instance.report_runless_asset_event(
+            dg.AssetMaterialization(asset_key(key), None, shown.metadata, self.city, tags)
+        )
+        record = self._latest(key)
+        for name, faults in shown.checks.items():
+            result = check_result(key, name, faults, name in warnings)
+            target = CheckTarget(
+                storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
             )
-            _show(instance, plan.city, key, artifact.ref.fingerprint, metadata)
-    if "received_checkins" not in plan.needs(["checkins"]):
-        # Or else the UI would warn that `checkins` lacks an input.
-        _show(instance, plan.city, "received_checkins", "none", {"status": "none have been received"})
-    show_release(instance, plan.home, plan.city)
+            self.instance.report_runless_asset_event(
+                dg.AssetCheckEvaluation(
+                    asset_key(key),
+                    name,
+                    result.passed,
+                    result.metadata,
+                    target,
+                    result.severity,
+                    partition=self.city,
+                )
+            )
 
+    def mark(self, key: str, state: str, tags: dict[str, str]) -> None:
+        """Says what has become of the latest materialization."""
+        last = self._latest(key)
+        if (version := last and last.asset_materialization.tags.get(DATA_VERSION)) in (None, UNNEEDED):
+            return
+        since = dg.AssetRecordsFilter(asset_key(key), [self.city], after_storage_id=last.storage_id)
+        marks = [record.asset_observation for record in self.instance.fetch_observations(since, 1).records]
+        if state != (marks[0].metadata["state"].value if marks and marks[0] else "current"):
+            tags = tags | {DATA_VERSION: version}
+            self.instance.report_runless_asset_event(
+                dg.AssetObservation(asset_key(key), None, {"state": state}, self.city, tags)
+            )
 
-def show_release(instance: dg.DagsterInstance, home: Home, city: str) -> None:
-    if release := Releases(home, city).served_or_latest():
-        _show(instance, city, RELEASE, str(release.number), release_metadata(city, release), release.methods)
+    def _latest(self, key: str) -> Any:
+        found = self.instance.fetch_materializations(dg.AssetRecordsFilter(asset_key(key), [self.city]), 1)
+        return next(iter(found.records), None)
+
+    def _has_failed(self, key: str) -> bool:
+        status = (self.instance.get_status_by_partition(asset_key(key), [self.city], CITIES) or {}).get(
+            self.city
+        )
+        return bool(status and status.value == "FAILED")
 
 
 def forget_city(instance: dg.DagsterInstance, city: str, keep_partition: bool) -> None:
-    """Deletes the city's runs, with their logs and previews."""
+    """Deletes the city's runs and events. Dagster has no call that wipes one partition, so this edits its tables."""
     for run in instance.get_runs(dg.RunsFilter(tags={"dagster/partition": city})):
         instance.delete_run(run.run_id)
+    if isinstance(storage := instance.event_log_storage, SqlEventLogStorage):
+        events, tags = schema.SqlEventLogStorageTable, schema.AssetEventTagsTable
+        checks, assets = schema.AssetCheckExecutionsTable, schema.AssetKeyTable
+        its_events = sa.select(events.c.id).where(events.c.partition == city)
+        is_latest = assets.c.last_materialization.contains(f'"partition": "{city}"', autoescape=True)
+        with storage.index_connection() as connection:
+            connection.execute(tags.delete().where(tags.c.event_id.in_(its_events)))
+            connection.execute(events.delete().where(events.c.partition == city))
+            connection.execute(checks.delete().where(checks.c.partition == city))
+            connection.execute(
+                assets.update().where(is_latest).values(last_materialization=None, last_run_id=None)
+            )
+            connection.execute(assets.update().values(cached_status_data=None))
     if not keep_partition:
         instance.delete_dynamic_partition(str(CITIES.name), city)
-
-
-def _show(
-    instance: dg.DagsterInstance,
-    city: str,
-    key: str,
-    version: str,
-    metadata: dict,
-    methods: list[str] | None = None,
-) -> None:
-    records = instance.fetch_materializations(
-        dg.AssetRecordsFilter(asset_key(key), asset_partitions=[city]), 1
-    ).records
-    shown = records[0].asset_materialization if records else None
-    same = shown and (shown.tags or {}).get(DATA_VERSION) == version
-    # A release keeps its number while the run that made it adds methods.
-    if not (shown and same and (methods is None or shown.metadata["methods"].value == ", ".join(methods))):
-        instance.report_runless_asset_event(
-            dg.AssetMaterialization(
-                asset_key(key), partition=city, metadata=metadata, tags={DATA_VERSION: version}
-            )
-        )

@@ -12,8 +12,8 @@ import dagster as dg
 from poi_dagster.common.files import replacing
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
-from poi_dagster.orchestration.steps import CITIES
-from poi_dagster.project import current_project, open_home
+from poi_dagster.orchestration.history import CITIES
+from poi_dagster.project import open_home
 from poi_dagster.store.home import Home, held
 
 
@@ -32,7 +32,6 @@ def open_instance(home: Home) -> dg.DagsterInstance:
 
 def serve_ui(port: int) -> None:
     home = open_home()
-    current_project()  # A mistake in POI_METHODS gets its one line here.
     open_instance(home).dispose()
     environment = os.environ | {"POI_HOME": str(home.path), "DAGSTER_HOME": str(home.path / "dagster")}
     code = ["-m", "poi_dagster.definitions"]

@@ -1,26 +1,22 @@
 """The jobs."""
 
-from collections.abc import Callable
-from typing import Any
-
 import dagster as dg
 import yaml
 
 from poi_dagster.assets.data import DATA
-from poi_dagster.orchestration.columns import column_faults
+from poi_dagster.common.progress import log
+from poi_dagster.live.forgotten import carry_over
 from poi_dagster.orchestration.config import config_of
-from poi_dagster.orchestration.history import show_current
-from poi_dagster.orchestration.runner import Runner, chosen_methods
-from poi_dagster.orchestration.steps import CITIES, CITY, logging_to
+from poi_dagster.orchestration.history import CITIES, RELEASE
+from poi_dagster.orchestration.steps import logging_to
 from poi_dagster.project import Project, open_home
 from poi_dagster.resources.failures import plain_failures
 from poi_dagster.settings.city import Settings, merged
-from poi_dagster.store.building import Builder
-from poi_dagster.store.plan import SOURCES
-from poi_dagster.store.registration import changed_choices
+from poi_dagster.store.building import trial_reading
+from poi_dagster.store.registration import FILES, changed_choices
 from poi_dagster.store.releasing import REFRESHED
 
-_ABLATIONS = dg.AssetSelection.key_prefixes("ablations")
+_RELEASE, _ABLATIONS = dg.AssetSelection.assets(RELEASE), dg.AssetSelection.key_prefixes("ablations")
 retrain = dg.define_asset_job(
     "retrain",
     dg.AssetSelection.all() - _ABLATIONS - dg.AssetSelection.assets("latest_texts"),
@@ -28,10 +24,25 @@ retrain = dg.define_asset_job(
 )
 refresh = dg.define_asset_job(
     "refresh",
-    dg.AssetSelection.assets(*REFRESHED).upstream() - dg.AssetSelection.assets(CITY),
+    dg.AssetSelection.assets(*REFRESHED).upstream() | _RELEASE,
     description="Takes in new check-ins and events and writes the missing texts. Split, ids and weights stay.",
 )
-ablate = dg.define_asset_job("ablate", _ABLATIONS, description="Runs a paper's ablation table.")
+promote = dg.define_asset_job(
+    "promote",
+    _RELEASE,
+    config={"ops": {RELEASE: {"config": {"number": None}}}},
+    description="Serves a release that is held back, or an earlier one.",
+)
+ablate = dg.define_asset_job(
+    "ablate",
+    _ABLATIONS,
+    description="Makes a paper's ablation table. The sensor `continue_builds` starts a run for each variant first.",
+)
+build = dg.define_asset_job(
+    "build",
+    dg.AssetSelection.all(),
+    description="Runs the part of the graph that a command, a schedule or a sensor has asked for.",
+)
 
 
 def configure_city_job(project: Project) -> dg.JobDefinition:
@@ -49,27 +60,30 @@ def configure_city_job(project: Project) -> dg.JobDefinition:
             "like": dg.Field(
                 dg.Noneable(str), is_required=False, description="Start from that city's choices."
             ),
-            "settings": dg.Field(config_of(Settings), is_required=False, description="As in a config file."),
+            "settings": dg.Field(
+                config_of(Settings, project.settings), is_required=False, description="As in a config file."
+            ),
         }
     )
     def save_city(context: dg.OpExecutionContext) -> None:
         config, city = context.op_config, context.op_config["city"]
-        files = {name: config[name] for name in SOURCES if config.get(name) is not None}
+        files = {name: config[name] for name in FILES if config.get(name) is not None}
         with plain_failures(context.run), logging_to(context.log):
             home, changes = open_home(), merged(config.get("settings", {}), {"source": files})
             plan = project.plan(home, city, changed_choices(home, city, changes, config.get("like")))
-            home.create()
             # The city keeps the choices that it had unless its data can be read under the new ones.
-            Builder(plan, {}, column_faults).build_all(list(DATA))
-            home.save_choices(city, plan.snapshot.choices)
+            with trial_reading(plan, DATA) as read:
+                for key in filter(read.has, plan.needs(DATA)):
+                    for note in read.require(key).manifest.notes:
+                        log.info("%s", note)
+            if like := config.get("like"):
+                carry_over(home, like, city)
+            home.save_choices(city, plan.choices)
         context.instance.add_dynamic_partitions(str(CITIES.name), [city])
-        show_current(context.instance, plan)
-        for note in (note for key in ("checkins", *DATA) for note in plan.require(key).manifest.notes):
-            context.log.info(note)
-        context.log.info(f"{city} now has:\n{yaml.safe_dump(plan.snapshot.choices)}")
+        context.log.info(f"{city} now has:\n{yaml.safe_dump(plan.choices)}")
 
     @dg.job(
-        description="Registers a city, or changes its sources or settings, once its data has been read with them.",
+        description="Registers a city, or changes its sources or settings, once its data can be read with them.",
         config={"ops": {"save_city": {"config": {"city": "mycity", "checkins": None, "settings": {}}}}},
     )
     def configure_city() -> None:
@@ -78,35 +92,28 @@ def configure_city_job(project: Project) -> dg.JobDefinition:
     return configure_city
 
 
-def build_city_job(project: Project, job: Callable[[str], dg.JobDefinition]) -> dg.JobDefinition:
+def build_city_job(project: Project) -> dg.JobDefinition:
     method = dg.Enum("Method", list(map(dg.EnumValue, project.methods)))
-    template: dict[str, Any] = {
-        "city": "demo",
-        "methods": ["frequent", "habit", "ranker"],
-        "drop_the_rest": False,
-    }
+    template = {"city": "demo", "methods": ["frequent", "habit", "ranker"], "hold": False}
 
     @dg.op(
         config_schema={
             "city": str,
             "methods": dg.Field([method], is_required=False, description="By default, all."),
-            "drop_the_rest": dg.Field(
-                bool, False, description="Serve the results even if that takes stale methods out of service."
-            ),
+            "hold": dg.Field(bool, False, description="Build and score them, and serve nothing."),
         }
     )
     def build_methods(context: dg.OpExecutionContext) -> None:
         config = context.op_config
-        with plain_failures(context.run), logging_to(context.log):
-            plan = project.plan(open_home(), config["city"])
-            methods = chosen_methods(project, plan, config.get("methods"))
-            with Runner(project, plan, context.instance, job, run_id=context.run.run_id).running() as runner:
-                runner.adopt()
-                runner.build_methods(methods, config["drop_the_rest"])
-                runner.raise_failures()
+        with plain_failures(context.run):
+            methods = project.chosen_methods(project.plan(open_home(), config["city"]), config.get("methods"))
+        context.log.info(
+            f"The sensor `continue_builds` now starts a run of the job `build` for {', '.join(methods)}. "
+            "Follow it, or terminate it, under Runs."
+        )
 
     @dg.job(
-        description="Builds the methods that you choose, as `poi run` does: each in a run of its own.",
+        description="Asks for a run that builds the methods you choose, as `poi run` does. It starts within seconds.",
         config={"ops": {"build_methods": {"config": template}}},
     )
     def build_city() -> None:

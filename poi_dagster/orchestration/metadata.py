@@ -1,5 +1,6 @@
 """What the UI shows of an asset. Dagster keeps all of it for good, so none of it names a user."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import dagster as dg
@@ -8,45 +9,64 @@ import yaml
 
 from poi_dagster.assets.results import results_of
 from poi_dagster.common.files import digest
-from poi_dagster.evaluation.tables import fenced, markdown
+from poi_dagster.errors import PoiError
+from poi_dagster.evaluation.tables import fenced, markdown, questions_table
 from poi_dagster.project import Project
+from poi_dagster.serving.city import ServedCity
 from poi_dagster.store.artifacts import Manifest, Ref
+from poi_dagster.store.home import Home
 from poi_dagster.store.plan import Plan
-from poi_dagster.store.releases import Release
+from poi_dagster.store.releases import Release, Releases
 
 
-def artifact_metadata(ref: Ref, manifest: Manifest, city: str, status: str) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Shown:
+    """One materialization."""
+
+    version: str
+    metadata: dict[str, Any]
+    checks: dict[str, list[str]] = field(default_factory=dict)
+    """What each found at fault."""
+
+
+def artifact_shown(ref: Ref, manifest: Manifest, city: str) -> Shown:
     facts = {
         name: dg.MetadataValue.json(v) if isinstance(v, dict | list) else v
         for name, v in manifest.facts.items()
     }
     if "rows" in facts:
         facts["dagster/partition_row_count"] = facts.pop("rows")
-    shown = {
-        "status": status if ref.city == city else f"taken from {ref.city}",
-        "seconds": round(manifest.seconds, 2),
-    }
-    shown |= {"open": _report_link(city)} if ref.key == "report" else {}
-    previews = {name: dg.MetadataValue.md(text) for name, text in manifest.previews.items()}
-    return (
-        shown
-        | facts
-        | previews
-        | ({"notes": dg.MetadataValue.json(manifest.notes)} if manifest.notes else {})
+    shown: dict[str, Any] = {"fingerprint": ref.fingerprint, "seconds": round(manifest.seconds, 2)}
+    shown |= {} if ref.city == city else {"status": f"taken from {ref.city}"}
+    shown |= facts | {name: dg.MetadataValue.md(text) for name, text in manifest.previews.items()}
+    shown |= {"notes": dg.MetadataValue.json(manifest.notes)} if manifest.notes else {}
+    return Shown(manifest.content or ref.fingerprint, shown, manifest.checks)
+
+
+def release_shown(home: Home, city: str) -> Shown:
+    releases, shown, faults = Releases(home, city), dict[str, Any](status="nothing is served"), []
+    served, held = releases.served_or_latest(), [r for r in releases.newer() if r.held][-1:]
+    if served:
+        pinned = pd.DataFrame(sorted(served.refs), columns=["city", "asset", "fingerprint"])
+        shown = {
+            "status": f"release {served.number} is served",
+            "release": served.number,
+            "methods": ", ".join(served.methods),
+            "served_scores": _scores(home, city, served),
+            "report": dg.MetadataValue.url(f"/reports/{city}"),
+            "pinned": dg.MetadataValue.md(markdown(pinned)),
+        }
+    for release in held:
+        faults = [f"These results {reason}." for reason in release.held]
+        shown["status"] += f"; release {release.number} is held back"
+        shown["held_back"] = f"{' '.join(faults)} The job `promote` serves them all the same."
+        shown["held_scores"] = _scores(home, city, release)
+    return Shown(
+        digest([shown["status"], faults, served and served.created_at]), shown, {"nothing_held": faults}
     )
 
 
-def release_metadata(city: str, release: Release) -> dict[str, Any]:
-    pinned = pd.DataFrame(sorted(release.refs), columns=["city", "asset", "fingerprint"])
-    return {
-        "release": release.number,
-        "methods": ", ".join(release.methods),
-        "report": _report_link(city),
-        "pinned": dg.MetadataValue.md(markdown(pinned)),
-    }
-
-
-def city_metadata(project: Project, plan: Plan) -> dict[str, Any]:
+def city_shown(project: Project, plan: Plan) -> Shown:
     """Of the methods that the city has: one that was never asked for is not stale."""
     targets = results_of(project.usual_methods(plan))
     to_build, store = plan.stale(targets), plan.home.store
@@ -55,18 +75,19 @@ def city_metadata(project: Project, plan: Plan) -> dict[str, Any]:
         for key in plan.needs(targets)
     }
     settings = yaml.safe_dump(plan.settings.model_dump(mode="json"), sort_keys=False)
-    return {
+    metadata = {
         "stale": ", ".join(key for key, state in states.items() if state == "stale") or "nothing",
         "assets": dg.MetadataValue.md(
             markdown(pd.DataFrame({"asset": states.keys(), "state": states.values()}))
         ),
         "settings": dg.MetadataValue.md(fenced(settings)),
     }
+    return Shown(digest([states, settings]), metadata)
 
 
-def city_version(plan: Plan) -> str:
-    return digest([plan.ref("checkins").fingerprint, plan.ref("events").fingerprint])
-
-
-def _report_link(city: str) -> dg.MetadataValue:
-    return dg.MetadataValue.url(f"/reports/{city}")
+def _scores(home: Home, city: str, release: Release) -> dg.MetadataValue:
+    try:
+        table = questions_table(ServedCity(home, city, release).metrics, release.questions)
+    except PoiError as error:
+        return dg.MetadataValue.text(str(error))
+    return dg.MetadataValue.md(f"On the test split, the default method first\n\n{markdown(table)}")

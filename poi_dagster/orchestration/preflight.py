@@ -55,7 +55,7 @@ def check_before_step(plan: Plan, key: str, selected: Iterable[str]) -> None:
 def _models_of(plan: Plan, key: str) -> list[tuple[str, bool]]:
     """Each that the asset downloads, and whether it is an embedder."""
     settings: Settings = plan.settings
-    if plan.is_borrowed(key):
+    if plan.is_trained_elsewhere(key):
         return []
     models = {
         "semantic_ids": [(settings.embedder, True)],

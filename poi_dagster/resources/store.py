@@ -1,5 +1,6 @@
 """The artifact store, as Dagster's IO manager."""
 
+import json
 from collections.abc import Iterator
 from contextlib import ExitStack
 
@@ -8,44 +9,47 @@ import dagster as dg
 from poi_dagster.project import Project, open_home
 from poi_dagster.resources.failures import plain_failures
 from poi_dagster.store.artifacts import Artifact
-from poi_dagster.store.building import Built, store_built
-from poi_dagster.store.plan import Plan, Snapshot
-from poi_dagster.store.pruning import remove_refreshes
-from poi_dagster.store.releasing import offer, serve_refresh
-from poi_dagster.store.snapshots import Snapshots
+from poi_dagster.store.building import Built
+from poi_dagster.store.plan import Plan
+from poi_dagster.store.resuming import record_start, resumed
 
-SNAPSHOT_TAG = "poi/snapshot"
-"""Several runs that make up one command share the snapshot that this tag names."""
+STORE = "store"
+VERSIONS_TAG, LOCK_TAG, VARIANT_TAG = "poi/versions", "poi/lock", "poi/variant"
+"""On a run: the versions of the sources that it read, the city's lock that it holds, and the variant that it builds."""
+CONFIG = {
+    "choices": dg.Field(dg.Any, is_required=False, description="In place of the city's saved settings."),
+    "versions": dg.Field(
+        dg.Any, is_required=False, description="Of the sources, as an earlier run read them."
+    ),
+}
 
 
 class CityStore(dg.IOManager):
     """Loads each input at the fingerprint that the run's plan gives it, and stores each output under its own."""
 
-    def __init__(self, project: Project, run: dg.DagsterRun, held: ExitStack) -> None:
-        self.project, self.run, self._held = project, run, held
-        self.run_id = run.tags.get(SNAPSHOT_TAG, run.run_id)
-        self._plans: dict[str, Plan] = {}
-
-    @property
-    def cause(self) -> str:
-        """What a release says that it came from."""
-        return "schedule" if "dagster/schedule_name" in self.run.tags else "run"
+    def __init__(self, project: Project, context: dg.InitResourceContext, held: ExitStack) -> None:
+        assert context.run and context.instance
+        self.project, self.run, self._instance, self._held = project, context.run, context.instance, held
+        self._config = context.resource_config
+        self._plan: Plan | None = None
 
     def plan(self, city: str) -> Plan:
-        """The first call waits for any other run of the city, and takes the snapshot that the whole run keeps to."""
-        if city not in self._plans:
-            home = open_home()
-            home.create()
-            snapshots = Snapshots(home, city)
+        """The first call waits for any other run of the city. The whole run then keeps to one plan."""
+        if self._plan is None:
+            # A refresh trains nothing, so it need not wait for hours of training.
+            home, lock = open_home(), "refresh" if self.run.job_name == "refresh" else "build"
             with ExitStack() as held:
-                held.enter_context(snapshots.alive(self.run.run_id))
-                # A refresh trains nothing, so it need not wait for hours of training.
-                held.enter_context(home.lock(city, "refresh" if self.run.job_name == "refresh" else "build"))
-                snapshot = snapshots.load(self.run_id) or Snapshot.take(home, city)
-                snapshots.save(self.run_id, snapshot)
+                held.enter_context(home.lock(city, lock))
+                close_killed_runs(self._instance, city, lock)
+                self._instance.add_run_tags(self.run.run_id, {LOCK_TAG: lock})
+                held.callback(self._instance.add_run_tags, self.run.run_id, {LOCK_TAG: "released"})
+                plan = self.project.plan(home, city, **self._config)
+                if lock == "build" and "versions" not in self._config:
+                    plan = resumed(plan, selected_keys(self.project, self.run))
+                self._note_versions(plan)
                 self._held.push(held.pop_all())
-            self._plans[city] = Plan(self.project.graph, home, city, snapshot)
-        return self._plans[city]
+            self._plan = plan
+        return self._plan
 
     def load_input(self, context: dg.InputContext) -> Artifact | None:
         with plain_failures(self.run):
@@ -53,27 +57,42 @@ class CityStore(dg.IOManager):
 
     def handle_output(self, context: dg.OutputContext, obj: Built | Artifact | None) -> None:
         """None stands for an asset that the city does not need, and an `Artifact` for one that was current."""
-        if obj is None:
-            return
-        with plain_failures(self.run):
-            plan = self.plan(context.partition_key)
-            served_as = plan.graph[obj.ref.key].served_as
-            if isinstance(obj, Built):
-                store_built(plan, obj)
-                # Reading a source may have shown that it changed after the snapshot.
-                Snapshots(plan.home, plan.city).save(self.run_id, plan.snapshot)
-                if served_as == "results":
-                    # Results go into service as soon as nothing would be lost, without waiting for slower methods.
-                    offer(plan, self.run_id, self.cause)
-            if served_as == "refresh":
-                remove_refreshes(plan.graph, plan.home, plan.city, serve_refresh(plan, self.run_id))
+        if isinstance(obj, Built):
+            with plain_failures(self.run):
+                obj.store(plan := self.plan(context.partition_key))
+                if plan.graph[obj.ref.key].sources:
+                    self._note_versions(plan)
+
+    def _note_versions(self, plan: Plan) -> None:
+        self._instance.add_run_tags(self.run.run_id, {VERSIONS_TAG: json.dumps(plan.versions)})
+        if self.run.job_name != "refresh":
+            record_start(plan, resumable=VARIANT_TAG not in self.run.tags)
 
 
 def store_io_manager(project: Project) -> dg.IOManagerDefinition:
-    @dg.io_manager(description="Artifacts by fingerprint, under POI_HOME or at POI_ARTIFACT_URL.")  # type: ignore[arg-type]
+    @dg.io_manager(CONFIG, "Artifacts by fingerprint, under POI_HOME or at POI_ARTIFACT_URL.")  # type: ignore[call-overload]
     def store(context: dg.InitResourceContext) -> Iterator[CityStore]:
-        assert context.run
         with ExitStack() as held:
-            yield CityStore(project, context.run, held)
+            yield CityStore(project, context, held)
 
     return store
+
+
+def selected_keys(project: Project, run: dg.DagsterRun) -> list[str]:
+    """The declared assets that the run covers."""
+    chosen = {key.to_user_string() for key in run.asset_selection or ()}
+    steps = {key.replace("__", "/") for key in run.step_keys_to_execute or ()}
+    return [key for key in project.graph if key in (chosen or steps or project.graph)]
+
+
+def runs_holding(instance: dg.DagsterInstance, city: str, lock: str) -> list[dg.DagsterRun]:
+    statuses = [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
+    return list(
+        instance.get_runs(dg.RunsFilter(statuses=statuses, tags={"dagster/partition": city, LOCK_TAG: lock}))
+    )
+
+
+def close_killed_runs(instance: dg.DagsterInstance, city: str, lock: str) -> None:
+    """Call it holding the lock. That dies with its process, so any run that still claims it was killed."""
+    for run in runs_holding(instance, city, lock):
+        instance.report_run_failed(run, "Its process was killed. The next run goes on from what it finished.")

@@ -1,7 +1,7 @@
 """A city's release: its methods, its check-ins and its results."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.recommender import Recommender
 from poi_dagster.common.progress import warn_once
 from poi_dagster.errors import DamagedFile, PoiError
-from poi_dagster.evaluation.metrics import metric_table, outcome_table
+from poi_dagster.evaluation.metrics import by_validation, metric_table, outcome_table
 from poi_dagster.evaluation.predictions import predict
 from poi_dagster.project import METHODS_VARIABLE, current_project, open_home
 from poi_dagster.services import default_services
@@ -55,14 +55,29 @@ class ServedCity(ReleaseView):
         self.context = Context(self, default_services() | dict(services or {}))
 
     @classmethod
-    def open(cls, city: str, home: str | Path | None = None) -> "ServedCity":
-        """The release that is in service."""
+    def open(cls, city: str, home: str | Path | None = None, release: int | None = None) -> "ServedCity":
+        """By default, the release that is in service."""
         opened = open_home(home)
-        return cls(opened, city, Releases(opened, city).require())
+        return cls(opened, city, Releases(opened, city).require(release))
+
+    @cached_property
+    def as_scored(self) -> "ServedCity":
+        """Without the texts of later refreshes, which know more than a held-out query may."""
+        release = self.release.model_copy(update={"refreshed": {}})
+        return ServedCity(self.home, self.city, release, self.context.services)
+
+    def headline(self, among: Sequence[str] = ()) -> pd.Series:
+        """The row of `metrics` with the test HR@1 of the method that is best on validation, of all or of these."""
+        rows = self.metrics[self.metrics["method"].isin(among or self.methods)]
+        method = by_validation(rows, self.questions[0])[0]
+        rows = rows[(rows["method"] == method) & (rows["question"] == self.questions[0])]
+        return rows.query("split == 'test' and slice == 'all' and metric == 'hr@1'").iloc[0]
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """Of every method, on the questions that it was scored on when it was built."""
+        if not self.methods:
+            raise PoiError(f"{self.city} has too few check-ins to train on, and so no scores yet.")
         return joined_metrics(
             self.city, {method: self.require(f"metrics/{method}") for method in self.methods}
         )
@@ -153,10 +168,12 @@ class ServedCity(ReleaseView):
         except DamagedFile as error:
             warn_once(f"{error.path} is damaged, so {method} is asked again.")
         started, held_out = time.time(), self.data.held_out
-        # As it was scored: without the texts of later refreshes, which know more than a held-out query may.
-        scored = ServedCity(self.home, self.city, self.release.model_copy(update={"refreshed": {}}))
         table, _ = predict(
-            method, scored.recommender(method), held_out, [question], predictions.facts["calibrations"]
+            method,
+            self.as_scored.recommender(method),
+            held_out,
+            [question],
+            predictions.facts["calibrations"],
         )
         outcomes = outcome_table(table, held_out, [question])
         stored_metrics = self.require(f"metrics/{method}").table()

@@ -1,23 +1,34 @@
 """A city: a name, a source, a protocol and settings."""
 
 import re
+from functools import cache
 from importlib.resources import files
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 import yaml
-from pydantic import Field, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from poi_dagster.errors import PoiError
-from poi_dagster.methods.aware.settings import Aware
-from poi_dagster.methods.comapoi.settings import Ablations, Comapoi
-from poi_dagster.methods.ranker.settings import Ranker
 from poi_dagster.settings.base import Section
 from poi_dagster.settings.services import MINILM, Geocoding, Llm, Web
 from poi_dagster.settings.source import BuiltIn, Source
-from poi_dagster.settings.training import Backbone, Generator, Hardware, Training
+from poi_dagster.settings.training import Backbone, Hardware
 
 BUILT_IN_CITIES: tuple[str, ...] = get_args(BuiltIn)
 MODEL_SUFFIX = ".safetensors"
+SETTINGS_VERSION = 2
+"""Stored settings carry it. To rename or remove a setting, raise it and add a step to `upgrades/settings.py`."""
+STORED = {"stored": True}
+"""The context for validating a release's settings."""
 Choices = dict[str, Any]
 """What a user has set, nested like `Settings`. The preset supplies the rest."""
 
@@ -29,7 +40,19 @@ class Scoring(Section):
     test_queries: PositiveInt | None = 20_000
 
 
+class Ablations(Section):
+    set_sizes: tuple[PositiveInt, ...] = (5, 10, 50)
+    backbones: tuple[str, ...] = ()
+    """Models to run CoMaPOI on, each with and without its adapters."""
+
+
 class Settings(Section):
+    """Those that methods share. Each method's own are an attribute of its name, such as `settings.ranker`."""
+
+    model_config = ConfigDict(extra="allow")
+    of_methods: ClassVar[dict[str, Section]] = {}
+    """The defaults of each method's own settings. A `Project` adds those of its methods."""
+
     source: Source = Source()
     protocol: Literal["temporal", "llm4poi", "last30"] = "temporal"
     history: Literal["all", "train"] = "all"
@@ -47,12 +70,25 @@ class Settings(Section):
     llm: Llm = Llm()
     web: Web = Web()
     hardware: Hardware = Hardware()
-    ranker: Ranker = Ranker()
     backbone: Backbone = Backbone()
-    sid: Generator = Generator(training=Training(samples=50_000, epochs=1, learning_rate=2e-3))
-    aware: Aware = Aware()
-    comapoi: Comapoi = Comapoi()
     ablations: Ablations = Ablations()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, method: str) -> Any: ...
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_methods(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        """Those of a method that is not loaded stay as they are, so that the city's other methods go on working."""
+        values = cls.of_methods | given
+        for name, default in cls.of_methods.items():
+            try:
+                values |= _named(type(default)).validate_python({name: values[name]})
+            except ValidationError:
+                if info.context != STORED:
+                    raise
+        return values
 
     @field_validator("trained_on")
     @classmethod
@@ -72,16 +108,28 @@ class Settings(Section):
         return self.trained_on.split(",") if self.trained_on and not self.model_file else []
 
     @property
-    def donor(self) -> str | None:
+    def trained_on_city(self) -> str | None:
         """The one city whose trained models this one takes, if `trained_on` names just one."""
         return self.trained_on if len(self.training_cities) == 1 else None
 
     @property
     def fine_tunes(self) -> bool:
-        return bool(self.trained_on) and (not self.donor if self.fine_tune is None else self.fine_tune)
+        return bool(self.trained_on) and (
+            not self.trained_on_city if self.fine_tune is None else self.fine_tune
+        )
 
     def writer(self, choice: str) -> str:
         return choice if choice != "auto" else "llm" if self.llm.model else "rules"
+
+
+@cache
+def _named(section: type[Section]) -> TypeAdapter:
+    return TypeAdapter(dict[str, section])  # type: ignore[valid-type]
+
+
+def check_names(changes: Choices) -> None:
+    if unknown := [name for name in changes if name not in Settings.model_fields | Settings.of_methods]:
+        raise PoiError(f"Setting {unknown[0]}: no such setting; see docs/reference.md.")
 
 
 def checked_name(name: str) -> str:
@@ -134,11 +182,11 @@ def resolve(choices: Choices) -> Settings:
     return settings
 
 
-def with_models_of(settings: Settings, donor: Settings) -> Settings:
-    """The settings of a city that is trained on another: its own, but the donor's for all that shapes a model."""
+def with_models_of(settings: Settings, other: Settings) -> Settings:
+    """The settings of a city that is trained on another: its own, but the other's for all that shapes a model."""
     own = {"hotspots": settings.aware.hotspots, "training": settings.aware.training}
-    models = {name: getattr(donor, name) for name in ("embedder", "ranker", "backbone", "sid")}
-    return settings.model_copy(update=models | {"aware": donor.aware.model_copy(update=own)})
+    models = {name: getattr(other, name) for name in ("embedder", "ranker", "backbone", "sid")}
+    return settings.model_copy(update=models | {"aware": other.aware.model_copy(update=own)})
 
 
 def _refuse_conflicts(settings: Settings) -> None:

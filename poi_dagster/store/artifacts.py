@@ -31,6 +31,8 @@ class Ref(NamedTuple):
 
 class Manifest(BaseModel):
     fingerprint: str
+    content: str = ""
+    """A hash of its files, facts and notes, as they were built."""
     built_at: float
     seconds: float
     facts: dict[str, Any] = {}
@@ -52,6 +54,11 @@ class Artifact:
 
     def __init__(self, store: "Store", ref: Ref, manifest: Manifest) -> None:
         self.ref, self.manifest, self.facts, self._store = ref, manifest, manifest.facts, store
+
+    @property
+    def version(self) -> str:
+        """What the assets that read it have in their fingerprints."""
+        return self.manifest.content or self.ref.fingerprint
 
     @cached_property
     def folder(self) -> Path:

@@ -1,8 +1,12 @@
-"""Builds one asset of one city: calls its function on a draft, checks the result, and stores it."""
+"""Builds one asset of one city: calls its function on a draft, and checks the result. Dagster says when."""
 
+import copy
 import shutil
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,21 +14,25 @@ from typing import Any
 
 import pandas as pd
 
+from poi_dagster.common.files import digest, file_digest
 from poi_dagster.common.progress import left_to_rules, log
 from poi_dagster.errors import PoiError
 from poi_dagster.readers.databases import read_once
-from poi_dagster.store.artifacts import TABLE, Artifact, Draft, Manifest, Ref
+from poi_dagster.settings.city import merged
+from poi_dagster.store.artifacts import TABLE, Artifact, Draft, Manifest, Ref, Store
 from poi_dagster.store.context import Context
-from poi_dagster.store.declarations import Asset, AssetOutput
-from poi_dagster.store.plan import Plan, next_try
+from poi_dagster.store.declarations import AssetOutput
+from poi_dagster.store.needs import DataSource
+from poi_dagster.store.plan import Plan, next_attempt
+from poi_dagster.store.releasing import can_train
 
-CheckColumns = Callable[[Mapping[str, str], pd.DataFrame], list[str]]
+ColumnFaults = Callable[[Mapping[str, str], pd.DataFrame], list[str]]
 
 
 class CheckFailed(PoiError):
     def __init__(self, key: str, failed: dict[str, list[str]]) -> None:
         found = "; ".join(f"{name}: {', '.join(faults[:5])}" for name, faults in failed.items())
-        super().__init__(f"{key} failed its checks ({found}), so it was not stored; please report this.")
+        super().__init__(f"{key} failed its checks ({found}), so it was not stored.")
         self.failed = failed
 
 
@@ -37,102 +45,106 @@ class Built:
     manifest: Manifest
     work: Path
 
-
-@dataclass(frozen=True)
-class Builder:
-    """Builds the assets of one plan.
-
-    Args:
-        plan: The city.
-        services: By resource key.
-        check_columns: Gives the faults of a table, from the kinds of its columns.
-    """
-
-    plan: Plan
-    services: Mapping[str, Any]
-    check_columns: CheckColumns
-
-    def build_all(self, targets: list[str]) -> None:
-        """Builds and stores what is stale, with no Dagster run: for variants of a city and trial readings."""
-        for key in self.plan.stale(targets):
-            if isinstance(built := self.build(key), Built):
-                store_built(self.plan, built)
-
-    def build(self, key: str, inputs: Mapping[str, Artifact | None] | None = None) -> Built | Artifact:
-        """The stored artifact, if it is current and cannot be bettered."""
-        plan = self.plan
-        stored = plan.find(key)
-        if stored and not plan.is_unfinished(key):
-            return stored
-        if plan.is_borrowed(key):
-            raise plan.missing(key)
-        for name in plan.inputs(key):
-            plan.require(name)
-        log.info("Building %s%s", key, " again, for what fell back to rules" if stored else "")
-        draft = plan.home.store.draft(plan.city, key)
-        try:
-            context = BuildContext(self, key, draft.folder, inputs)
-            manifest = self._run(plan.graph[key], context)
-        except BaseException:
-            draft.discard()
-            raise
-        if stored and left_to_rules(manifest.facts) >= left_to_rules(stored.facts):
-            # Nothing was mended, so what was made from it need not be made again.
-            draft.discard()
-            return stored
-        ref = next_try(stored.ref) if stored else plan.ref(key)
-        return Built(
-            ref, draft, manifest.model_copy(update={"fingerprint": ref.fingerprint}), context.work_path
-        )
-
-    def _run(self, asset: Asset, context: "BuildContext") -> Manifest:
-        plan, started = self.plan, time.time()
-        with read_once():
-            before = plan.source_digests(asset.key)
-            output = context.call(asset.function)
-            plan.record_reading(before, plan.source_digests(asset.key))
-        self._check(asset, output)
-        if output.table is not None:
-            output.table.to_parquet(context.out / TABLE, index=False)
-            output.facts = {"rows": len(output.table), **output.facts}
-        read = [*plan.inputs(asset.key), *filter(plan.has, plan.inputs(asset.key, optional=True))]
-        return Manifest(
-            fingerprint="",
-            built_at=time.time(),
-            seconds=time.time() - started,
-            facts=output.facts | context.tally.counts(),
-            previews=output.previews,
-            notes=output.notes,
-            checks=output.checks,
-            personal=dict(asset.personal),
-            inputs=[plan.ref(key) for key in read],
-        )
-
-    def _check(self, asset: Asset, output: AssetOutput) -> None:
-        if asset.columns and output.table is not None:
-            output.checks["schema"] = self.check_columns(asset.columns, output.table)
-        failed = {name: faults for name, faults in output.checks.items() if name not in asset.warnings}
-        if any(failed.values()):
-            raise CheckFailed(asset.key, {name: faults for name, faults in failed.items() if faults})
+    def store(self, plan: Plan) -> None:
+        with self.draft:
+            plan.home.store.publish(self.ref, self.draft, self.manifest)
+        shutil.rmtree(self.work, ignore_errors=True)
+        plan.look_again()
 
 
 class BuildContext(Context):
-    def __init__(
-        self, builder: Builder, key: str, out: Path, inputs: Mapping[str, Artifact | None] | None
-    ) -> None:
-        super().__init__(builder.plan, builder.services, inputs)
-        self.builder, self.out = builder, out
-        self.work_path = self.city_folder / "work" / key / builder.plan.ref(key).fingerprint
+    def __init__(self, plan: Plan, key: str, out: Path, *services_and_inputs: Any) -> None:
+        super().__init__(plan, *services_and_inputs)
+        self.out, self.work_folder = out, plan.work_folder(key)
 
     @cached_property
     def work(self) -> Path:
-        self.work_path.mkdir(parents=True, exist_ok=True)
-        return self.work_path
+        self.work_folder.mkdir(parents=True, exist_ok=True)
+        return self.work_folder
 
 
-def store_built(plan: Plan, built: Built) -> Artifact:
-    with built.draft:
-        artifact = plan.home.store.publish(built.ref, built.draft, built.manifest)
-    shutil.rmtree(built.work, ignore_errors=True)
-    plan.look_again()
-    return artifact
+def build(
+    plan: Plan,
+    key: str,
+    services: Mapping[str, Any],
+    column_faults: ColumnFaults,
+    inputs: Mapping[str, Artifact | None] | None = None,
+) -> Built | Artifact:
+    """The stored artifact, if it is current and cannot be bettered. `services` are by resource key."""
+    asset, stored, started = plan.graph[key], plan.find(key), time.time()
+    if stored and not plan.is_unfinished(key):
+        return stored
+    if plan.is_trained_elsewhere(key):
+        raise plan.missing(key)
+    read = [plan.require(name).ref for name in plan.inputs(key)]
+    read += [plan.ref(name) for name in plan.inputs(key, optional=True) if plan.has(name)]
+    log.info("Building %s%s", key, " again, for what the chat model failed to write" if stored else "")
+    draft = plan.home.store.draft(plan.city, key)
+    try:
+        context = BuildContext(plan, key, draft.folder, services, inputs)
+        with _noting_versions(plan, key):
+            output = context.call(asset.function)
+        if output.table is not None:
+            output.checks |= {"schema": column_faults(asset.columns, output.table)} if asset.columns else {}
+            output.table.to_parquet(draft.folder / TABLE, index=False)
+            output.facts = {"rows": len(output.table), **output.facts}
+        if failed := {name: f for name, f in output.checks.items() if f and name not in asset.warnings}:
+            raise CheckFailed(key, failed)
+    except BaseException:
+        draft.discard()
+        raise
+    facts = output.facts | context.tally.counts()
+    if stored and left_to_rules(facts) >= left_to_rules(stored.facts):
+        draft.discard()
+        return stored
+    ref = next_attempt(stored.ref) if stored else plan.ref(key)
+    manifest = Manifest(
+        fingerprint=ref.fingerprint,
+        content=_content(draft.folder, output),
+        built_at=time.time(),
+        seconds=time.time() - started,
+        facts=facts,
+        previews=output.previews,
+        notes=output.notes,
+        checks=output.checks,
+        personal=dict(asset.personal),
+        inputs=read,
+    )
+    return Built(ref, draft, manifest, context.work_folder)
+
+
+@contextmanager
+def trial_reading(plan: Plan, keys: Sequence[str]) -> Iterator[Plan]:
+    """A plan that has these data assets, for a look at what the sources hold. Nothing of it is kept."""
+    with tempfile.TemporaryDirectory() as folder:
+        if plan.stale(keys):
+            # No position is sent to a geocoder for the sake of a look.
+            plan = plan.under(merged(plan.choices, {"geocoding": {"nominatim_url": None}}))
+            plan.home = copy.copy(plan.home)
+            plan.home.store = Store(Path(folder))
+            for key in plan.needs(keys):
+                if can_train(plan) and isinstance(built := build(plan, key, {}, lambda *_: []), Built):
+                    built.store(plan)
+        yield plan
+
+
+@contextmanager
+def _noting_versions(plan: Plan, key: str) -> Iterator[None]:
+    """Makes the plan say what was really read. A source that changed meanwhile gets a version of its own."""
+    sources = [need for need in plan.needs_of(key) if isinstance(need, DataSource)]
+    with read_once():
+        before = [plan.version_now(source) for source in sources]
+        yield
+        for source, version in zip(sources, before, strict=True):
+            plan.versions[source.name] = version if plan.version_now(source) == version else uuid.uuid4().hex
+    if sources:
+        plan.look_again()
+        if not all(map(plan.has, plan.inputs(key))):
+            raise PoiError(f"A source of {plan.city} changed during the run; run it again.")
+
+
+def _content(folder: Path, output: AssetOutput) -> str:
+    files = {
+        file.relative_to(folder).as_posix(): file_digest(file) for file in folder.rglob("*") if file.is_file()
+    }
+    return digest([files, repr(output.facts), output.notes])

@@ -1,9 +1,8 @@
 """Calls a function with what its signature asks for, when an asset is built and when a method is served."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from poi_dagster.common.progress import Tally
 from poi_dagster.errors import PoiError
@@ -11,6 +10,9 @@ from poi_dagster.settings.city import Settings
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.home import Home
 from poi_dagster.store.needs import needs_of
+
+if TYPE_CHECKING:
+    from poi_dagster.store.releases import ReleaseView
 
 T = TypeVar("T")
 
@@ -21,12 +23,12 @@ class View(ABC):
     home: Home
     city: str
     settings: Settings
+    trained_on: Sequence["ReleaseView"] = ()
+    """For a plan, the served release of each city that `trained_on` names."""
+    scan_after: float = 0
 
     @abstractmethod
     def find(self, key: str) -> Artifact | None: ...
-
-    @abstractmethod
-    def from_donor(self, key: str) -> Artifact | None: ...
 
     def served(self, key: str) -> Artifact | None:
         return None
@@ -61,10 +63,6 @@ class Context:
         self.view, self.services, self.tally = view, services, Tally()
         self.find: Callable[[str], Artifact | None] = view.find if inputs is None else inputs.__getitem__
         self._results: dict[Callable[..., Any], Any] = {}
-
-    @property
-    def city_folder(self) -> Path:
-        return self.view.home.folder(self.view.city)
 
     def require(self, key: str) -> Artifact:
         if artifact := self.find(key):

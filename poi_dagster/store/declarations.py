@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, get_args
 
 import pandas as pd
 
 from poi_dagster.settings.city import Settings
 from poi_dagster.store.artifacts import TABLE
-from poi_dagster.store.needs import Input, Resource, needs_of, plain_needs
+from poi_dagster.store.needs import DataSource, Input, Need, Resource, Work, needs_of, plain_needs
 
 EVERY_ROW = "*"
 """For `personal`: the rows do not say whose they are, so forgetting anyone empties the table."""
-ServedAs = Literal["results", "refresh"] | None
 
 
 @dataclass
@@ -43,17 +43,27 @@ class Asset:
     checks: tuple[str, ...]
     warnings: tuple[str, ...]
     is_model: bool | Callable[[Settings], bool]
-    served_as: ServedAs
+
+    @cached_property
+    def possible_needs(self) -> list[Need]:
+        """Under any settings."""
+        return list(dict.fromkeys(plain_needs(self.function, None)))
 
     @property
     def possible_inputs(self) -> list[str]:
-        """Under any settings."""
-        needs = plain_needs(self.function, None)
-        return list(dict.fromkeys(str(need.key) for need in needs if isinstance(need, Input)))
+        return list(dict.fromkeys(str(need.key) for need in self.possible_needs if isinstance(need, Input)))
+
+    @property
+    def sources(self) -> list[DataSource]:
+        return [need for need in self.possible_needs if isinstance(need, DataSource)]
 
     @property
     def resources(self) -> set[str]:
-        return {need.key for need in plain_needs(self.function, None) if isinstance(need, Resource)}
+        return {need.key for need in self.possible_needs if isinstance(need, Resource)}
+
+    @property
+    def has_checkpoints(self) -> bool:
+        return get_args(Work)[1] in self.possible_needs
 
 
 def asset(
@@ -67,7 +77,6 @@ def asset(
     checks: tuple[str, ...] = (),
     warnings: tuple[str, ...] = (),
     is_model: bool | Callable[[Settings], bool] = False,
-    served_as: ServedAs = None,
 ) -> Callable[[Callable[..., AssetOutput]], Asset]:
     """Declares an asset, partitioned by city.
 
@@ -85,7 +94,6 @@ def asset(
         warnings: Checks that only warn.
         is_model: A city that is trained on another takes this asset from that city's release. A function says
             under which settings it does.
-        served_as: Once it is stored, `results` offers a new release, and `refresh` brings the served one up to date.
     """
 
     def declare(function: Callable[..., AssetOutput]) -> Asset:
@@ -108,7 +116,6 @@ def asset(
             checks,
             warnings,
             is_model,
-            served_as,
         )
 
     return declare
@@ -124,3 +131,7 @@ def graph_of(assets: list[Asset]) -> dict[str, Asset]:
             raise TypeError(f"{declared.key} reads {missing[0]}, which is not an asset that comes before it.")
         graph[declared.key] = declared
     return graph
+
+
+def sources_of(graph: Mapping[str, Asset]) -> list[DataSource]:
+    return list({source.name: source for declared in graph.values() for source in declared.sources}.values())

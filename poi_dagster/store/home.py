@@ -13,11 +13,11 @@ from poi_dagster.common.files import read_json, write_json
 from poi_dagster.common.progress import log, warn_once
 from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.readers.databases import checked_url, is_url
-from poi_dagster.settings.city import BUILT_IN_CITIES, Choices, checked_name
+from poi_dagster.settings.city import BUILT_IN_CITIES, SETTINGS_VERSION, Choices, checked_name
 from poi_dagster.store.artifacts import Store
 from poi_dagster.store.remote import RemoteStore
 
-FORMAT_VERSION = 2
+FORMAT = {"version": 3, "settings": SETTINGS_VERSION}
 FOLDERS = ("artifacts", "cache", "cities", "dagster", "downloads", "reports")
 
 
@@ -26,23 +26,23 @@ class Home:
 
     def __init__(self, path: str | Path | None = None) -> None:
         self.path = Path(path or os.environ.get("POI_HOME") or ".poi").expanduser().resolve()
-        if (version := self.version) > FORMAT_VERSION:
+        if any(self.format.get(name, 1) > known for name, known in FORMAT.items()):
             raise PoiError(
-                f"{self.path} has format {version}, and this release reads up to {FORMAT_VERSION}; "
+                f"{self.path} has format {self.format['version']} of a later release; "
                 "upgrade poi-dagster, or set POI_HOME to another folder."
             )
         url = os.environ.get("POI_ARTIFACT_URL")
         self.store = RemoteStore(url) if url else Store(self.path / "artifacts")
 
     @property
-    def version(self) -> int:
+    def format(self) -> dict[str, int]:
         marker = self.path / "format.json"
         try:
-            return int(read_json(marker)["version"]) if marker.exists() else FORMAT_VERSION
+            return dict(read_json(marker)) if marker.exists() else FORMAT
         except DamagedFile:
             # A migration skips what is already in the new format, and then writes this file again.
             warn_once(f"{marker} is damaged, and is being written again.")
-            return 1
+            return {"version": 1}
 
     def create(self) -> None:
         """Also closes a folder that was already there to other users, since location history is private."""
@@ -55,7 +55,7 @@ class Home:
             self.mark_current()
 
     def mark_current(self) -> None:
-        write_json(self.path / "format.json", {"version": FORMAT_VERSION})
+        write_json(self.path / "format.json", FORMAT)
 
     def folder(self, city: str) -> Path:
         return self.path / "cities" / checked_name(city)
@@ -73,7 +73,7 @@ class Home:
         file = self.folder(city) / "choices.json"
         if file.exists():
             try:
-                return dict(read_json(file))
+                return {name: value for name, value in read_json(file).items() if name != "settings_version"}
             except DamagedFile:
                 return self._restore_choices(city, file)
         if city in BUILT_IN_CITIES:
@@ -85,7 +85,7 @@ class Home:
 
     def save_choices(self, city: str, choices: Choices) -> None:
         self.create()
-        write_json(self.folder(city) / "choices.json", choices)
+        write_json(self.folder(city) / "choices.json", choices | {"settings_version": SETTINGS_VERSION})
 
     def file(self, stored: str) -> Path:
         return self.path / stored
@@ -100,9 +100,16 @@ class Home:
         )
 
     @contextmanager
-    def lock(self, city: str, purpose: str) -> Iterator[None]:
+    def lock(self, city: str, purpose: str, wait: bool = True) -> Iterator[None]:
+        """Unless it is to `wait`, it raises `Timeout` if another process holds the lock."""
         self.create()
-        with held(self.folder(city) / f"{purpose}.lock", f"another run of {city}"):
+        with held(self.folder(city) / f"{purpose}.lock", f"another run of {city}", wait):
+            yield
+
+    @contextmanager
+    def lock_all(self, city: str) -> Iterator[None]:
+        """Waits for the city's runs to end, and keeps others from starting."""
+        with self.lock(city, "command"), self.lock(city, "build"), self.lock(city, "refresh"):
             yield
 
     def _restore_choices(self, city: str, file: Path) -> Choices:
@@ -111,7 +118,7 @@ class Home:
             raise PoiError(f"{file} is damaged; delete it, and give `poi run {city}` its options again.")
         choices = dict(read_json(releases[-1])["choices"])
         log.warning("%s is damaged, and is being written again from release %s.", file, releases[-1].stem)
-        write_json(file, choices)
+        self.save_choices(city, choices)
         return choices
 
 
@@ -126,13 +133,15 @@ def _made_private(folder: Path) -> bool:
 
 
 @contextmanager
-def held(path: Path, holder: str) -> Iterator[None]:
+def held(path: Path, holder: str, wait: bool = True) -> Iterator[None]:
     """An operating system lock, which dies with its process: a killed run holds nothing."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path)
     try:
         lock.acquire(timeout=0)
     except Timeout:
+        if not wait:
+            raise
         log.info("Waiting for %s", holder)
         lock.acquire()
     try:

@@ -3,6 +3,9 @@
 A parameter typed `Artifact` or `pd.DataFrame` is the asset of that name. Any other is `Annotated` with a need:
 
     def ranker_model(queries: Artifact, settings: Annotated[Ranker, Setting("ranker")], out: Out) -> AssetOutput
+
+There are six kinds of need. `Input`, `Setting` and `DataSource` are in the fingerprint, `Resource` and `Provided`
+are not, and `Uses` brings in the needs of another function.
 """
 
 import inspect
@@ -18,7 +21,6 @@ import pandas as pd
 from poi_dagster.common.progress import Tally
 from poi_dagster.settings.city import Settings
 from poi_dagster.store.artifacts import Artifact
-from poi_dagster.store.home import Home
 
 if TYPE_CHECKING:
     from poi_dagster.store.context import Context, View
@@ -45,15 +47,18 @@ class Input(Need):
         key: The asset. With `choose`, every asset that it may be.
         choose: Picks the key from the settings. None means that the input is not read, and is passed as None.
         optional: It is read if it is current and is None if not, and is never built just for this.
+        as_table: Gives the asset's table instead.
     """
 
     key: str | tuple[str, ...]
     choose: Callable[[Settings], str | None] | None = None
     optional: bool = False
+    as_table: bool = False
 
-    def value(self, context: "Context") -> Artifact | None:
+    def value(self, context: "Context") -> Any:
         key = self.choose(context.view.settings) if self.choose else str(self.key)
-        return None if key is None else context.find(key) if self.optional else context.require(key)
+        found = None if key is None else context.find(key) if self.optional else context.require(key)
+        return found.table() if found and self.as_table else found
 
     def parts(self, view: "View | None") -> Iterator[Need]:
         keys: tuple[str | None, ...] = (self.key,) if isinstance(self.key, str) else self.key
@@ -62,17 +67,9 @@ class Input(Need):
         yield from (Input(key, optional=self.optional) for key in keys if key)
 
 
-class Table(Input):
-    """Another asset's table."""
-
-    def value(self, context: "Context") -> Any:
-        artifact = super().value(context)
-        return artifact and artifact.table()
-
-
 @dataclass(frozen=True)
 class Setting(Need):
-    """A part of the city's settings, by dotted path or by a function. The value is in the fingerprint."""
+    """A part of the city's settings, by dotted path or by a function."""
 
     pick: str | Callable[[Settings], Any]
 
@@ -84,53 +81,43 @@ class Setting(Need):
 
 
 @dataclass(frozen=True)
-class Sources(Need):
-    """Leave to read these of the city's sources. The value is the folder that relative paths start from."""
-
-    names: tuple[str, ...]
-
-    def value(self, context: "Context") -> Path:
-        return context.view.home.path
-
-
-@dataclass(frozen=True)
 class DataSource(Need):
-    """Something that comes from outside the store, such as a file. Its version is in the fingerprint.
+    """Something that comes from outside the store, such as a file.
 
     Args:
         name: It is the asset `sources/NAME` in the UI.
-        version: A short text that changes whenever the content does, or None if the city has no such data.
+        about: Its description there.
+        version: A text that changes whenever the content does, or None if the city has no such data.
         read: Gives the parameter's value.
-        carry: For `--like`. It is given the home, the city to copy from and the city to copy to.
     """
 
     name: str
+    about: str
     version: Callable[["View"], str | None]
     read: Callable[["View"], Any]
-    carry: Callable[[Home, str, str], None] | None = None
 
     def value(self, context: "Context") -> Any:
         return self.read(context.view)
 
 
 @dataclass(frozen=True)
-class FromDonor(Need):
-    """An asset of the city that this one is trained on; None if there is no such city."""
-
-    key: str
-
-    def value(self, context: "Context") -> Artifact | None:
-        return context.view.from_donor(self.key)
-
-
-@dataclass(frozen=True)
 class Resource(Need):
-    """A Dagster resource by its key. Outside Dagster, the default service of that name."""
+    """A Dagster resource by its key. In serving, the default service of that name."""
 
     key: str
 
     def value(self, context: "Context") -> Any:
         return context.services[self.key]
+
+
+@dataclass(frozen=True)
+class Provided(Need):
+    """Something that the context has at hand, such as a folder or a cache. It must not change the result."""
+
+    get: Callable[[Any], Any]
+
+    def value(self, context: "Context") -> Any:
+        return self.get(context)
 
 
 @dataclass(frozen=True)
@@ -165,83 +152,63 @@ class Uses(Need):
         return bool(wanted and (self.if_current is None or view.has(self.if_current)))
 
 
-@dataclass(frozen=True, eq=False)
-class Each(Need):
+def each(needs: Mapping[str, Need]) -> Uses:
     """Several needs, as a dictionary that leaves out those which are None."""
 
-    needs: Mapping[str, Need]
-
-    def value(self, context: "Context") -> dict[str, Any]:
-        values = {name: need.value(context) for name, need in self.needs.items()}
+    def gather(**values: Any) -> dict[str, Any]:
         return {name: value for name, value in values.items() if value is not None}
 
-    def parts(self, view: "View | None") -> Iterator[Need]:
-        for need in self.needs.values():
-            yield from need.parts(view)
+    gather.needs = dict(needs)  # type: ignore[attr-defined]
+    return Uses(gather)
 
 
-@dataclass(frozen=True)
-class Earlier(Need):
-    """An asset's newest version, current or not. It may save work, and must not change the result."""
-
-    key: str
-
-    def value(self, context: "Context") -> Artifact | None:
-        return context.view.home.store.newest(context.view.city, self.key)
+def Earlier(key: str) -> Provided:
+    """The asset's most recently stored version, current or not. It saves work that need not be done again."""
+    return Provided(lambda context: context.view.home.store.newest(context.view.city, key))
 
 
-@dataclass(frozen=True)
-class WhenServed(Need):
+def WhenServed(key: str) -> Provided:
     """For a loader: an asset as the latest refresh left it. It is None while the method is being scored."""
-
-    key: str
-
-    def value(self, context: "Context") -> Artifact | None:
-        return context.view.served(self.key)
+    return Provided(lambda context: context.view.served(key))
 
 
-@dataclass(frozen=True)
-class Cache(Need):
+def Cache(name: str) -> Provided:
     """The disk cache of this name."""
-
-    name: str
-
-    def value(self, context: "Context") -> Any:
-        return context.view.home.cache(self.name, context.view.city)
+    return Provided(lambda context: context.view.home.cache(name, context.view.city))
 
 
-@dataclass(frozen=True)
-class Given(Need):
-    """One of the context's own values, which the aliases below name."""
+def FromDonor(key: str) -> DataSource:
+    """An asset of the one city that this city is trained on; None if there is no such city."""
 
-    name: str
+    def read(view: "View") -> Artifact | None:
+        return view.trained_on[0].find(key) if view.settings.trained_on_city else None
 
-    def value(self, context: "Context") -> Any:
-        return attrgetter(self.name)(context)
+    about = f"The {key} that is served by the city which `trained_on` names."
+    return DataSource(f"trained_on_{key}", about, lambda view: (found := read(view)) and found.version, read)
 
 
-Out = Annotated[Path, Given("out")]
+Out = Annotated[Path, Provided(attrgetter("out"))]
 """An empty folder. What an asset writes there is stored with it."""
-Work = Annotated[Path, Given("work")]
+Work = Annotated[Path, Provided(attrgetter("work"))]
 """A folder that outlives a killed run, so that the next one resumes. It goes once the asset is stored."""
-Counts = Annotated[Tally, Given("tally")]
+Counts = Annotated[Tally, Provided(attrgetter("tally"))]
 """Calls, failures and repairs, which become facts of the asset."""
-CityName = Annotated[str, Given("view.city")]
-CityFolder = Annotated[Path, Given("city_folder")]
+CityName = Annotated[str, Provided(attrgetter("view.city"))]
+CityFolder = Annotated[Path, Provided(lambda context: context.view.home.folder(context.view.city))]
 Seed = Annotated[int, Setting("seed")]
 
 
 @cache
 def needs_of(function: Function) -> dict[str, Need | None]:
     """By parameter. None marks one that the caller must give."""
-    needs: dict[str, Need | None] = {}
+    needs: dict[str, Need | None] = dict(getattr(function, "needs", {}))
     for name, parameter in inspect.signature(function).parameters.items():
         kind = parameter.annotation
         if isinstance(kind, str):
             kind = _evaluated(kind, function)
         declared = [item for item in getattr(kind, "__metadata__", ()) if isinstance(item, Need)]
         if declared or kind is Artifact or kind is pd.DataFrame:
-            needs[name] = declared[-1] if declared else Input(name) if kind is Artifact else Table(name)
+            needs[name] = declared[-1] if declared else Input(name, as_table=kind is pd.DataFrame)
         elif parameter.default is parameter.empty and parameter.kind < parameter.VAR_KEYWORD:
             needs[name] = None
     return needs

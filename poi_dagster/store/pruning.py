@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,9 +12,10 @@ from poi_dagster.errors import PoiError
 from poi_dagster.store.artifacts import Ref, abandoned_drafts, folder_size
 from poi_dagster.store.declarations import Asset
 from poi_dagster.store.home import Home
-from poi_dagster.store.plan import SOURCES, Plan, Snapshot
+from poi_dagster.store.plan import Plan
+from poi_dagster.store.registration import FILES
 from poi_dagster.store.releases import Release, Releases
-from poi_dagster.store.snapshots import Snapshots
+from poi_dagster.store.resuming import earlier_plans
 
 BUDGET_VARIABLE, KEPT_RELEASES = "POI_DISK_BUDGET_GB", 2
 Graph = Mapping[str, Asset]
@@ -39,29 +40,33 @@ def city_size(home: Home, city: str) -> int:
 
 
 def removable(graph: Graph, home: Home, city: str, keep: int = KEPT_RELEASES) -> Removable:
-    """All but the last `keep` releases in service, what any city's releases pin, and what the next run needs."""
+    """All but the releases that are kept, what any city's releases pin, and what the next run needs.
+
+    It keeps the last `keep` releases in service, those that a rollback left, and the last `keep` that are held.
+    """
     releases = Releases(home, city)
     by_number, kept = {release.number: release for release in releases.all()}, set[int]()
-    release = releases.served()
+    release, newer = releases.served(), releases.newer()
     while release and len(kept) < keep:
         kept.add(release.number)
         release = by_number.get(release.previous or 0)
+    kept |= {r.number for r in newer if not r.held} | set([r.number for r in newer if r.held][-keep:])
     old = [release for number, release in by_number.items() if number not in kept]
-    used = fingerprints_in_use(graph, home, city, old)
-    if used is None:
+    used, sizes = _pinned(home, city, old), home.store.sizes(city)
+    try:
+        used |= _planned(Plan(graph, home, city, home.choices(city)))
+    except PoiError:
         log.warning(
             "%s keeps its unreleased work, since a source cannot be read to tell what is current.", city
         )
-        used = fingerprints_pinned(home, city, old)
-        pinned = {ref for release in old for ref in release.refs}
-        unused = {ref: n for ref, n in home.store.sizes(city).items() if ref in pinned}
-        return Removable(old, {ref: n for ref, n in unused.items() if ref.fingerprint not in used})
+        unpinned = {ref for release in old for ref in release.refs if ref.fingerprint not in used}
+        return Removable(old, {ref: size for ref, size in sizes.items() if ref in unpinned})
     work = home.folder(city) / "work"
     folders = [path for key in graph for path in (work / key).glob("*") if path.name not in used]
     folders += abandoned_drafts((home.store.root / city).rglob(".draft-*"))
     return Removable(
         old,
-        {ref: size for ref, size in home.store.sizes(city).items() if ref.fingerprint not in used},
+        {ref: size for ref, size in sizes.items() if ref.fingerprint not in used},
         {path: folder_size(path) for path in folders},
     )
 
@@ -76,20 +81,20 @@ def remove(home: Home, city: str, found: Removable) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def remove_refreshes(graph: Graph, home: Home, city: str, releases: Iterable[Release]) -> None:
-    """Removes the check-ins and texts that only these removed releases held. None of it is trained work."""
-    if refs := [ref for release in releases for ref in release.refreshed.values()]:
-        used = fingerprints_in_use(graph, home, city, [])
-        for ref in refs:
-            if used is not None and ref.fingerprint not in used:
-                home.store.remove(ref)
+def remove_refresh(plan: Plan, release: Release) -> None:
+    """Removes the release, and the check-ins and texts that only it held. None of that is trained work."""
+    Releases(plan.home, plan.city).remove(release)
+    used = _pinned(plan.home, plan.city, []) | _planned(plan)
+    for ref in release.refreshed.values():
+        if ref.fingerprint not in used:
+            plan.home.store.remove(ref)
 
 
 def keep_within_budget(graph: Graph, home: Home, city: str) -> None:
     """Prunes the city if the user has stated a disk budget and the home is over it. Call it holding the build lock."""
     if (budget := disk_budget()) is None or (size := _home_size(home)) <= budget:
         return
-    with Releases(home, city).lock():
+    with home.lock(city, "refresh"), Releases(home, city).lock():
         found = removable(graph, home, city)
         remove(home, city, found)
     log.info("Over %s: pruned %s of %s's older work.", BUDGET_VARIABLE, size_text(found.size), city)
@@ -113,14 +118,14 @@ def borrowers(home: Home, city: str) -> list[str]:
         served = Releases(home, other).served_or_latest()
         pinned = served and any(ref.city == city for ref in served.refs)
         choices = home.choices(other)
-        sources = [home.path / str(choices.get("source", {}).get(name)) for name in SOURCES]
+        sources = [home.path / str(choices.get("source", {}).get(name)) for name in FILES]
         reads_its_files = any(path.is_relative_to(home.folder(city)) for path in sources)
         return bool(pinned) or reads_its_files or city in str(choices.get("trained_on")).split(",")
 
     return [other for other in home.registered() if other != city and borrows(other)]
 
 
-def fingerprints_pinned(home: Home, city: str, without: list[Release]) -> set[str]:
+def _pinned(home: Home, city: str, without: list[Release]) -> set[str]:
     return {
         ref.fingerprint
         for other in home.registered()
@@ -131,19 +136,9 @@ def fingerprints_pinned(home: Home, city: str, without: list[Release]) -> set[st
     }
 
 
-def fingerprints_in_use(graph: Graph, home: Home, city: str, without: list[Release]) -> set[str] | None:
-    """None if the city's sources cannot be read, since then nobody can tell what its next run needs."""
-    try:
-        snapshots = [Snapshot.take(home, city), *Snapshots(home, city).of_living_runs()]
-    except PoiError:
-        return None
-    used = fingerprints_pinned(home, city, without)
-    for other in home.registered():
-        used |= {r.fingerprint for s in Snapshots(home, other).of_living_runs() for r in s.donor.values()}
-    for snapshot in snapshots:
-        plan = Plan(graph, home, city, snapshot)
-        used |= {ref.fingerprint for key in graph for ref in plan.tries(key)}
-    return used
+def _planned(plan: Plan) -> set[str]:
+    plans = [plan, *earlier_plans(plan)]
+    return {ref.fingerprint for one in plans for key in plan.graph for ref in one.attempts(key)}
 
 
 def _home_size(home: Home) -> int:

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import yaml
+from pydantic_core import to_jsonable_python
 
 from poi_dagster.errors import PoiError
 from poi_dagster.readers.databases import checked_url, is_url
-from poi_dagster.settings.city import MODEL_SUFFIX, Choices, checked_name, merged, resolve
+from poi_dagster.settings.city import MODEL_SUFFIX, Choices, check_names, checked_name, merged, resolve
 from poi_dagster.settings.source import COLUMN_SETTINGS
 from poi_dagster.store.home import Home
 
@@ -15,6 +16,7 @@ FILES = ("checkins", "places", "events")
 
 def changed_choices(home: Home, city: str, changes: Choices, like: str | None = None) -> Choices:
     """The city's choices with `changes` applied and checked. Nothing is saved."""
+    check_names(changes)
     known = checked_name(city) in home.cities()
     before = home.choices(like) if like else home.choices(city) if known else {}
     source = changes.get("source") or {}
@@ -43,11 +45,11 @@ def changed_choices(home: Home, city: str, changes: Choices, like: str | None = 
         raise PoiError(
             f"--trained-on names {city} itself; name only the others, and {city} is fine-tuned on."
         )
-    if not settings.source.checkins and not settings.source.built_in:
+    if not (settings.source.checkins or settings.source.places or settings.source.built_in):
         raise PoiError(
             f"There is no city '{city}' yet; give its check-ins with: poi run {city} --checkins FILE"
         )
-    return choices
+    return to_jsonable_python(choices)
 
 
 def read_config(path: Path) -> Choices:
@@ -56,7 +58,7 @@ def read_config(path: Path) -> Choices:
         choices = yaml.safe_load(path.read_bytes()) or {}
     except (OSError, yaml.YAMLError) as error:
         raise PoiError(
-            f"--config {path} cannot be read ({' '.join(str(error).split())}); mend the file."
+            f"--config {path} cannot be read ({' '.join(str(error).split())}); fix the file."
         ) from error
     if not isinstance(choices, dict):
         raise PoiError(f"--config {path} is not a YAML mapping of settings; see docs/reference.md.")

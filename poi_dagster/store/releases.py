@@ -9,23 +9,23 @@ from poi_dagster.checkins.questions import Question
 from poi_dagster.common.files import read_json, write_json
 from poi_dagster.common.progress import warn_once
 from poi_dagster.errors import DamagedFile, PoiError
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.city import SETTINGS_VERSION, STORED, Settings
 from poi_dagster.store.artifacts import Artifact, Ref, damaged
 from poi_dagster.store.context import View
 from poi_dagster.store.home import Home
-
-DONOR = "trained_on/"
-"""Starts the keys under which a donor's artifacts are pinned."""
 
 
 class Release(BaseModel):
     number: int = 0
     previous: int | None = None
     """The release that was in service before it."""
-    run: str = ""
-    """The run that made it. A run's later release takes the place of its earlier one."""
+    refresh_of: int | None = None
+    """For a refresh, the release whose models it has."""
+    held: list[str] = []
+    """Why it has not gone into service."""
     cause: str = "run"
     created_at: float = Field(default_factory=time.time)
+    settings_version: int = SETTINGS_VERSION
     choices: dict[str, Any]
     settings: Settings
     questions: tuple[Question, ...]
@@ -45,6 +45,9 @@ class Release(BaseModel):
     def newest(self, key: str) -> Ref | None:
         return self.refreshed.get(key) or self.artifacts.get(key)
 
+    def pins_the_same(self, other: "Release") -> bool:
+        return (self.artifacts, self.refreshed) == (other.artifacts, other.refreshed)
+
 
 class ReleaseView(View):
     def __init__(self, home: Home, city: str, release: Release) -> None:
@@ -55,9 +58,6 @@ class ReleaseView(View):
 
     def find(self, key: str) -> Artifact | None:
         return self._open(self.release.artifacts.get(key))
-
-    def from_donor(self, key: str) -> Artifact | None:
-        return self.find(DONOR + key)
 
     def served(self, key: str) -> Artifact | None:
         return self._open(self.release.newest(key))
@@ -85,7 +85,7 @@ class Releases:
         return self.home.lock(self.city, "releases")
 
     def all(self) -> list[Release]:
-        """Oldest first. One that is damaged is named and left out."""
+        """Oldest first, held or not. One that is damaged is named and left out."""
         return [release for number in self._numbers() if (release := self._readable(number))]
 
     def served(self) -> Release | None:
@@ -96,46 +96,62 @@ class Releases:
             raise PoiError(f"{error.path} is damaged; `poi run {self.city}` writes it again.") from None
 
     def served_or_latest(self) -> Release | None:
-        """For a run, which must get past a damaged record in order to mend it."""
+        """For a run, which must get past a damaged record in order to write it again."""
         try:
             return self.served()
         except PoiError as error:
             warn_once(str(error))
-            return next(reversed(self.all()), None)
+            return next((release for release in reversed(self.all()) if not release.held), None)
 
-    def require(self) -> Release:
-        if release := self.served():
+    def newer(self) -> list[Release]:
+        """Those with newer models than the served ones, oldest first: they are held, or were rolled back."""
+        served = self.served_or_latest()
+        built = (served.refresh_of or served.number) if served else 0
+        return [release for release in self.all() if (release.refresh_of or release.number) > built]
+
+    def require(self, number: int | None = None) -> Release:
+        """That release; by default, the one in service."""
+        if release := next((r for r in self.all() if r.number == number), None) if number else self.served():
             return release
         self.home.choices(self.city)
+        if number:
+            raise PoiError(f"{self.city} has no release {number}; `poi releases {self.city}` lists them.")
+        if self.all():
+            raise PoiError(f"{self.city} has only held results; serve them with: poi promote {self.city}")
         raise PoiError(f"{self.city} has no results yet; build them with: poi run {self.city}")
 
+    def newest_held(self) -> Release:
+        if held := [release for release in self.newer() if release.held]:
+            return held[-1]
+        self.require()
+        raise PoiError(
+            f"{self.city} holds no newer results back; `poi releases {self.city}` lists its releases."
+        )
+
     def publish(self, release: Release) -> Release:
-        """Puts it into service. If it pins what the served one does, that one stays."""
+        """Records it and, unless it is held, serves it. One that is already served or held keeps its number."""
         served = self.served_or_latest()
-        if served and (served.artifacts, served.refreshed) == (release.artifacts, release.refreshed):
+        held = next((r for r in self.newer() if r.held and r.pins_the_same(release)), None)
+        if served and served.pins_the_same(release):
             release = served.model_copy(update={"choices": release.choices, "settings": release.settings})
-            if release == served and self._points_at(served):
-                return served
-        elif served and release.run and served.run == release.run:
-            release = release.model_copy(update={"number": served.number, "previous": served.previous})
         else:
-            number, previous = max(self._numbers(), default=0) + 1, served and served.number
-            release = release.model_copy(update={"number": number, "previous": previous})
+            number = held.number if held else max(self._numbers(), default=0) + 1
+            release = release.model_copy(update={"number": number, "previous": served and served.number})
         self.save(release)
-        self._point_at(release)
+        if not release.held and not (release == served and self._points_at(release)):
+            write_json(self.pointer, {"release": release.number})
         return release
 
-    def roll_back(self, number: int | None = None) -> Release:
-        """Serves that release again; by default, the one before."""
-        served, known = self.require(), {release.number: release for release in self.all()}
-        if number is None and served.previous not in known:
-            raise PoiError(f"{self.city} keeps no release from before its release {served.number}.")
-        if (release := known.get(number or served.previous or 0)) is None:
-            raise PoiError(f"{self.city} has no release {number}; `poi releases {self.city}` lists them.")
-        view = ReleaseView(self.home, self.city, release)
+    def promote(self, release: Release) -> Release:
+        """Serves a recorded release: one that is held, or one that was served before."""
+        view, served = ReleaseView(self.home, self.city, release), self.served_or_latest()
         for key in (*release.artifacts, *release.refreshed):
             view.find(key), view.served(key)  # Each raises if it is damaged.
-        self._point_at(release)
+        if release.held:
+            release = release.model_copy(update={"held": [], "previous": served and served.number})
+            self.save(release)
+            self.home.save_choices(self.city, release.choices)
+        write_json(self.pointer, {"release": release.number})
         return release
 
     def save(self, release: Release) -> None:
@@ -154,7 +170,7 @@ class Releases:
 
     def _read(self, number: int) -> Release:
         try:
-            return Release.model_validate(read_json(self.folder / f"{number}.json"))
+            return Release.model_validate(read_json(self.folder / f"{number}.json"), context=STORED)
         except (ValidationError, FileNotFoundError):
             raise DamagedFile(self.folder / f"{number}.json") from None
 
@@ -165,11 +181,8 @@ class Releases:
             warn_once(f"{error.path} is damaged, so that release is left out.")
             return None
 
-    def _point_at(self, release: Release) -> None:
-        write_json(self.pointer, {"release": release.number})
-
     def _points_at(self, release: Release) -> bool:
         try:
-            return bool(self.served() == release)
-        except PoiError:
+            return bool(read_json(self.pointer)["release"] == release.number)
+        except DamagedFile:
             return False

@@ -32,8 +32,9 @@ from poi_dagster.methods.baselines.counting import BASELINES
 from poi_dagster.settings.city import Settings, with_models_of
 from poi_dagster.store.artifacts import TABLE, Artifact, Manifest, Ref, file_list
 from poi_dagster.store.context import Context
-from poi_dagster.store.home import FORMAT_VERSION, Home, held
+from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Release, Releases, ReleaseView
+from poi_dagster.upgrades.settings import upgraded
 
 OLD_RECORD = "served.json"
 STAGES = {
@@ -48,27 +49,26 @@ STAGES = {
 }
 """What each method was made from in format 1, less its backbone."""
 LANGUAGE_MODELS = (*BACKBONES.values(), "sid_lora", "aware_lora", "comapoi_loras")
-BORROWED = ("ranker_model", "backbone", "aware_backbone", "sid_lora", "aware_lora")
+TRAINED_ELSEWHERE = ("ranker_model", "backbone", "aware_backbone", "sid_lora", "aware_lora")
 
 
 def migrate(home: Home) -> None:
-    with held(home.path / "migration.lock", "another command to bring POI_HOME up to date"):
-        if home.version == FORMAT_VERSION:
-            return
-        files = home.path.glob(f"cities/*/{OLD_RECORD}")
-        records = {file.parent.name: read_json(file) for file in sorted(files)}
-        # A city that is trained on another pins that city's release, which must be there first.
-        for city in sorted(records, key=lambda city: bool(records[city]["settings"]["trained_on"])):
-            log.info("Bringing %s up to format %d; nothing is retrained", city, FORMAT_VERSION)
-            CityMigration(home, city, records[city]).run()
-            (home.folder(city) / OLD_RECORD).unlink()
-        home.create()
-        home.mark_current()
+    files = home.path.glob(f"cities/*/{OLD_RECORD}")
+    records = {file.parent.name: read_json(file) for file in sorted(files)}
+    # A city that is trained on another pins that city's release, which must be there first.
+    for city in sorted(records, key=lambda city: bool(records[city]["settings"]["trained_on"])):
+        log.info("Bringing %s up to date; nothing is retrained", city)
+        CityMigration(home, city, records[city]).run()
+        (home.folder(city) / OLD_RECORD).unlink()
 
 
 class CityMigration:
     def __init__(self, home: Home, city: str, record: dict[str, Any]) -> None:
-        self.home, self.city, settings = home, city, Settings.model_validate(record["settings"])
+        self.home, self.city, settings = (
+            home,
+            city,
+            Settings.model_validate(upgraded(record["settings"], 1, True)),
+        )
         # Format 1 told every protocol but last30 the time, and scored that one question.
         self.question = Question.of(time_given=settings.protocol != "last30")
         questions = (self.question, *(other for other in QUESTIONS if other != self.question))
@@ -84,9 +84,11 @@ class CityMigration:
         release.artifacts = self._stored(
             {k: v for k, v in record["fingerprints"].items() if k not in ("report", "leaderboard")}
         )
-        if settings.trained_on and (donor := Releases(home, settings.trained_on).served()):
-            release.settings = with_models_of(settings, donor.settings)
-            release.artifacts |= {key: ref for key, ref in donor.artifacts.items() if key in BORROWED}
+        if settings.trained_on and (other := Releases(home, settings.trained_on).served()):
+            release.settings = with_models_of(settings, other.settings)
+            release.artifacts |= {
+                key: ref for key, ref in other.artifacts.items() if key in TRAINED_ELSEWHERE
+            }
         self.release = release
         self.view = ReleaseView(home, city, release)
 

@@ -64,7 +64,6 @@ def test_compare_builds_other_seeds_and_leaves_the_city_as_it_was(village, tmp_p
         poi("compare", "village", "--metric", "hr@3")
 
 
-@pytest.mark.long
 def test_a_ranker_of_two_cities_scores_a_small_one_and_travels_as_a_file(village, tmp_path, monkeypatch):
     config = ["--config", write_config(tmp_path)]
     poi(

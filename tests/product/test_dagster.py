@@ -9,8 +9,9 @@ import dagster as dg
 import numpy as np
 import pytest
 
+from poi_dagster.errors import PoiError
 from poi_dagster.orchestration.definitions import build_definitions
-from poi_dagster.orchestration.steps import asset_key
+from poi_dagster.orchestration.history import asset_key
 from poi_dagster.project import Project, current_project
 from poi_dagster.resources import LlmResource
 from poi_dagster.services import VectorStore
@@ -19,10 +20,10 @@ from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import AssetOutput, asset, graph_of
 from poi_dagster.store.home import Home
 from poi_dagster.store.needs import Setting
-from poi_dagster.store.plan import Plan, Snapshot
+from poi_dagster.store.plan import Plan
 from tests.support.automation import definitions, failures, launch, shown
 from tests.support.cities import opened, simulated, write_checkins
-from tests.support.commands import poi_json
+from tests.support.commands import poi, poi_json
 
 UNUSUAL = [
     {},
@@ -33,8 +34,7 @@ UNUSUAL = [
 
 
 def plan_under(changes, graph=None):
-    snapshot = Snapshot(choices=changes, settings=resolve(changes), sources={})
-    return Plan(graph or Project().graph, Home(), "demo", snapshot)
+    return Plan(graph or Project().graph, Home(), "demo", changes)
 
 
 def configure(**config):
@@ -134,6 +134,14 @@ def test_an_unreadable_file_is_refused_in_the_uis_own_terms_and_the_good_one_is_
     assert Home().choices("village") == before
 
 
+def test_a_refused_city_leaves_none_of_its_checkins(village):
+    file = write_checkins(village / "few.csv", simulated().checkins.head(2))
+    assert failures(configure(city="few", checkins=str(file)))
+    with pytest.raises(PoiError):
+        poi("run", "few", "--checkins", file)
+    assert not list(village.glob("*/few"))
+
+
 def test_methods_are_a_choice_and_the_city_says_what_is_stale_or_missing(village, daemon):
     file = write_checkins(village / "east.csv", simulated(1).checkins)
     assert configure(
@@ -141,7 +149,7 @@ def test_methods_are_a_choice_and_the_city_says_what_is_stale_or_missing(village
     ).success
     chosen = {"ops": {"build_methods": {"config": {"city": "east", "methods": ["habit"]}}}}
     assert launch("build_city", config=chosen).success
-    daemon.tick()
+    assert [result.dagster_run.job_name for result in daemon.tick()] == ["build"]
     assert [(row["methods"], row["seed"]) for row in poi_json("releases", "east")] == [(["habit"], 7)]
     assert (
         shown("city", "east")["stale"] == "nothing" and "**east**" in shown("leaderboard", "east")["preview"]
@@ -151,7 +159,6 @@ def test_methods_are_a_choice_and_the_city_says_what_is_stale_or_missing(village
     assert "east.csv is not a file" in shown("city", "east")["problem"]
 
 
-@pytest.mark.long
 def test_untuned_agents_run_in_order_and_train_no_adapter(town):
     Home().save_choices("town", merged(Home().choices("town"), {"comapoi": {"agents": "untuned"}}))
     trained = Home().store.versions("town", "comapoi_loras")

@@ -16,11 +16,29 @@ from poi_dagster.cli.run import run_city
 from poi_dagster.errors import PoiError
 from poi_dagster.orchestration.instance import open_instance
 from poi_dagster.readers import city as readers
+from poi_dagster.serving import NextPlaces
 from poi_dagster.store.artifacts import Store
 from poi_dagster.store.home import Home
 from tests.support.cities import opened, simulated, write_checkins, write_config
 from tests.support.commands import POI, poi, poi_json, versions, wait_for
 
+STOPS_HALFWAY = """
+import os
+from poi_dagster.extending import Artifact, AssetOutput, Data, Method, Work, asset
+from poi_dagster.methods.baselines.counting import Frequent
+
+@asset("mine", code_version=1)
+def slow_model(data: Data, work: Work) -> AssetOutput:
+    resumed = (work / "checkpoint").exists()
+    (work / "checkpoint").touch()
+    assert "STOP" not in os.environ
+    return AssetOutput(facts={"resumed": resumed})
+
+def load(slow_model: Artifact):
+    return Frequent()
+
+slow = Method("slow", load, assets=(slow_model,))
+"""
 KILLED_IN_WRITING = """
 import os, signal, pandas
 from poi_dagster.cli.main import main
@@ -43,8 +61,13 @@ def test_a_run_killed_in_training_resumes_to_the_same_rankings(town):
             lambda: list(town.glob("cities/town/work/sid_lora/*/*/history.json")), "a checkpoint", pause=0.005
         )
         run.kill()
-    assert not opened(town).plan.has("sid_lora")
-    # Neither a mistyped seed nor a smaller micro-batch may cost the backbone or the checkpoint.
+    began_with = opened(town)
+    assert not began_with.plan.has("sid_lora")
+    # Neither a new check-in, a mistyped seed nor a smaller micro-batch may cost the backbone or the checkpoint.
+    place = simulated().checkins["poi_id"].mode()[0]
+    NextPlaces("town", "habit").add_checkins(
+        [{"user_id": "user-1", "poi_id": place, "time": "2024-06-03T12:00Z"}]
+    )
     assert len(poi_json("recommend", "town", "--user", "user-1", "--method", "ranker")) == 10
     poi("run", "town", "--seed", 9, "--methods", "frequent")
     smaller = write_config(town, {"sid": {"training": {"micro_batch_size": 32}}, "seed": 0})
@@ -55,7 +78,28 @@ def test_a_run_killed_in_training_resumes_to_the_same_rankings(town):
         check=True,
     )
     assert "sid_lora: resuming from step" in resumed.stderr and "Building backbone" not in resumed.stderr
-    pd.testing.assert_frame_equal(opened(town).table("predictions/sid"), expected, check_exact=True)
+    began_with.plan.look_again()
+    pd.testing.assert_frame_equal(began_with.table("predictions/sid"), expected, check_exact=True)
+
+
+@pytest.mark.parametrize(("change", "resumes"), [("added", True), ("corrected", False), ("failing", False)])
+def test_a_stopped_training_keeps_its_data_unless_that_was_corrected(
+    village, tmp_path, monkeypatch, change, resumes
+):
+    (tmp_path / "slow.py").write_text(STOPS_HALFWAY)
+    monkeypatch.setenv("POI_METHODS", str(tmp_path / "slow.py"))
+    checkins, command = simulated().checkins, ["run", "village", "--methods", "frequent,slow"]
+    write_checkins(village / "checkins.csv", checkins.head(-5))
+    for _ in range(2 if change == "failing" else 1):
+        with monkeypatch.context() as patch, pytest.raises(PoiError, match="slow_model"):
+            patch.setenv("STOP", "1")
+            poi(*command)
+    write_checkins(
+        village / "checkins.csv", checkins.replace("user-2", "other") if change == "corrected" else checkins
+    )
+    poi(*command)
+    assert Home().store.newest("village", "slow_model").facts["resumed"] == resumes
+    assert poi_json("releases", "village")[0]["checkins"] == len(checkins) - 5 * resumes
 
 
 def test_a_run_killed_in_writing_leaves_the_last_results(town, daemon):
@@ -87,7 +131,6 @@ def test_a_full_disk_halfway_through_a_retraining_loses_nothing(town, monkeypatc
     assert "habit" in poi("run", "town", "--methods", "habit")
 
 
-@pytest.mark.long
 def test_two_runs_on_one_city_build_it_once(built_home, own_home, tmp_path):
     command = [POI, "run", "town", "--checkins", write_checkins(tmp_path / "town.csv"), "--methods", "habit"]
     command += ["--config", write_config(tmp_path)]

@@ -56,7 +56,6 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_a_built_wheel_runs_by_itself(tmp_path):
     source, installed = tmp_path / "source", tmp_path / "installed"
     shutil.copytree(

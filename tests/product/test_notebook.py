@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 def test_the_manuals_three_lines(own_home):
     visits = simulated().checkins[FILE_COLUMNS]
-    (example,) = blocks("docs/own-data.md", "python")
+    example = blocks("docs/own-data.md", "python")[0]
     exec(example.replace("visits)", "visits, **TINY)"), scope := {"visits": visits, "TINY": TINY})
     places = scope["places"]
     answer = places.for_user("user-7", k=3)

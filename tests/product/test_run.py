@@ -19,7 +19,7 @@ from poi_dagster.methods.comapoi.ablations import comapoi_variants
 from poi_dagster.project import current_project
 from poi_dagster.settings.city import merged, resolve
 from poi_dagster.store.home import Home
-from tests.support.automation import launch
+from tests.support.automation import events, launch, troubled
 from tests.support.cities import METHODS, checkins_from, opened, simulated, write_checkins, write_config
 from tests.support.commands import poi, poi_json, poi_process, rebuilt, versions
 from tests.support.servers import Response, completion, obliging_model
@@ -58,9 +58,17 @@ def test_a_setting_makes_stale_just_what_depends_on_it(built_home, changes, firs
     assert {key.removeprefix("metrics/") for key in stale if key.startswith("metrics/")} == methods
 
 
+def test_an_asset_that_comes_out_the_same_makes_nothing_stale(village):
+    before, file = versions(village, "village"), village / "checkins.csv"
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    poi("run", "village", "--methods", "frequent,habit")
+    assert rebuilt(before, versions(village, "village")) == {"checkins"}
+
+
 def test_a_stale_result_is_never_shown_beside_fresh_ones(town):
     before = versions(town, "town")
     poi("run", "town", "--history", "train", "--methods", "habit")
+    poi("promote", "town")
     assert rebuilt(before, versions(town, "town")) == {
         "queries",
         "timing",
@@ -115,6 +123,7 @@ def test_ablations_retrain_what_they_change_and_say_what_cannot_apply(town, monk
     assert full.startswith("full") and " ".join(row.split()) in " ".join(printed.split())
     assert poi("metrics", "town") == served
     assert "Ablations of aware" in Path(poi("report", "town").strip()).read_text("utf-8")
+    assert any(record.run_id for record in events("aware_lora", "town")[1:]) and not troubled("town")
     rows = opened(town).table("ablations/aware").dropna().groupby("variant")["difference"]
     assert rows.any().to_dict() == {"full": False, "without all components": True}
 

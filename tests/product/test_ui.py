@@ -85,7 +85,6 @@ def ui(tmp_path_factory):
             yield Deployment(folder / "home", url)
 
 
-@pytest.mark.long
 def test_cities_are_registered_and_backfilled_together_and_the_command_line_agrees(ui):
     for seed, city in enumerate(("east", "west")):
         file = write_checkins(ui.home / f"{city}.csv", simulated(seed).checkins)
@@ -108,7 +107,6 @@ def test_cities_are_registered_and_backfilled_together_and_the_command_line_agre
     assert versions(ui.home, "east") == before and opened(ui.home, "east").settings.seed == 7
 
 
-@pytest.mark.long
 def test_the_sensor_refreshes_and_a_schedule_tick_rebuilds_only_the_changed_city(ui):
     north, south = (ui.build(city) for city in ("north", "south"))
     write_checkins(ui.home / "south.csv", simulated().checkins.head(-50))

@@ -5,13 +5,19 @@ from contextlib import contextmanager
 from functools import cache
 
 import dagster as dg
+from dagster._core.definitions.data_version import CachingStaleStatusResolver
+from dagster._core.loader import LoadingContextForTest
 
 from poi_dagster.orchestration.definitions import build_definitions
+from poi_dagster.orchestration.history import CITIES, asset_key
 from poi_dagster.orchestration.instance import open_instance
-from poi_dagster.orchestration.steps import asset_key
 from poi_dagster.project import open_home
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+AFTER = {
+    dg.DagsterRunStatus.SUCCESS: ("continue_builds", dg.DagsterEventType.RUN_SUCCESS),
+    dg.DagsterRunStatus.FAILURE: ("report_after_failure", dg.DagsterEventType.RUN_FAILURE),
+}
 definitions = cache(build_definitions)
 
 
@@ -41,13 +47,42 @@ def failures(result):
     }
 
 
+def events(key, city):
+    """The materializations and observations of the asset's partition, the latest first."""
+    with open_instance(open_home()) as instance:
+        chosen = dg.AssetRecordsFilter(asset_key(key), [city])
+        found = [
+            fetch(chosen, 100).records
+            for fetch in (instance.fetch_materializations, instance.fetch_observations)
+        ]
+    return sorted(found[0] + found[1], key=lambda record: -record.storage_id)
+
+
 def shown(key, city):
     """The metadata that the UI shows for the asset's partition."""
-    with open_instance(open_home()) as instance:
-        records = instance.fetch_materializations(
-            dg.AssetRecordsFilter(asset_key(key), asset_partitions=[city]), 1
-        )
-    return {name: value.value for name, value in records.records[0].asset_materialization.metadata.items()}
+    latest = next(filter(None, (record.asset_materialization for record in events(key, city))))
+    return {name: value.value for name, value in latest.metadata.items()}
+
+
+def state(key, city):
+    mark = events(key, city)[0].asset_observation
+    return mark.metadata["state"].value if mark else "current"
+
+
+def troubled(city):
+    """The assets that the UI shows as failed or unsynced, by Dagster's own reckoning."""
+    graph = definitions().resolve_asset_graph()
+    with _ticking() as instance:
+        staleness = CachingStaleStatusResolver(instance, graph, LoadingContextForTest(instance))
+        return {
+            key.to_user_string(): status
+            for key in graph.materializable_asset_keys
+            for status in (
+                staleness.get_status(key, city).value,
+                getattr(instance.get_status_by_partition(key, [city], CITIES)[city], "value", None),
+            )
+            if status in ("STALE", "FAILED")
+        }
 
 
 @contextmanager
@@ -60,37 +95,51 @@ def _ticking():
         yield instance
 
 
+def _launched(job, request):
+    return launch(job, request.partition_key, request.asset_selection, request.run_config, request.tags)
+
+
 class Daemon:
     """Every sensor is switched on."""
 
     def __init__(self):
         self.cursors, self.seen = {}, set()
 
-    def tick(self):
-        """Returns the results of the runs that the sensors asked for."""
+    def asks(self, name):
+        """One tick of a plain sensor, and the runs that it asks for."""
+        repository = definitions().get_repository_def()
+        with _ticking() as instance:
+            context = dg.build_sensor_context(instance, self.cursors.get(name), repository_def=repository)
+            tick = repository.get_sensor_def(name).evaluate_tick(context)
+        self.cursors[name] = tick.cursor
+        return tick.run_requests
+
+    def follow_up(self):
+        """Runs all that the finished runs lead to, and returns the results."""
         asked, repository = [], definitions().get_repository_def()
         with _ticking() as instance:
-            for name in ("watch_cities", "refresh_changed_cities"):
-                context = dg.build_sensor_context(instance, self.cursors.get(name), repository_def=repository)
-                tick = repository.get_sensor_def(name).evaluate_tick(context)
-                self.cursors[name] = tick.cursor
-                asked += [("refresh", request) for request in tick.run_requests]
-                for event in tick.asset_events:
-                    instance.report_runless_asset_event(event)
-            for run in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE])):
+            for run in instance.get_runs(dg.RunsFilter(statuses=list(AFTER)), ascending=True):
                 if run.run_id not in self.seen:
                     self.seen.add(run.run_id)
-                    (event,) = instance.all_logs(run.run_id, dg.DagsterEventType.RUN_FAILURE)[:1]
-                    context = dg.build_run_status_sensor_context("s", event.dagster_event, instance, run)
-                    if request := repository.get_sensor_def("report_after_failure")(
-                        context.for_run_failure()
-                    ):
-                        asked.append(("retrain", request))
-        return [launch(job, r.partition_key, r.asset_selection, tags=r.tags) for job, r in asked]
+                    name, kind = AFTER[run.status]
+                    event = instance.all_logs(run.run_id, kind)[0].dagster_event
+                    context = dg.build_run_status_sensor_context(name, event, instance, run)
+                    found = repository.get_sensor_def(name)(
+                        context if run.is_success else context.for_run_failure()
+                    )
+                    asked += [found] if isinstance(found, dg.RunRequest) else list(found or ())
+        results = [_launched("build", request) for request in asked]
+        return results + (self.follow_up() if results else [])
+
+    def tick(self):
+        """Returns the results of the runs that the sensors asked for."""
+        results = self.follow_up() + [_launched("refresh", r) for r in self.asks("refresh_changed_cities")]
+        self.asks("watch_cities")
+        return results
 
     def tick_schedule(self):
         repository = definitions().get_repository_def()
         with _ticking() as instance:
             context = dg.build_schedule_context(instance, repository_def=repository)
             asked = repository.get_schedule_def("retrain_own").evaluate_tick(context).run_requests
-        return [launch("retrain", r.partition_key, r.asset_selection, tags=r.tags) for r in asked]
+        return [_launched("build", request) for request in asked]

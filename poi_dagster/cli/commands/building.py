@@ -45,6 +45,10 @@ def run(
         str | None,
         option("Score with one city's models, or start from the ranker of several or of a file.", "A,B,..."),
     ] = None,
+    hold: Annotated[
+        bool,
+        typer.Option("--hold", help="Build and score, but serve and remember nothing until `poi promote`."),
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only say what would be built, and its cost.")
     ] = False,
@@ -71,7 +75,7 @@ def run(
     else:
         from poi_dagster.cli.run import run_city
 
-        run_city(city, changes, like, methods)
+        run_city(city, changes, like, methods, hold)
 
 
 @app.command()

@@ -17,11 +17,16 @@ def metrics(
     as_json: AsJson = False,
     compare: Annotated[str | None, option("Print method A minus method B, paired by query.", "A,B")] = None,
     question: AskedQuestion = None,
+    release: Annotated[int | None, option("Default: the one in service.", "N")] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Score the release on the check-ins that came after it.")
+    ] = False,
 ) -> None:
     """Print a city's results."""
+    from poi_dagster.cli.live_metrics import print_live_metrics
     from poi_dagster.cli.results import print_metrics
 
-    print_metrics(city, as_json, compare, question)
+    (print_live_metrics if live else print_metrics)(city, as_json, compare, question, release)
 
 
 @app.command()

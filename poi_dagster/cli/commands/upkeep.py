@@ -20,7 +20,7 @@ def cities(as_json: AsJson = False) -> None:
 
 @app.command()
 def releases(city: City, as_json: AsJson = False) -> None:
-    """List a city's releases, newest first. A star marks the one in service."""
+    """List a city's releases, newest first, with why any is held back. A star marks the one in service."""
     from poi_dagster.cli.cities import print_releases
 
     print_releases(city, as_json)
@@ -31,9 +31,19 @@ def rollback(
     city: City, to: Annotated[int | None, option("Default: the one before.", "RELEASE")] = None
 ) -> None:
     """Serve an earlier release again."""
-    from poi_dagster.cli.cities import roll_back
+    from poi_dagster.cli.run import promote_release
 
-    roll_back(city, to)
+    promote_release(city, to, rolls_back=True)
+
+
+@app.command()
+def promote(
+    city: City, release: Annotated[int | None, option("Default: the newest that is held.", "N")] = None
+) -> None:
+    """Serve a release that is held back, and make its settings the city's."""
+    from poi_dagster.cli.run import promote_release
+
+    promote_release(city, release)
 
 
 @app.command()

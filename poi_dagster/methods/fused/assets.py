@@ -14,7 +14,7 @@ from poi_dagster.evaluation.tables import markdown
 from poi_dagster.methods.ranker.assets import load_ranker
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import EVERY_ROW, AssetOutput, asset
-from poi_dagster.store.needs import Each, Out, Uses
+from poi_dagster.store.needs import Out, Uses, each
 
 if TYPE_CHECKING:
     from poi_dagster.methods.ranker.model import Ranker
@@ -27,7 +27,7 @@ LoadedRanker = Annotated["Ranker", Uses(load_ranker)]
 
 def fused_over(methods: Sequence[Method]) -> Method:
     """It draws on whichever of the methods are current, and is built without any that is not."""
-    current = Each({m.name: Uses(m.parts, if_current=f"predictions/{m.name}") for m in methods if m.parts})
+    current = each({m.name: Uses(m.parts, if_current=f"predictions/{m.name}") for m in methods if m.parts})
 
     @asset("predictions", "scipy", code_version=2, personal={CROSS_FITTED: EVERY_ROW})
     def fused_model(

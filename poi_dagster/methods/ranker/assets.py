@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from poi_dagster.assets.inputs import Data, Splits
 from poi_dagster.assets.method import Method
+from poi_dagster.assets.sources import RANKER_START
 from poi_dagster.errors import PoiError
 from poi_dagster.methods.ranker import settings as ranker_settings
 from poi_dagster.settings.city import Settings
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.context import Context
 from poi_dagster.store.declarations import AssetOutput, asset
-from poi_dagster.store.needs import FromDonor, Input, Out, Seed, Setting
-from poi_dagster.store.plan import ModelFile, TrainingCities
+from poi_dagster.store.needs import Input, Out, Seed, Setting
 from poi_dagster.store.releases import ReleaseView
 
 if TYPE_CHECKING:
@@ -24,9 +24,7 @@ RankerSettings = Annotated[ranker_settings.Ranker, Setting("ranker")]
 
 @asset("ranking", "pytorch", code_version=1)
 def ranker_start(
-    cities: Annotated[list[ReleaseView], TrainingCities()],
-    file: Annotated[Path | None, ModelFile()],
-    donors: Annotated[Artifact | None, FromDonor("ranker_model")],
+    start: Annotated[Path | Artifact | list[ReleaseView] | None, RANKER_START],
     settings: RankerSettings,
     seed: Seed,
     out: Out,
@@ -36,25 +34,23 @@ def ranker_start(
     from poi_dagster.methods.ranker.model import Ranker
 
     facts: dict[str, float] = {}
-    if cities:
+    if isinstance(start, list):
         ranker, facts = fit_ranker(
-            [_queries(Context(city, {}).call(Splits)) for city in cities], settings, seed
+            [_queries(Context(city, {}).call(Splits)) for city in start], settings, seed
         )
-    elif file:
-        ranker = Ranker.from_file(file)
-    elif donors:
-        ranker = load_ranker(donors)
+    elif start:
+        ranker = Ranker.from_file(start) if isinstance(start, Path) else load_ranker(start)
     else:
         raise PoiError("The city that --trained-on names has no ranker to start from; build it there.")
     ranker.save(out)
     return AssetOutput(facts=dict(facts))
 
 
-def _is_the_donors(settings: Settings) -> bool:
-    return bool(settings.donor) and not settings.fine_tunes
+def _is_taken_as_it_is(settings: Settings) -> bool:
+    return bool(settings.trained_on_city) and not settings.fine_tunes
 
 
-@asset("ranking", "pytorch", code_version=3, is_model=_is_the_donors)
+@asset("ranking", "pytorch", code_version=3, is_model=_is_taken_as_it_is)
 def ranker_model(
     data: Data,
     start: Annotated[
@@ -93,4 +89,10 @@ def _queries(data: Splits) -> "City":
     return City(data.examples("train"), data.examples("validation"))
 
 
-METHOD = Method("ranker", load_ranker, code_version=2, assets=(ranker_start, ranker_model))
+METHOD = Method(
+    "ranker",
+    load_ranker,
+    code_version=2,
+    assets=(ranker_start, ranker_model),
+    settings=ranker_settings.Ranker(),
+)

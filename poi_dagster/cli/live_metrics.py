@@ -1,0 +1,56 @@
+"""`poi metrics --live`: how a release does on the check-ins that came after it."""
+
+import pandas as pd
+
+from poi_dagster.checkins.questions import Question
+from poi_dagster.cli.results import print_json
+from poi_dagster.errors import PoiError
+from poi_dagster.evaluation.bootstrap import Bootstrap
+from poi_dagster.evaluation.metrics import by_validation, metric_table
+from poi_dagster.evaluation.tables import plain_text, with_interval
+from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.rescoring import later_examples, outcomes_on
+from poi_dagster.store.building import trial_reading
+
+WEEKS = 8
+
+
+def print_live_metrics(
+    name: str, as_json: bool, compare: str | None, asked: Question | None, release: int | None
+) -> None:
+    if compare:
+        raise PoiError("--compare is for the test split; leave out either it or --live.")
+    city = ServedCity.open(name, release=release)
+    question = asked or city.questions[0]
+    methods = [m for m in by_validation(city.metrics, question) if m in city.project.methods]
+    with trial_reading(city.project.plan(city.home, name), ["checkins"]) as now:
+        examples = later_examples(city, now.require("checkins").table()).asking(question)
+    if not len(examples):
+        raise PoiError(
+            f"{name} has no check-in to score that is later than release {city.release.number}'s last."
+        )
+    outcomes = {m: outcomes_on(city, m, examples, question).assign(split="live") for m in methods}
+    metrics = pd.concat([metric_table(method, rows) for method, rows in outcomes.items()], ignore_index=True)
+    if as_json:
+        return print_json(metrics)
+    metric, k = ("hr@10", 10) if question == Question.NEW else ("hr@1", 1)
+    rows = pd.concat([city.metrics, metrics], ignore_index=True)
+    rows = rows[(rows["question"] == question) & (rows["slice"] == "all") & (rows["metric"] == metric)]
+    table = rows.assign(cell=with_interval(rows)).pivot(index="method", columns="split", values="cell")
+    table = table.reindex(methods, columns=["test", "live"]).fillna("not scored")
+    days = pd.Series(examples.timeline.rows["local_time"].to_numpy()[examples.rows], examples.ids)
+    synthetic = " (synthetic)" if city.settings.source.synthetic else ""
+    print(f"{name}{synthetic}: release {city.release.number}, {metric.upper()} on the question {question}")
+    print(
+        f"{len(examples):,} later check-ins, {days.min():%Y-%m-%d} to {days.max():%Y-%m-%d}, with 95% intervals\n"
+    )
+    print(plain_text(table.set_axis(["on its test split", "since"], axis=1).reset_index()), end="\n\n")
+    best = outcomes[methods[0]]
+    weeks = pd.DataFrame(
+        [
+            (f"{week.start_time:%Y-%m-%d}", len(part), *Bootstrap(part["user_id"]).mean(part["rank"] <= k))
+            for week, part in best.groupby(best["query_id"].map(days).dt.to_period("W"))
+        ][-WEEKS:],
+        columns=["week of", "queries", "value", "ci_low", "ci_high"],
+    )
+    return print(plain_text(weeks[["week of", "queries"]].assign(**{methods[0]: with_interval(weeks)})))

@@ -1,0 +1,38 @@
+"""Scores a release's models on check-ins that they were not built with."""
+
+import pandas as pd
+
+from poi_dagster.checkins.catalog import Catalog
+from poi_dagster.checkins.catalog_table import extended
+from poi_dagster.checkins.protocols import apply_protocol
+from poi_dagster.checkins.questions import Question
+from poi_dagster.checkins.timeline import Examples, Timeline, query_table
+from poi_dagster.evaluation.metrics import outcome_table
+from poi_dagster.evaluation.predictions import prediction_table, rank_all
+from poi_dagster.serving.city import ServedCity
+
+QUERIES_IF_SLOW = 200
+
+
+def catalog_for(city: ServedCity, rows: pd.DataFrame) -> Catalog:
+    """The one that the models were trained with, and the rows' other places after it."""
+    return Catalog(extended(city.require("poi_catalog").table(), rows))
+
+
+def outcomes_on(city: ServedCity, method: str, examples: Examples, question: Question) -> pd.DataFrame:
+    recommender, asked = city.as_scored.recommender(method), examples.asking(question)
+    asked = asked.sample(QUERIES_IF_SLOW, 0) if recommender.is_slow else asked
+    rankings = rank_all(recommender, asked, f"release {city.release.number}'s {method}")
+    return outcome_table(prediction_table(method, question, asked, rankings), {"": asked}, [question])
+
+
+def later_examples(city: ServedCity, checkins: pd.DataFrame) -> Examples:
+    """A query for each of the check-ins that is later than all that the release was built with."""
+    rows, _ = apply_protocol(checkins, "temporal")
+    is_later = rows["time"] > city.require("checkins").table()["time"].max()
+    split = pd.Series("train", rows.index).mask(is_later, "test")
+    rows = rows.assign(split=split, is_target=is_later & rows["user_id"].duplicated())
+    queries = query_table(rows, "temporal", "all", 0, {"test": city.settings.scoring.test_queries})
+    timeline = Timeline(rows, catalog_for(city, rows), "temporal", "all")
+    timeline.tells_time = city.settings.protocol != "last30"
+    return timeline.examples(queries, "test")
