@@ -16,7 +16,7 @@ from poi_dagster.evaluation.metrics import METRICS, metric_table, outcome_table
 from poi_dagster.evaluation.newcomers import with_first_checkins
 from poi_dagster.evaluation.predictions import predict
 from poi_dagster.evaluation.tables import markdown, questions_table
-from poi_dagster.evaluation.timing import fit_levels, timing_line, timing_table
+from poi_dagster.evaluation.timing import timing_line, timing_table
 from poi_dagster.store.artifacts import Artifact, Manifest
 from poi_dagster.store.declarations import Asset, AssetOutput, asset
 from poi_dagster.store.needs import Counts, Input, Out, Setting, Uses
@@ -31,12 +31,11 @@ TROUBLE = (
 """How the names of the counts begin that are shown beside a method's figures."""
 
 
-@asset("metrics", "pandas", code_version=1, columns={"split": "split", "metric": "text", **ESTIMATE})
+@asset("metrics", "pandas", code_version=2, columns={"split": "split", "metric": "text", **ESTIMATE})
 def timing(data: Data) -> AssetOutput:
-    """How well the time of the next check-in is forecast, with the interval fitted on validation."""
-    levels = fit_levels(data.examples("validation"))
-    table = timing_table(data.held_out, levels)
-    return AssetOutput(table, {"levels": levels}, {"preview": markdown(table)})
+    """How well the time of the next check-in is forecast: the interval's coverage, and each estimate's error."""
+    table = timing_table(data.held_out)
+    return AssetOutput(table, previews={"preview": markdown(table)})
 
 
 def predictions_of(method: Method) -> Asset:

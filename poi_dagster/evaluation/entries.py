@@ -13,9 +13,9 @@ from poi_dagster.checkins.timeline import Examples
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.metrics import outcome_table
 from poi_dagster.evaluation.tables import printable
+from poi_dagster.readers.layouts import simplified
 from poi_dagster.readers.loading import read_table
 from poi_dagster.readers.options import Options
-from poi_dagster.readers.spellings import simplified
 
 COLUMNS = ("query_id", "rank", "poi_id")
 

@@ -26,7 +26,7 @@ from poi_dagster.common.files import digest, read_json
 from poi_dagster.common.progress import log
 from poi_dagster.evaluation.calibration import probabilities
 from poi_dagster.evaluation.predictions import calibrate
-from poi_dagster.evaluation.timing import fit_levels, timing_table
+from poi_dagster.evaluation.timing import timing_table
 from poi_dagster.generative.evidence import FOR_NEW_MODELS
 from poi_dagster.methods.baselines.counting import BASELINES
 from poi_dagster.settings.city import Settings, with_models_of
@@ -163,16 +163,11 @@ class CityMigration:
         return {}
 
     def _store_timing(self, held_out: dict[str, Examples]) -> None:
-        queries, levels = self.view.require("queries"), fit_levels(held_out["validation"])
+        queries = self.view.require("queries")
         ref = Ref(self.city, "timing", digest(["format 1", "timing", queries.ref.fingerprint]))
-        manifest = Manifest(
-            fingerprint=ref.fingerprint,
-            built_at=queries.manifest.built_at,
-            seconds=0,
-            facts={"levels": levels},
-        )
+        manifest = Manifest(fingerprint=ref.fingerprint, built_at=queries.manifest.built_at, seconds=0)
         with self.home.store.draft(self.city, "timing") as draft:
-            timing_table(held_out, levels).to_parquet(draft.folder / TABLE, index=False)
+            timing_table(held_out).to_parquet(draft.folder / TABLE, index=False)
             self.release.artifacts["timing"] = self.home.store.publish(ref, draft, manifest).ref
 
     def _metrics(self, method: str, old: Artifact, out: Path) -> dict[str, Any]:

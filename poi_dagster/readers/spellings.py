@@ -1,1 +1,0 @@
-from poi_dagster.readers.layouts import simplified  # noqa: F401
