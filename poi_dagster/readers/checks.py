@@ -17,7 +17,7 @@ from poi_dagster.readers.cells import cell_text
 
 MAX_ID_LENGTH = 256
 FAR_YEARS, FAR_KM = 5, 5
-WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d{0,14}))(?:[.,]0+)?")
+NUMBER = re.compile(r"(-?(?:0|[1-9]\d{0,14}))(?:[.,](\d+))?")
 ROUNDED = "was rounded by a spreadsheet or a float"
 ID_FAULTS = {
     "is missing": re.compile(r"\A\Z"),
@@ -30,10 +30,13 @@ ID_FAULTS = {
 def as_id(value: Any, known: Container[str] = ()) -> str:
     """`42`, ` 42` and `42.0` are one id, unless the `known` ids tell them apart. It is empty if missing."""
     text = cell_text(value)
-    if not (whole := WHOLE_NUMBER.fullmatch(text)):
+    if not (number := NUMBER.fullmatch(text)):
         return text
-    spellings = text, whole[1], f"{whole[1]}.0", f"{whole[1]},0"
-    return next((spelling for spelling in spellings if spelling in known), whole[1])
+    whole, fraction = number[1], number[2] or "0"
+    plain = text if fraction.strip("0") else whole
+    # A spreadsheet may have added or dropped `.0`, or made the point a comma, in only one of a city's files.
+    spellings = text, plain, f"{whole}.{fraction}", f"{whole},{fraction}"
+    return next((spelling for spelling in spellings if spelling in known), plain)
 
 
 def id_fault(text: str) -> str | None:

@@ -20,7 +20,7 @@ from poi_dagster.readers.sources import TableSource
 from poi_dagster.readers.table import Table, listed
 from poi_dagster.settings.source import Reading
 
-TOTAL = r"(?i)(?:grand |sub)?(?:totals?|sum):?"
+FOOTER = r"(?i)(?:grand )?(?:totals?|sum):?|```"
 LISTED_CATEGORY = (
     re.compile(r"""\[\{.*?['"]name['"]: u?(['"])(.*?)\1[,;}]"""),
     re.compile(r"""\[u?(['"])(.*?)\1[,;\]\s]"""),
@@ -33,8 +33,8 @@ def read_places(source: TableSource, reading: Reading) -> tuple[pd.DataFrame, li
     """One row per place, indexed by its id, and what the user should know about the reading."""
     table = read_table(source, PLACE_LIST, PLACE_LAYOUTS, Options(reading, "places"))
     table.require("poi_id")
-    is_bare = table.column("name") + table.column("latitude") + table.column("geometry") == ""
-    table.reject(is_bare & table.cells["poi_id"].str.fullmatch(TOTAL), "a total", fault=False)
+    last = table.cells["poi_id"].tail(1)
+    table.reject(last.str.fullmatch(FOOTER) & (table.column("name") == ""), "a footer", fault=False)
     # A list names each place once, so if it has both `14` and `14.0`, they are two.
     ids = set(table.cells["poi_id"])
     table.clean_ids("poi_id", ids if len(set(map(as_id, ids))) < len(ids) else ())

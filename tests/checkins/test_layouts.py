@@ -80,8 +80,10 @@ def test_an_empty_list_is_no_category():
     assert pd.isna(places_of("layouts/reviews/business.json").loc["p4", "category"])
 
 
-def test_a_row_of_totals_is_not_a_place():
-    assert places_of(pd.DataFrame({"id": ["a", "Total"], "name": ["Bar", ""]})).index.tolist() == ["a"]
+@pytest.mark.parametrize("footer", ["Total", "```"])
+def test_a_footer_is_not_a_place(footer):
+    rows = pd.DataFrame({"id": ["a", footer], "name": ["Bar", ""], "lat": 47.07, "lon": 15.43})
+    assert places_of(rows).index.tolist() == ["a"]
     assert places_of(pd.DataFrame({"id": ["Total"], "name": ["Petrol"]})).index.tolist() == ["Total"]
 
 
