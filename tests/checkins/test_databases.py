@@ -130,7 +130,6 @@ def test_a_wrong_password_is_not_shown(postgres_port, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("database", ["postgresql"], indirect=True)
-@pytest.mark.long
 def test_the_sensor_and_the_schedule_follow_a_table_and_no_password_is_stored(database, daemon, own_home):
     poi("run", "shop", "--checkins", database.visits, "--methods", "frequent")
     assert not daemon.tick() and not daemon.tick_schedule()
