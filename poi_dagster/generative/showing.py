@@ -27,7 +27,7 @@ def prompt_section(
 
 
 def place_name(catalog: Catalog, place: int) -> str:
-    return f"{plain(catalog.label(place))} ({plain(catalog.poi_ids[place])})"
+    return f"{plain(catalog.label(place))} ({plain(catalog.shown_ids[place])})"
 
 
 def _listing(prompt: Prompt, vocabulary: Vocabulary, catalog: Catalog) -> str:

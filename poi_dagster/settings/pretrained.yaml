@@ -29,5 +29,8 @@ comapoi:
   history: 4
   initial_candidates: 20
   own_candidates: 50
+  training:
+    <<: *training
+    samples: 4500
 ablations:
   set_sizes: [10]

@@ -65,7 +65,7 @@ class Comapoi(Recommender):
         }
         for horizon, places in brief.sets.items():
             context[f"candidates_by_{TITLES[horizon].lower()}"] = [
-                f"{catalog.label(p)} ({catalog.poi_ids[p]})" for p in places
+                f"{catalog.label(p)} ({catalog.shown_ids[p]})" for p in places
             ]
         return context | {"prediction": vars(self.explanation(brief, place))}
 
