@@ -54,6 +54,8 @@ def main(city: str, queries: int = 300) -> None:
                 np.exp(row[0]) for row in method.decoder.score(prompts, [np.array([place])] * 2)
             )
             rows.append((listing.query.user_id, named, unnamed))
+        if not rows:
+            continue
         table = pd.DataFrame(rows, columns=["user_id", "named", "unnamed"])
         factor, low, high = np.exp(
             Bootstrap(table["user_id"]).mean(np.log(table["named"] / table["unnamed"]))
