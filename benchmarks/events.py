@@ -4,16 +4,16 @@ import pandas as pd
 import typer
 
 from benchmarks.common import built
+from poi_dagster.assets.ablations import variant_plan
 from poi_dagster.checkins.geo import distance_km, to_points
+from poi_dagster.checkins.questions import Question
+from poi_dagster.cli.run import build_variant
 from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import METRICS
 from poi_dagster.evaluation.tables import interval_text
+from poi_dagster.evaluation.variants import Variant
 from poi_dagster.methods.aware.events import ARRIVING, AT_VENUE_KM
-from poi_dagster.orchestration.columns import column_faults
-from poi_dagster.services import default_services
 from poi_dagster.serving.city import ServedCity
-from poi_dagster.settings.city import merged, resolve
-from poi_dagster.store.building import Builder
 from poi_dagster.store.releasing import release_of
 
 
@@ -28,17 +28,15 @@ def at_an_event(targets: pd.DataFrame, events: pd.DataFrame) -> pd.Series:
 def main(city: str) -> None:
     source = built(city)
     plan = source.project.plan(source.home, city)
-    variant = plan.with_settings(
-        resolve(merged(plan.settings.model_dump(), {"aware": {"hotspots": {"knowledge": "no_retrieval"}}}))
-    )
-    Builder(variant, default_services(), column_faults).build_all(["metrics/aware"])
+    no_evidence = Variant("no evidence", {"aware": {"hotspots": {"knowledge": "no_retrieval"}}})
+    variant = build_variant(variant_plan(plan, no_evidence), no_evidence.name, ["metrics/aware"])
     # An event moves a check-in at its own hour, so the time is given.
-    without = ServedCity(source.home, city, release_of(variant)).scores("aware", "at-time").outcomes
-    paired = source.scores("aware", "at-time").outcomes.query("split == 'test'").set_index("query_id")
+    without = ServedCity(source.home, city, release_of(variant)).scores("aware", Question.AT_TIME).outcomes
+    paired = source.scores("aware", Question.AT_TIME).outcomes.query("split == 'test'").set_index("query_id")
     paired["without"] = without.set_index("query_id")["rank"]
-    moved = at_an_event(
-        source.require("trajectories").table().loc[paired.index], source.require("events").table()
-    )
+    test = source.data.examples("test")
+    targets = test.timeline.rows.iloc[test.rows].set_axis(test.ids)
+    moved = at_an_event(targets.loc[paired.index], source.require("events").table())
     print(f"{moved.sum()} of {len(paired):,} test targets are at an event")
     for name, rows in (("at an event", paired[moved]), ("all", paired)):
         for metric in ("hr@1", "hr@10") if len(rows) else ():

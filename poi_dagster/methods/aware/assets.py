@@ -101,6 +101,7 @@ def hotspot_texts(
     writing: Writers,
     earlier: Annotated[Artifact | None, Earlier("hotspot_texts")],
     refreshed: Annotated[Artifact | None, Earlier("latest_texts")],
+    counts: Counts,
 ) -> AssetOutput:
     """One row per user and period: a paragraph on their habits and what is on near them, with its sources."""
     from poi_dagster.methods.aware.hotspots import hotspot_table, requests_for, texts_that_see_too_much
@@ -113,10 +114,11 @@ def hotspot_texts(
     table, written = hotspot_table(
         requests_for(splits, settings), writing.writer(events), writing.recipe, known
     )
+    counts.add("newly_written", written)
     too_long = table.index[table["text"].str.split().str.len() > settings.words]
     return AssetOutput(
         table,
-        {"newly_written": written, "writers": table["writer"].value_counts().to_dict()},
+        {"writers": table["writer"].value_counts().to_dict()},
         {"sample_texts": sample_texts(table)},
         checks={
             "word_budget": [f"row {row}" for row in too_long],
@@ -281,6 +283,7 @@ METHOD = Method(
     load_aware,
     code_version=2,
     assets=(hotspot_texts, aware_samples, aware_lora),
+    settings=Aware(),
     about=about,
     details=details,
     explain=explain,

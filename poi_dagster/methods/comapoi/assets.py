@@ -351,6 +351,7 @@ METHOD = Method(
     ),
     code_version=2,
     works_on_donor=False,
+    settings=comapoi_settings.Comapoi(),
     about=about,
     details=details,
     explain=explain,

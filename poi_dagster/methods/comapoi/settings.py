@@ -4,7 +4,6 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from poi_dagster.settings.base import Section
 from poi_dagster.settings.services import MINILM, Writer
 from poi_dagster.settings.training import Generator, Training
 
@@ -39,9 +38,3 @@ class Comapoi(Generator):
     def has_short_notes(self) -> bool:
         """Whether the rules write one sentence, in place of all that the tools say."""
         return self.prompt == "lines" and self.agents != "chat"
-
-
-class Ablations(Section):
-    set_sizes: tuple[PositiveInt, ...] = (5, 10, 50)
-    backbones: tuple[str, ...] = ()
-    """Models to run CoMaPOI on, each with and without its adapters."""

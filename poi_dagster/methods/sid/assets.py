@@ -9,7 +9,7 @@ from poi_dagster.assets.method import Method
 from poi_dagster.assets.tuning import Tuning, stored_samples
 from poi_dagster.generative.sampling import Sampling
 from poi_dagster.generative.wording import as_trained
-from poi_dagster.settings.training import Generator
+from poi_dagster.settings.training import Generator, Training
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import AssetOutput, asset
 from poi_dagster.store.needs import Out, Setting, Uses, Work
@@ -77,4 +77,11 @@ def parts(
     return {"sid": part}
 
 
-METHOD = Method("sid", load_sid, assets=(sid_lora,), about=about, parts=parts)
+METHOD = Method(
+    "sid",
+    load_sid,
+    assets=(sid_lora,),
+    about=about,
+    parts=parts,
+    settings=Generator(training=Training(samples=50_000, epochs=1, learning_rate=2e-3)),
+)
