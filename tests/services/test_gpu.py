@@ -41,7 +41,7 @@ class Products(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("style", ["compact", "prose"])
+@pytest.mark.parametrize("style", ["compact", "lines", "prose"])
 def test_no_product_has_the_shape_that_needs_a_compiler_on_cuda(tmp_path, style):
     """PyTorch sends a `bmm` of (B, M, 1) by (B, 1, N) to Triton."""
     prompter, asked = untrained(tmp_path)(style), examples_of()["train"].sample(4, 0)
