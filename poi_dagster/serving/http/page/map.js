@@ -1,191 +1,165 @@
-// A small Web Mercator map that needs no tiles: places as dots, visits as a path, suggestions as buttons.
+// The map: places as dots, visits as a path, and suggestions as numbered markers that never cover each other.
 
-const TILE = 256, MIN_ZOOM = 1, MAX_ZOOM = 19, PICK_PIXELS = 16, EQUATOR_METRES = 40075017;
+import { button, element } from "./dom.js";
+import { nameOf, placeLabel } from "./words.js";
 
-function project({ latitude, longitude }) {
-  const sine = Math.sin((Math.max(-85, Math.min(85, latitude)) * Math.PI) / 180);
-  return { x: longitude / 360 + 0.5, y: 0.5 - Math.atanh(sine) / (2 * Math.PI) };
-}
+const MARKER_PIXELS = 28, PICK_PIXELS = 18;
+const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
+const dot = (at, name, radius, fillOpacity = 1) =>
+  L.circleMarker(at, { radius, fillOpacity, fillColor: colour(name), stroke: false, interactive: false });
+const line = (points, name, opacity = 1) =>
+  L.polyline(points, { color: colour(name), weight: 2, opacity, interactive: false });
+
+/** Offsets from a place, nearest first, at which its marker may stand. */
+const OFFSETS = Array.from({ length: 49 ** 2 }, (_, n) => L.point((n % 49) - 24, Math.floor(n / 49) - 24))
+  .map((step) => step.multiplyBy((MARKER_PIXELS + 2) / 2))
+  .sort((a, b) => Math.hypot(a.x, a.y) - Math.hypot(b.x, b.y));
 
 export class CityMap {
-  places = [];
-  visits = [];
-  suggestions = [];
-  tiles = null;
-  #centre = { x: 0.5, y: 0.5 };
-  #zoom = 2;
-  #images = new Map();
+  #map;
+  #tiles = null;
+  #placeDots = L.layerGroup();
+  #answer = L.layerGroup();
+  #places = [];
+  #visits = [];
+  /** For each suggestion: its `place`, `marker`, and the `leader` line between the two. */
+  #pins = [];
+  /** The last visit and the chosen position, which no marker may hide. */
+  #keptClear = [];
+  #longitude = null;
+  #onPosition = null;
 
-  /** `onPick` is given the place that was clicked, and `nameOf` words one. */
-  constructor(root, onPick, nameOf) {
-    Object.assign(this, { root, onPick, nameOf, canvas: root.querySelector("canvas") });
-    const [closer, farther] = root.querySelectorAll(".zoom button");
-    closer.onclick = () => this.#zoomBy(1);
-    farther.onclick = () => this.#zoomBy(-1);
-    this.#followPointer();
-    new ResizeObserver(() => this.draw()).observe(root);
-  }
-
-  show(visits, suggestions) {
-    Object.assign(this, { visits, suggestions });
-    const markers = suggestions.map((place) => {
-      const marker = Object.assign(document.createElement("button"), { className: "rank", textContent: place.rank });
-      marker.title = marker.ariaLabel = this.nameOf(place);
-      marker.onclick = () => this.onPick(place);
-      return marker;
+  /** `onGo` is given a place. `onPoint` is given a suggestion's index, and whether it was clicked. */
+  constructor(root, { onGo, onPoint }) {
+    Object.assign(this, { root, onGo, onPoint });
+    // Without animations, a new answer never finds the map half way through a zoom.
+    const still = { zoomAnimation: false, fadeAnimation: false, markerZoomAnimation: false };
+    this.#map = L.map(root, { preferCanvas: true, attributionControl: false, zoomSnap: 0.25, maxZoom: 19, ...still });
+    this.#map.setView([0, 0], 1).addLayer(this.#placeDots).addLayer(this.#answer).addControl(L.control.scale());
+    this.#map.on("click", ({ latlng }) => this.#pick(latlng, PICK_PIXELS));
+    this.#map.on("moveend", () => this.#spread());
+    root.addEventListener("keydown", (event) => {
+      if (event.key !== "Enter" || event.target !== root) return;
+      event.preventDefault();
+      this.#pick(this.#map.getCenter(), Infinity);
     });
-    // The likeliest goes last, and so on top.
-    this.root.querySelector(".markers").replaceChildren(...markers.reverse());
-    this.#fit([...visits.slice(-5), ...suggestions].map(project));
-    this.draw();
   }
 
-  draw() {
-    const { canvas } = this, { clientWidth: width, clientHeight: height } = this.root;
-    canvas.width = width * devicePixelRatio;
-    canvas.height = height * devicePixelRatio;
-    const pen = canvas.getContext("2d"), style = getComputedStyle(this.root);
-    const colour = (name) => style.getPropertyValue(name);
-    const dot = ({ x, y }, radius) => {
-      pen.beginPath();
-      pen.arc(x, y, radius, 0, 2 * Math.PI);
-      pen.fill();
-    };
-    const line = (from, to) => {
-      pen.beginPath();
-      pen.moveTo(from.x, from.y);
-      pen.lineTo(to.x, to.y);
-      pen.stroke();
-    };
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    if (this.tiles) this.#drawTiles(pen, width, height);
-    pen.fillStyle = colour("--other");
-    for (const place of this.places) dot(this.pixelOf(place), 3);
+  setTiles(url) {
+    if (url) this.#tiles ??= L.tileLayer(url, { maxZoom: 19 }).addTo(this.#map);
+  }
 
-    const path = this.visits.map((visit) => this.pixelOf(visit)), here = path.at(-1);
-    pen.strokeStyle = colour("--next");
-    pen.setLineDash([5, 5]);
-    for (const place of here ? this.suggestions : []) {
-      pen.lineWidth = 1 + 6 * place.probability;
-      line(here, this.pixelOf(place));
+  setPlaces(places) {
+    [this.#places, this.#longitude] = [places, places[0]?.longitude ?? null];
+    this.#placeDots.clearLayers();
+    for (const place of places) this.#placeDots.addLayer(dot(this.#at(place), "other", 2.5, 0.8));
+    this.#fit(places.map((place) => this.#at(place)));
+  }
+
+  clear() {
+    this.#map.closePopup();
+    this.#answer.clearLayers();
+    this.#visits = this.#pins = this.#keptClear = [];
+  }
+
+  /** `request` is the one that was answered. */
+  show(visits, suggestions, request) {
+    const add = (layer) => layer.addTo(this.#answer);
+    const point = ([latitude, longitude]) => this.#at({ latitude, longitude });
+    const path = visits.map((visit) => this.#at(visit)), position = request.position && point(request.position);
+    if (request.near) {
+      const style = { color: colour("here"), weight: 1, fillOpacity: 0.05, interactive: false };
+      add(L.circle(point(request.near), { radius: 1000 * request.within_km, ...style }));
     }
-    pen.setLineDash([]);
-    pen.fillStyle = pen.strokeStyle = colour("--past");
-    pen.lineWidth = 2;
-    path.forEach((point, index) => {
-      pen.globalAlpha = 0.15 + 0.85 * ((index + 1) / path.length) ** 2;
-      if (index) line(path[index - 1], point);
-      dot(point, point === here ? 9 : 5);
+    path.forEach((at, index) => {
+      const opacity = 0.15 + 0.6 * ((index + 1) / path.length) ** 2, isLast = index === path.length - 1;
+      if (index) add(line([path[index - 1], at], "past", opacity));
+      add(isLast ? dot(at, "past", 9) : dot(at, "past", 5, opacity));
     });
-    if (here) {
-      pen.globalAlpha = 0.2;
-      dot(here, 22);
-    }
-    [...this.root.querySelector(".markers").children].reverse().forEach((marker, index) => {
-      const { x, y } = this.pixelOf(this.suggestions[index]);
-      Object.assign(marker.style, { left: `${x}px`, top: `${y}px` });
+    if (position) add(dot(position, "here", 9));
+    this.#visits = visits;
+    this.#keptClear = [path.at(-1), position].filter(Boolean);
+    this.#pins = suggestions.map((place, index) => {
+      add(dot(this.#at(place), "next", 3.5));
+      return { place, leader: add(line([], "next")), marker: add(this.#marker(place, index)) };
     });
-    this.#drawScale();
+    this.#fit([...this.#keptClear, ...suggestions.map((place) => this.#at(place))]);
+    this.#spread();
   }
 
-  pixelOf(place) {
-    const { x, y } = project(place), size = this.#worldSize;
-    // The short way round, for a city on the date line.
-    const east = ((x - this.#centre.x + 1.5) % 1) - 0.5;
-    return { x: east * size + this.#width / 2, y: (y - this.#centre.y) * size + this.#height / 2 };
+  /** Marks one suggestion, or none. */
+  pointAt(index) {
+    this.#pins.forEach(({ marker }, other) => marker.getElement().classList.toggle("pointed", other === index));
   }
 
-  get #worldSize() { return TILE * 2 ** this.#zoom; }
-  get #width() { return this.canvas.width / devicePixelRatio; }
-  get #height() { return this.canvas.height / devicePixelRatio; }
-
-  #fit(points) {
-    if (!points.length) return;
-    const xs = points.map(({ x }) => ((x - points[0].x + 1.5) % 1) - 0.5 + points[0].x), ys = points.map(({ y }) => y);
-    const [left, right, top, bottom] = [Math.min(...xs), Math.max(...xs), Math.min(...ys), Math.max(...ys)];
-    const size = 0.72 * Math.min(this.root.clientWidth / (right - left), this.root.clientHeight / (bottom - top));
-    this.#centre = { x: (left + right) / 2, y: (top + bottom) / 2 };
-    this.#zoom = Math.max(MIN_ZOOM, Math.min(16, Math.log2(size / TILE)));
+  bringIntoView(index) {
+    this.#map.panInside(this.#at(this.#pins[index].place), { padding: [20, 20], animate: false });
   }
 
-  #zoomBy(steps, x = this.#width / 2, y = this.#height / 2) {
-    const [right, down] = [x - this.#width / 2, y - this.#height / 2];
-    this.#move(-right, -down);
-    this.#zoom = Math.max(MIN_ZOOM, Math.min(MAX_ZOOM, this.#zoom + steps));
-    this.#move(right, down);
-    this.draw();
+  /** The next click gives `onPosition` a point, in place of picking a place. Null calls that off. */
+  askForPosition(onPosition) {
+    this.#onPosition = onPosition;
+    this.root.classList.toggle("choosing", Boolean(onPosition));
+    if (onPosition) this.root.focus();
   }
 
-  #move(right, down) {
-    this.#centre = { x: (this.#centre.x - right / this.#worldSize + 1) % 1, y: this.#centre.y - down / this.#worldSize };
+  #marker(place, index) {
+    const html = element("button", "rank", String(place.rank));
+    // The keyboard reaches each suggestion through its row.
+    Object.assign(html, { title: nameOf(place), ariaLabel: `${place.rank}: ${nameOf(place)}`, tabIndex: -1 });
+    const icon = L.divIcon({ html, className: "pin", iconSize: [MARKER_PIXELS, MARKER_PIXELS] });
+    return L.marker(this.#at(place), { icon, keyboard: false })
+      .on("mousemove", () => this.onPoint(index, false))
+      .on("click", () => this.onPoint(index, true));
   }
 
-  #placeAt({ offsetX, offsetY }) {
-    let nearest = null, least = PICK_PIXELS;
-    for (const place of [...this.places, ...this.visits]) {
-      const { x, y } = this.pixelOf(place), distance = Math.hypot(x - offsetX, y - offsetY);
+  #pick(at, withinPixels) {
+    if (this.#onPosition) return this.#onPosition(at.wrap());
+    const from = this.#map.project(at);
+    let nearest = null, least = withinPixels;
+    for (const place of [...this.#pins.map((pin) => pin.place), ...this.#visits, ...this.#places]) {
+      const distance = this.#map.project(this.#at(place)).distanceTo(from);
       if (distance < least) [nearest, least] = [place, distance];
     }
-    return nearest;
+    if (nearest) this.#offer(nearest);
   }
 
-  #followPointer() {
-    const { canvas } = this, pressed = new Map();
-    const spread = ([a, b]) => Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY);
-    let dragged = 0;
-    canvas.onpointerdown = (event) => {
-      canvas.setPointerCapture(event.pointerId);
-      pressed.set(event.pointerId, event);
-      dragged = pressed.size > 1 ? Infinity : 0;
+  #offer(place) {
+    const go = button("go", () => this.onGo(place), "Go here");
+    L.popup({ closeButton: false, maxWidth: 220, autoPanPadding: [50, 10] }).setLatLng(this.#at(place))
+      .setContent(element("div", "offer", placeLabel(place), go)).openOn(this.#map);
+    go.focus({ preventScroll: true });
+    go.onkeydown = ({ key }) => {
+      if (key === "Escape") this.#map.closePopup().getContainer().focus();
     };
-    canvas.onpointermove = (event) => {
-      const before = pressed.get(event.pointerId);
-      if (!before) {
-        const place = this.#placeAt(event);
-        canvas.title = place ? this.nameOf(place) : "";
-        canvas.style.cursor = place ? "pointer" : "";
-        return;
-      }
-      const apart = pressed.size > 1 && spread(pressed.values());
-      pressed.set(event.pointerId, event);
-      if (apart) return this.#zoomBy(Math.log2(spread(pressed.values()) / apart));
-      const [right, down] = [event.clientX - before.clientX, event.clientY - before.clientY];
-      dragged += Math.hypot(right, down);
-      this.#move(right, down);
-      this.draw();
-    };
-    canvas.onpointercancel = (event) => pressed.delete(event.pointerId);
-    canvas.onpointerup = (event) => {
-      const place = pressed.delete(event.pointerId) && dragged < 6 && this.#placeAt(event);
-      if (place) this.onPick(place);
-    };
-    canvas.addEventListener("wheel", (event) => {
-      event.preventDefault();
-      this.#zoomBy(-event.deltaY / 300, event.offsetX, event.offsetY);
-    }, { passive: false });
   }
 
-  #drawTiles(pen, width, height) {
-    const level = Math.round(this.#zoom), count = 2 ** level, size = this.#worldSize / count;
-    const [left, top] = [this.#centre.x * count - width / 2 / size, this.#centre.y * count - height / 2 / size];
-    for (let x = Math.floor(left); x < left + width / size; x++) {
-      for (let y = Math.max(Math.floor(top), 0); y < Math.min(top + height / size, count); y++) {
-        const url = this.tiles.replace("{z}", level).replace("{x}", ((x % count) + count) % count).replace("{y}", y);
-        if (!this.#images.has(url)) {
-          this.#images.set(url, Object.assign(new Image(), { onload: () => this.draw(), src: url }));
-        }
-        const image = this.#images.get(url);
-        if (image.naturalWidth) pen.drawImage(image, (x - left) * size, (y - top) * size, size + 0.5, size + 0.5);
-      }
+  /** Moves each marker, likeliest first, to the nearest free spot. One whose place is in view stays in view. */
+  #spread() {
+    const map = this.#map, view = L.bounds([0, 0], map.getSize()), corner = this.root.getBoundingClientRect();
+    const box = (centre, size) => L.bounds(centre.subtract([size / 2, size / 2]), centre.add([size / 2, size / 2]));
+    const taken = this.#keptClear.map((at) => box(map.latLngToContainerPoint(at), MARKER_PIXELS / 2));
+    for (const control of this.root.querySelectorAll(".leaflet-control")) {
+      const { left, top, right, bottom } = control.getBoundingClientRect();
+      taken.push(L.bounds([left - corner.left, top - corner.top], [right - corner.left, bottom - corner.top]));
+    }
+    for (const { place, marker, leader } of this.#pins) {
+      const at = this.#at(place), pixel = map.latLngToContainerPoint(at);
+      const isFree = (spot) => (view.contains(spot) || !view.contains(pixel)) && !taken.some((t) => t.intersects(spot));
+      const centre = pixel.add(OFFSETS.find((offset) => isFree(box(pixel.add(offset), MARKER_PIXELS))) ?? [0, 0]);
+      taken.push(box(centre, MARKER_PIXELS));
+      marker.setLatLng(map.containerPointToLatLng(centre));
+      leader.setLatLngs([at, marker.getLatLng()]);
     }
   }
 
-  #drawScale() {
-    const perPixel = EQUATOR_METRES / Math.cosh((0.5 - this.#centre.y) * 2 * Math.PI) / this.#worldSize;
-    const unit = 10 ** Math.floor(Math.log10(100 * perPixel));
-    const metres = unit * [5, 2, 1].find((step) => step * unit <= 100 * perPixel);
-    const scale = this.root.querySelector(".scale");
-    scale.textContent = metres < 1000 ? `${metres} m` : `${metres / 1000} km`;
-    scale.style.width = `${metres / perPixel}px`;
+  #fit(points) {
+    if (points.length) this.#map.fitBounds(points, { padding: [45, 45], maxZoom: 16, animate: false });
+  }
+
+  /** On the same side of the date line as the rest of the city. */
+  #at({ latitude, longitude }) {
+    this.#longitude ??= longitude;
+    return L.latLng(latitude, longitude + 360 * Math.round((this.#longitude - longitude) / 360));
   }
 }

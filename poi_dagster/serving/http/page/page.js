@@ -1,171 +1,197 @@
-// Every text from the service goes in as `textContent` or a value, never as markup.
+// What is selected, and the one way in which it reaches the screen: `refresh`.
 
+import { $, once, setOptions } from "./dom.js";
 import { CityMap } from "./map.js";
+import * as options from "./options.js";
+import * as results from "./results.js";
+import { call, useKey } from "./service.js";
+import { UserList } from "./users.js";
+import { counted, later, wallClock } from "./words.js";
 
-const SHOWN_VISITS = 8;
-const $ = (id) => document.getElementById(id);
-const nameOf = (place) => place.name || (place.category ? `${place.category} (${place.poi_id})` : place.poi_id);
-const map = new CityMap($("map"), (place) => attempt(() => goTo(place)), nameOf);
+const SHOWN_VISITS = 8, CHECK_SECONDS = 5;
+const { fields } = options;
+const map = new CityMap($("map"), { onGo: goTo, onPoint: pointAt });
+const userList = new UserList((query, signal) => inCity(`users?${query}`, signal), openUser);
 
-let key = "", cities = [], latestAsk = 0;
-/** The story: a user's stored visits, if there is a user, then the ones chosen here. */
-let user = null, stored = [], imagined = [];
-let expectedTime = null;
+/** An id, null for someone with no stored visits, or undefined for the city's first user. */
+let user;
+/** The visits that were chosen here, oldest first. */
+let imagined = [];
+/** Whether the time to ask about should start again from the last visit. */
+let needsTime = true;
+/** The selected city, as /cities describes it, and the city and release whose places are on the map. */
+let facts = null, mapped = null;
+/** The latest refresh: its `controller`, and once it has ended, the `source` that it showed and the
+ * `nextTime` for a place that it did not suggest, or else its `problem`. */
+let latest = { controller: new AbortController() };
 
-async function call(path, body) {
-  const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
-  const response = await fetch(path, { headers, ...(body && { method: "POST", body: JSON.stringify(body) }) });
-  const answer = await response.json();
-  $("key-form").hidden = response.status !== 401;
-  if (response.status === 401) throw new Error(key ? "That is not the key." : "This service needs its API key.");
-  if (!response.ok) throw new Error(answer.detail.map(({ loc, msg }) => [...loc.slice(1, 2), msg].join(": ")).join(" "));
-  return answer;
-}
+const inCity = (path, signal, body) => call(`cities/${encodeURIComponent($("city").value)}/${path}`, signal, body);
 
-const inCity = (path, body) => call(`cities/${$("city").value}/${path}`, body);
-
-async function attempt(work) {
-  $("error").hidden = true;
+/** Clears the screen and fills it for the present selection. An earlier refresh stops at its next reply. */
+async function refresh() {
+  latest.controller.abort();
+  const own = latest = { controller: new AbortController() }, { signal } = own.controller;
+  options.showOptions();
+  results.showWaiting(user, imagined.length > 0);
+  map.clear();
   try {
-    await work();
-  } catch (error) {
-    Object.assign($("error"), { textContent: error.message, hidden: false });
+    await loadCity(signal);
+    if (user === undefined) return openUser((await inCity("users", signal))[0] ?? null);
+    if (needsTime) {
+      const last = imagined.at(-1) ?? (await storedVisits(null, signal)).at(-1);
+      [fields.at.value, needsTime] = [later(presentAfter(last), 2), false];
+    }
+    const stored = await storedVisits(moment(), signal);
+    await answer(stored, signal);
+    own.source = sourceOf(stored);
+  } catch (problem) {
+    if (signal.aborted) return;
+    own.problem = problem;
+    const label = options.labelOf(problem.field);
+    results.showProblem(label ? `${label}: ${problem.message}` : problem.message, problem.mayPass);
+    $("key-form").hidden = !problem.needsKey;
+    if (problem.needsKey) $("key").focus();
   }
 }
 
-function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children);
-  return made;
+async function loadCity(signal) {
+  const { cities, tiles } = await call("cities", signal), chosen = $("city").value;
+  if (!cities.length) throw Object.assign(new Error("No city has a release yet; poi run builds one."), { mayPass: true });
+  setOptions($("city"), cities.map(({ city }) => city));
+  if (chosen && chosen !== $("city").value) {
+    openCity();
+    signal.throwIfAborted();
+  }
+  facts = cities.find(({ city }) => city === $("city").value);
+  $("facts").textContent = `${facts.synthetic ? "Synthetic: " : ""}${counted(facts.users, "user")}, ` +
+    `${counted(facts.checkins, "check-in")}, release ${facts.release}`;
+  if (mapped === `${facts.city}/${facts.release}`) return;
+  const [places, categories] = await Promise.all([inCity("places", signal), inCity("categories", signal)]);
+  setOptions(fields.method, facts.methods, "Best on validation");
+  setOptions($("categories"), categories.map(({ category }) => category));
+  map.setTiles(tiles);
+  map.setPlaces(places);
+  mapped = `${facts.city}/${facts.release}`;
 }
 
-function fill(list, values, anyText) {
-  list.replaceChildren(...(anyText ? [new Option(anyText, "")] : []), ...values.map((value) => new Option(value, value)));
+/** The time at which the question ends the history, if it does. */
+const moment = () => (options.isTimed() ? fields.at.value : imagined.at(-1)?.time);
+const imaginedBefore = (time) => imagined.filter((visit) => wallClock(visit.time) < wallClock(time));
+/** Changes when an answer to the same question would. */
+const sourceOf = (stored) => JSON.stringify([facts.release, stored]);
+
+/** The time of the last visit, or of the city's latest check-in if the city is live and that is later. */
+function presentAfter(last) {
+  return !last || (facts.live && wallClock(facts.latest) > wallClock(last.time)) ? facts.latest : last.time;
 }
 
-// Times stay on the user's wall clock, whatever the browser's zone is.
-const wallClock = (time, hoursOn = 0) => new Date(Date.parse(`${time.slice(0, 16)}Z`) + hoursOn * 3600_000);
-const later = (time, hours) => wallClock(time, hours).toISOString().slice(0, 16);
-const worded = (time) => wallClock(time).toLocaleString("en-GB", {
-  timeZone: "UTC", weekday: "short", day: "numeric", month: "short", hour: "2-digit", minute: "2-digit",
-});
-const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
-const city = () => cities.find((facts) => facts.city === $("city").value);
-const story = () => [...stored, ...imagined];
-const question = () => $("options").elements.question.value;
-
-async function start() {
-  ({ cities, tiles: map.tiles } = await call("cities"));
-  if (!cities.length) throw new Error("No city has a release yet. Build one with `poi run`.");
-  fill($("city"), cities.map((facts) => facts.city));
-  await openCity();
+async function storedVisits(before, signal) {
+  const query = before ? `?${new URLSearchParams({ before })}` : "";
+  return user === null ? [] : inCity(`users/${encodeURIComponent(user)}${query}`, signal);
 }
 
-async function openCity() {
-  const { users, checkins, release, methods, synthetic } = city();
-  $("facts").textContent = `${synthetic ? "Synthetic: " : ""}${users.toLocaleString("en")} users, ` +
-    `${checkins.toLocaleString("en")} check-ins, release ${release}`;
-  $("options").reset();
-  map.places = await inCity("places");
-  fill($("method"), methods, "Best on validation");
-  fill($("category"), [...new Set(map.places.map((place) => place.category))].filter(Boolean).sort(), "Any");
-  await openUser((await listUsers(""))[0] ?? null);
+async function answer(stored, signal) {
+  const at = options.isTimed() && fields.at.value, more = at ? imaginedBefore(at) : imagined;
+  const visits = [...stored, ...more].sort((a, b) => wallClock(a.time) - wallClock(b.time)).slice(-SHOWN_VISITS);
+  results.showVisits(visits, at);
+  const request = {
+    user_id: user,
+    checkins: more.map(({ poi_id, time }) => ({ poi_id, time })),
+    ...(!at && more.length && { after: moment() }),
+    ...options.requestFields(visits.at(-1)),
+    explain: true,
+  };
+  const rows = await inCity("recommendations", signal, request);
+  results.showSuggestions(rows, { onPoint: pointAt, onLocate: locate, onGo: goTo });
+  if (rows.length < request.k) results.showShortList(rows.length, options.filtersInWords());
+  map.show(visits, rows, request);
+  latest.nextTime = rows[0]?.expected_time ?? later(presentAfter(visits.at(-1)), 1);
 }
 
-async function listUsers(prefix) {
-  const ids = await inCity(`users?prefix=${encodeURIComponent(prefix)}`);
-  fill($("users"), ids);
-  return ids;
+/** Refreshes if the user has checked in, a release has come, or the service has gone or come back. */
+async function checkForNews() {
+  const own = latest, { signal } = own.controller;
+  if (!document.hidden && (own.source || own.problem?.mayPass)) {
+    try {
+      await loadCity(signal);
+      if (own.problem || own.source !== sourceOf(await storedVisits(moment(), signal))) refresh();
+    } catch (problem) {
+      if (!signal.aborted && problem.message !== own.problem?.message) refresh();
+    }
+  }
+  setTimeout(checkForNews, CHECK_SECONDS * 1000);
 }
 
-async function openUser(id) {
-  stored = id === null ? [] : await inCity(`users/${encodeURIComponent(id)}`);
-  [user, imagined, $("user").value] = [id, [], id ?? ""];
-  await storyChanged();
+function openCity() {
+  [facts, mapped, $("facts").textContent] = [null, null, ""];
+  options.resetOptions();
+  setOptions(fields.method, []);
+  setOptions($("categories"), []);
+  map.setPlaces([]);
+  openUser(undefined);
 }
 
-async function goTo(place) {
-  const last = story().at(-1);
-  const time = question() === "at-time" ? $("at").value : expectedTime;
-  imagined.push({ ...place, time: time || later(last?.time ?? city().latest, 1), isImagined: true });
-  await storyChanged();
+function openUser(id) {
+  [user, imagined, needsTime, $("user").value] = [id, [], true, id ?? ""];
+  userList.close();
+  refresh();
 }
 
-async function storyChanged() {
-  expectedTime = null;
-  $("at").value = later(story().at(-1)?.time ?? city().latest, 2);
-  $("undo").hidden = !imagined.length;
-  $("visits").replaceChildren(...story().slice(-SHOWN_VISITS).reverse().map((visit) => element(
-    "li", visit.isImagined ? "imagined" : "", element("span", "", nameOf(visit)), element("small", "", worded(visit.time)),
-  )));
-  await ask();
+function goTo(place) {
+  const likely = place.expected_time ?? latest.nextTime ?? later(presentAfter(imagined.at(-1)), 1);
+  const time = (options.isTimed() && fields.at.value) || likely;
+  // The user is now at this place, so a chosen position no longer holds.
+  const before = { at: fields.at.value, position: fields.position.value };
+  imagined = [...imaginedBefore(time), { ...place, time, before, isImagined: true }];
+  [needsTime, fields.position.value] = [true, ""];
+  refresh();
 }
 
-function filters() {
-  const ids = (input) => input.value.split(",").map((id) => id.trim()).filter(Boolean);
-  const last = story().at(-1), among = ids($("among")), exclude = ids($("exclude"));
-  $("within").disabled = !last;
-  return {
-    ...($("category").value && { category: $("category").value }),
-    ...(last && $("within").value && { near: [last.latitude, last.longitude], within_km: Number($("within").value) }),
-    ...(among.length && { among }),
-    ...(exclude.length && { exclude }),
-    ...($("method").value && { method: $("method").value }),
+function undo() {
+  ({ at: fields.at.value, position: fields.position.value } = imagined.pop().before);
+  needsTime = false;
+  refresh();
+}
+
+function pointAt(index, shouldScroll = false) {
+  map.pointAt(index);
+  results.pointAtRow(index, shouldScroll);
+}
+
+function locate(index) {
+  map.bringIntoView(index);
+  pointAt(index);
+}
+
+function choosePosition(isChoosing) {
+  $("choose").ariaPressed = String(isChoosing);
+  map.askForPosition(isChoosing ? ({ lat, lng }) => {
+    fields.position.value = `${lat.toFixed(5)}, ${lng.toFixed(5)}`;
+    choosePosition(false);
+    refresh();
+  } : null);
+}
+
+function onSubmit(form, work) {
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    work();
   };
 }
 
-async function ask() {
-  const number = ++latestAsk, chosen = filters();
-  $("at-label").hidden = question() !== "at-time";
-  $("active").textContent = Object.keys(chosen).length ? "(on)" : "";
-  let rows = null;
-  try {
-    rows = await inCity("recommendations", {
-      user_id: user,
-      checkins: imagined.map(({ poi_id, time }) => ({ poi_id, time })),
-      k: Number($("k").value),
-      new: question() === "new",
-      ...(question() === "at-time" && { at: $("at").value }),
-      ...chosen,
-    });
-  } finally {
-    if (number === latestAsk) show(rows);
-  }
-}
-
-/** `rows` is null if the request failed. */
-function show(rows) {
-  const [first] = rows ?? [];
-  expectedTime = first?.expected_time;
-  $("when").textContent = expectedTime
-    ? `Around ${worded(expectedTime)}; 80% between ${worded(first.earliest)} and ${worded(first.latest)}.` : "";
-  $("suggestions").replaceChildren(...(rows ?? []).map((row) => {
-    const button = element(
-      "button", "", element("span", "rank", String(row.rank)), element("b", "", nameOf(row)),
-      element("span", "", percent(row.probability)), element("small", "", row.reason),
-    );
-    button.onclick = () => attempt(() => goTo(row));
-    return element("li", "", button);
-  }));
-  $("rest").textContent = first
-    ? `None of these: ${percent(1 - rows.reduce((sum, row) => sum + row.probability, 0))}. Method: ${first.method}.`
-    : rows ? "No place that may be offered meets these filters." : "";
-  map.show(story().slice(-SHOWN_VISITS), rows ?? []);
-}
-
-function on(id, type, work) {
-  $(id).addEventListener(type, (event) => {
-    if (type === "submit") event.preventDefault();
-    attempt(work);
-  });
-}
-
-on("key-form", "submit", () => ((key = $("key").value.trim()), start()));
-on("city", "change", openCity);
-on("user", "input", () => listUsers($("user").value));
-on("user-form", "submit", () => openUser($("user").value.trim() || null));
-on("restart", "click", () => openUser(null));
-on("undo", "click", () => (imagined.pop(), storyChanged()));
-on("options", "change", ask);
-on("options", "submit", ask);
-attempt(start);
+onSubmit($("key-form"), () => {
+  useKey($("key").value.trim());
+  $("key-form").hidden = true;
+  $("title").focus();
+  refresh();
+});
+onSubmit($("user-form"), () => openUser($("user").value.trim() || null));
+options.watchOptions(refresh);
+$("city").onchange = openCity;
+$("restart").onclick = () => openUser(null);
+$("choose").onclick = () => choosePosition($("choose").ariaPressed !== "true");
+$("undo").onclick = once(undo);
+$("retry").onclick = refresh;
+$("unfilter").onclick = () => (options.clearFilters(), refresh());
+refresh();
+checkForNews();
