@@ -113,8 +113,7 @@ def _levels_found(crowd: Crowd, tried: Rows) -> Floats:
 
 def _latest_gaps(crowd: Crowd, until: int) -> Rows:
     """An even sample of the rows that ended a gap in the last week, or in more if that has few."""
-    rows = rows_before(crowd, until)
-    rows = rows[-max(TRIED_GAPS, len(rows) - crowd.count(until - LATELY)) :]
+    rows = crowd.latest(max(TRIED_GAPS, crowd.count(until) - crowd.count(until - LATELY)), until)
     rows = rows[rows["origin"] >= 0]
     shares = np.minimum(1, MOST_BY_ONE / np.bincount(rows["user"])[rows["user"]])
     steps = np.cumsum(shares) // max(1, shares.sum() / TRIED_GAPS)
@@ -141,14 +140,9 @@ def _stretch(crowd: Crowd, until: int, tried: Rows) -> float:
         return 1.0
     long_gap = 60 * np.expm1(np.quantile(tried["gap"], 0.9))
     tried_span = int(np.clip(until - tried["time"][0] + 3 * long_gap, LATELY, LONGEST_SPAN))
-    gaps = rows_before(crowd, until)["gap"]
+    gaps = crowd.latest(crowd.count(until), until)["gap"]
     usual, lately = (
         (5 + np.count_nonzero(gaps[crowd.count(until - span) :] > np.log1p(SAME_OUTING / 60))) / span
         for span in (tried_span, LATELY)
     )
     return float(np.clip(usual / lately, 1, MOST_STRETCH))
-
-
-def rows_before(crowd: Crowd, until: int) -> Rows:
-    everyone = crowd.arrays.everyone
-    return everyone.rows[everyone.starts[0] :][: crowd.count(until)]

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from poi_dagster.checkins.geo import distance_km
+from poi_dagster.checkins.privacy import MIN_PEOPLE
 from poi_dagster.checkins.query import Places, Query
-from poi_dagster.checkins.reasons import MIN_PEOPLE
-from poi_dagster.checkins.time_interval import SAME_OUTING, Floats, interval, rows_before
+from poi_dagster.checkins.time_interval import SAME_OUTING, Floats, interval
 from poi_dagster.checkins.visits import DAY, DAY_TURNS, HOUR, hour_of, weekday_of
 
 OWN_GAPS, CROWD_GAPS, GUESSED_TIMES = 300, 200, 12
@@ -77,7 +77,7 @@ def forecast(query: Query) -> Forecast:
     """Given that nothing has happened between the last check-in and `query.as_of`."""
     history, waited = query.history[-OWN_GAPS - 1 :], query.waited
     start, start_clock = query.as_of - waited, query.local_now - waited
-    crowd = rows_before(query.crowd, query.crowd_until)[-CROWD_GAPS:]
+    crowd = query.crowd.latest(CROWD_GAPS, query.crowd_until)
     has_gap, nowhere = crowd["origin"] >= 0, np.full(len(_LONGER), -1, np.int32)
     crowd_gaps = 60 * np.expm1(crowd["gap"][has_gap], dtype=np.float64)
     crowd_clocks = HOUR * crowd["hour"][has_gap].astype(np.float64)

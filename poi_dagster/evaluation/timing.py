@@ -25,6 +25,10 @@ def timing_table(held_out: Mapping[str, Examples], levels: object = None) -> pd.
     for split, examples in held_out.items():
         if len(timed := _timed(examples.asking(Question.NEXT))):
             rows += [(split, metric, *estimate, len(timed)) for metric, estimate in _estimates(timed).items()]
+        # A live city is asked about now, which is some time after the last check-in.
+        if len(timed := _timed(examples.after_waits(seed=0))):
+            coverage = Bootstrap(timed["user_id"]).mean(timed["is_held"])
+            rows.append((split, "coverage_after_wait", *coverage, len(timed)))
     return pd.DataFrame(rows, columns=["split", "metric", "value", "ci_low", "ci_high", "n"])
 
 

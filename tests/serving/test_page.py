@@ -62,7 +62,7 @@ def opened(browser):
     yield lambda *arguments, **options: screens.append(Screen(browser, *arguments, **options)) or screens[-1]
     for screen in screens:
         screen.page.close()
-        assert not screen.errors and all(url.startswith(screen.sites) for url in screen.fetched)
+        assert not screen.errors and all(request.url.startswith(screen.sites) for request in screen.fetched)
 
 
 class Screen:
@@ -73,7 +73,7 @@ class Screen:
         self.client, self.sites, self.fetched, self.errors = client, (client.url, *other_sites), [], []
         self.rows, self.markers = page.locator("#suggestions li"), page.locator(".pin")
         self.visits, self.alert = page.locator("#visits li"), page.get_by_role("alert")
-        page.on("request", lambda request: self.fetched.append(request.url))
+        page.on("request", lambda request: self.fetched.append(request))
         page.on("pageerror", lambda error: self.errors.append(error))
         # A hidden page does not look for news, so nothing happens until a test makes it happen.
         page.add_init_script("Object.defineProperty(document, 'hidden', {get: () => !window.isWatched})")
@@ -288,12 +288,11 @@ def test_each_field_reaches_the_request(client, opened):
     screen.enter("Never these ids", first)
     for kind in ("Gym", "Bar", "Office"):
         screen.enter("Never these kinds", kind)
-    with screen.page.expect_request(ANSWERS) as sent:
-        screen.click("Remove Gym")
+    screen.click("Remove Gym")
     body = {"elsewhere": True, "new_share": 0.4, "likes": ["Park"], "exclude": [first]}
     body |= {"exclude_category": ["Bar", "Office"]}
-    assert body.items() <= sent.value.post_data_json.items()
     screen.expect_answer(user_id="user-0", **body)
+    assert body.items() <= [r for r in screen.fetched if r.method == "POST"][-1].post_data_json.items()
     screen.page.get_by_label("Somewhere new").check()
     screen.expect_answer(user_id="user-0", new=True, **body)
     expect(screen.page.locator("#categories option")).to_have_count(
@@ -370,7 +369,7 @@ def test_a_live_check_in_changes_the_visits_with_the_suggestions_and_markup_stay
         expect(screen.page.locator(".imagined")).to_contain_text(MARKUP)
         screen.page.locator("#map").press("Enter")
         expect(screen.page.locator(".offer")).to_contain_text(MARKUP)
-        screen.click("Browse")
+        screen.page.get_by_label("User", exact=True).fill("user-<")
         expect(screen.page.locator("#users")).to_contain_text(MARKUP)
         assert screen.page.locator("img").count() == 0 and screen.page.title() == "Where next?"
         assert screen.page.evaluate("document.documentElement.scrollWidth") == PHONE
