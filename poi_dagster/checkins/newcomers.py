@@ -7,12 +7,15 @@ from numpy.typing import NDArray
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored
-from poi_dagster.checkins.visits import DAY, HOUR
+from poi_dagster.checkins.visits import HOUR
 
 LATEST_ROWS, PROPOSED = 20_000, 500
-RECENT, RECENT_WEIGHT, FIRST_EVER_WEIGHT = 7 * DAY, 2.0, 2.0
-HOURS_WIDTH, ANY_HOUR, CATEGORY_VISITS = 2.0, 0.1, 5.0
-UNVISITED = 0.1
+FIRST_EVER, UNVISITED = 3.0, 0.1
+"""The weight of someone's very first check-in, and of a place with no visit. Another first visit has 1."""
+HOURS_WIDTH, ANY_HOUR = 2.0, 0.1
+"""A visit counts for the hours around it, and a little for every hour."""
+CATEGORY_VISITS = 5.0
+"""A place's hours are smoothed with its category's, as if by this many visits."""
 
 
 class Popular(Recommender):
@@ -57,13 +60,11 @@ def _first_visits(query: Query) -> NDArray[np.float64]:
     catalog, rows = query.catalog, query.crowd.latest(LATEST_ROWS, query.crowd_until)
     rows = rows[rows["is_first_visit"]]
     place, kinds = rows["place"], catalog.category_codes
-    weight = 1 + RECENT_WEIGHT * np.exp((rows["time"] - rows["time"].max(initial=0)) / RECENT)
-    weight *= 1 + FIRST_EVER_WEIGHT * (rows["origin"] < 0)
+    weight = np.where(rows["origin"] < 0, FIRST_EVER, 1.0)
     # With no time given, the check-in is taken to come within the next hours.
     hour, width = query.local_now / HOUR + (not query.time_given), HOURS_WIDTH + (not query.time_given)
     fit = ANY_HOUR + np.exp(-0.5 * (((rows["hour"] - hour % 24 + 12) % 24 - 12) / width) ** 2)
     total, fitting = (np.bincount(place, values, len(catalog)) for values in (weight, weight * fit))
-    # A place with few visits takes its hours from its category.
     usual = (np.bincount(kinds, fitting) + ANY_HOUR) / (np.bincount(kinds, total) + 1)
     prior = CATEGORY_VISITS * (weight.mean() if len(rows) else 1)
     return total * (fitting + prior * usual[kinds]) / (total + prior)
