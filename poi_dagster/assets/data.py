@@ -127,7 +127,9 @@ def events(
     from poi_dagster.readers.events import events_table
 
     if not source.events:
-        return AssetOutput(simulate().events if source.synthetic else events_table([]))
+        unused = "--events-column and --events-time-format have no effect, since there is no --events"
+        notes = [unused] if source.events_columns or source.events_time_format else []
+        return AssetOutput(simulate().events if source.synthetic else events_table([]), notes=notes)
     table, notes = read_city_events(source, home, checkins.table())
     return AssetOutput(table, previews={"preview": markdown(table.head(8))}, notes=notes)
 

@@ -74,6 +74,8 @@ class Crowd:
         self._counted = (0, np.zeros(places, np.int64))
         self._popular: tuple[int, NDArray[np.int32], NDArray[np.int64]] | None = None
         self.arrays = self._arrays()
+        self.daily: dict[int, Any] = {}
+        """What was worked out from the rows before a midnight, by that midnight. A change to those rows drops it."""
 
     @property
     def end(self) -> int:
@@ -165,10 +167,13 @@ class Crowd:
             self._visitors.add(user, place, time)
             self._end = max(self._end, time + 1)
         before, after = (own[self._joins(np.zeros(len(own), np.int32), own)] for own in (before, after))
-        for place, time, _ in _only_in(before, after):
+        removed, added = _only_in(before, after), _only_in(after, before)
+        for place, time, _ in removed:
             self._remove(user, place, time)
-        for visit in _only_in(after, before):
+        for visit in added:
             self._add(user, *visit)
+        changed = min((time for _, time, _ in removed + added), default=self._end)
+        self.daily = {midnight: kept for midnight, kept in self.daily.items() if midnight <= changed}
         self._popular, self.arrays = None, self._arrays()
 
     def _joins(self, users: NDArray[np.integer], visits: Visits) -> NDArray[np.bool_]:
@@ -252,11 +257,11 @@ def visits_of(rows: pd.DataFrame, catalog: Catalog) -> Visits:
     return Visits(catalog.places_of(rows["poi_id"]), seconds(rows["time"]), seconds(rows["local_time"]))
 
 
-def _only_in(visits: Visits, others: Visits) -> Iterator[tuple[int, int, int]]:
+def _only_in(visits: Visits, others: Visits) -> list[tuple[int, int, int]]:
     """The place, time and clock of each visit that `others` lacks."""
     keys, other_keys = (some.time << 28 | some.place for some in (visits, others))
     only = visits[~np.isin(keys, other_keys)]
-    return zip(only.place.tolist(), only.time.tolist(), only.local.tolist(), strict=True)
+    return list(zip(only.place.tolist(), only.time.tolist(), only.local.tolist(), strict=True))
 
 
 def _records(users: NDArray[np.intp], visits: Visits, most_votes: int) -> tuple[Rows, NDArray[np.bool_]]:

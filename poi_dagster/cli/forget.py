@@ -43,8 +43,7 @@ def erase(home: Home, city: str) -> None:
     from poi_dagster.orchestration.instance import open_instance
 
     with ExitStack() as held:
-        for purpose in ("command", "refresh-command", "build", "refresh"):
-            held.enter_context(home.lock(city, purpose))
+        held.enter_context(home.lock_all(city))
         forgotten = Forgotten.read(home, city)
         Erasure(home, forgotten).run()
         instances = [held.enter_context(open_instance(home))]

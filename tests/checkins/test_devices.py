@@ -10,12 +10,12 @@ from poi_dagster.methods.baselines.counting import BASELINES
 from poi_dagster.readers.checkins import read_checkins
 from poi_dagster.settings.source import Source
 from tests.support.cities import SHARED, examples_of, needs_real_data, simulated
-from tests.support.programs import ROOT
+from tests.support.inputs import INPUTS
 
 
 def test_pings_fold_into_stays_under_temporal_alone():
     pings, once = (
-        read_checkins(ROOT / "tests/inputs/checks" / f"{name}.csv", Source()).table
+        read_checkins(INPUTS / "checks" / f"{name}.csv", Source()).table
         for name in ("stay-pings", "stay-pings-once")
     )
     rows, funnel = apply_protocol(pings, "temporal")

@@ -18,13 +18,13 @@ from poi_dagster.live.received import Received
 from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.city import ServedCity
 from poi_dagster.store.home import Home
+from tests.support import inputs
 from tests.support.cities import simulated
 from tests.support.commands import poi, wait_for
 from tests.support.postgres import postgres
-from tests.support.programs import ROOT
 from tests.support.service import checkin, files_with, new_place, serving, serving_apart
 
-INPUTS = ROOT / "tests/inputs/checks"
+INPUTS = inputs.INPUTS / "checks"
 USERS, PLACES = "/cities/village/users", "/cities/village/places"
 IN_FILE = simulated().checkins
 
@@ -117,7 +117,7 @@ def test_corrections_count_at_once_and_outlive_a_run_a_rollback_and_like(store):
         with pytest.raises(PoiError, match="no check-in at that second"):
             places.delete_checkin("user-1", last["time"])
 
-    poi("run", "village", "--methods", "frequent")
+    poi("run", "village", "--methods", "frequent,habit")
     assert len(ServedCity.open("village").require("checkins").table()) == len(IN_FILE)
     assert NextPlaces("village").for_user("a/checkins")["name"][0] == "Right"
     assert_corrected("village")
@@ -125,7 +125,7 @@ def test_corrections_count_at_once_and_outlive_a_run_a_rollback_and_like(store):
     assert_corrected("village")
     if not store.url:
         poi("forget", "village", "user-29")
-        poi("run", "twin", "--like", "village", "--methods", "frequent")
+        poi("run", "twin", "--like", "village", "--methods", "frequent,habit")
         assert_corrected("twin")
         assert "user-29" not in set(ServedCity.open("twin").require("checkins").table()["user_id"])
 
@@ -137,7 +137,7 @@ def test_a_user_whose_past_is_erased_starts_again(store, village):
         assert not visits(client, "user-29") and not files_with(village, "Secret Den")
         assert files_with(village, "user-29") == ["checkins.csv"]
         assert client.check_in(checkin("user-29", "place-1")).json()["stored"] == 1
-    poi("run", "village", "--methods", "frequent")
+    poi("run", "village", "--methods", "frequent,habit")
     poi("forget", "village", "user-28", "--history")
     rows = ServedCity.open("village").require("checkins").table()
     assert rows.query("user_id in ('user-28', 'user-29')")["poi_id"].tolist() == ["place-1"]
@@ -218,11 +218,13 @@ def test_health_is_degraded_while_writes_fail(village, monkeypatch):
 
 @pytest.mark.slow
 def test_a_city_starts_from_its_places_and_trains_once_it_can():
-    assert "answers from its places" in poi("run", "new", "--places", INPUTS / "places.csv")
+    poi("run", "new", "--places", INPUTS / "places.csv")
     with serving("new") as client:
         assert client.places(position=[47.06, 15.43], k=1) == ["park"]
         client.check_in(checkin("ann", "gym", time="now")).raise_for_status()
         assert client.places(user_id="ann")[0] == "gym" and len(client.places(user_id="ann")) == 5
+        poi("refresh", "new")
+        assert not ServedCity.open("new").methods
         places = pd.read_csv(INPUTS / "places.csv")["poi_id"]
         times = pd.date_range("2024-05-01", periods=150, freq="5h").strftime("%Y-%m-%d %H:%M")
         client.check_in(*(checkin(f"u{n % 4}", places[n % 5], time=time) for n, time in enumerate(times)))

@@ -75,7 +75,7 @@ def test_the_next_run_skips_their_rows_and_an_unknown_id_changes_nothing(village
         poi("forget", "village", "user-99")
     assert not opened(village, "village").plan.stale(["metrics/habit"])
     poi("forget", "village", USER)
-    poi("run", "village", "--methods", "frequent")
+    poi("run", "village", "--methods", "frequent,habit")
     assert poi_json("cities")[0]["users"] == 29 and files_with(village, USER) == SOURCE
 
 

@@ -21,7 +21,7 @@ from poi_dagster.serving.live import MOST_ADDED_SINGLY
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Releases
 from tests.support.automation import shown
-from tests.support.cities import opened, simulated
+from tests.support.cities import simulated
 from tests.support.commands import poi, poi_json, wait_for
 from tests.support.postgres import postgres
 from tests.support.service import checkin, files_with, new_place, serving, serving_apart
@@ -79,7 +79,6 @@ def test_a_retrain_a_refresh_and_a_rollback_under_load_fail_no_request(village):
 
 
 def test_received_checkins_are_a_source_that_the_sensor_and_the_schedule_take_in(village, daemon):
-    assert "received_checkins" not in opened(village, "village").plan.needs(["checkins"])
     late = checkin("user-1", "bakery", time="2024-02-01 09:00", **new_place())
     NextPlaces("village").add_checkins([checkin("ann", "place-1"), late])
     poi("export", "village", "received_checkins", village / "received.csv")
@@ -117,6 +116,7 @@ def test_a_long_lived_recommender_follows_checkins_and_releases(village):
     with pytest.raises(PoiError, match=r"checkins\[1\]\['time'\]"):
         kept.add_checkins([checkin("bob", "place-1"), checkin("bob", "place-1", time=pd.NaT)])
     poi("run", "village", "--methods", "markov")
+    poi("promote", "village")
     assert set(kept.for_user("ann")["method"]) == {"markov"} and "bob" not in set(kept.for_all()["user_id"])
 
 

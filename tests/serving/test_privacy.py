@@ -177,7 +177,7 @@ def test_everyone_has_their_own_home_through_a_training_and_a_forgetting(village
         assert {user_id: home_of(client, user_id) for user_id in expected} == expected
         assert client.places(user_id="user-1", among=["home"]) == []
         assert client.put("/cities/village/places/home", json={"name": "Ours"}).status_code == 422
-    poi("run", "village", "--methods", "frequent")
+    poi("run", "village", "--methods", "frequent,habit")
     with serving() as client:
         assert {user_id: home_of(client, user_id) for user_id in expected} == expected
         assert client.places(user_id="user-1", among=["home"]) == []
