@@ -9,7 +9,7 @@ MAKEFLAGS += --jobs 2
 # The tests start many processes, and without this each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run ui test suite test-all check lint programs
+.PHONY: run ui test suite check lint programs
 
 run: .venv/installed
 	$(BIN)/poi run
@@ -20,9 +20,6 @@ ui: .venv/installed
 test: lint suite
 
 suite: .venv/installed-dev programs
-	$(PYTEST) -m "not long"
-
-test-all: lint programs
 	$(PYTEST)
 
 check: lint

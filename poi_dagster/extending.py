@@ -1,6 +1,6 @@
 """All that a user's own method needs. docs/extending.md shows one."""
 
-from poi_dagster.assets.inputs import Data
+from poi_dagster.assets.guarded import Data
 from poi_dagster.assets.method import Method
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored

@@ -1,19 +1,15 @@
 """The methods, a user's own among them, and the graph of assets that they make."""
 
-import hashlib
-import importlib
-import importlib.util
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from types import ModuleType
 
 from poi_dagster.assets import data, generative
 from poi_dagster.assets.ablations import ablations_of, variant_plan
 from poi_dagster.assets.evaluation import metrics_of, predictions_of, timing
+from poi_dagster.assets.guarded import guarded_loader, refuse_answers
 from poi_dagster.assets.method import Method
 from poi_dagster.assets.refresh import latest_texts_of
 from poi_dagster.assets.results import results_of, summaries
@@ -21,6 +17,7 @@ from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.variants import Variant
 from poi_dagster.methods.built_in import BUILT_IN
 from poi_dagster.methods.fused.assets import fused_over
+from poi_dagster.own_methods import METHODS_VARIABLE, methods_in
 from poi_dagster.settings.city import Choices, Settings
 from poi_dagster.store.declarations import graph_of
 from poi_dagster.store.home import FORMAT, Home
@@ -29,7 +26,6 @@ from poi_dagster.store.releases import Releases
 from poi_dagster.store.releasing import REFRESHED, can_train
 from poi_dagster.upgrades import prose
 
-METHODS_VARIABLE = "POI_METHODS"
 prose.register()
 
 
@@ -37,7 +33,7 @@ class Project:
     """The package's methods and these others."""
 
     def __init__(self, own_methods: Sequence[Method] = ()) -> None:
-        methods = [*BUILT_IN, *own_methods]
+        methods = [*BUILT_IN, *(replace(method, load=guarded_loader(method.load)) for method in own_methods)]
         methods.append(fused_over(methods))
         self.methods = {method.name: method for method in methods}
         """Cheapest first."""
@@ -51,6 +47,10 @@ class Project:
             assets += [*method.assets, predictions_of(method), metrics_of(method)]
         assets += [ablations_of(method.name, method.variants) for method in methods if method.variants]
         self.graph = graph_of([*assets, *summaries(list(self.methods)), latest_texts_of(self.methods)])
+        own_keys = [declared.key for method in own_methods for declared in method.assets]
+        for method in own_methods:
+            for function in (method.load, *(declared.function for declared in method.assets)):
+                refuse_answers(function, own_keys, self.graph)
 
     def plan(
         self, home: Home, city: str, choices: Choices | None = None, versions: Versions | None = None
@@ -147,44 +147,6 @@ def current_project() -> Project:
 @cache
 def _project(modules: tuple[str, ...]) -> Project:
     try:
-        return Project([method for name in modules for method in _methods_in(name)])
+        return Project([method for name in modules for method in methods_in(name)])
     except TypeError as error:
         raise PoiError(f"The methods in {METHODS_VARIABLE} do not fit the graph: {error}") from error
-
-
-def _methods_in(name: str) -> list[Method]:
-    try:
-        module = _imported(name)
-    except Exception as error:  # It is the user's code, and may raise anything.
-        raise PoiError(
-            f"{METHODS_VARIABLE}: {name} cannot be loaded ({error!r}); fix it, or take it out."
-        ) from error
-    methods = [
-        value for value in vars(module).values() if isinstance(value, Method) and value not in BUILT_IN
-    ]
-    if not methods:
-        raise PoiError(f"{METHODS_VARIABLE}: {name} defines no Method; see docs/extending.md.")
-    # Any edit to the file makes its results stale, so its author need not raise a version.
-    edition = hashlib.sha256(Path(str(module.__file__)).read_bytes()).hexdigest()[:12]
-    own = {
-        declared.key: replace(declared, code_version=f"{declared.code_version}-{edition}")
-        for method in methods
-        for declared in method.assets
-        if declared.function.__module__ == module.__name__
-    }
-    return [
-        replace(
-            m, code_version=f"{m.code_version}-{edition}", assets=tuple(own.get(a.key, a) for a in m.assets)
-        )
-        for m in methods
-    ]
-
-
-def _imported(name: str) -> ModuleType:
-    if not name.endswith(".py"):
-        return importlib.import_module(name)
-    spec = importlib.util.spec_from_file_location(f"poi_methods_{Path(name).stem}", name)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

@@ -1,8 +1,9 @@
 """Predictions and metrics, for each method."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
+import numpy as np
 import pandas as pd
 
 from poi_dagster.assets.columns import ESTIMATE, METRIC, TARGET
@@ -11,6 +12,7 @@ from poi_dagster.assets.inputs import Data
 from poi_dagster.assets.method import Method
 from poi_dagster.checkins.questions import questions_of
 from poi_dagster.checkins.recommender import Ranking, Recommender
+from poi_dagster.checkins.timeline import Examples
 from poi_dagster.evaluation.leaks import leaking_queries
 from poi_dagster.evaluation.metrics import METRICS, metric_table, outcome_table
 from poi_dagster.evaluation.newcomers import with_first_checkins
@@ -21,7 +23,7 @@ from poi_dagster.store.artifacts import Artifact, Manifest
 from poi_dagster.store.declarations import Asset, AssetOutput, asset
 from poi_dagster.store.needs import Counts, Input, Out, Setting, Uses
 
-AUDITED_QUERIES = 3
+AUDITED_QUERIES, FEWEST_SURPRISES, MOST_SURPRISES_KNOWN = 3, 5, 0.75
 OUTCOMES = "outcomes.parquet"
 PREDICTION = {"method": "text", "question": "text", **TARGET, "rank": "integer", "poi_id": "text"}
 TROUBLE = (
@@ -59,8 +61,10 @@ def predictions_of(method: Method) -> Asset:
         table, calibrations = predict(method.name, recommender, data.held_out, asked, None, cross_fitted)
         with counts.uncounted():
             leaks = leaking_queries(recommender, data.examples("test").sample(AUDITED_QUERIES, data.seed))
+        faults = [f"query {query_id} reads later check-ins" for query_id in leaks]
+        faults += known_answers(table[table["question"] == asked[0]], data.held_out)
         facts = {"questions": list(asked), "calibrations": calibrations}
-        return AssetOutput(table, facts, checks={"no_leak": [f"query {row}" for row in leaks]})
+        return AssetOutput(table, facts, checks={"no_leak": faults})
 
     return predictions
 
@@ -101,6 +105,24 @@ def metrics_of(method: Method) -> Asset:
         )
 
     return metrics
+
+
+def known_answers(predictions: pd.DataFrame, held_out: Mapping[str, Examples]) -> Iterator[str]:
+    """Catches a model that was trained on a split's answers, however it came by them.
+
+    It is right about targets that nothing pointed to: new to the user, and never before visited from their last place.
+    """
+    is_right = (predictions["rank"] == 1) & (predictions["poi_id"] == predictions["true_poi_id"])
+    for split, examples in held_out.items():
+        is_surprise = [
+            len(past := query.history.place) > 0
+            and target not in past
+            and target not in query.crowd.next_places(int(past[-1]), query.crowd_until)
+            for query, target in zip(examples, examples.targets, strict=True)
+        ]
+        hits = np.isin(examples.ids[np.array(is_surprise, bool)], predictions.loc[is_right, "query_id"])
+        if hits.sum() >= FEWEST_SURPRISES and hits.mean() > MOST_SURPRISES_KNOWN:
+            yield f"it knows {hits.sum():,} of {len(hits):,} {split} answers that nothing points to"
 
 
 def cost_of(stages: Sequence[Manifest]) -> dict[str, int]:

@@ -1,9 +1,12 @@
-"""`poi compare`: one table over cities and seeds."""
+"""`poi compare`: one table over cities, seeds and the values of a setting."""
 
 import re
+from collections.abc import Iterator
+from functools import reduce
 from pathlib import Path
 
 import pandas as pd
+import yaml
 
 from poi_dagster.checkins.questions import Question
 from poi_dagster.cli.export import replacing_output
@@ -13,10 +16,17 @@ from poi_dagster.errors import PoiError
 from poi_dagster.evaluation import tables
 from poi_dagster.evaluation.comparison import comparison, latex_table, wide_table
 from poi_dagster.serving.city import ServedCity
+from poi_dagster.settings.city import Choices, check_names, merged
+from poi_dagster.settings.training import SMALL
+from poi_dagster.store.releasing import release_of
 
+LEGEND = "On the test split, with 95% intervals. A star marks all that cannot be told from the best."
 FORMATS = {
     ".csv": lambda table: tables.spreadsheet_safe(table).to_csv(index=False),
-    ".md": lambda table: tables.markdown(wide_table(table)) + "\n",
+    ".md": lambda table: (
+        re.sub(r"«(.*?)»", r"**\1**", tables.markdown(wide_table(table, "«{}»")))
+        + f"\n\n{LEGEND.replace('A star', 'Bold')}\n"
+    ),
     ".tex": lambda table: latex_table(table) + "\n",
 }
 
@@ -24,6 +34,7 @@ FORMATS = {
 def compare_cities(
     names: list[str],
     seeds: str | None,
+    vary: str | None,
     methods: str | None,
     question: Question | None,
     metrics: list[str],
@@ -34,50 +45,79 @@ def compare_cities(
         raise PoiError(
             f"{out} is not a kind of file that the table is written as; end it in {', '.join(FORMATS)}."
         )
-    if seeds is not None and not re.fullmatch(r" *\d+ *(, *\d+ *)*", seeds):
-        raise PoiError(f"--seeds takes whole numbers, not '{seeds}'; write it like --seeds 0,1,2.")
     cities = [served_city(name) for name in dict.fromkeys(names)]
-    served = [_served(city, question) for city in cities]
-    chosen = _checked("--methods", methods.split(",") if methods else [], pd.concat(served)["method"])
-    metrics = _checked("--metric", [metric.lower() for metric in metrics], pd.concat(served)["metric"])
-    parts = []
-    for city, rows in zip(cities, served, strict=True):
-        label = f"{city.city} (synthetic)" if city.settings.source.synthetic else city.city
-        if seeds is None:
-            parts.append(rows.assign(city=label))
-        for seed in dict.fromkeys(map(int, seeds.split(","))) if seeds else ():
-            parts += [part.assign(city=label) for part in _with_seed(city, seed, chosen)]
-    rows = pd.concat(parts or [served[0].head(0).assign(city="")], ignore_index=True)
-    rows = rows[
-        rows["method"].isin(chosen or rows["method"])
-        & rows["question"].isin([question] if question else rows["question"])
-    ]
-    if rows.empty or (table := comparison(rows, metrics)).empty:
-        raise PoiError(
-            "There is no such result. With --seeds, entries are left out, and slow methods have one question."
+    variants, served = list(_variants(seeds, vary)), pd.concat(city.leaderboard for city in cities)
+    chosen = _checked("--methods", methods.split(",") if methods else [], served["method"])
+    metrics = _checked("--metric", [metric.lower() for metric in metrics], served["metric"])
+    parts = [
+        part
+        for city in cities
+        for label, changes in variants
+        for part in _results(
+            _built(city, changes, chosen) if changes else city, label, changes, chosen, question
         )
+    ]
+    if not parts or (table := comparison(*map(pd.concat, zip(*parts, strict=True)), metrics)).empty:
+        raise PoiError("There is no such result. With --seeds or --vary, entries are left out.")
     if out:
         with replacing_output(cities, out) as draft:
             draft.write_text(FORMATS[out.suffix.lower()](table), "utf-8")
         log.info("Wrote %s", out)
     if as_json:
         return print_json(table)
-    print("On the test split" + (f": the mean ± sample deviation over the seeds {seeds}" if seeds else ""))
+    print(LEGEND + (f" Each is the mean ± sample deviation over the seeds {seeds}." if seeds else ""))
     return print(tables.plain_text(wide_table(table)))
 
 
-def _served(city: ServedCity, question: Question | None) -> pd.DataFrame:
-    return city.metrics_on(question) if question else city.leaderboard
+def _variants(seeds: str | None, vary: str | None) -> Iterator[tuple[str, Choices]]:
+    """Each with what its methods' names are followed by."""
+    if seeds is not None and not re.fullmatch(r" *\d+ *(, *\d+ *)*", seeds):
+        raise PoiError(f"--seeds takes whole numbers, not '{seeds}'; write it like --seeds 0,1,2.")
+    if vary is not None and not re.fullmatch(r"\w+(\.\w+)+=[\w./+-]+(,[\w./+-]+)*", vary):
+        raise PoiError(
+            f"--vary '{vary}' is not a method's setting and values; write it like ranker.members=1,4."
+        )
+    path, _, values = (vary or "").partition("=")
+    for value in dict.fromkeys(values.split(",")):
+        changes = (
+            reduce(lambda inner, name: {name: inner}, path.split(".")[::-1], yaml.safe_load(value))
+            if vary
+            else {}
+        )
+        check_names(changes)
+        for seed in dict.fromkeys(map(int, seeds.split(","))) if seeds else [None]:
+            yield f" [{path}={value}]" * bool(vary), changes | ({} if seed is None else {"seed": seed})
 
 
-def _with_seed(city: ServedCity, seed: int, chosen: list[str]) -> list[pd.DataFrame]:
-    """Builds the served methods with this seed. They stay until a prune, and what is served does not change."""
+def _built(city: ServedCity, changes: Choices, chosen: list[str]) -> ServedCity:
+    """The served methods under other settings. They stay until a prune, and what is served does not change."""
     from poi_dagster.cli.run import build_variant
 
     keys = [f"metrics/{method}" for method in city.methods if method in (chosen or city.methods)]
-    plan = city.project.plan(city.home, city.city, city.release.choices | {"seed": seed})
-    plan = build_variant(plan, f"seed {seed}", keys)
-    return [plan.require(key).table() for key in keys]
+    plan = city.project.plan(city.home, city.city, merged(city.release.choices, changes))
+    return ServedCity(city.home, city.city, release_of(build_variant(plan, str(changes), keys)))
+
+
+def _results(
+    city: ServedCity, label: str, changes: Choices, chosen: list[str], question: Question | None
+) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+    """The metrics and the test outcomes of each method on each question."""
+    if not city.methods:
+        return
+    settings, small = city.settings, city.settings.backbone.small
+    about = {
+        "city": city.city + " (synthetic)" * settings.source.synthetic,
+        "protocol": f"{settings.protocol}, history {settings.history}"
+        + ", synthetic" * settings.source.synthetic,
+        "seed": changes.get("seed", -1),
+    }
+    scored = city.metrics_on(question) if question else city.leaderboard
+    for (method, asked), rows in scored.groupby(["method", "question"], sort=False):
+        if method in (chosen or [method]) and (method in city.methods or not changes):
+            rows = rows.replace({"backbone": {SMALL: f"{SMALL}: {small.layers} layers, {small.width} wide"}})
+            outcomes = city.scores(str(method), Question(str(asked))).outcomes.query("split == 'test'")
+            named = about | {"method": f"{method}{label}"}
+            yield rows.assign(**named), outcomes.assign(**named)
 
 
 def _checked(option: str, given: list[str], known: pd.Series) -> list[str]:

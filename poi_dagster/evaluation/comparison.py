@@ -1,4 +1,4 @@
-"""One table of results over cities and seeds."""
+"""One table of results over cities and seeds, with all that a reader needs to judge it."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,74 +6,115 @@ import numpy as np
 import pandas as pd
 
 from poi_dagster.checkins.questions import QUESTIONS
-from poi_dagster.evaluation.tables import latex_text
+from poi_dagster.evaluation.bootstrap import Bootstrap
+from poi_dagster.evaluation.metrics import METRICS
+from poi_dagster.evaluation.tables import interval_text, latex_text
 
 MEAN = "Mean"
 """Stands in for a city, whose names are in lower case."""
-_ROW = ["question", "metric", "method"]
+_MODEL = ["method", "backbone", "prompt", "writer"]
+_BLOCK, _COLUMN = ["question", "metric"], ["city", "protocol"]
+_ROW = [*_BLOCK, *_MODEL]
 
 
-def comparison(metrics: pd.DataFrame, chosen: Sequence[str] = ()) -> pd.DataFrame:
-    """A row per question, metric, method and city, with its mean and sample deviation over the seeds.
+def comparison(metrics: pd.DataFrame, outcomes: pd.DataFrame, chosen: Sequence[str] = ()) -> pd.DataFrame:
+    """A row per question, metric, model and city, with its mean and sample deviation over the seeds.
+
+    `best` marks those that cannot be told from the best of their city.
 
     Args:
-        metrics: Rows of metrics, with the further column `city`. Each city has its seeds in the same order.
+        metrics: Rows of metrics, with the further columns `city`, `protocol` and `seed`.
+        outcomes: Their test queries' outcomes, with `city`, `method` and `seed`.
         chosen: Which metrics. By default HR@1, and HR@10 for `new`.
     """
     rows = metrics[(metrics["split"] == "test") & (metrics["slice"] == "all")]
     usual = rows["metric"] == rows["question"].map(lambda question: "hr@10" if question == "new" else "hr@1")
     rows = rows[rows["metric"].isin(chosen) if chosen else usual]
-    if (cities := metrics["city"].nunique()) > 1:
-        # A mean over fewer cities could not be compared with the others.
-        whole = rows[rows.groupby(_ROW)["city"].transform("nunique") == cities]
-        by_seed = whole.assign(seed=whole.groupby([*_ROW, "city"]).cumcount())
-        means = by_seed.groupby([*_ROW, "seed"], sort=False)["value"].mean().reset_index()
-        rows = pd.concat([rows, means.assign(city=MEAN)])
-    groups = rows.groupby([*_ROW, "city"], sort=False)
-    table = groups.agg(
-        mean=("value", "mean"), deviation=("value", "std"), seeds=("value", "size")
+    # A mean covers one model in all the cities of one protocol, and in no others.
+    cities = rows.groupby("protocol")["city"].transform("nunique")
+    whole = rows[(cities > 1) & (rows.groupby([*_ROW, "protocol"])["city"].transform("nunique") == cities)]
+    means = whole.assign(margin=(whole["ci_high"] - whole["ci_low"]) / 2).groupby(
+        [*_ROW, "protocol", "seed"], sort=False
+    )
+    means = means.agg(value=("value", "mean"), n=("n", "sum"), margin=("margin", _of_mean)).reset_index()
+    means = means.assign(
+        city=MEAN, ci_low=means["value"] - means["margin"], ci_high=means["value"] + means["margin"]
+    )
+    table = pd.concat([rows, means] if len(means) else [rows]).groupby([*_ROW, *_COLUMN], sort=False)
+    table = table.agg(
+        mean=("value", "mean"),
+        deviation=("value", "std"),
+        seeds=("value", "size"),
+        ci_low=("ci_low", "mean"),
+        ci_high=("ci_high", "mean"),
+        queries=("n", "max"),
     ).reset_index()
+    table["best"] = False
+    for (_, metric, city, protocol), column in table.groupby([*_BLOCK, *_COLUMN]):
+        best = column.loc[column["mean"].idxmax() if metric in METRICS else column["mean"].idxmin()]
+        among = rows.loc[rows["protocol"] == protocol, "city"].unique() if city == MEAN else [city]
+        for at, row in column.iterrows():
+            margin = _margin_of_gap(row, best, outcomes[outcomes["city"].isin(among)])
+            table.loc[at, "best"] = not abs(row["mean"] - best["mean"]) > margin
     order = np.lexsort((pd.factorize(table["metric"])[0], table["question"].map(QUESTIONS.index)))
     return table.iloc[order].reset_index(drop=True)
 
 
-def wide_table(table: pd.DataFrame) -> pd.DataFrame:
-    """A column per city, as text."""
-    return _wide(table, lambda row: _figure(row, " ± "))
+def _of_mean(margins: Sequence[float]) -> float:
+    """The 95% margin of the mean of independent figures."""
+    return float(np.sqrt(np.sum(np.square(np.asarray(margins, float)))) / len(margins))
+
+
+def _margin_of_gap(one: pd.Series, other: pd.Series, outcomes: pd.DataFrame) -> float:
+    """Paired by query where the metric allows, with the seeds' spread added. NaN if there are too few users."""
+    margin = np.hypot(*((row["ci_high"] - row["ci_low"]) / 2 for row in (one, other)))
+    outcomes = outcomes[outcomes["question"] == one["question"]]
+    sides = [outcomes[outcomes["method"] == row["method"]] for row in (one, other)]
+    if (of := METRICS.get(one["metric"])) and len(
+        paired := sides[0].merge(sides[1], on=["city", "seed", "query_id"])
+    ):
+        gaps = [
+            Bootstrap(part["user_id_x"]).mean(of(part["rank_x"].to_numpy()) - of(part["rank_y"].to_numpy()))
+            for _, part in paired.groupby("city")
+        ]
+        margin = _of_mean([(gap.ci_high - gap.ci_low) / 2 for gap in gaps])
+    spread = np.nansum([row["deviation"] ** 2 / row["seeds"] for row in (one, other)])
+    return float(np.hypot(margin, 1.96 * np.sqrt(spread)))
+
+
+def wide_table(table: pd.DataFrame, bold: str = "{} *", escape: Callable[[str], str] = str) -> pd.DataFrame:
+    """A column per city, as text: the protocols, and then each question's count of queries and figures."""
+
+    def cell(row: dict) -> str:
+        figure = f"{row['mean']:.4f}" + (f" ± {row['deviation']:.4f}" if row["seeds"] > 1 else "")
+        return f"{(bold if row['best'] else '{}').format(figure)} ({interval_text(row['ci_low'], row['ci_high'])})"
+
+    columns = sorted(
+        dict.fromkeys(zip(table["city"], table["protocol"], strict=True)), key=lambda c: c[0] == MEAN
+    )
+    cells = {("", "", "protocol"): {column: escape(column[1]) for column in columns}}
+    for row in table.to_dict("records"):
+        block, column = (row["question"], row["metric"].upper()), (row["city"], row["protocol"])
+        about = ", ".join(f"{name} {row[name]}" for name in _MODEL[1:] if row[name])
+        cells.setdefault((*block, "queries"), {})[column] = f"{row['queries']:,}"
+        cells.setdefault((*block, escape(row["method"] + f" ({about})" * bool(about))), {})[column] = cell(
+            row
+        )
+    lines = [[*label, *(found.get(column, "-") for column in columns)] for label, found in cells.items()]
+    return pd.DataFrame(lines, columns=[*_BLOCK, "method", *(escape(city) for city, _ in columns)])
 
 
 def latex_table(table: pd.DataFrame) -> str:
-    """A `tabular` for the package booktabs, with each column's best in bold."""
-    by_column = table.groupby(["question", "metric", "city"])["mean"]
-    is_error = table["metric"].str.startswith(("distance", "calibration"))
-    best = by_column.transform("min").where(is_error, by_column.transform("max"))
-
-    def cell(row: pd.Series) -> str:
-        figure = _figure(row, r" $\pm$ ")
-        return rf"\textbf{{{figure}}}" if row["is_best"] else figure
-
-    wide = _wide(table.assign(is_best=table["mean"].round(4) == best.round(4)), cell, missing="--")
-    cities = list(wide.columns[len(_ROW) :])
-    lines = [rf"\begin{{tabular}}{{l{'r' * len(cities)}}}", r"\toprule"]
-    lines.append(" & ".join(map(latex_text, ["Method", *cities])) + r" \\")
-    for (question, metric), rows in wide.groupby(["question", "metric"], sort=False):
-        title = latex_text(f"{question}, {metric}")
-        lines += [r"\midrule", rf"\multicolumn{{{len(cities) + 1}}}{{l}}{{\emph{{{title}}}}} \\"]
-        for method, *cells in rows.iloc[:, len(_ROW) - 1 :].to_numpy():
-            lines.append(" & ".join([latex_text(method), *cells]) + r" \\")
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
-
-
-def _figure(row: pd.Series, plus_minus: str) -> str:
-    return f"{row['mean']:.4f}" + (f"{plus_minus}{row['deviation']:.4f}" if row["seeds"] > 1 else "")
-
-
-def _wide(table: pd.DataFrame, cell: Callable[[pd.Series], str], missing: str = "-") -> pd.DataFrame:
-    cells = table.assign(cell=table.apply(cell, axis=1), metric=table["metric"].str.upper())
-    cities = sorted(table["city"].unique(), key=lambda city: city == MEAN)
-    wide = cells.pivot(index=_ROW, columns="city", values="cell")
-    wide = wide.reindex(pd.MultiIndex.from_frame(cells[_ROW].drop_duplicates()), columns=cities).fillna(
-        missing
-    )
-    # A city may be called `method`.
-    return wide.rename_axis(columns=None).reset_index(allow_duplicates=True)
+    """A `tabular` for the package booktabs."""
+    wide = wide_table(table, r"\textbf{{{}}}", latex_text)
+    lines = [rf"\begin{{tabular}}{{l{'r' * (wide.shape[1] - 3)}}}", r"\toprule"]
+    lines.append(" & ".join(["Method", *wide.columns[3:]]) + r" \\")
+    block = ["", ""]
+    for row in wide.to_numpy().tolist():
+        if row[:2] != block:
+            title = latex_text(", ".join(block := row[:2]))
+            lines += [r"\midrule", rf"\multicolumn{{{len(row) - 2}}}{{l}}{{\emph{{{title}}}}} \\"]
+        lines.append(" & ".join(row[2:]).replace("±", r"$\pm$") + r" \\")
+    note = r"\footnotesize With 95\% intervals. Bold marks all that cannot be told from the best."
+    note = rf"\multicolumn{{{wide.shape[1] - 2}}}{{l}}{{{note}}} \\"
+    return "\n".join([*lines, r"\bottomrule", note, r"\end{tabular}"])

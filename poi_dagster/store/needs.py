@@ -222,6 +222,6 @@ def plain_needs(function: Function, view: "View | None") -> Iterator[Need]:
 def _evaluated(annotation: str, function: Function) -> Any:
     """A quoted annotation, or None if it names a type that is imported only for type checking."""
     try:
-        return eval(annotation, vars(inspect.getmodule(function)))
+        return eval(annotation, vars(inspect.getmodule(inspect.unwrap(function))))
     except NameError:
         return None

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,13 +57,40 @@ def test_an_unreadable_file_is_refused_with_the_cause(tmp_path, text, message):
         read_predictions(tmp_path / "mine.csv", None)
 
 
-def test_a_comparison_averages_over_cities_and_gives_the_deviation_over_seeds():
-    values = {("my_net", "a"): [0.1, 0.3], ("my_net", "b"): [0.5, 0.5], ("only_a", "a"): [0.4, 0.4]}
-    rows = [(method, city, value) for (method, city), seeds in values.items() for value in seeds]
-    metrics = pd.DataFrame(rows, columns=["method", "city", "value"])
-    table = comparison(metrics.assign(question="next", split="test", slice="all", metric="hr@1"))
-    assert wide_table(table).iloc[:, 2:].to_numpy().tolist() == [
-        ["my_net", "0.2000 ± 0.1414", "0.5000 ± 0.0000", "0.3500 ± 0.0707"],
-        ["only_a", "0.4000 ± 0.0000", "-", "-"],
+def test_a_comparison_has_means_of_like_with_like_and_marks_all_that_tie_with_the_best():
+    chances = {"my_net": 0.5, "close": 0.49, "far": 0.2}
+    outcomes, metrics = [], []
+    for city, protocol, seed in product("abc", ["temporal"], (0, 1)):
+        draws = np.random.default_rng([ord(city), seed]).random((2, 400))
+        for method, chance in chances.items():
+            rank = np.where(draws[int(method == "close")] < chance, 1.0, np.inf)
+            about = {"city": city, "seed": seed, "method": method, "question": "next"}
+            outcomes.append(
+                pd.DataFrame({"rank": rank, "query_id": range(400), "user_id": range(400), **about})
+            )
+            value, backbone = (rank == 1).mean(), city * (method == "far")
+            row = {
+                "value": value,
+                "ci_low": value - 0.05,
+                "ci_high": value + 0.05,
+                "n": 400,
+                "backbone": backbone,
+            }
+            metrics.append(about | row | {"protocol": "last30" if city == "c" else protocol})
+    metrics = pd.DataFrame(metrics).assign(split="test", slice="all", metric="hr@1", prompt="", writer="")
+    table = comparison(metrics, pd.concat(outcomes))
+    assert (table["best"] == (table["method"] != "far")).all()
+    means = table[table["city"] == "Mean"].set_index("method")
+    assert list(means.index) == ["my_net", "close"] and set(means["protocol"]) == {"temporal"}
+    by_seed = metrics.query("method == 'my_net' and city != 'c'").groupby("seed")["value"].mean()
+    assert means.loc["my_net", ["mean", "deviation", "queries"]].tolist() == pytest.approx(
+        [by_seed.mean(), by_seed.std(), 800]
+    )
+    assert wide_table(table).iloc[:2, 2:].to_numpy().tolist() == [
+        ["protocol", "temporal", "temporal", "last30", "temporal"],
+        ["queries", "400", "400", "400", "800"],
     ]
-    assert r"my\_net & 0.2000 $\pm$ 0.1414 & \textbf{0.5000 $\pm$ 0.0000} &" in latex_table(table)
+    tex = latex_table(table)
+    assert (
+        tex.count(r"\textbf") == 8 and r"my\_net & \textbf{0." in tex and "far (backbone b) & - & 0." in tex
+    )

@@ -118,6 +118,13 @@ def test_a_worse_model_is_held_back_although_its_headline_is_the_same(village, t
     poi("run", "mine", "--config", write_config(tmp_path, {"short": {"places": 1}}), "--methods", "short")
     (reason,) = poi_json("releases", "mine")[0]["held"]
     assert "are worse on the same" in reason and served("mine")["release"] == 1
+    rows = poi_json(
+        "compare", "mine", "--vary", "short.places=1,20", "--question", "next", "--metric", "hr@10"
+    )
+    assert {row["method"]: row["best"] for row in rows} == {
+        "short [short.places=1]": False,
+        "short [short.places=20]": True,
+    }
     with pytest.raises(PoiError, match=r"Setting short\.places"):
         poi("run", "mine", "--config", write_config(tmp_path, {"short": {"places": "few"}}))
 

@@ -8,9 +8,12 @@ import httpx
 import pytest
 
 from poi_dagster.assets.results import results_of
+from poi_dagster.settings.city import merged
+from poi_dagster.store.home import Home
+from tests.support.automation import events
 from tests.support.browser import browser_page
 from tests.support.cities import TINY, opened, simulated, write_checkins, write_config
-from tests.support.commands import POI, poi, rebuilt, versions, wait_for
+from tests.support.commands import POI, poi, poi_json, rebuilt, versions, wait_for
 from tests.support.postgres import postgres
 from tests.support.programs import ROOT, free_port, running
 
@@ -20,7 +23,11 @@ BACKFILL = (
     "mutation($with: LaunchBackfillParams!) { launchPartitionBackfill(backfillParams: $with) { __typename } }"
 )
 SWITCH = "mutation($with: {kind}Selector!) {{ {verb}{kind}({lower}Selector: $with) {{ __typename }} }}"
-RUNS = "{ runsOrError { ... on Runs { results { jobName status tags { key value } } } } }"
+TERMINATE = "mutation($with: String!) { terminateRun(runId: $with) { __typename } }"
+LOG = """query($with: ID!) {
+  logsForRun(runId: $with) { ... on EventConnection { events { ... on LogMessageEvent { message } } } }
+}"""
+RUNS = "{ runsOrError { ... on Runs { results { id jobName status tags { key value } } } } }"
 
 
 class Deployment:
@@ -58,12 +65,20 @@ class Deployment:
         yield
         self.ask(SWITCH.format(verb="reset", kind=kind, lower=kind.lower()), selector)
 
-    def finished(self, tag, count):
+    def launch(self, job, op, config, **tags):
+        run = {"selector": CODE | {"jobName": job}, "runConfigData": {"ops": {op: {"config": config}}}}
+        tags = [{"key": name, "value": value} for name, value in tags.items()]
+        self.ask(LAUNCH, run | {"executionMetadata": {"tags": tags}})
+
+    def runs(self):
+        """The latest first, each with its tags."""
+        return [{t["key"]: t["value"] for t in run["tags"]} | run for run in self.ask(RUNS)["results"]]
+
+    def finished(self, tag, count, value=""):
         """The cities of the runs that carry the tag, once `count` of them have succeeded."""
 
         def cities():
-            runs = [{t["key"]: t["value"] for t in run["tags"]} | run for run in self.ask(RUNS)["results"]]
-            runs = [run for run in runs if tag in run]
+            runs = [run for run in self.runs() if run.get(tag) == value or (tag in run and not value)]
             assert "FAILURE" not in {run["status"] for run in runs}
             done = len(runs) >= count and all(run["status"] == "SUCCESS" for run in runs)
             return done and sorted(run.get("dagster/partition", "") for run in runs)
@@ -71,8 +86,14 @@ class Deployment:
         return wait_for(cities, f"runs with {tag}", 400, pause=2)
 
 
+@pytest.fixture
+def ui(deployment, monkeypatch):
+    monkeypatch.setenv("POI_HOME", str(deployment.home))
+    return deployment
+
+
 @pytest.fixture(scope="module")
-def ui(tmp_path_factory):
+def deployment(tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("ui"), free_port()
     (folder / "home" / "dagster").mkdir(parents=True)
     shutil.copy(ROOT / "deploy" / "dagster.yaml", folder / "home" / "dagster")
@@ -89,20 +110,17 @@ def test_cities_are_registered_and_backfilled_together_and_the_command_line_agre
     for seed, city in enumerate(("east", "west")):
         file = write_checkins(ui.home / f"{city}.csv", simulated(seed).checkins)
         settings = {"seed": 7, "scoring": TINY["scoring"]}
-        config = {
-            "ops": {"save_city": {"config": {"city": city, "checkins": str(file), "settings": settings}}}
-        }
-        tags = {"tags": [{"key": "registering", "value": city}]}
-        selector = CODE | {"jobName": "configure_city"}
-        ui.ask(LAUNCH, {"selector": selector, "runConfigData": config, "executionMetadata": tags})
+        config = {"city": city, "checkins": str(file), "settings": settings}
+        ui.launch("configure_city", "save_city", config, registering=city)
     ui.finished("registering", 2)
-    keys = opened(ui.home, "east").plan.needs([*results_of(["habit"]), "events"])
+    keys = [*opened(ui.home, "east").plan.needs([*results_of(["habit"]), "events"]), "release"]
     ui.ask(
         BACKFILL,
         {"partitionNames": ["east", "west"], "assetSelection": [{"path": k.split("/")} for k in keys]},
     )
     assert ui.finished("dagster/backfill", 2) == ["east", "west"]
     before = versions(ui.home, "east")
+    assert "habit" in poi("metrics", "west", home=ui.home)
     assert "habit" in poi("run", "east", "--methods", "habit", home=ui.home)
     assert versions(ui.home, "east") == before and opened(ui.home, "east").settings.seed == 7
 
@@ -111,12 +129,34 @@ def test_the_sensor_refreshes_and_a_schedule_tick_rebuilds_only_the_changed_city
     north, south = (ui.build(city) for city in ("north", "south"))
     write_checkins(ui.home / "south.csv", simulated().checkins.head(-50))
     with ui.switched_on("Sensor", "refresh_changed_cities"):
-        assert ui.finished("dagster/sensor_name", 1) == ["south"]
+        assert ui.finished("dagster/sensor_name", 1, "refresh_changed_cities") == ["south"]
     assert rebuilt(south, versions(ui.home, "south")) == {"checkins", "events", "latest_texts"}
     with ui.switched_on("Schedule", "retrain_own"):
         assert set(ui.finished("dagster/schedule_name", 1)) == {"south"}
     assert versions(ui.home, "north") == north
     assert {"metrics/habit", "report"} <= rebuilt(south, versions(ui.home, "south"))
+
+
+def test_a_terminated_training_stops_releases_nothing_and_is_resumed(ui):
+    def latest():
+        return next(run for run in ui.runs() if run.get("dagster/partition") == "stopped")
+
+    ui.build("stopped")
+    longer = {"backbone": {"training": {"epochs": 20, "checkpoints": 20}}}
+    Home().save_choices("stopped", merged(Home().choices("stopped"), longer))
+    before, asked = poi_json("releases", "stopped"), {"city": "stopped", "methods": ["sid"]}
+    ui.launch("build_city", "build_methods", asked)
+    wait_for(lambda: list(ui.home.glob("cities/stopped/work/backbone/*/*/history.json")), "a checkpoint", 900)
+    stopped = latest()["id"]
+    assert ui.ask(TERMINATE, stopped)["__typename"] == "TerminateRunSuccess"
+    wait_for(lambda: latest()["status"] == "CANCELED", "the run to stop", pause=1)
+    with Home().lock("stopped", "build"):
+        assert "backbone" not in versions(ui.home, "stopped") and poi_json("releases", "stopped") == before
+
+    ui.launch("build_city", "build_methods", asked)
+    wait_for(lambda: latest()["status"] == "SUCCESS", "the next run", 900, pause=2)
+    assert "backbone: resuming from step" in str(ui.ask(LOG, latest()["id"]))
+    assert poi_json("releases", "stopped")[0]["methods"] == ["habit", "sid"]
 
 
 def test_the_release_links_to_its_report(ui):
@@ -126,18 +166,19 @@ def test_the_release_links_to_its_report(ui):
         page.goto(f"{ui.url}/assets/release?view=partitions&partition=linked")
         page.goto(ui.url + page.get_by_role("link", name="/reports/linked").first.get_attribute("href"))
         assert page.inner_text("h1") == "Next-place results: linked"
+    poi("delete", "linked", "--yes")
+    assert not events("release", "linked") and not events("city", "linked")
 
 
 def test_a_browser_materializes_an_asset_and_opens_its_lineage(ui):
     latest = '{ assetNodeOrError(assetKey: {path: ["%s"]}) { ... on AssetNode { assetMaterializations { runId } } } }'
-    for key in ("city", "received_checkins"):
-        wait_for(lambda key=key: ui.ask(latest % key)["assetMaterializations"], "the first tick", pause=1)
+    wait_for(lambda: ui.ask(latest % "city")["assetMaterializations"], "the first tick", pause=1)
     with browser_page() as page:
         page.add_init_script("localStorage.setItem('communityNux', '1')")
-        page.goto(f"{ui.url}/assets/checkins?view=partitions&partition=demo")
+        page.goto(f"{ui.url}/assets/received_checkins?view=partitions&partition=demo")
         page.get_by_role("button", name=re.compile("Materialize")).first.click()
         page.get_by_role("button", name="Launch 1 run").click()
-        wait_for(lambda: "checkins" in versions(ui.home, "demo"), "the run")
+        wait_for(lambda: "received_checkins" in versions(ui.home, "demo"), "the run")
         page.goto(f"{ui.url}/assets/trajectories?view=lineage&lineageScope=neighbors")
         for neighbour in ("checkins", "queries", "poi_catalog"):
             page.locator("foreignObject").get_by_text(neighbour, exact=True).wait_for()

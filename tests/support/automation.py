@@ -79,7 +79,9 @@ def troubled(city):
             for key in graph.materializable_asset_keys
             for status in (
                 staleness.get_status(key, city).value,
-                getattr(instance.get_status_by_partition(key, [city], CITIES)[city], "value", None),
+                getattr(
+                    (instance.get_status_by_partition(key, [city], CITIES) or {}).get(city), "value", None
+                ),
             )
             if status in ("STALE", "FAILED")
         }

@@ -78,6 +78,9 @@ def compare(
     seeds: Annotated[
         str | None, option("Build each city with these seeds too, and show the deviation.", "0,1,2")
     ] = None,
+    vary: Annotated[
+        str | None, option("Build each city with these values of a setting, a row each.", "SETTING=A,B")
+    ] = None,
     methods: Annotated[str | None, option("Default: all that the cities have.", "A,B,...")] = None,
     question: Annotated[Question | None, option("Default: each that has been scored.")] = None,
     metric: Annotated[
@@ -89,4 +92,4 @@ def compare(
     """Print one table of test results over cities, their variants and seeds."""
     from poi_dagster.cli.compare import compare_cities
 
-    compare_cities(cities, seeds, methods, question, metric or [], out, as_json)
+    compare_cities(cities, seeds, vary, methods, question, metric or [], out, as_json)
