@@ -7,7 +7,7 @@ DISK_IS_FULL = "The disk is full; free some space (see `poi prune`) and run agai
 
 
 class PoiError(Exception):
-    """A problem that the user can mend. The message is one line: the cause, then the mend."""
+    """A problem that the user can fix. The message is one line: the cause, then what to do."""
 
 
 class BadField(PoiError):

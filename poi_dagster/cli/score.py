@@ -1,7 +1,6 @@
 """`poi score`: puts a file of predictions on a city's leaderboard."""
 
 import re
-import time
 from pathlib import Path
 
 from poi_dagster.assets.evaluation import OUTCOMES
@@ -11,8 +10,8 @@ from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.entries import read_predictions, score_entry
 from poi_dagster.evaluation.metrics import by_validation, metric_table
-from poi_dagster.serving.city import PERSONAL, PREDICTIONS, ServedCity
-from poi_dagster.store.artifacts import TABLE, Manifest
+from poi_dagster.serving.city import PREDICTIONS, ServedCity
+from poi_dagster.store.artifacts import TABLE
 
 
 def score_file(city_name: str, file: Path, asked: Question | None, as_json: bool) -> None:
@@ -27,19 +26,10 @@ def score_file(city_name: str, file: Path, asked: Question | None, as_json: bool
     about = {"writer": "", "backbone": "", "prompt": "", "repairs": " ".join(entry.faults)}
     metrics = metric_table(name, entry.outcomes).assign(**about, synthetic=city.settings.source.synthetic)
     ref = city.entry_ref(name, question)
-    with city.home.lock(city.city, "build"), store.draft(ref.city, ref.key) as draft:
-        entry.predictions.assign(method=name).to_parquet(draft.folder / PREDICTIONS, index=False)
-        entry.outcomes.to_parquet(draft.folder / OUTCOMES, index=False)
-        metrics.to_parquet(draft.folder / TABLE, index=False)
-        inputs = [city.release.artifacts[key] for key in ("trajectories", "queries")]
+    tables = {PREDICTIONS: entry.predictions.assign(method=name), OUTCOMES: entry.outcomes, TABLE: metrics}
+    with city.home.lock(city.city, "build"):
         store.remove(ref)
-        store.publish(
-            ref,
-            draft,
-            Manifest(
-                fingerprint=ref.fingerprint, built_at=time.time(), seconds=0, inputs=inputs, personal=PERSONAL
-            ),
-        )
+        store.publish_tables(ref, tables)
     for fault in entry.faults:
         log.warning("%s", fault)
     if as_json:

@@ -1,6 +1,5 @@
 """Answers that cost time or money, kept on disk."""
 
-import shutil
 import sqlite3
 from functools import cached_property
 from pathlib import Path
@@ -42,9 +41,6 @@ class DiskCache:
         """Deletes every entry that was made for the user, and returns how many there were."""
         if not self.folder.exists():
             return 0
-        # Release 0.1 kept a file for each answer and no owner, so any of those may be this user's.
-        for folder in self.folder.glob("[0-9a-f][0-9a-f]"):
-            shutil.rmtree(folder)
         return int(self._entries.evict(self._owner(user_id), retry=True))
 
     def _owner(self, user_id: str | None) -> str | None:

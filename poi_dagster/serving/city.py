@@ -1,6 +1,5 @@
 """A city's release: its methods, its check-ins and its results."""
 
-import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -22,13 +21,12 @@ from poi_dagster.evaluation.metrics import by_validation, metric_table, outcome_
 from poi_dagster.evaluation.predictions import predict
 from poi_dagster.project import METHODS_VARIABLE, current_project, open_home
 from poi_dagster.services import default_services
-from poi_dagster.store.artifacts import TABLE, Artifact, Manifest, Ref
+from poi_dagster.store.artifacts import TABLE, Artifact, Ref
 from poi_dagster.store.context import Context
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Release, Releases, ReleaseView
 
 PREDICTIONS = "predictions.parquet"
-PERSONAL = {PREDICTIONS: "user_id", OUTCOMES: "user_id"}
 PROVENANCE = ["writer", "backbone", "prompt", "repairs", "synthetic"]
 
 
@@ -167,7 +165,7 @@ class ServedCity(ReleaseView):
                 return stored
         except DamagedFile as error:
             warn_once(f"{error.path} is damaged, so {method} is asked again.")
-        started, held_out = time.time(), self.data.held_out
+        held_out = self.data.held_out
         table, _ = predict(
             method,
             self.as_scored.recommender(method),
@@ -178,14 +176,5 @@ class ServedCity(ReleaseView):
         outcomes = outcome_table(table, held_out, [question])
         stored_metrics = self.require(f"metrics/{method}").table()
         provenance = {name: stored_metrics[name].iloc[0] for name in PROVENANCE}
-        with store.draft(ref.city, ref.key) as draft:
-            table.to_parquet(draft.folder / PREDICTIONS, index=False)
-            outcomes.to_parquet(draft.folder / OUTCOMES, index=False)
-            metric_table(method, outcomes).assign(**provenance).to_parquet(draft.folder / TABLE, index=False)
-            manifest = Manifest(
-                fingerprint=ref.fingerprint,
-                built_at=time.time(),
-                seconds=time.time() - started,
-                personal=PERSONAL,
-            )
-            return store.publish(ref, draft, manifest)
+        metrics = metric_table(method, outcomes).assign(**provenance)
+        return store.publish_tables(ref, {PREDICTIONS: table, OUTCOMES: outcomes, TABLE: metrics})

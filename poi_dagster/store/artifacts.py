@@ -3,8 +3,9 @@
 import os
 import shutil
 import tempfile
+import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -167,6 +168,15 @@ class Store:
             shutil.rmtree(self.path(ref), ignore_errors=True)
             draft.folder.rename(self.path(ref))
         return Artifact(self, ref, manifest)
+
+    def publish_tables(self, ref: Ref, tables: Mapping[str, pd.DataFrame], **about: Any) -> Artifact:
+        """Stores scores that were worked out after a release. `about` has fields of the manifest."""
+        with self.draft(ref.city, ref.key) as draft:
+            for name, table in tables.items():
+                table.to_parquet(draft.folder / name, index=False)
+            personal = {name: "user_id" for name, table in tables.items() if "user_id" in table}
+            about = {"built_at": time.time(), "seconds": 0, "personal": personal} | about
+            return self.publish(ref, draft, Manifest(fingerprint=ref.fingerprint, **about))
 
     def rewrite_manifest(self, ref: Ref, manifest: Manifest, changed: Sequence[str] = ()) -> None:
         """`changed` names the files that have been rewritten in the artifact's folder."""

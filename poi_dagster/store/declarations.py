@@ -32,17 +32,27 @@ class AssetOutput:
 
 @dataclass(frozen=True)
 class Asset:
-    key: str
+    """The fields with defaults are the options of `asset`."""
+
     function: Callable[..., AssetOutput]
     group: str
-    code_version: str
-    description: str
     kinds: tuple[str, ...]
-    columns: Mapping[str, str]
-    personal: Mapping[str, str]
-    checks: tuple[str, ...]
-    warnings: tuple[str, ...]
-    is_model: bool | Callable[[Settings], bool]
+    code_version: str
+    key: str = ""
+    """By default, the function's name."""
+    description: str = ""
+    """By default, the function's docstring."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The kind of each column of its table; `orchestration/columns.py` lists the kinds."""
+    personal: Mapping[str, str] = field(default_factory=dict)
+    """What `poi forget` must erase. For each Parquet file that is about people, the column that says whose a row is
+    (`user_id` or `query_id`), or `EVERY_ROW`. The table need not be listed if `columns` has one of those two."""
+    checks: tuple[str, ...] = ()
+    """One of these that fails keeps the asset from being stored."""
+    warnings: tuple[str, ...] = ()
+    """Checks that only warn."""
+    is_model: bool | Callable[[Settings], bool] = False
+    """A city that is trained on another takes it from that city's release. A function says under which settings."""
 
     @cached_property
     def possible_needs(self) -> list[Need]:
@@ -67,56 +77,22 @@ class Asset:
 
 
 def asset(
-    group: str,
-    *kinds: str,
-    code_version: int | str,
-    key: str | None = None,
-    description: str | None = None,
-    columns: Mapping[str, str] | None = None,
-    personal: Mapping[str, str] | None = None,
-    checks: tuple[str, ...] = (),
-    warnings: tuple[str, ...] = (),
-    is_model: bool | Callable[[Settings], bool] = False,
+    group: str, *kinds: str, code_version: int | str, **options: Any
 ) -> Callable[[Callable[..., AssetOutput]], Asset]:
-    """Declares an asset, partitioned by city.
+    """Declares an asset, partitioned by city, with its group and icons in the UI. `Asset` explains the options.
 
-    Args:
-        group: Its group in the UI.
-        kinds: Its icons there.
-        code_version: Part of the fingerprint. Raise it whenever a change to the code changes the output.
-        key: By default, the function's name.
-        description: By default, the function's docstring.
-        columns: The kind of each column of its table; `orchestration/columns.py` lists the kinds.
-        personal: What `poi forget` must erase. For each Parquet file that is about people, it gives the column
-            that says whose a row is (`user_id` or `query_id`), or `EVERY_ROW`. The table need not be listed if
-            `columns` has one of those two.
-        checks: One of these that fails keeps the asset from being stored.
-        warnings: Checks that only warn.
-        is_model: A city that is trained on another takes this asset from that city's release. A function says
-            under which settings it does.
+    `code_version` is part of the fingerprint. Raise it whenever a change to the code changes the output.
     """
 
     def declare(function: Callable[..., AssetOutput]) -> Asset:
-        name = key or function.__name__
+        given = {"key": function.__name__, "description": function.__doc__ or ""} | options
         if unknown := [parameter for parameter, need in needs_of(function).items() if need is None]:
             raise TypeError(
-                f"The parameter '{unknown[0]}' of {name} is not an input, a setting or a resource."
+                f"The parameter '{unknown[0]}' of {given['key']} is not an input, a setting or a resource."
             )
-        about = description or function.__doc__ or ""
-        owners = [column for column in ("user_id", "query_id") if column in (columns or {})]
-        return Asset(
-            name,
-            function,
-            group,
-            str(code_version),
-            about,
-            kinds,
-            columns or {},
-            ({TABLE: owners[0]} if owners else {}) | dict(personal or {}),
-            checks,
-            warnings,
-            is_model,
-        )
+        if owners := [column for column in ("user_id", "query_id") if column in given.get("columns", {})]:
+            given["personal"] = {TABLE: owners[0], **given.get("personal", {})}
+        return Asset(function, group, kinds, str(code_version), **given)
 
     return declare
 

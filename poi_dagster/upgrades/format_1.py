@@ -30,7 +30,7 @@ from poi_dagster.evaluation.timing import timing_table
 from poi_dagster.generative.evidence import FOR_NEW_MODELS
 from poi_dagster.methods.baselines.counting import BASELINES
 from poi_dagster.settings.city import Settings, with_models_of
-from poi_dagster.store.artifacts import TABLE, Artifact, Manifest, Ref, file_list
+from poi_dagster.store.artifacts import TABLE, Artifact, Ref, file_list
 from poi_dagster.store.context import Context
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Release, Releases, ReleaseView
@@ -165,10 +165,9 @@ class CityMigration:
     def _store_timing(self, held_out: dict[str, Examples]) -> None:
         queries = self.view.require("queries")
         ref = Ref(self.city, "timing", digest(["format 1", "timing", queries.ref.fingerprint]))
-        manifest = Manifest(fingerprint=ref.fingerprint, built_at=queries.manifest.built_at, seconds=0)
-        with self.home.store.draft(self.city, "timing") as draft:
-            timing_table(held_out).to_parquet(draft.folder / TABLE, index=False)
-            self.release.artifacts["timing"] = self.home.store.publish(ref, draft, manifest).ref
+        self.release.artifacts["timing"] = self.home.store.publish_tables(
+            ref, {TABLE: timing_table(held_out)}
+        ).ref
 
     def _metrics(self, method: str, old: Artifact, out: Path) -> dict[str, Any]:
         for file in (TABLE, OUTCOMES):

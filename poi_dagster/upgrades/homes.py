@@ -26,6 +26,9 @@ def upgrade(home: Home) -> None:
             format_1.migrate(home)
         for folder in home.path.glob("cities/[!.]*") if version < FORMAT["version"] else ():
             _from_format_2(home, folder.name)
+        # Format 1 cached a chat model's answers as files with no owner, which nothing reads or can forget.
+        for folder in home.path.glob("cache/llm/[0-9a-f][0-9a-f]"):
+            shutil.rmtree(folder)
         home.create()
         home.mark_current()
 
