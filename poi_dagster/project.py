@@ -63,7 +63,7 @@ class Project:
         if not plan.settings.trained_on:
             return list(self.methods)
         return [
-            m.name for m in self.methods.values() if m.works_on_donor and plan.can_build(f"metrics/{m.name}")
+            m.name for m in self.methods.values() if m.can_transfer and plan.can_build(f"metrics/{m.name}")
         ]
 
     def usual_methods(self, plan: Plan) -> list[str]:

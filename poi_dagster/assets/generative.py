@@ -16,7 +16,7 @@ from poi_dagster.settings.city import Settings
 from poi_dagster.settings.training import SMALL, Backbone, Generator, Hardware, SmallModel, Training
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import Asset, AssetOutput, asset
-from poi_dagster.store.needs import FromDonor, Input, Out, Seed, Setting, Uses, Work
+from poi_dagster.store.needs import FromTrainedOn, Input, Out, Seed, Setting, Uses, Work
 
 if TYPE_CHECKING:
     from poi_dagster.generative.decoders import AdapterDecoders
@@ -35,14 +35,14 @@ BACKBONES = {"sid": "backbone", "aware": "aware_backbone", "comapoi": "comapoi_b
 )
 def semantic_ids(
     poi_catalog: pd.DataFrame,
-    donor_ids: Annotated[Artifact | None, FromDonor("semantic_ids")],
+    other_ids: Annotated[Artifact | None, FromTrainedOn("semantic_ids")],
     embedder: Annotated[str, Setting("embedder")],
     seed: Seed,
     vectors: Vectors,
     out: Out,
 ) -> AssetOutput:
     """One row per fitted place: two S2 tokens, two cluster tokens and a collision token."""
-    codebook = SemanticIds.load(donor_ids.folder).codebook if donor_ids else None
+    codebook = SemanticIds.load(other_ids.folder).codebook if other_ids else None
     ids = SemanticIds.build(poi_catalog, partial(vectors.embed, embedder), seed, codebook)
     ids.save(out)
     shared = ids.table.loc[ids.table["semantic_id"].duplicated(keep=False), "poi_id"]

@@ -26,7 +26,7 @@ class Method:
     """Those that it adds to the graph, each after its inputs."""
     settings: Section | None = None
     """Its own settings, with their defaults. A city sets them under the method's name."""
-    works_on_donor: bool = True
+    can_transfer: bool = True
     """Whether a city that is trained on another can have it."""
     about: Callable[..., dict[str, str]] | None = None
     """Gives its `writer`, `backbone` and `prompt`, which stand beside its figures."""

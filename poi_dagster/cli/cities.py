@@ -104,7 +104,7 @@ def delete(city: str, confirmed: bool) -> None:
     from poi_dagster.orchestration.instance import open_instance
 
     home = open_home()
-    if others := pruning.borrowers(home, _known(home, city)):
+    if others := pruning.dependents(home, _known(home, city)):
         raise PoiError(
             f"{', '.join(others)} uses the models or sources of {city}; delete or change that first."
         )

@@ -52,7 +52,7 @@ def erase(home: Home, city: str) -> None:
             instances.append(held.enter_context(dg.DagsterInstance.get()))
         for instance in instances:
             # A city that is trained on this one shows its models' sample prompts.
-            erase_history(instance, [city, *pruning.borrowers(home, city)], forgotten)
+            erase_history(instance, [city, *pruning.dependents(home, city)], forgotten)
         record_erased(home, forgotten)
 
 

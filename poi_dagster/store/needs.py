@@ -162,7 +162,7 @@ def each(needs: Mapping[str, Need]) -> Uses:
     return Uses(gather)
 
 
-def Earlier(key: str) -> Provided:
+def LastStored(key: str) -> Provided:
     """The asset's most recently stored version, current or not. It saves work that need not be done again."""
     return Provided(lambda context: context.view.home.store.newest(context.view.city, key))
 
@@ -177,7 +177,7 @@ def Cache(name: str) -> Provided:
     return Provided(lambda context: context.view.home.cache(name, context.view.city))
 
 
-def FromDonor(key: str) -> DataSource:
+def FromTrainedOn(key: str) -> DataSource:
     """An asset of the one city that this city is trained on; None if there is no such city."""
 
     def read(view: "View") -> Artifact | None:

@@ -111,10 +111,10 @@ def disk_budget() -> float | None:
     raise PoiError(f"{BUDGET_VARIABLE} is '{text}'; set it to a number of gigabytes, such as 50.")
 
 
-def borrowers(home: Home, city: str) -> list[str]:
+def dependents(home: Home, city: str) -> list[str]:
     """The other cities that serve, or are set to use, this one's models or the files in its folder."""
 
-    def borrows(other: str) -> bool:
+    def depends(other: str) -> bool:
         served = Releases(home, other).served_or_latest()
         pinned = served and any(ref.city == city for ref in served.refs)
         choices = home.choices(other)
@@ -122,7 +122,7 @@ def borrowers(home: Home, city: str) -> list[str]:
         reads_its_files = any(path.is_relative_to(home.folder(city)) for path in sources)
         return bool(pinned) or reads_its_files or city in str(choices.get("trained_on")).split(",")
 
-    return [other for other in home.registered() if other != city and borrows(other)]
+    return [other for other in home.registered() if other != city and depends(other)]
 
 
 def _pinned(home: Home, city: str, without: list[Release]) -> set[str]:

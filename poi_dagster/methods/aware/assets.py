@@ -29,7 +29,7 @@ from poi_dagster.settings.services import Web
 from poi_dagster.settings.training import Training
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import EVERY_ROW, AssetOutput, asset
-from poi_dagster.store.needs import Cache, Counts, Earlier, Out, Resource, Setting, Uses, WhenServed, Work
+from poi_dagster.store.needs import Cache, Counts, LastStored, Out, Resource, Setting, Uses, WhenServed, Work
 
 if TYPE_CHECKING:
     from poi_dagster.generative.recommender import GenerativeRecommender
@@ -99,8 +99,8 @@ def hotspot_texts(
     events: pd.DataFrame,
     sampling: AwareSampling,
     writing: Writers,
-    earlier: Annotated[Artifact | None, Earlier("hotspot_texts")],
-    refreshed: Annotated[Artifact | None, Earlier("latest_texts")],
+    earlier: Annotated[Artifact | None, LastStored("hotspot_texts")],
+    refreshed: Annotated[Artifact | None, LastStored("latest_texts")],
     counts: Counts,
 ) -> AssetOutput:
     """One row per user and period: a paragraph on their habits and what is on near them, with its sources."""

@@ -45,8 +45,8 @@ from poi_dagster.store.declarations import Asset, AssetOutput, asset
 from poi_dagster.store.needs import (
     Cache,
     Counts,
-    Earlier,
     Input,
+    LastStored,
     Out,
     Setting,
     Uses,
@@ -231,7 +231,7 @@ def _notes(horizon: Horizon, subject: str) -> Asset:
         "comapoi", "pandas", "openai", code_version=4, key=key, description=description, columns=QUERY | TEXT
     )
     def notes(
-        data: Data, profiler: StoredProfiler, earlier: Annotated[Artifact | None, Earlier(key)]
+        data: Data, profiler: StoredProfiler, earlier: Annotated[Artifact | None, LastStored(key)]
     ) -> AssetOutput:
         from poi_dagster.methods.comapoi.analysis import profile_quality
 
@@ -350,7 +350,7 @@ METHOD = Method(
         candidate_sets,
     ),
     code_version=2,
-    works_on_donor=False,
+    can_transfer=False,
     settings=comapoi_settings.Comapoi(),
     about=about,
     details=details,

@@ -48,7 +48,7 @@ def fused_over(methods: Sequence[Method]) -> Method:
         "fused",
         load,
         assets=(fused_model,),
-        works_on_donor=False,
+        can_transfer=False,
         details=_details,
         validation_rankings=_cross_fitted,
     )
