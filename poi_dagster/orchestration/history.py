@@ -20,6 +20,7 @@ from poi_dagster.errors import PoiError
 from poi_dagster.orchestration.metadata import Shown, artifact_shown, city_shown, release_shown
 from poi_dagster.project import Project
 from poi_dagster.resources.failures import for_the_ui
+from poi_dagster.store.artifacts import Ref
 from poi_dagster.store.home import Home
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import Releases
@@ -83,22 +84,21 @@ def show_city(instance: dg.DagsterInstance, project: Project, home: Home, city: 
     for key, artifact in found.items():
         asset = plan.graph[key]
         inputs = [*asset.possible_inputs, *(f"sources/{source.name}" for source in asset.sources)]
-        if artifact is None:
+        if artifact:
+            shown = artifact_shown(artifact.ref, artifact.manifest, city)
+            shown.metadata.setdefault("status", "current, from the store")
+            if asset.group in ("metrics", "results") and not (served and artifact.ref in served.refs):
+                shown.metadata["state"] = "current, but not served; see the asset `release`"
+        elif version := history.stale_version(key):
+            ref = Ref(city, key, version[1] or version[0])
+            manifest = home.store.manifest(ref)
+            shown = artifact_shown(ref, manifest, city) if manifest else Shown(version[0], {})
+            shown.metadata["state"] = "stale: the city's data, its settings or the code have changed since"
             # Dagster shows an asset as unsynced if it was made from an input that it no longer has.
-            tags = provenance(asset.code_version, [*inputs, "earlier data or settings"])
-            history.mark(key, "stale: the city's data, its settings or the code have changed since", tags)
+            inputs.append("earlier data or settings")
+        else:
             continue
-        shown, tags = (
-            artifact_shown(artifact.ref, artifact.manifest, city),
-            provenance(asset.code_version, inputs),
-        )
-        shown.metadata.setdefault("status", "current, from the store")
-        history.show(key, shown, tags, asset.warnings)
-        is_result = asset.group in ("metrics", "results")
-        is_unserved = is_result and not (served and served.artifacts.get(key) == artifact.ref)
-        history.mark(
-            key, "current, but not served; see the asset `release`" if is_unserved else "current", tags
-        )
+        history.show(key, shown, provenance(asset.code_version, inputs), asset.warnings)
     if Releases(home, city).all():
         history.show(RELEASE, release, provenance("", release_inputs(project)), release.checks)
     return state
@@ -114,14 +114,9 @@ class _History:
         self, key: str, shown: Shown, tags: dict[str, str] | None = None, warnings: Iterable[str] = ()
     ) -> None:
         """Makes this the asset's latest materialization, unless it is and no run has failed since."""
-        last = self._latest(key)
-        if (event := last and last.asset_materialization) and not self._has_failed(key):
-            fingerprint = event.metadata.get("fingerprint")
-            if ((event.tags or {}).get(DATA_VERSION), fingerprint and fingerprint.value) == (
-                shown.version,
-                shown.metadata.get("fingerprint"),
-            ):
-                return
+        wanted = [shown.version, *map(shown.metadata.get, ("fingerprint", "state"))]
+        if self._shown(key) == wanted and not self._has_failed(key):
+            return
         tags = (tags or {}) | {DATA_VERSION: shown.version}
         self.instance.report_runless_asset_event(
             dg.AssetMaterialization(asset_key(key), None, shown.metadata, self.city, tags)
@@ -144,18 +139,17 @@ class _History:
                 )
             )
 
-    def mark(self, key: str, state: str, tags: dict[str, str]) -> None:
-        """Says what has become of the latest materialization."""
-        last = self._latest(key)
-        if (version := last and last.asset_materialization.tags.get(DATA_VERSION)) in (None, UNNEEDED):
-            return
-        since = dg.AssetRecordsFilter(asset_key(key), [self.city], after_storage_id=last.storage_id)
-        marks = [record.asset_observation for record in self.instance.fetch_observations(since, 1).records]
-        if state != (marks[0].metadata["state"].value if marks and marks[0] else "current"):
-            tags = tags | {DATA_VERSION: version}
-            self.instance.report_runless_asset_event(
-                dg.AssetObservation(asset_key(key), None, {"state": state}, self.city, tags)
-            )
+    def stale_version(self, key: str) -> list[Any] | None:
+        """For an asset that is not current, the version that is shown, unless it is red or was never built."""
+        shown = self._shown(key)
+        return shown if shown and shown[0] not in (None, UNNEEDED) and not self._has_failed(key) else None
+
+    def _shown(self, key: str) -> list[Any] | None:
+        """The data version, fingerprint and state of the latest materialization."""
+        if not (event := (last := self._latest(key)) and last.asset_materialization):
+            return None
+        facts = (event.metadata.get(name) for name in ("fingerprint", "state"))
+        return [event.tags.get(DATA_VERSION), *(fact and fact.value for fact in facts)]
 
     def _latest(self, key: str) -> Any:
         found = self.instance.fetch_materializations(dg.AssetRecordsFilter(asset_key(key), [self.city]), 1)

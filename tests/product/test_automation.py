@@ -63,7 +63,7 @@ def test_a_file_that_is_broken_and_restored_leaves_nothing_red_or_unsynced(villa
     assert troubled("village")["metrics/habit"] == "FAILED"
     write_checkins(village / "checkins.csv")
     daemon.tick()
-    assert set(troubled("village")) <= {"latest_texts"}
+    assert not troubled("village")
     assert shown("metrics/habit", "village")["status"] == "current, from the store"
 
 

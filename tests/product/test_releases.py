@@ -8,7 +8,7 @@ from poi_dagster.errors import PoiError
 from poi_dagster.serving import NextPlaces
 from poi_dagster.store.artifacts import Store
 from poi_dagster.store.home import Home
-from tests.support.automation import events, failures, launch, shown, state
+from tests.support.automation import events, failures, launch, shown
 from tests.support.cities import METHODS, opened, simulated, write_checkins, write_config
 from tests.support.commands import poi, poi_json, versions
 
@@ -77,13 +77,16 @@ def test_a_command_drops_a_method_only_if_it_is_not_the_default_and_a_rollback_s
     assert f"village no longer serves {other}" in caplog.text and served("village")["methods"] == [default]
     assert "release 1, with frequent, habit" in poi("rollback", "village")
     assert not daemon.tick() and not daemon.tick_schedule() and poi("metrics", "village") == results
-    assert shown("release", "village")["release"] == 1 and "not served" in state("leaderboard", "village")
+    assert (
+        shown("release", "village")["release"] == 1
+        and "not served" in shown("leaderboard", "village")["state"]
+    )
     with pytest.raises(PoiError, match="keeps no release from before"):
         poi("rollback", "village")
     poi("prune", "--keep", 1)
     poi("rollback", "village", "--to", 3)
     assert served("village")["seed"] == 2 and poi_json("recommend", "village", "--user", "user-1")
-    assert state("leaderboard", "village") == "current"
+    assert "state" not in shown("leaderboard", "village")
 
 
 def test_shuffled_user_ids_are_held_back_by_a_schedule_and_a_refresh_until_they_are_promoted(village, daemon):

@@ -48,25 +48,14 @@ def failures(result):
 
 
 def events(key, city):
-    """The materializations and observations of the asset's partition, the latest first."""
+    """The materializations of the asset's partition, the latest first."""
     with open_instance(open_home()) as instance:
-        chosen = dg.AssetRecordsFilter(asset_key(key), [city])
-        found = [
-            fetch(chosen, 100).records
-            for fetch in (instance.fetch_materializations, instance.fetch_observations)
-        ]
-    return sorted(found[0] + found[1], key=lambda record: -record.storage_id)
+        return instance.fetch_materializations(dg.AssetRecordsFilter(asset_key(key), [city]), 100).records
 
 
 def shown(key, city):
     """The metadata that the UI shows for the asset's partition."""
-    latest = next(filter(None, (record.asset_materialization for record in events(key, city))))
-    return {name: value.value for name, value in latest.metadata.items()}
-
-
-def state(key, city):
-    mark = events(key, city)[0].asset_observation
-    return mark.metadata["state"].value if mark else "current"
+    return {name: value.value for name, value in events(key, city)[0].asset_materialization.metadata.items()}
 
 
 def troubled(city):
