@@ -10,6 +10,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from dagster._core.storage.event_log.sqlite import sqlite_event_log
+from dagster._core.storage.runs.sqlite import sqlite_run_storage
+from dagster._core.storage.sql import create_engine
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
@@ -22,6 +25,12 @@ if Path("/dev/shm").is_dir() and shutil.disk_usage("/dev/shm").free > 6 * 2**30:
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
 # The imported libraries hold millions of objects, and each full collection walks them all.
 gc.set_threshold(50_000, 20, 20)
+# Dagster makes a new engine for each of its queries to SQLite, and so compiles every statement again.
+_engines = {}
+for _storage in (sqlite_event_log, sqlite_run_storage):
+    _storage.create_engine = lambda url, **options: (
+        _engines.get(url) or _engines.setdefault(url, create_engine(url, **options))
+    )
 SLOW_FIXTURES = {"built_once", "ui", "chroma_server", "bucket", "postgres_port"}
 settings.register_profile(
     "seeded",
@@ -47,6 +56,7 @@ def own_home(tmp_path, monkeypatch):
         "POI_DISK_BUDGET_GB",
     ):
         monkeypatch.delenv(name, raising=False)
+    _engines.clear()
     monkeypatch.setattr(Settings, "of_methods", dict(Settings.of_methods))
     monkeypatch.setenv("POI_HOME", str(tmp_path / "home"))
     return tmp_path / "home"

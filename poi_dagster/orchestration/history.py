@@ -109,6 +109,8 @@ class _History:
 
     def __init__(self, instance: dg.DagsterInstance, city: str) -> None:
         self.instance, self.city = instance, city
+        failed = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], tags={"dagster/partition": city})
+        self._has_failed_runs = instance.get_runs_count(failed) > 0
 
     def show(
         self, key: str, shown: Shown, tags: dict[str, str] | None = None, warnings: Iterable[str] = ()
@@ -156,10 +158,10 @@ class _History:
         return next(iter(found.records), None)
 
     def _has_failed(self, key: str) -> bool:
-        status = (self.instance.get_status_by_partition(asset_key(key), [self.city], CITIES) or {}).get(
-            self.city
+        found = self._has_failed_runs and self.instance.get_status_by_partition(
+            asset_key(key), [self.city], CITIES
         )
-        return bool(status and status.value == "FAILED")
+        return bool(found and (status := found[self.city]) and status.value == "FAILED")
 
 
 def forget_city(instance: dg.DagsterInstance, city: str, keep_partition: bool) -> None:
