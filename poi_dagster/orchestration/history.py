@@ -123,7 +123,12 @@ class _History:
         self.instance.report_runless_asset_event(
             dg.AssetMaterialization(asset_key(key), None, shown.metadata, self.city, tags)
         )
-        record = self._latest(key)
+        record, checks = self._latest(key), schema.AssetCheckExecutionsTable.c
+        # Dagster has room for only one result of a check and partition that no run made.
+        its_own = (checks.asset_key == asset_key(key).to_string()) & (checks.partition == self.city)
+        _execute(
+            self.instance, [schema.AssetCheckExecutionsTable.delete().where(its_own, checks.run_id == "")]
+        )
         for name, faults in shown.checks.items():
             result = check_result(key, name, faults, name in warnings)
             target = CheckTarget(
@@ -168,18 +173,24 @@ def forget_city(instance: dg.DagsterInstance, city: str, keep_partition: bool) -
     """Deletes the city's runs and events. Dagster has no call that wipes one partition, so this edits its tables."""
     for run in instance.get_runs(dg.RunsFilter(tags={"dagster/partition": city})):
         instance.delete_run(run.run_id)
-    if isinstance(storage := instance.event_log_storage, SqlEventLogStorage):
-        events, tags = schema.SqlEventLogStorageTable, schema.AssetEventTagsTable
-        checks, assets = schema.AssetCheckExecutionsTable, schema.AssetKeyTable
-        its_events = sa.select(events.c.id).where(events.c.partition == city)
-        is_latest = assets.c.last_materialization.contains(f'"partition": "{city}"', autoescape=True)
-        with storage.index_connection() as connection:
-            connection.execute(tags.delete().where(tags.c.event_id.in_(its_events)))
-            connection.execute(events.delete().where(events.c.partition == city))
-            connection.execute(checks.delete().where(checks.c.partition == city))
-            connection.execute(
-                assets.update().where(is_latest).values(last_materialization=None, last_run_id=None)
-            )
-            connection.execute(assets.update().values(cached_status_data=None))
+    events, tags = schema.SqlEventLogStorageTable, schema.AssetEventTagsTable
+    checks, assets = schema.AssetCheckExecutionsTable, schema.AssetKeyTable
+    its_events = sa.select(events.c.id).where(events.c.partition == city)
+    is_latest = assets.c.last_materialization.contains(f'"partition": "{city}"', autoescape=True)
+    statements = [
+        tags.delete().where(tags.c.event_id.in_(its_events)),
+        events.delete().where(events.c.partition == city),
+        checks.delete().where(checks.c.partition == city),
+        assets.update().where(is_latest).values(last_materialization=None, last_run_id=None),
+        assets.update().values(cached_status_data=None),
+    ]
+    _execute(instance, statements)
     if not keep_partition:
         instance.delete_dynamic_partition(str(CITIES.name), city)
+
+
+def _execute(instance: dg.DagsterInstance, statements: Iterable[Any]) -> None:
+    if isinstance(storage := instance.event_log_storage, SqlEventLogStorage):
+        with storage.index_connection() as connection:
+            for statement in statements:
+                connection.execute(statement)
