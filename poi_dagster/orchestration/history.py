@@ -82,8 +82,7 @@ def show_city(instance: dg.DagsterInstance, project: Project, home: Home, city: 
             f"sources/{name}", Shown(version or UNNEEDED, {"status": "present" if version else "absent"})
         )
     for key, artifact in found.items():
-        asset = plan.graph[key]
-        inputs = [*asset.possible_inputs, *(f"sources/{source.name}" for source in asset.sources)]
+        asset, inputs = plan.graph[key], plan.graph[key].upstream
         if artifact:
             shown = artifact_shown(artifact.ref, artifact.manifest, city)
             shown.metadata.setdefault("status", "current, from the store")
@@ -120,8 +119,9 @@ class _History:
         if self._shown(key) == wanted and not self._has_failed(key):
             return
         tags = (tags or {}) | {DATA_VERSION: shown.version}
+        metadata = dict(sorted(shown.metadata.items(), key=lambda item: item[0] not in ("state", "status")))
         self.instance.report_runless_asset_event(
-            dg.AssetMaterialization(asset_key(key), None, shown.metadata, self.city, tags)
+            dg.AssetMaterialization(asset_key(key), None, metadata, self.city, tags)
         )
         record, checks = self._latest(key), schema.AssetCheckExecutionsTable.c
         # Dagster has room for only one result of a check and partition that no run made.

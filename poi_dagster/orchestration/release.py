@@ -18,7 +18,7 @@ from poi_dagster.orchestration.history import (
     release_inputs,
 )
 from poi_dagster.orchestration.metadata import release_shown
-from poi_dagster.orchestration.steps import check_specs, logging_to
+from poi_dagster.orchestration.steps import check_specs, found_by_checks, logging_to
 from poi_dagster.project import Project, open_home
 from poi_dagster.resources.failures import plain_failures
 from poi_dagster.resources.store import STORE, CityStore
@@ -45,9 +45,13 @@ CONFIG = {
 def release_asset(project: Project) -> dg.AssetsDefinition:
     deps = release_inputs(project)
 
-    @dg.asset(
-        key=RELEASE,
-        group_name="serving",
+    @dg.multi_asset(
+        outs={
+            "result": dg.AssetOut(
+                key=RELEASE, group_name="serving", dagster_type=dg.Nothing, is_required=False
+            )
+        },
+        can_subset=True,
         deps=list(map(asset_key, deps)),
         partitions_def=CITIES,
         config_schema=CONFIG,
@@ -56,6 +60,10 @@ def release_asset(project: Project) -> dg.AssetsDefinition:
     )
     def release(context: dg.AssetExecutionContext) -> Iterator[Any]:
         """What the city serves, with its scores. New results go into service unless a comparison holds them back."""
+        if not context.selected_asset_keys:
+            found = found_by_checks(context, lambda home, city: release_shown(home, city).checks)
+            yield from (check_result(RELEASE, name, faults, True) for name, faults in found.items())
+            return
         store: CityStore = getattr(context.resources, STORE)
         city, job, config = (
             context.partition_key,
@@ -76,7 +84,8 @@ def release_asset(project: Project) -> dg.AssetsDefinition:
             shown = release_shown(open_home(), city)
         tags = provenance("", deps)
         yield dg.Output(None, "result", shown.metadata, dg.DataVersion(shown.version), tags=tags)
-        yield from (check_result(RELEASE, name, faults, True) for name, faults in shown.checks.items())
+        if context.selected_asset_check_keys:
+            yield check_result(RELEASE, "nothing_held", shown.checks["nothing_held"], True)
 
     return release
 

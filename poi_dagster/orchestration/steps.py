@@ -2,8 +2,9 @@
 
 import logging
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import dagster as dg
@@ -12,12 +13,12 @@ from poi_dagster.common.progress import log
 from poi_dagster.orchestration.columns import column_faults, shown_schema
 from poi_dagster.orchestration.history import CITIES, CITY, UNNEEDED, artifact_shown, asset_key, check_result
 from poi_dagster.orchestration.preflight import check_before_step
-from poi_dagster.project import Project
+from poi_dagster.project import Project, open_home
 from poi_dagster.resources.failures import COMMAND_TAG, plain_failures
 from poi_dagster.resources.store import STORE, CityStore, selected_keys
-from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.building import Built, CheckFailed, build
 from poi_dagster.store.declarations import Asset, sources_of
+from poi_dagster.store.home import Home
 
 
 def dagster_assets(project: Project) -> list[dg.AssetsDefinition | dg.AssetSpec]:
@@ -43,8 +44,23 @@ def check_specs(key: str, names: Iterable[str]) -> list[dg.AssetCheckSpec]:
         return [dg.AssetCheckSpec(name, asset=asset_key(key), partitions_def=CITIES) for name in names]
 
 
+def found_by_checks(
+    context: dg.AssetExecutionContext, checks_of: Callable[[Home, str], dict[str, list[str]]]
+) -> dict[str, list[str]]:
+    """Checks run when an asset is built, so a run of checks alone repeats what they found, in its city or in all."""
+    home, found = open_home(), dict[str, list[str]]()
+    for city in [context.partition_key] if context.has_partition_key else home.registered():
+        for name, faults in checks_of(home, city).items():
+            found.setdefault(name, []).extend(f"{city}: {fault}" for fault in faults)
+    return found
+
+
+def _stored_checks(key: str, home: Home, city: str) -> dict[str, list[str]]:
+    return stored.manifest.checks if (stored := home.store.newest(city, key)) else {}
+
+
 def _dagster_asset(asset: Asset, position: int) -> dg.AssetsDefinition:
-    key, input_keys = asset_key(asset.key), {name.replace("/", "__"): name for name in asset.possible_inputs}
+    key = asset_key(asset.key)
     checks = [*asset.checks, *asset.warnings, *(["schema"] if asset.columns else [])]
 
     @dg.multi_asset(
@@ -62,8 +78,8 @@ def _dagster_asset(asset: Asset, position: int) -> dg.AssetsDefinition:
                 is_required=False,
             )
         },
-        ins={name: dg.AssetIn(asset_key(upstream)) for name, upstream in input_keys.items()},
-        deps=[asset_key(f"sources/{source.name}") for source in asset.sources],
+        # Not as `ins`, which Dagster cannot load in a run of checks alone, since that has no partition.
+        deps=list(map(asset_key, asset.upstream)),
         partitions_def=CITIES,
         check_specs=check_specs(asset.key, checks),
         required_resource_keys={STORE, *asset.resources},
@@ -71,18 +87,17 @@ def _dagster_asset(asset: Asset, position: int) -> dg.AssetsDefinition:
         op_tags={"dagster/priority": -position},
         can_subset=bool(checks),
     )
-    def step(context: dg.AssetExecutionContext, **loaded: Artifact | None) -> Iterator[Any]:
+    def step(context: dg.AssetExecutionContext) -> Iterator[Any]:
         def results(found: dict[str, list[str]]) -> Iterator[dg.AssetCheckResult]:
             for name in found.keys() & {check.name for check in context.selected_asset_check_keys}:
                 yield check_result(asset.key, name, found[name], name in asset.warnings)
 
         store: CityStore = getattr(context.resources, STORE)
+        if key not in context.selected_asset_keys:
+            yield from results(found_by_checks(context, partial(_stored_checks, asset.key)))
+            return
         with plain_failures(context.run), logging_to(context.log):
             plan = store.plan(context.partition_key)
-            if key not in context.selected_asset_keys:
-                # Checks run when an asset is built, so a run of checks alone repeats what they found.
-                yield from results(stored.manifest.checks if (stored := plan.find(asset.key)) else {})
-                return
             if reason := store.project.why_unneeded(plan, asset.key):
                 yield dg.Output(None, "result", {"status": f"not built: {reason}"}, dg.DataVersion(UNNEEDED))
                 return
@@ -92,9 +107,8 @@ def _dagster_asset(asset: Asset, position: int) -> dg.AssetsDefinition:
                     plan, asset.key, store.project.needed(plan, selected_keys(store.project, context.run))
                 )
             services = {name: getattr(context.resources, name) for name in asset.resources}
-            inputs = {input_keys[name]: artifact for name, artifact in loaded.items()}
             try:
-                result = build(plan, asset.key, services, column_faults, inputs)
+                result = build(plan, asset.key, services, column_faults)
             except CheckFailed as failure:
                 yield from results(failure.failed)
                 raise

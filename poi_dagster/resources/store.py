@@ -14,7 +14,7 @@ from poi_dagster.store.plan import Plan
 from poi_dagster.store.resuming import record_start, resumed
 
 STORE = "store"
-VERSIONS_TAG, LOCK_TAG, VARIANT_TAG = "poi/versions", "poi/lock", "poi/variant"
+VERSIONS_TAG, LOCK_TAG, VARIANT_TAG = ".dagster/poi_versions", ".dagster/poi_lock", "poi/variant"
 """On a run: the versions of the sources that it read, the city's lock that it holds, and the variant that it builds."""
 CONFIG = {
     "choices": dg.Field(dg.Any, is_required=False, description="In place of the city's saved settings."),
@@ -25,7 +25,7 @@ CONFIG = {
 
 
 class CityStore(dg.IOManager):
-    """Loads each input at the fingerprint that the run's plan gives it, and stores each output under its own."""
+    """Holds the run's plan, which says where each input is, and stores each output under its fingerprint."""
 
     def __init__(self, project: Project, context: dg.InitResourceContext, held: ExitStack) -> None:
         assert context.run and context.instance

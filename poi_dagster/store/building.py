@@ -53,8 +53,8 @@ class Built:
 
 
 class BuildContext(Context):
-    def __init__(self, plan: Plan, key: str, out: Path, *services_and_inputs: Any) -> None:
-        super().__init__(plan, *services_and_inputs)
+    def __init__(self, plan: Plan, key: str, out: Path, services: Mapping[str, Any]) -> None:
+        super().__init__(plan, services)
         self.out, self.work_folder = out, plan.work_folder(key)
 
     @cached_property
@@ -63,13 +63,7 @@ class BuildContext(Context):
         return self.work_folder
 
 
-def build(
-    plan: Plan,
-    key: str,
-    services: Mapping[str, Any],
-    column_faults: ColumnFaults,
-    inputs: Mapping[str, Artifact | None] | None = None,
-) -> Built | Artifact:
+def build(plan: Plan, key: str, services: Mapping[str, Any], column_faults: ColumnFaults) -> Built | Artifact:
     """The stored artifact, if it is current and cannot be bettered. `services` are by resource key."""
     asset, stored, started = plan.graph[key], plan.find(key), time.time()
     if stored and not plan.is_unfinished(key):
@@ -81,7 +75,7 @@ def build(
     log.info("Building %s%s", key, " again, for what the chat model failed to write" if stored else "")
     draft = plan.home.store.draft(plan.city, key)
     try:
-        context = BuildContext(plan, key, draft.folder, services, inputs)
+        context = BuildContext(plan, key, draft.folder, services)
         with _noting_versions(plan, key):
             output = context.call(asset.function)
         if output.table is not None:

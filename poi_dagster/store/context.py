@@ -49,25 +49,11 @@ class View(ABC):
 
 
 class Context:
-    """Hands out one view's artifacts and settings, and the services.
+    """Hands out one view's artifacts and settings, and the services, which are by resource key."""
 
-    Args:
-        view: The city.
-        services: By resource key.
-        inputs: The artifacts, if Dagster has loaded them. Then no other can be read.
-    """
-
-    def __init__(
-        self, view: View, services: Mapping[str, Any], inputs: Mapping[str, Artifact | None] | None = None
-    ) -> None:
+    def __init__(self, view: View, services: Mapping[str, Any]) -> None:
         self.view, self.services, self.tally = view, services, Tally()
-        self.find: Callable[[str], Artifact | None] = view.find if inputs is None else inputs.__getitem__
         self._results: dict[Callable[..., Any], Any] = {}
-
-    def require(self, key: str) -> Artifact:
-        if artifact := self.find(key):
-            return artifact
-        raise self.view.missing(key)
 
     def call(self, function: Callable[..., T], **given: Any) -> T:
         """`given` has the parameters that are not needs. Without any, the result is remembered."""

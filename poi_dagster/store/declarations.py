@@ -68,6 +68,11 @@ class Asset:
         return [need for need in self.possible_needs if isinstance(need, DataSource)]
 
     @property
+    def upstream(self) -> list[str]:
+        """Its edges in Dagster's graph."""
+        return [*self.possible_inputs, *(f"sources/{source.name}" for source in self.sources)]
+
+    @property
     def resources(self) -> set[str]:
         return {need.key for need in self.possible_needs if isinstance(need, Resource)}
 

@@ -57,7 +57,7 @@ class Input(Need):
 
     def value(self, context: "Context") -> Any:
         key = self.choose(context.view.settings) if self.choose else str(self.key)
-        found = None if key is None else context.find(key) if self.optional else context.require(key)
+        found = None if key is None else (context.view.find if self.optional else context.view.require)(key)
         return found.table() if found and self.as_table else found
 
     def parts(self, view: "View | None") -> Iterator[Need]:

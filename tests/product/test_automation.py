@@ -4,13 +4,15 @@ import sqlite3
 from contextlib import closing
 
 import dagster as dg
+import pytest
 
 from poi_dagster.orchestration import automation
+from poi_dagster.orchestration.history import asset_key
 from poi_dagster.orchestration.instance import open_instance
 from poi_dagster.readers import databases
 from poi_dagster.serving import NextPlaces
 from poi_dagster.store.home import Home
-from tests.support.automation import events, failures, launch, shown, troubled
+from tests.support.automation import QUIET, definitions, events, failures, launch, shown, troubled
 from tests.support.cities import FILE_COLUMNS, opened, simulated, write_checkins
 from tests.support.commands import poi
 
@@ -76,3 +78,15 @@ def test_a_setting_marks_just_what_reads_it_until_it_is_put_back(village, daemon
     Home().save_choices("village", choices)
     daemon.tick()
     assert not troubled("village")
+
+
+@pytest.mark.parametrize("key", ["trajectories", "release"])
+def test_checks_can_be_executed_alone_and_with_no_city_as_the_ui_does(village, key):
+    graph = definitions().resolve_asset_graph()
+    checks = graph.get(asset_key(key)).check_keys
+    job = (
+        definitions().resolve_job_def("build").get_subset(asset_selection=set(), asset_check_selection=checks)
+    )
+    with open_instance(Home()) as instance:
+        found = job.execute_in_process(QUIET, instance).get_asset_check_evaluations()
+    assert [check.passed for check in found] == [True] * len(checks) != []
