@@ -5,7 +5,6 @@ that the crowd has lately ended, and is corrected by where in their users' distr
 """
 
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,9 +50,6 @@ class Correction(NamedTuple):
     """How many times as quiet the city has become, and at least 1. This shows long before the longer gaps end."""
 
 
-_corrections: WeakKeyDictionary[Crowd, dict[tuple[int, int], Correction]] = WeakKeyDictionary()
-
-
 def interval(query: Query) -> tuple[int, int]:
     """In epoch seconds, given that nothing has happened between the last check-in and `query.as_of`."""
     history = query.history[-OWN_GAPS - 1 :]
@@ -96,13 +92,13 @@ def _logistic(values: Floats) -> Floats:
 
 def _correction(crowd: Crowd, until: int) -> Correction:
     """As of the midnight before `until`, so that one serves all the queries of a day."""
-    midnight, known = until // DAY * DAY, _corrections.setdefault(crowd, {})
-    key = midnight, crowd.count(midnight)
-    if (correction := known.get(key)) is None:
-        if len(known) >= KEPT_DAYS:
-            known.clear()
+    midnight = until // DAY * DAY
+    if (correction := crowd.daily.get(midnight)) is None:
+        if len(crowd.daily) >= KEPT_DAYS:
+            crowd.daily.clear()
         tried = _latest_gaps(crowd, midnight)
-        correction = known[key] = Correction(_levels_found(crowd, tried), _stretch(crowd, midnight, tried))
+        correction = Correction(_levels_found(crowd, tried), _stretch(crowd, midnight, tried))
+        crowd.daily[midnight] = correction
     return correction
 
 

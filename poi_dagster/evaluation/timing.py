@@ -12,11 +12,7 @@ from poi_dagster.checkins.visits import DAY, HOUR
 from poi_dagster.evaluation.bootstrap import Bootstrap, Estimate
 
 
-def fit_levels(validation: Examples) -> list[float]:
-    return [0.1, 0.45, 0.9]
-
-
-def timing_table(held_out: Mapping[str, Examples], levels: object = None) -> pd.DataFrame:
+def timing_table(held_out: Mapping[str, Examples]) -> pd.DataFrame:
     """The interval's coverage, and the error of the time that was given for the place where the user went.
 
     Beside it stand the errors of one time shared by all places, and of the user's median gap.

@@ -108,3 +108,9 @@ def test_later_check_ins_change_no_time():
     assert later.catalog.poi_ids.tolist() == query.catalog.poi_ids.tolist()
     places = query.catalog.places
     assert times_of(replace(query, crowd=later.crowd), places) == times_of(query, places)
+
+
+def test_a_first_check_in_in_a_city_with_no_crowd_gets_times():
+    query = last_query(("u", "a", 9), ("u", "b", 10), time_given=False)
+    earliest, latest, _, expected = times_of(query, query.catalog.places)
+    assert query.as_of < earliest <= min(expected) and max(expected) <= latest and latest - earliest > DAY

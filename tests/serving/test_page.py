@@ -199,10 +199,10 @@ def test_a_choice_adds_one_visit_at_its_own_time_and_can_be_undone(client, opene
     expect(screen.rows.locator(".when")).to_have_text(
         [re.compile(f"2024 {row['expected_time'][11:16]}") for row in rows]
     )
-    screen.rows.nth(1).locator(".go").click()
+    screen.rows.nth(1).locator(".go").dblclick()
     visit = {"poi_id": rows[1]["poi_id"], "time": rows[1]["expected_time"]}
     screen.expect_answer(user_id="user-0", checkins=[visit])
-    # The second half of a double click, on the button that the quick answer has put there.
+    # After a quick answer, the second half of a double click finds a new button in the same spot.
     screen.rows.nth(1).locator(".go").dispatch_event("click", {"detail": 2})
     imagined = screen.page.locator(".imagined")
     expect(imagined).to_have_text([re.compile(f"{visit['poi_id']}.* 2024 {visit['time'][11:16]}")])

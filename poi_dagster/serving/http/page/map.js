@@ -83,7 +83,7 @@ export class CityMap {
       add(dot(this.#at(place), "next", 3.5));
       return { place, leader: add(line([], "next")), marker: add(this.#marker(place, index)) };
     });
-    this.#fit([...this.#keptClear, ...suggestions.map((place) => this.#at(place))]);
+    this.#fit([...this.#keptClear.slice(-1), ...suggestions.map((place) => this.#at(place))]);
     this.#spread();
   }
 
