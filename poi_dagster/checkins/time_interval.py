@@ -54,7 +54,7 @@ def interval(query: Query) -> tuple[int, int]:
     """In epoch seconds, given that nothing has happened between the last check-in and `query.as_of`."""
     history = query.history[-OWN_GAPS - 1 :]
     gaps = log_minutes(np.diff(history.time, prepend=history.time[0]))
-    columns = history.place, history.local % DAY / HOUR, gaps, np.ones(len(history), bool)
+    columns: list[NDArray] = [history.place, history.local % DAY / HOUR, gaps, np.ones(len(history), bool)]
     past = Pasts(*(column[None, ::-1] for column in columns))
     levels, stretch = _correction(query.crowd, query.crowd_until)
     first = _first_levels(past, log_minutes(query.waited + _AHEAD[None]))[0]
