@@ -104,6 +104,8 @@ RANKER_START = DataSource(
 SERVED = DataSource(
     "served_release",
     "The models in service, which a refresh writes its texts with.",
-    lambda view: (found := Releases(view.home, view.city).served_or_latest()) and str(found.artifacts),
+    lambda view: (
+        str(found.artifacts) if (found := Releases(view.home, view.city).served_or_latest()) else None
+    ),
     lambda view: Releases(view.home, view.city).served(),
 )

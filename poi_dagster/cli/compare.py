@@ -57,7 +57,8 @@ def compare_cities(
             _built(city, changes, chosen) if changes else city, label, changes, chosen, question
         )
     ]
-    if not parts or (table := comparison(*map(pd.concat, zip(*parts, strict=True)), metrics)).empty:
+    rows, outcomes = ([part[side] for part in parts] for side in (0, 1))
+    if not parts or (table := comparison(pd.concat(rows), pd.concat(outcomes), metrics)).empty:
         raise PoiError("There is no such result. With --seeds or --vary, entries are left out.")
     if out:
         with replacing_output(cities, out) as draft:
@@ -113,7 +114,7 @@ def _results(
     }
     scored = city.metrics_on(question) if question else city.leaderboard
     for (method, asked), rows in scored.groupby(["method", "question"], sort=False):
-        if method in (chosen or [method]) and (method in city.methods or not changes):
+        if (not chosen or method in chosen) and (method in city.methods or not changes):
             rows = rows.replace({"backbone": {SMALL: f"{SMALL}: {small.layers} layers, {small.width} wide"}})
             outcomes = city.scores(str(method), Question(str(asked))).outcomes.query("split == 'test'")
             named = about | {"method": f"{method}{label}"}

@@ -49,7 +49,7 @@ def print_live_metrics(
     weeks = pd.DataFrame(
         [
             (f"{week.start_time:%Y-%m-%d}", len(part), *Bootstrap(part["user_id"]).mean(part["rank"] <= k))
-            for week, part in best.groupby(best["query_id"].map(days).dt.to_period("W"))
+            for week, part in best.groupby(pd.DatetimeIndex(days[best["query_id"]]).to_period("W"))
         ][-WEEKS:],
         columns=["week of", "queries", "value", "ci_low", "ci_high"],
     )

@@ -33,15 +33,14 @@ def comparison(metrics: pd.DataFrame, outcomes: pd.DataFrame, chosen: Sequence[s
     # A mean covers one model in all the cities of one protocol, and in no others.
     cities = rows.groupby("protocol")["city"].transform("nunique")
     whole = rows[(cities > 1) & (rows.groupby([*_ROW, "protocol"])["city"].transform("nunique") == cities)]
-    means = whole.assign(margin=(whole["ci_high"] - whole["ci_low"]) / 2).groupby(
-        [*_ROW, "protocol", "seed"], sort=False
-    )
-    means = means.agg(value=("value", "mean"), n=("n", "sum"), margin=("margin", _of_mean)).reset_index()
+    whole = whole.assign(margin=(whole["ci_high"] - whole["ci_low"]) / 2)
+    by_seed = whole.groupby([*_ROW, "protocol", "seed"], sort=False)
+    means = by_seed.agg(value=("value", "mean"), n=("n", "sum"), margin=("margin", _of_mean)).reset_index()
     means = means.assign(
         city=MEAN, ci_low=means["value"] - means["margin"], ci_high=means["value"] + means["margin"]
     )
-    table = pd.concat([rows, means] if len(means) else [rows]).groupby([*_ROW, *_COLUMN], sort=False)
-    table = table.agg(
+    groups = pd.concat([rows, means] if len(means) else [rows]).groupby([*_ROW, *_COLUMN], sort=False)
+    table = groups.agg(
         mean=("value", "mean"),
         deviation=("value", "std"),
         seeds=("value", "size"),
@@ -51,7 +50,7 @@ def comparison(metrics: pd.DataFrame, outcomes: pd.DataFrame, chosen: Sequence[s
     ).reset_index()
     table["best"] = False
     for (_, metric, city, protocol), column in table.groupby([*_BLOCK, *_COLUMN]):
-        best = column.loc[column["mean"].idxmax() if metric in METRICS else column["mean"].idxmin()]
+        best = column.sort_values("mean", ascending=metric not in METRICS).iloc[0]
         among = rows.loc[rows["protocol"] == protocol, "city"].unique() if city == MEAN else [city]
         for at, row in column.iterrows():
             margin = _margin_of_gap(row, best, outcomes[outcomes["city"].isin(among)])

@@ -88,10 +88,10 @@ def show_city(instance: dg.DagsterInstance, project: Project, home: Home, city: 
             shown.metadata.setdefault("status", "current, from the store")
             if asset.group in ("metrics", "results") and not (served and artifact.ref in served.refs):
                 shown.metadata["state"] = "current, but not served; see the asset `release`"
-        elif version := history.stale_version(key):
-            ref = Ref(city, key, version[1] or version[0])
+        elif last := history.stale_version(key):
+            ref = Ref(city, key, last[1] or last[0])
             manifest = home.store.manifest(ref)
-            shown = artifact_shown(ref, manifest, city) if manifest else Shown(version[0], {})
+            shown = artifact_shown(ref, manifest, city) if manifest else Shown(last[0], {})
             shown.metadata["state"] = "stale: the city's data, its settings or the code have changed since"
             # Dagster shows an asset as unsynced if it was made from an input that it no longer has.
             inputs.append("earlier data or settings")

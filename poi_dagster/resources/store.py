@@ -70,7 +70,7 @@ class CityStore(dg.IOManager):
 
 
 def store_io_manager(project: Project) -> dg.IOManagerDefinition:
-    @dg.io_manager(CONFIG, "Artifacts by fingerprint, under POI_HOME or at POI_ARTIFACT_URL.")  # type: ignore[call-overload]
+    @dg.io_manager(CONFIG, "Artifacts by fingerprint, under POI_HOME or at POI_ARTIFACT_URL.")  # type: ignore[arg-type]
     def store(context: dg.InitResourceContext) -> Iterator[CityStore]:
         with ExitStack() as held:
             yield CityStore(project, context, held)

@@ -169,14 +169,16 @@ class Store:
             draft.folder.rename(self.path(ref))
         return Artifact(self, ref, manifest)
 
-    def publish_tables(self, ref: Ref, tables: Mapping[str, pd.DataFrame], **about: Any) -> Artifact:
-        """Stores scores that were worked out after a release. `about` has fields of the manifest."""
+    def publish_tables(self, ref: Ref, tables: Mapping[str, pd.DataFrame]) -> Artifact:
+        """Stores scores that were worked out after a release."""
         with self.draft(ref.city, ref.key) as draft:
             for name, table in tables.items():
                 table.to_parquet(draft.folder / name, index=False)
             personal = {name: "user_id" for name, table in tables.items() if "user_id" in table}
-            about = {"built_at": time.time(), "seconds": 0, "personal": personal} | about
-            return self.publish(ref, draft, Manifest(fingerprint=ref.fingerprint, **about))
+            manifest = Manifest(
+                fingerprint=ref.fingerprint, built_at=time.time(), seconds=0, personal=personal
+            )
+            return self.publish(ref, draft, manifest)
 
     def rewrite_manifest(self, ref: Ref, manifest: Manifest, changed: Sequence[str] = ()) -> None:
         """`changed` names the files that have been rewritten in the artifact's folder."""

@@ -90,7 +90,7 @@ def asset(
     """
 
     def declare(function: Callable[..., AssetOutput]) -> Asset:
-        given = {"key": function.__name__, "description": function.__doc__ or ""} | options
+        given: dict[str, Any] = {"key": function.__name__, "description": function.__doc__ or ""} | options
         if unknown := [parameter for parameter, need in needs_of(function).items() if need is None]:
             raise TypeError(
                 f"The parameter '{unknown[0]}' of {given['key']} is not an input, a setting or a resource."

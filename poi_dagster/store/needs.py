@@ -184,7 +184,9 @@ def FromTrainedOn(key: str) -> DataSource:
         return view.trained_on[0].find(key) if view.settings.trained_on_city else None
 
     about = f"The {key} that is served by the city which `trained_on` names."
-    return DataSource(f"trained_on_{key}", about, lambda view: (found := read(view)) and found.version, read)
+    return DataSource(
+        f"trained_on_{key}", about, lambda view: found.version if (found := read(view)) else None, read
+    )
 
 
 Out = Annotated[Path, Provided(attrgetter("out"))]
