@@ -72,6 +72,8 @@ def shaping(present: Present, filters: Filters, visible: Callable[[], Mask]) -> 
         masks.append(_in_known_categories(catalog, categories, visible(), "category"))
     if categories := _texts(filters.get("exclude_category")):
         masks.append(~_in_categories(catalog, categories))
+        if masks[-1].all():
+            log.warning("exclude_category: the city has no place of these categories.")
     if filters.get("near") is not None or filters.get("within_km") is not None:
         masks.append(_within(catalog, filters.get("near"), filters.get("within_km")))
     if (among := filters.get("among")) is not None:
@@ -120,11 +122,12 @@ def _in_categories(catalog: Catalog, wanted: list[str]) -> Mask:
 
 def _in_known_categories(catalog: Catalog, wanted: list[str], visible: Mask, field: str) -> Mask:
     known = [name for name in catalog.category_names[np.unique(catalog.category_codes[visible])] if name]
-    for name in wanted:
-        if not any(_words(name) in _words(other) for other in known):
-            close = difflib.get_close_matches(name, known, 5, 0.5)
-            advice = f"did you mean {', '.join(close)}?" if close else "`poi categories` lists them."
-            raise BadField(f"No place has the category '{name}'; {advice}", field)
+    unknown = [name for name in wanted if not any(_words(name) in _words(other) for other in known)]
+    # One sign-up screen may serve many cities, so a city need not have all that a user likes.
+    if unknown and (field != "likes" or unknown == wanted):
+        close = difflib.get_close_matches(unknown[0], known, 5, 0.5)
+        advice = f"did you mean {', '.join(close)}?" if close else "`poi categories` lists them."
+        raise BadField(f"No place has the category '{unknown[0]}'; {advice}", field)
     return _in_categories(catalog, wanted)
 
 

@@ -161,8 +161,9 @@ class _CheckinsRoute(APIRoute):
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         after_id = scope.get("raw_path", b"").partition(b"/users/")[2].split(b"/")[1:]
+        at = {"checkins": after_id[-1:], "{time}": after_id[-2:-1]}.get(self.path.rpartition("/")[2])
         # A slip such as a slash at the end must not turn the deletion of a check-in into that of a user.
-        if (b"checkins" in after_id) != ("/checkins" in self.path):
+        if b"checkins" in after_id if at is None else at != [b"checkins"]:
             return Match.NONE, {}
         return super().matches(scope)
 
