@@ -22,7 +22,7 @@ from poi_dagster.methods.ranker.model import Ranker
 from poi_dagster.readers.checkins import read_checkins
 from poi_dagster.settings.source import Source
 
-MOST_QUERIES = 1000
+MOST_QUERIES = 500
 
 
 def held_out(data: Path, city: str, split: str) -> Examples:
@@ -53,6 +53,9 @@ def main(data: Path, ranker_file: Path, split: str = "test") -> None:
             "popular ": hit_rate(Popular(), few),
         }
     figures = pd.DataFrame(table).T
+    share = figures["first_checkin"] / (figures["first_checkin"] + figures["first_few"])
+    figures["both: ours"] = share * figures["newcomers"] + (1 - share) * figures["ranker"]
+    figures["both: popular"] = share * figures["popular"] + (1 - share) * figures["popular "]
     figures.loc["mean"] = figures.mean()
     print(figures.round(3).to_string())
 

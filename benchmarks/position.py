@@ -14,20 +14,19 @@ from benchmarks.common import built
 from poi_dagster.checkins.questions import Question
 
 
-def main(city: str, split: str = "test") -> None:
+def main(city: str, method: str = "ranker", split: str = "test") -> None:
     served, table = built(city), {}
     for question in (Question.NEXT, Question.NEW):
-        asked = served.data.examples(split).asking(question)
+        asked = served.data.examples(split).sample(1000, 0).asking(question)
         asked = asked.take(np.array([len(query.history) > 1 for query in asked]))
         true, whole = asked.timeline.catalog.poi_ids[asked.targets], list(asked)
         blind = [replace(query, history=query.history[:-1]) for query in whole]
         placed = [replace(one, position=query.origin) for one, query in zip(blind, whole, strict=True)]
-        for method in served.methods:
-            recommend = served.recommender(method).recommend
-            table[f"{method}, {question} ({len(true):,})"] = {
-                name: np.mean([t in r.poi_ids for t, r in zip(true, recommend(queries, 10), strict=True)])
-                for name, queries in {"no position": blind, "position": placed, "the check-in": whole}.items()
-            }
+        recommend = served.recommender(method).recommend
+        table[f"{method}, {question} ({len(true):,})"] = {
+            name: np.mean([t in r.poi_ids for t, r in zip(true, recommend(queries, 10), strict=True)])
+            for name, queries in {"no position": blind, "position": placed, "the check-in": whole}.items()
+        }
     print(f"HR@10\n{pd.DataFrame(table).T.round(3).to_string()}")
 
 

@@ -39,7 +39,7 @@ def hits(ranker: Ranker, query: Query, target: int) -> dict[str, bool]:
 def main(data: Path, ranker_file: Path, cities: list[str], split: str = "test") -> None:
     ranker, table = Ranker.from_file(ranker_file), {}
     for city in cities:
-        asked = held_out(data, city, split).sample(2 * MOST_QUERIES, 0).asking(Question.NEW)
+        asked = held_out(data, city, split).sample(MOST_QUERIES, 0).asking(Question.NEW)
         others = pd.DataFrame(hits(ranker, *pair) for pair in zip(asked, asked.targets, strict=True)).mean()
         table[city] = {"queries": len(asked), "ours": hit_rate(ranker, asked), **others.to_dict()}
     print(pd.DataFrame(table).T.round(4).to_string())

@@ -214,20 +214,8 @@ class Present:
     def _with(self, own: Visits, more: Sequence[Checkin]) -> Visits:
         """`own`, and those of `more` that are not among them."""
         added = {(self.catalog.place_of(c.poi_id), c.time): c.local_time for c in more}
-        new = [
-            (*visit, local)
-            for visit, local in added.items()
-            if visit[0] not in own.place[own.time == visit[1]]
-        ]
-        if not new:
-            return own
-        place, time, local = np.array(new, np.int64).T
-        both = Visits(
-            np.append(own.place, place.astype(np.int32)),
-            np.append(own.time, time),
-            np.append(own.local, local),
-        )
-        return both[np.argsort(both.time, kind="stable")]
+        new = [(*key, local) for key, local in added.items() if key[0] not in own.place[own.time == key[1]]]
+        return own.with_more(*new) if new else own
 
     def _moment(self, when: datetime, visits: Visits) -> tuple[int, int]:
         """The instant and the wall clock, in the zone where the user last was."""
@@ -249,5 +237,5 @@ def _placed(table: pd.DataFrame, rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.D
     keyed = with_own_places(rows, table)
     if not (is_deserted := ~table["listed"] & ~table["poi_id"].isin(keyed["poi_id"])).any():
         return table, keyed
-    table = table.assign(poi_id=table["poi_id"].mask(is_deserted, GONE + table.index.astype(str)))
+    table = table.assign(poi_id=table["poi_id"].mask(is_deserted, GONE + table.index.to_series().astype(str)))
     return table, with_own_places(rows, table)

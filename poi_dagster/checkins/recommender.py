@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from poi_dagster.checkins.query import Places, Query
 from poi_dagster.checkins.timing import at_likely_times
-from poi_dagster.checkins.visits import HOUR, Visits
+from poi_dagster.checkins.visits import HOUR
 
 MAX_K = 100
 RANKS = 20
@@ -61,12 +61,7 @@ class Recommender(ABC):
         if not len(history) or place in (-1, history.place[-1]):
             return query
         ago = min(query.waited, HOUR * query.time_given)
-        added = zip(
-            (history.place, history.time, history.local),
-            (place, query.as_of - ago, query.local_now - ago),
-            strict=True,
-        )
-        moved = Visits(*(np.append(column, value).astype(column.dtype) for column, value in added))
+        moved = history.with_more((place, query.as_of - ago, query.local_now - ago))
         return replace(query, history=moved, guessed_from=query)
 
     def recommend(self, queries: Sequence[Query], k: int = 20) -> list[Ranking]:

@@ -29,6 +29,13 @@ class Visits:
     def __getitem__(self, rows: slice | NDArray[np.integer] | NDArray[np.bool_]) -> "Visits":
         return Visits(self.place[rows], self.time[rows], self.local[rows])
 
+    def with_more(self, *more: tuple[int, int, int]) -> "Visits":
+        """Each is a place, a time and a clock. It comes after any others of its second."""
+        place, time, local = np.array(more, np.int64).T
+        places = np.append(self.place, place.astype(np.int32))
+        both = Visits(places, np.append(self.time, time), np.append(self.local, local))
+        return both[np.argsort(both.time, kind="stable")]
+
 
 def seconds(times: pd.Series) -> NDArray[np.int64]:
     """A column of time stamps, with or without a zone, as epoch seconds."""

@@ -59,7 +59,7 @@ class Received(Database):
 
     def corrections(self) -> Corrections:
         columns = CORRECTIONS.c["number", *Correction._fields]
-        rows = self.rows(sa.select(columns).where(of_city(CORRECTIONS)).order_by(CORRECTIONS.c.number))
+        rows = self.rows(sa.select(*columns).where(of_city(CORRECTIONS)).order_by(CORRECTIONS.c.number))
         return Corrections(tuple(Correction(*row[1:]) for row in rows), rows[-1][0] if rows else 0)
 
     def last_correction(self) -> int:

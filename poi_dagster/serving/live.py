@@ -70,6 +70,7 @@ class LiveCity:
     start: float
     """When the city's check-ins begin."""
     _record_version: FileVersion
+    _latest_received: int
 
     def __init__(self, home: Home, city: str, services: Mapping[str, Any] | None = None) -> None:
         releases, self._record = Releases(home, city), home.folder(city) / RECORD

@@ -178,7 +178,7 @@ class NextPlaces:
                 f"The history is that of '{owner}', not of '{user_id}'; give one user's check-ins."
             )
         own = present.checkins(user_id or owner).place
-        places = places.iloc[np.append(own, np.flatnonzero(present.public))]
+        places = places.iloc[[*own.tolist(), *np.flatnonzero(present.public).tolist()]]
         read = read_history(history, source, places[~places.index.duplicated()])
         for note in read.notes:
             log.warning("%s", note)

@@ -120,7 +120,7 @@ class CityService:
             raise batch.outcome or AssertionError
         return batch.outcome, notes
 
-    async def correct(self, write: Callable[..., None], *arguments: Any) -> LiveCity:
+    async def correct(self, write: Callable[..., object], *arguments: Any) -> LiveCity:
         """Returns once the correction is on disk and counts in the answers."""
         await self._written(write, *arguments)
         await self.catch_up()
