@@ -103,7 +103,9 @@ def test_a_stranger_with_a_place_that_the_city_lacks(home, tmp_path, method):
 def test_an_empty_history_gets_popular_places_and_says_so(home, tmp_path):
     (tmp_path / "me.csv").write_text("place,time\n")
     (row,) = poi_json("recommend", "town", "--history", tmp_path / "me.csv", "-k", 1)
-    assert row["poi_id"] == simulated().checkins.query("category != 'Home'")["poi_id"].mode()[0]
+    visits = simulated().checkins.query("category != 'Home'").groupby(["poi_id", "user_id"]).size()
+    votes = visits.clip(upper=3).groupby("poi_id").sum()
+    assert row["score"] == votes[row["poi_id"]] == votes.max()
     assert (row["method"], row["reason_facts"][0]) == ("popular", {"kind": "no_history"})
 
 
@@ -145,7 +147,7 @@ def test_it_draws_on_what_the_protocol_dropped_and_reads_a_bare_time_as_local(tm
     poi("run", "tokyo", "--checkins", file, "--protocol", "llm4poi", "--methods", "frequent")
     places = NextPlaces("tokyo")
     assert places.for_user("visitor", "2024-04-01 12:01")["poi_id"][0] == "kiosk"
-    assert places.for_user("visitor", "2024-04-01 11:59")["method"][0] == "popular"
+    assert places.for_user("visitor", "2024-04-01 11:59")["method"][0] == "newcomers"
     assert places.for_user("visitor", "2024-04-01 03:01Z")["poi_id"][0] == "kiosk"
 
 
