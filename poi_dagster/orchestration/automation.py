@@ -56,7 +56,7 @@ def _retraining(project: Project, data_set: str) -> dg.ScheduleDefinition:
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest]:
         for plan in _plans(project, context):
-            if (plan.settings.source.built_in or OWN_CITIES) == data_set:
+            if (plan.settings.source.built_in or OWN_CITIES) == data_set and not _was_rolled_back(plan):
                 keys = project.assets_for(plan, project.usual_methods(plan))
                 if plan.stale(keys) or any(map(plan.is_unfinished, keys)) or _awaits_release(plan):
                     yield requests.request(plan, [*keys, RELEASE], pinned=False)
@@ -64,8 +64,21 @@ def _retraining(project: Project, data_set: str) -> dg.ScheduleDefinition:
     return schedule
 
 
+def _was_rolled_back(plan: Plan) -> bool:
+    """Whether a rollback took the very results out of service that the city's sources and settings still give."""
+    return any(
+        all(
+            key in plan.graph and plan.ref(key) == ref
+            for key, ref in release.artifacts.items()
+            if "metrics/" in key
+        )
+        for release in Releases(plan.home, plan.city).newer()
+        if release.methods and not release.held
+    )
+
+
 def _awaits_release(plan: Plan) -> bool:
-    """Whether its results are stored but have not been offered. A hold or a rollback stands."""
+    """Whether its results are stored but have not been offered. A hold stands."""
     releases, results = Releases(plan.home, plan.city), release_of(plan).artifacts
     offered = filter(None, [releases.served_or_latest(), *releases.newer()])
     return all(release.artifacts != results for release in offered)

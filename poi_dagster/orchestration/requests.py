@@ -66,7 +66,7 @@ def after_failure(project: Project, instance: dg.DagsterInstance, run: dg.Dagste
         return None
     if (plan := plan_of(project, run)) is None:
         return None
-    keys = without(plan, project.needed(plan, selected_keys(project, run)), failed)
+    keys = without(plan, project.needed(plan, selected_keys(project, run)), [*failed, "latest_texts"])
     if not scored_methods(plan) and not any(key.startswith("metrics/") for key in keys):
         return None
     config: Any = run.run_config

@@ -234,7 +234,7 @@ def test_retraining_a_city_changes_nothing_that_one_trained_on_it_serves(village
         "ranker",
     )
     answer = poi_json("recommend", "away", "--user", "user-1")
-    poi("run", "village", "--seed", 4, "--methods", "ranker")
+    poi("run", "village", "--seed", 4, "--methods", "frequent,habit,ranker")
     poi("prune", "--keep", 1)
     daemon.tick()
     assert poi_json("recommend", "away", "--user", "user-1") == answer

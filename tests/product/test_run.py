@@ -67,7 +67,7 @@ def test_an_asset_that_comes_out_the_same_makes_nothing_stale(village):
 
 def test_a_stale_result_is_never_shown_beside_fresh_ones(town):
     before = versions(town, "town")
-    poi("run", "town", "--history", "train", "--methods", "habit")
+    poi("run", "town", "--history", "train", "--methods", "habit", "--hold")
     poi("promote", "town")
     assert rebuilt(before, versions(town, "town")) == {
         "queries",
