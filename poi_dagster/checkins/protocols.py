@@ -81,7 +81,7 @@ def _query_ids(rows: pd.DataFrame) -> NDArray[np.int64]:
     ids = pd.Series((mixed % np.uint64(QUERY_IDS)).astype(np.int64))
     while (ties := ids.groupby(ids).cumcount()).any():
         ids += ties
-    return ids.to_numpy(np.int64)
+    return np.asarray(ids, np.int64)
 
 
 def without_duplicates(rows: pd.DataFrame) -> pd.DataFrame:
