@@ -1,6 +1,7 @@
 """Which of the ranker's features a prompt gives of each candidate, in which words, and how candidates are chosen."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
@@ -29,6 +30,8 @@ class EvidenceChoice:
     """What picks new candidates."""
     groups_in_words: dict[str, list[str]] = field(default_factory=dict)
     """The same groups for a `lines` prompt."""
+    without_time: dict[str, str] = field(default_factory=dict)
+    """What takes the place of a fact that says nothing when the target's time is unknown."""
     ladders: dict[str, Ladder] = field(default_factory=dict)
     """For each fact that a line may give."""
 
@@ -43,8 +46,9 @@ class EvidenceChoice:
     def features(self, *groups: str) -> tuple[str, ...]:
         return tuple(name for group in groups for name in self.groups[group])
 
-    def facts_in_words(self, *groups: str) -> list[str]:
-        return list(dict.fromkeys(name for group in groups for name in self.groups_in_words[group]))
+    def facts_in_words(self, groups: Sequence[str], time_given: bool) -> list[str]:
+        instead = {} if time_given else self.without_time
+        return [instead.get(name, name) for group in groups for name in self.groups_in_words[group]]
 
 
 def _ladder(words: str, *cuts: float) -> Ladder:
@@ -95,6 +99,7 @@ FOR_NEW_MODELS = EvidenceChoice(
             *("today_sum", "speed", "crowd_month"),
         ],
     },
+    without_time={"speed": "km_last"},
     ladders={
         "visits_sum": _ladder("never once twice sometimes often constantly", 0.5, 2, 2.7, 3.4, 4.3),
         "day_7_share": _ladder("dormant fading steady active busy dominant"),
@@ -111,6 +116,7 @@ FOR_NEW_MODELS = EvidenceChoice(
         "since_visit": _ladder("minutes hours yesterday days weeks months new", 4.1, 6.2, 7.7, 9.2, 10.7, 14),
         "today_sum": _ladder("fresh visited repeated", 0.5, 2),
         "speed": _ladder("here step walk ride drive rush", 0.02, 0.2, 0.8, 1.8, 3),
+        "km_last": _ladder("same adjacent near local across far remote", -3.3, -1.6, -0.6, 0.4, 1.3, 2.2),
         "crowd_month": _ladder("obscure niche known popular famous", 0.5, 1.5, 2.5, 3.5),
         "in_long_term": _ladder("strange habitual", 0.5),
         "in_short_term": _ladder("aside ahead", 0.5),

@@ -49,7 +49,7 @@ class Lines:
             (vocabulary.encode([_question(query)])[:, None], None),
         ]
         if found := listing.candidates:
-            facts = vocabulary.evidence.facts_in_words(*listing.evidence)
+            facts = vocabulary.evidence.facts_in_words(listing.evidence, query.time_given)
             values = dict(zip(facts, found.features[:, columns_of(facts)].T, strict=True))
             words = self._in_words(values | dict(listing.marks))
             blocks.append((self._lines(query.catalog, found.places, *words), found.places))

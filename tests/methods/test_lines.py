@@ -82,6 +82,13 @@ def test_a_prior_that_is_left_out_has_no_word_in_a_line(decoder, train, prior):
         assert len(words.intersection(line.split())) == count
 
 
+def test_with_no_time_a_line_gives_the_distance_where_it_would_give_the_speed(decoder, train):
+    timed = train[len(train) - 1]
+    for query, fact in ((timed, "speed"), (train.asking("next")[len(train) - 1], "km_last")):
+        words = decoder.vocabulary.show(aware(decoder)(query).tokens).split()
+        assert len(set(words) & set(FOR_NEW_MODELS.ladders[fact]["words"])) > 1
+
+
 def test_a_long_text_is_cut_and_no_line_is(decoder, train):
     short, long = (aware(decoder, text, max_tokens=512)(train[500]) for text in ("", "word " * 900))
     assert (

@@ -1,5 +1,6 @@
 """The manual's own method, in a user's own file."""
 
+import pandas as pd
 import pytest
 
 from poi_dagster.assets.guarded import TrainingData, guarded
@@ -25,6 +26,36 @@ class Learned(Recommender):
 
 learned = Method("learned", Learned)
 """
+KEEPS_A_TABLE = """
+import numpy as np, pandas as pd
+from poi_dagster.extending import Artifact, AssetOutput, Data, Method, Out, Recommender, asset
+
+@asset("mine", code_version=1)
+def my_model(data: Data, out: Out) -> AssetOutput:
+    pd.DataFrame({"query_id": [1, 2, 3], "weight": [3.0, 2.0, 1.0]}).to_parquet(out / "weights.parquet")
+    return AssetOutput()
+
+class Weighted(Recommender):
+    def __init__(self, my_model: Artifact):
+        self.weights = my_model.table("weights.parquet")["weight"].to_numpy()
+
+    def propose(self, queries, k):
+        return [(np.arange(3, dtype=np.int32), self.weights) for query in queries]
+
+mine = Method("mine", Weighted, assets=(my_model,))
+"""
+
+
+def test_forgetting_a_user_leaves_its_model_whatever_the_columns_are_called(village, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(KEEPS_A_TABLE)
+    monkeypatch.setenv("POI_METHODS", str(tmp_path / "mine.py"))
+    poi("run", "village", "--methods", "mine")
+    asking = ["recommend", "village", "--user", "user-1", "--method", "mine"]
+    first = poi_json(*asking)[0]["poi_id"]
+    poi("forget", "village", "user-2")
+    assert poi_json(*asking)[0]["poi_id"] == first
+    (file,) = village.glob("artifacts/village/my_model/*/weights.parquet")
+    assert pd.read_parquet(file)["query_id"].tolist() == [1, 2, 3]
 
 
 def test_it_joins_the_leaderboard_and_is_served(village, tmp_path, monkeypatch):
