@@ -1,7 +1,7 @@
 """Which run comes next. A command executes these requests in its own process, and a sensor hands them to the daemon."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import dagster as dg
@@ -74,9 +74,13 @@ def after_failure(project: Project, instance: dg.DagsterInstance, run: dg.Dagste
     return request(plan, [*plan.stale(keys), RELEASE], {FOLLOW_UP_TAG: run.run_id}, hold=hold)
 
 
-def without(plan: Plan, keys: Iterable[str], failed: Iterable[str]) -> list[str]:
-    """Those that can be built although the `failed` ones cannot."""
-    return [key for key in keys if not set(failed).intersection(plan.needs([key]))]
+def without(plan: Plan, keys: Iterable[str], failed: Collection[str]) -> list[str]:
+    """Those that can be built although the `failed` ones cannot, less any that would serve only a lost result."""
+    possible = {key: not set(failed).intersection(plan.needs([key])) for key in keys}
+    results = [key for key in possible if plan.graph[key].group in ("metrics", "results")]
+    kept = plan.needs(key for key in results if possible[key])
+    lost = plan.needs(key for key in results if not possible[key])
+    return [key for key in possible if possible[key] and (key in kept or key not in lost)]
 
 
 def for_ablation(plan: Plan, method: str, variants: Sequence[Variant]) -> dg.RunRequest | None:

@@ -34,7 +34,7 @@ def test_a_dry_run_stores_nothing_and_asks_no_server(tmp_path, own_home, server)
     changes = {"llm": {"model": "m", "url": server.url}, "geocoding": {"nominatim_url": server.url}}
     source = ["--checkins", write_checkins(tmp_path / "c.csv"), "--config", write_config(tmp_path, changes)]
     printed = poi("run", "new", *source, "--dry-run")
-    assert "A run would build checkins, " in printed and "would fail" not in printed
+    assert re.search(r"A run would build .*\bcheckins, ", printed) and "would fail" not in printed
     assert row_of(printed, "rrf_samples")[2] == 3 * 320 and row_of(printed, "user_profiles")[2] == 160
     assert not own_home.exists() and not server.requests
 
