@@ -12,7 +12,7 @@ from poi_dagster.checkins.present import Present
 from poi_dagster.checkins.query import Places, Query
 from poi_dagster.checkins.questions import QUESTIONS, Question
 from poi_dagster.checkins.reasons import facts_of_each, sentences
-from poi_dagster.checkins.recommender import MAX_K, Ranking, Recommender
+from poi_dagster.checkins.recommender import MAX_K, RANKS, Ranking, Recommender
 from poi_dagster.checkins.timing import times_of
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.calibration import MOST_CERTAIN, UNCHANGED, probabilities
@@ -71,11 +71,13 @@ class Answers:
         recommender = self.recommender(method)
         calibration = calibration_for(self._calibrations(method), Question.of(queries[0].time_given))
         asked = [present.for_method(query) for query in queries if len(query.history)]
-        rankings, rows = iter(rank_all(recommender, asked, "recommending", k)), []
+        # A list's probabilities are scaled to add up to less than 1, so a short one is cut from a whole one.
+        rankings, rows = iter(rank_all(recommender, asked, "recommending", max(k, RANKS))), []
         for query in queries:
             if len(query.history):
                 ranking = next(rankings)
-                rows += self._rows(query, method, ranking, probabilities(calibration, query, ranking.shares))
+                chances = probabilities(calibration, query, ranking.shares)
+                rows += self._rows(query, method, ranking, chances[:k])
             else:
                 name = "popular" if method == "popular" or present.knows_nothing(query) else "newcomers"
                 ranking = for_newcomers(name).recommend([query], k)[0]
@@ -96,7 +98,7 @@ class Answers:
 
     def _rows(self, query: Query, method: str, ranking: Ranking, chances: Any) -> list[Row]:
         catalog, rows = query.catalog, []
-        places = np.array([catalog.place_of(poi_id) for poi_id in ranking.poi_ids], np.int32)
+        places = np.array([catalog.place_of(poi_id) for poi_id in ranking.poi_ids[: len(chances)]], np.int32)
         times = [{}] * len(places) if query.time_given else _times(query, places)
         shared = {"synthetic": True} if self.city.settings.source.synthetic else {}
         for index, (place, facts) in enumerate(

@@ -29,7 +29,10 @@ def test_the_manuals_three_lines(own_home):
 
     # One that cannot be read leaves the city with the last that could.
     before = versions(own_home, "mycity")
-    with pytest.raises(PoiError, match=r"the DataFrame has no user_id .* columns=\{'user_id': 'rider'\}"):
+    with pytest.raises(
+        PoiError,
+        match=r"the DataFrame has no user_id .* rider \(30 distinct.* columns=\{'user_id': 'HEADER'\}",
+    ):
         poi_dagster.train("mycity", visits.rename(columns={"user_id": "rider"}))
     poi("run", "mycity", "--methods", "ranker")
     assert versions(own_home, "mycity") == before

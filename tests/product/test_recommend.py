@@ -51,7 +51,7 @@ def test_serving_ranks_as_evaluation_did(home, tmp_path, method, question):
     assert pairs
     for expected, served in pairs:
         assert served["poi_id"].tolist() == expected["poi_id"].tolist()[:5]
-        assert served["probability"].tolist() == pytest.approx(expected["probability"].tolist()[:5], rel=0.1)
+        assert served["probability"].tolist() == pytest.approx(expected["probability"].tolist()[:5], rel=0.01)
 
 
 @pytest.mark.parametrize(
