@@ -97,7 +97,7 @@ def _refreshing(project: Project) -> dg.SensorDefinition:
                     wanted != [r.newest(ref.key) for ref in wanted] for r in (served, releases.all()[-1])
                 )
                 # A change is asked for once, so a file that cannot be read does not fail on every tick.
-                state = digest([plan.versions, wanted, releases.all()[-1].number])
+                state = digest([plan.versions, plan.choices, releases.all()[-1].number])
                 if is_new and asked.get(plan.city) != state:
                     yield dg.RunRequest(partition_key=plan.city)
                 asked[plan.city] = state

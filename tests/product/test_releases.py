@@ -184,7 +184,7 @@ def test_an_earlier_seed_is_not_built_again_until_it_is_pruned(village):
 def test_a_stated_budget_prunes_and_keeps_the_last_two_releases(village, monkeypatch):
     monkeypatch.setenv("POI_DISK_BUDGET_GB", "0.0001")
     for seed in (1, 2):
-        poi("run", "village", "--seed", seed, "--methods", "habit")
+        poi("run", "village", "--seed", seed, *LIGHT)
     assert [row["seed"] for row in poi_json("releases", "village")] == [2, 1]
     monkeypatch.setenv("POI_DISK_BUDGET_GB", "lots")
     with pytest.raises(PoiError, match="number of gigabytes"):
