@@ -41,10 +41,12 @@ class Bootstrap:
     def quantiles(self, values: NDArray[np.float64], shares: list[float]) -> list[Estimate]:
         order = np.argsort(values)
         ordered, users = values[order], self._user[order]
-        totals = (np.cumsum(draw[users]) for draw in self._draws)
-        resampled = np.array(
-            [ordered[np.searchsorted(total, np.multiply(shares, total[-1]))] for total in totals]
-        )
+        rows = []
+        # A few resamples at a time, which bounds the memory.
+        for draws in np.array_split(self._draws, min(-(-len(users) // 200), RESAMPLES)):
+            totals = draws[:, users].cumsum(axis=1)
+            rows.append((totals[:, None] < np.multiply(shares, totals[:, -1:])[..., None]).sum(axis=2))
+        resampled = ordered[np.concatenate(rows)]
         exact = np.quantile(values, shares, method="inverted_cdf")
         return [
             self._estimate(float(value), column) for value, column in zip(exact, resampled.T, strict=True)

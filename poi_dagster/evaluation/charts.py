@@ -64,6 +64,7 @@ def distance_curve(outcomes: Mapping[str, pd.DataFrame], width: float) -> str:
         ylim=(0, 1),
     )
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
     figure.legend(frameon=False, ncols=int(width / 1.7), loc="outside lower center")
     return _data_url(figure)
 

@@ -15,6 +15,7 @@ import pytest
 
 from poi_dagster.checkins.place_filter import PlaceFilter
 from poi_dagster.errors import PoiError
+from poi_dagster.project import open_home
 from poi_dagster.serving.city import ServedCity
 from tests.support.cities import METHODS, simulated
 from tests.support.commands import poi, poi_json, versions
@@ -134,3 +135,11 @@ def test_a_user_can_be_forgotten_and_the_city_built_again(as_built, commit, own_
     poi("run", "town", "--methods", "frequent", "--hold")
     assert [row["methods"] for row in poi_json("releases", "town") if row["held"]] == [["frequent"]]
     assert files_with(own_home, user_id) == ["away.csv", "checkins.csv"]
+
+
+def test_cached_replies_that_have_no_owner_and_so_cannot_be_forgotten_are_removed(own_home):
+    (own_home / "cache" / "llm" / "3f").mkdir(parents=True)
+    (own_home / "cache" / "llm" / "3f" / "3f00.json").write_text('"an ownerless reply"')
+    (own_home / "format.json").write_text('{"version": 2}')
+    open_home()
+    assert not list(own_home.rglob("3f00.json"))
