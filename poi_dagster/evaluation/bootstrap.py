@@ -44,7 +44,7 @@ class Bootstrap:
         rows = []
         # A few resamples at a time, which bounds the memory.
         for draws in np.array_split(self._draws, min(-(-len(users) // 200), RESAMPLES)):
-            totals = draws[:, users].cumsum(axis=1)
+            totals = draws.take(users, axis=1).cumsum(axis=1)
             rows.append((totals[:, None] < np.multiply(shares, totals[:, -1:])[..., None]).sum(axis=2))
         resampled = ordered[np.concatenate(rows)]
         exact = np.quantile(values, shares, method="inverted_cdf")
