@@ -13,6 +13,7 @@ from typing import Any
 
 import dagster as dg
 import sqlalchemy as sa
+from dagster._core.instance import RUNLESS_RUN_ID
 from dagster._core.storage.event_log.schema import AssetKeyTable, SqlEventLogStorageTable
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 
@@ -38,8 +39,8 @@ def erase_history(instance: dg.DagsterInstance, cities: list[str], forgotten: Fo
         (_LATEST.last_materialization, of_cities),
     ]
     _erase(storage.index_connection, in_index, forgotten)
-    for run_id in runs if storage.is_run_sharded else ():
-        _erase(partial(storage.run_connection, run_id), [(_EVENTS.event, sa.true())], forgotten)
+    for run_id in [*runs, RUNLESS_RUN_ID] if storage.is_run_sharded else ():
+        _erase(partial(storage.run_connection, run_id), in_index[:1], forgotten)
 
 
 def _erase(
