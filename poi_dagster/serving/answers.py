@@ -72,7 +72,9 @@ class Answers:
         calibration = calibration_for(self._calibrations(method), Question.of(queries[0].time_given))
         asked = [present.for_method(query) for query in queries if len(query.history)]
         # A list's probabilities are scaled to add up to less than 1, so a short one is cut from a whole one.
-        rankings, rows = iter(rank_all(recommender, asked, "recommending", max(k, RANKS))), []
+        # A list with a share of new places is mixed for its own length.
+        length = k if any(query.filter.new_share for query in asked) else max(k, RANKS)
+        rankings, rows = iter(rank_all(recommender, asked, "recommending", length)), []
         for query in queries:
             if len(query.history):
                 ranking = next(rankings)
