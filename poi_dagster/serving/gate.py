@@ -58,10 +58,11 @@ def _leap(served: ServedCity, new: ServedCity) -> str | None:
 
 
 def _margin(figure: pd.Series) -> float:
-    """Half its 95% interval. With too few users for one, that of independent queries."""
-    if pd.notna(figure["ci_low"]):
-        return float(figure["ci_high"] - figure["ci_low"]) / 2
-    return 1.96 * math.sqrt(max(figure["value"] * (1 - figure["value"]), 1 / figure["n"]) / figure["n"])
+    """Half its 95% interval, but no less than that of independent queries: from few users, it can be too narrow."""
+    least = 1.96 * math.sqrt(max(figure["value"] * (1 - figure["value"]), 1 / figure["n"]) / figure["n"])
+    return (
+        max(least, float(figure["ci_high"] - figure["ci_low"]) / 2) if pd.notna(figure["ci_low"]) else least
+    )
 
 
 def _loss(served: ServedCity, new: ServedCity) -> str | None:
