@@ -46,6 +46,8 @@ class CrowdArrays(NamedTuple):
     by_origin: Groups
     """By the place that the user came from, within a day."""
     by_origin_category: Groups
+    visitors: Groups
+    """By place, as `Visitors` keeps them."""
 
 
 class Crowd:
@@ -62,7 +64,7 @@ class Crowd:
         visits = visits_of(rows, catalog)
         self._visitors, joins = Visitors(codes, visits, len(catalog)), self._joins(codes, visits)
         records, is_trip = _records(codes[joins], visits[joins], self._most_votes)
-        trips, places, self._added = records[is_trip], len(catalog), len(records)
+        trips, places, self._added = records.compress(is_trip), len(catalog), len(records)
         self._everyone = GrowingGroups(records, np.zeros(len(records), np.int32), 1)
         self._by_place = GrowingGroups(records, records["place"], places)
         self._by_user = GrowingGroups(records, records["user"], len(users))
@@ -250,7 +252,7 @@ class Crowd:
 
     def _arrays(self) -> CrowdArrays:
         indexes = self._everyone, self._by_place, self._by_user, self._by_origin, self._by_category
-        return CrowdArrays(*(index.arrays for index in indexes))
+        return CrowdArrays(*(index.arrays for index in indexes), self._visitors.arrays)
 
 
 def visits_of(rows: pd.DataFrame, catalog: Catalog) -> Visits:

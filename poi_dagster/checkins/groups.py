@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 Rows = NDArray[np.void]
 """Records that have the fields `time` and `number`, and are in the order of those two."""
 _TIME_BITS = 34
-_NEVER = 2**_TIME_BITS - 1
+NEVER = 2**_TIME_BITS - 1
 
 
 class Groups(NamedTuple):
@@ -18,6 +18,8 @@ class Groups(NamedTuple):
     starts: NDArray[np.int64]
     ends: NDArray[np.int64]
     rows: Rows
+    keys: NDArray[np.int64]
+    """`keys & NEVER` are the rows' times. A search of these misses the cache less often."""
 
 
 class GrowingGroups:
@@ -27,16 +29,16 @@ class GrowingGroups:
     """
 
     def __init__(self, rows: Rows, groups: NDArray[np.int32], count: int) -> None:
-        order = np.argsort(groups, kind="stable")
-        bounds = np.searchsorted(groups[order], np.arange(count + 1))
-        self.rows, self.starts, self.ends = rows[order], bounds[:-1].copy(), bounds[1:].copy()
+        sizes = np.bincount(groups, minlength=count)
+        self.ends = np.cumsum(sizes)
+        self.rows, self.starts = rows.take(stable_order(groups)), self.ends - sizes
         self._limits, self._used = self.ends.copy(), len(rows)
         # A slot's key is its group's start, then its time. Keys rise along the array, so one search serves many groups.
-        self._keys = (self.starts[groups[order]] << _TIME_BITS) + self.rows["time"]
+        self._keys = np.repeat(self.starts << _TIME_BITS, sizes) + self.rows["time"]
 
     @property
     def arrays(self) -> Groups:
-        return Groups(self.starts, self.ends, self.rows)
+        return Groups(self.starts, self.ends, self.rows, self._keys)
 
     def widened(self, count: int) -> Self:
         """A copy with `count` groups. It shares the rows, so it is out of date once the other is changed."""
@@ -51,12 +53,12 @@ class GrowingGroups:
 
     def before(self, group: int, until: int) -> Rows:
         start, end = int(self.starts[group]), int(self.ends[group])
-        count = self._keys[start:end].searchsorted((start << _TIME_BITS) + min(max(until, 0), _NEVER))
+        count = self._keys[start:end].searchsorted((start << _TIME_BITS) + min(max(until, 0), NEVER))
         return self.rows[start : start + count]
 
     def ends_before(self, groups: NDArray[np.int32], until: ArrayLike) -> NDArray[np.int64]:
         """For each group, where its rows before `until` end."""
-        moment = np.minimum(np.maximum(until, 0), _NEVER)
+        moment = np.minimum(np.maximum(until, 0), NEVER)
         found = self._keys[: self._used].searchsorted((self.starts[groups] << _TIME_BITS) + moment)
         return np.minimum(found, self.ends[groups])
 
@@ -75,7 +77,7 @@ class GrowingGroups:
         if at < end and self.rows[at]["number"] == row["number"]:
             for column in (_as_bytes(self.rows), self._keys):
                 column[at : end - 1] = column[at + 1 : end]
-            self._keys[end - 1] = (self.starts[group] << _TIME_BITS) + _NEVER
+            self._keys[end - 1] = (self.starts[group] << _TIME_BITS) + NEVER
             self.ends[group] -= 1
 
     def replace(self, groups: NDArray[np.int32], rows: Rows) -> None:
@@ -103,8 +105,13 @@ class GrowingGroups:
             self.rows, self._keys = (_longer(part, 2 * limit) for part in (self.rows, self._keys))
         _as_bytes(self.rows)[start:end] = _as_bytes(rows)
         self._keys[start:end] = (start << _TIME_BITS) + rows["time"]
-        self._keys[end:limit] = (start << _TIME_BITS) + _NEVER
+        self._keys[end:limit] = (start << _TIME_BITS) + NEVER
         self.starts[group], self.ends[group], self._limits[group], self._used = start, end, limit, limit
+
+
+def stable_order(keys: NDArray[np.integer]) -> NDArray[np.int64]:
+    """A stable `argsort` of keys that fit 32 bits. A plain sort uses vector instructions, and is many times as fast."""
+    return np.sort(keys.astype(np.int64) << 32 | np.arange(len(keys))) & 0xFFFFFFFF
 
 
 def nth_of(*keys: NDArray[np.integer]) -> NDArray[np.int64]:
@@ -114,7 +121,9 @@ def nth_of(*keys: NDArray[np.integer]) -> NDArray[np.int64]:
 
 def running_count(flags: NDArray[np.bool_], *keys: NDArray[np.integer]) -> NDArray[np.int64]:
     """For each row, how many rows with the same keys are flagged, up to and including it."""
-    order, counts = np.lexsort(keys), np.empty(len(flags), np.int64)
+    order, counts = stable_order(keys[0]), np.empty(len(flags), np.int64)
+    for key in keys[1:]:
+        order = order[stable_order(key[order])]
     begins = np.zeros(len(flags), bool)
     for key in keys:
         begins[1:] |= np.diff(key[order]) != 0

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.groups import GrowingGroups
+from poi_dagster.checkins.groups import Groups, GrowingGroups
 from poi_dagster.checkins.privacy import HOUSEHOLD_VISITORS, MIN_PEOPLE, visitors_and_households
 from poi_dagster.checkins.visits import Visits
 
@@ -40,6 +40,10 @@ class Visitors:
             ~rows["is_household"][latest] | catalog.has_public_category[places[is_shared]]
         )
         return (is_shared | catalog.listed[places]) & ~catalog.private[places]
+
+    @property
+    def arrays(self) -> Groups:
+        return self._by_place.arrays
 
     def widened(self, places: int) -> Self:
         other = copy.copy(self)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.groups import Groups
+from poi_dagster.checkins.groups import NEVER, Groups
 from poi_dagster.features.compiling import compiled, inlined
 
 Ints = NDArray[np.int32]
@@ -44,6 +44,7 @@ class CatalogArrays(NamedTuple):
     category: Ints
     neighbours: Ints
     listed: NDArray[np.bool_]
+    has_public_category: NDArray[np.bool_]
     private: NDArray[np.bool_]
     closed: NDArray[np.bool_]
 
@@ -90,6 +91,20 @@ class Votes(NamedTuple):
     """`records` as [position, source]."""
 
 
+class Favourites(NamedTuple):
+    """The user's likeliest places side by side, so that a loop over them compiles to vector instructions."""
+
+    places: Ints
+    """-1 past the last."""
+    points: NDArray[np.float64]
+    """[axis, favourite]"""
+    totals: Floats
+    """[weight, favourite], for the weights below."""
+
+
+RECENT_12, RECENT_50, RECENT_200, AT_HOUR, ALL_ALIKE = range(5)
+
+
 class Peers(NamedTuple):
     """Scratch buffers about other users. The arrays are indexed by position in `pool`."""
 
@@ -110,13 +125,14 @@ def rows_before(groups: Groups, key: int, until: int) -> Any:
 
 @compiled
 def _end(groups: Groups, key: int, until: int) -> int:
-    low, high = groups.starts[key], groups.ends[key]
-    while low < high:
-        middle = (low + high) >> 1
-        if groups.rows[middle].time < until:
-            low = middle + 1
-        else:
-            high = middle
+    low, count = groups.starts[key], groups.ends[key] - groups.starts[key]
+    if count == 0 or groups.keys[low + count - 1] & NEVER < until:
+        return low + count
+    # No branch depends on the data, since the processor would guess half of them wrong.
+    while count > 1:
+        half = count >> 1
+        low += half * (groups.keys[low + half - 1] & NEVER < until)
+        count -= half
     return low
 
 
@@ -126,11 +142,14 @@ def rows_before_hinted(groups: Groups, key: int, until: int, hints: Ints) -> Any
 
     Queries come in time order, so it is nearly always still right, and a search would miss the cache at each step.
     """
-    rows = groups.rows[groups.starts[key] : groups.ends[key]]
-    count = min(hints[key], len(rows))
-    if (count and rows[count - 1].time >= until) or (count < len(rows) and rows[count].time < until):
-        count = hints[key] = _end(groups, key, until) - groups.starts[key]
-    return rows[:count]
+    start, limit = groups.starts[key], groups.ends[key]
+    end = min(start + hints[key], limit)
+    if (end > start and groups.keys[end - 1] & NEVER >= until) or (
+        end < limit and groups.keys[end] & NEVER < until
+    ):
+        end = _end(groups, key, until)
+        hints[key] = end - start
+    return groups.rows[start:end]
 
 
 @compiled

@@ -12,7 +12,7 @@ from typing import Any
 from numba import config, njit
 
 _OPTIONS = {"error_model": "numpy", "fastmath": True, "_nrt": False, "no_cfunc_wrapper": True}
-compiled = njit(no_cpython_wrapper=True, **_OPTIONS)
+compiled = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 inlined = njit(inline="always")
 """Without reference counting, only an inlined function can return a slice or a record."""
 

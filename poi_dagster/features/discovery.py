@@ -7,7 +7,12 @@ import numpy as np
 from poi_dagster.checkins.crowd import CrowdArrays
 from poi_dagster.checkins.visits import DAY, HOUR
 from poi_dagster.features.arrays import (
+    ALL_ALIKE,
+    FAVOURITES,
+    RECENT_12,
+    RECENT_50,
     CatalogArrays,
+    Favourites,
     Floats,
     Ints,
     Peers,
@@ -19,7 +24,7 @@ from poi_dagster.features.arrays import (
     select_best,
 )
 from poi_dagster.features.compiling import compiled
-from poi_dagster.features.maths import bell, hour_of, hours_apart, km, ln, log_minutes, log_ratio
+from poi_dagster.features.maths import bell, hour_of, hours_apart, km, km_to_column, ln, log_minutes, log_ratio
 from poi_dagster.features.of_place import OF_PLACE
 from poi_dagster.features.of_query import OF_QUERY
 from poi_dagster.features.sources import VOTES
@@ -169,18 +174,16 @@ def against_city(distance: float, rings: Records, of_category: Any, out: Any) ->
 
 
 @OF_PLACE.computes
-def near_own(
-    catalog: CatalogArrays, pool: Pool, totals: Records, favourites: Ints, place: int, out: Any
-) -> None:
+def near_own(catalog: CatalogArrays, totals: Records, favourites: Favourites, place: int, out: Any) -> None:
     lately = alike = next_door = places = np.float32(0)
-    for at in favourites:
-        if pool.members[at] != place:
-            distance = km(catalog.points, place, pool.members[at])
-            near = bell(distance, 0.7)
-            lately += totals[at].recent_12 * near
-            alike += totals[at].all_alike * near
-            next_door += totals[at].recent_50 * bell(distance, 0.1)
-            places += near
+    for i in range(FAVOURITES):
+        counts = np.float32((favourites.places[i] != place) & (favourites.places[i] >= 0))
+        apart = km_to_column(catalog.points, place, favourites.points, i)
+        near = counts * bell(apart, 0.7)
+        lately += favourites.totals[RECENT_12, i] * near
+        alike += favourites.totals[ALL_ALIKE, i] * near
+        next_door += counts * favourites.totals[RECENT_50, i] * bell(apart, 0.1)
+        places += near
     out.own_near_lately = ln(1e-3 + lately / totals[0].recent_12)
     """Log share of the user's last dozen or so visits that were to other places within about 700 m."""
     out.own_near_alike = ln(1e-3 + alike / totals[0].all_alike)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.visits import DAY, DAY_TURNS, HOUR
-from poi_dagster.features.compiling import compiled
+from poi_dagster.features.compiling import compiled, inlined
 
 
 @compiled
@@ -22,10 +22,18 @@ def km(points: NDArray[np.float64], a: int, b: int) -> float:
     return np.sqrt(np.float32(x * x + y * y + z * z))
 
 
+@inlined
+def km_to_column(points: NDArray[np.float64], a: int, columns: NDArray[np.float64], b: int) -> Any:
+    """The same, where the second place is a column of [axis, place]."""
+    x, y, z = points[a, 0] - columns[0, b], points[a, 1] - columns[1, b], points[a, 2] - columns[2, b]
+    return np.sqrt(np.float32(x * x + y * y + z * z))
+
+
 @compiled
 def bell(distance: float, width: float) -> Any:
     """1 at distance 0, a quarter at `width`, with a long tail. Much cheaper than a Gaussian."""
-    root = np.float32(width * width) / np.float32(width * width + distance * distance)
+    area, far = np.float32(width * width), np.float32(distance)
+    root = area / (area + far * far)
     return root * root
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from poi_dagster.checkins.crowd import CrowdArrays
 from poi_dagster.checkins.visits import DAY, HOUR
-from poi_dagster.features.arrays import CatalogArrays, Habits, Ints, Pool, QueryArrays, Records, rows_before
+from poi_dagster.features.arrays import AT_HOUR, FAVOURITES, RECENT_200, CatalogArrays, Favourites, Habits, QueryArrays, Records, rows_before
 from poi_dagster.features.declaring import FeatureGroup
-from poi_dagster.features.maths import bell, day_of, hour_of, hours_apart, is_weekend, km, ln, log_minutes
+from poi_dagster.features.maths import bell, day_of, hour_of, hours_apart, is_weekend, km, km_to_column, ln, log_minutes
 
 OF_PLACE = FeatureGroup()
 NEVER = 15.0
@@ -49,29 +49,25 @@ def own_visits(query: QueryArrays, habits: Habits, at: int, out: Any) -> None:
 
 @OF_PLACE.computes
 def distances(
-    query: QueryArrays,
-    catalog: CatalogArrays,
-    pool: Pool,
-    totals: Records,
-    favourites: Ints,
-    place: int,
-    out: Any,
+    query: QueryArrays, catalog: CatalogArrays, totals: Records, favourites: Favourites, place: int, out: Any
 ) -> None:
     points, before_last = catalog.points, query.place[max(len(query.place) - 2, 0)]
     nearest, close, around, at_hour = np.float32(100), np.float32(0), np.float32(0), np.float32(0)
-    for at in favourites:
-        if pool.members[at] != place:
-            distance = km(points, place, pool.members[at])
-            nearest = min(nearest, distance)
-            close += totals[at].recent_200 * bell(distance, 0.3)
-            around += totals[at].recent_200 * bell(distance, 2.0)
-            at_hour += totals[at].hour * bell(distance, 0.8)
-    distance = km(points, place, query.place[-1])
+    least = np.float32(nearest).view(np.int32)
+    for i in range(FAVOURITES):
+        is_other = (favourites.places[i] != place) & (favourites.places[i] >= 0)
+        apart, counts = km_to_column(points, place, favourites.points, i), np.float32(is_other)
+        close += counts * favourites.totals[RECENT_200, i] * bell(apart, 0.3)
+        around += counts * favourites.totals[RECENT_200, i] * bell(apart, 2.0)
+        at_hour += counts * favourites.totals[AT_HOUR, i] * bell(apart, 0.8)
+        # Numbers above 0 are in the order of their bits, and only a least integer is found with vectors.
+        least = min(least, np.float32(apart if is_other else nearest).view(np.int32))
+    distance, nearest = km(points, place, query.place[-1]), np.int32(least).view(np.float32)
     out.km_last = ln(0.03 + distance)
     """Log km from the last check-in."""
     out.km_before_last = ln(0.03 + km(points, place, before_last))
     """Log km from the check-in before the last."""
-    out.km_favourite = ln(0.03 + km(points, place, pool.members[favourites[0]]))
+    out.km_favourite = ln(0.03 + km(points, place, favourites.places[0]))
     """Log km from the user's likeliest place."""
     out.speed = ln(1 + distance / ((query.now - query.time[-1]) / HOUR + 0.03))
     """Log km an hour that it takes to be there now."""

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from poi_dagster.checkins.query import Places, Query
 from poi_dagster.errors import PoiError
 from poi_dagster.features.arrays import (
+    FAVOURITES,
     HISTORY,
     POOL_LIMIT,
     VISITS,
     CatalogArrays,
+    Favourites,
     Floats,
     Habits,
     Peers,
@@ -66,6 +68,7 @@ class CandidatePool:
                 category=catalog.category_codes,
                 neighbours=catalog.neighbours,
                 listed=catalog.listed,
+                has_public_category=catalog.has_public_category,
                 private=catalog.private,
                 closed=catalog.closed,
             ),
@@ -85,7 +88,7 @@ class CandidatePool:
                 np.zeros((count, len(BY_CATEGORY)), np.float32), np.zeros(count, CATEGORY_COUNTS)
             )
             around = Surroundings(np.zeros(RINGS, RING), np.zeros(24, np.float32))
-            places, rows = np.array(places, np.int32), values.view(ROW)[:, 0]
+            places, rows = np.array(places, np.int32), np.frombuffer(values, ROW)
             fill_table(
                 *self._arrays,
                 _of_thread.scratch,
@@ -107,11 +110,8 @@ class CandidatePool:
         keys = np.empty(POOL_LIMIT if self._recipe.new else 0, np.int64)
         scratch, _of_thread.filled_for = _of_thread.scratch, self._arrays[0]
         self._visited, count = fill_pool(*self._arrays, scratch, self._by_visitors, own, keys)
-        new = scratch.pool.members[np.sort(keys[:count])[: 2 * self._recipe.new] % POOL_LIMIT]
-        if self._query.filter.guarded:
-            # The compiled code knows how many people have been to a place, but not whether they are a household.
-            new = new[self._query.crowd.is_public(new, self._query.crowd_until)]
-        return own[: self._visited], new[: self._recipe.new]
+        keys[:count].sort()
+        return own[: self._visited], scratch.pool.members[keys[: min(count, self._recipe.new)] % POOL_LIMIT]
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,5 +156,8 @@ def _scratch(size: int) -> Scratch:
         companions=users(10),
         scores=np.zeros(POOL_LIMIT, np.float32),
         favourites=np.zeros(HISTORY, np.int32),
+        columns=Favourites(
+            np.zeros(FAVOURITES, np.int32), np.zeros((3, FAVOURITES)), np.zeros((5, FAVOURITES), np.float32)
+        ),
         hints=np.zeros(size, np.int32),
     )

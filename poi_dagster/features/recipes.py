@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.crowd import CrowdArrays
+from poi_dagster.checkins.privacy import HOUSEHOLD_VISITORS
 from poi_dagster.checkins.visits import HOUR
 from poi_dagster.features.arrays import (
     POOL_LIMIT,
@@ -15,6 +16,7 @@ from poi_dagster.features.arrays import (
     Pool,
     QueryArrays,
     Records,
+    rows_before,
     rows_before_hinted,
 )
 from poi_dagster.features.compiling import compiled
@@ -59,7 +61,7 @@ def rank_keys(
     for at in range(first, pool.members[0] + 1):
         place = pool.members[at]
         rows = rows_before_hinted(crowd.by_place, place, query.until, hints)
-        if not query.guarded or _is_public(catalog, place, rows):
+        if not query.guarded or _is_public(catalog, crowd, place, rows, query.until):
             distance, waited = km(catalog.points, place, query.place[-1]), query.now - query.time[-1]
             if by_visitors:
                 visitors = rows[-1].visitors if len(rows) else 0
@@ -93,8 +95,12 @@ def _by_visitors(vote: Any, distance: float, waited: int, time_given: bool, visi
 
 
 @compiled
-def _is_public(catalog: CatalogArrays, place: int, rows: Records) -> bool:
+def _is_public(catalog: CatalogArrays, crowd: CrowdArrays, place: int, rows: Records, until: int) -> bool:
     """`Crowd.is_public` for one place, which must also be open. `rows` are its visits so far."""
     if catalog.private[place] or catalog.closed[place]:
         return False
-    return catalog.listed[place] or (len(rows) > 0 and rows[-1].is_shared)
+    if catalog.listed[place] or len(rows) == 0 or not rows[-1].is_shared:
+        return catalog.listed[place]
+    if catalog.has_public_category[place] or rows[-1].visitors >= HOUSEHOLD_VISITORS:
+        return True
+    return not rows_before(crowd.visitors, place, until)[-1].is_household

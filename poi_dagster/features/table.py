@@ -12,8 +12,14 @@ from numpy.typing import NDArray
 from poi_dagster.checkins.crowd import CrowdArrays
 from poi_dagster.features import discovery, of_place, of_query, recipes, sources
 from poi_dagster.features.arrays import (
+    ALL_ALIKE,
+    AT_HOUR,
     FAVOURITES,
+    RECENT_12,
+    RECENT_50,
+    RECENT_200,
     CatalogArrays,
+    Favourites,
     Floats,
     Habits,
     Ints,
@@ -73,6 +79,7 @@ class Scratch(NamedTuple):
     """Indexed by pool position."""
     favourites: Ints
     """The positions of the user's own places, likeliest first."""
+    columns: Favourites
     hints: Ints
     """For `rows_before_hinted`, indexed by place."""
 
@@ -149,7 +156,8 @@ def fill_table(
 ) -> None:
     """After `fill_pool`, writes a row for each of `places`. `rows` and `values` are views of one table of zeros."""
     pool, habits, last_category = scratch.pool, scratch.habits, catalog.category[query.place[-1]]
-    favourites = scratch.favourites[: min(visited, FAVOURITES)]
+    favourites = scratch.columns
+    _as_columns(catalog, pool, habits.totals, scratch.favourites[: min(visited, FAVOURITES)], favourites)
     trips = rows_before(crowd.by_origin_category, last_category, query.until)[-300:]
     for trip in trips:
         categories.counts[catalog.category[trip.place]].trips += 1
@@ -159,7 +167,7 @@ def fill_table(
         for k in range(len(_CATEGORY_WEIGHTS)):
             categories.totals[category, k] += habits.total_values[at, _CATEGORY_WEIGHTS[k]]
     of_query.user(query, pool.position, visited, habits, rows[0])
-    of_query.moment(query, catalog, crowd, pool.members[favourites[0]], rows[0])
+    of_query.moment(query, catalog, crowd, favourites.places[0], rows[0])
     if by_visitors:
         discovery.survey(
             query, catalog, crowd, pool.position, habits.visits, around, categories.counts, rows[0]
@@ -170,16 +178,28 @@ def fill_table(
         own_at = at if at <= visited else 0
         _scaled(habits.total_values, own_at, categories.totals[category], scratch.votes.values[at], values[i])
         of_place.own_visits(query, habits, own_at, out)
-        of_place.distances(query, catalog, pool, habits.totals, favourites, place, out)
+        of_place.distances(query, catalog, habits.totals, favourites, place, out)
         of_place.category(category == last_category, categories.counts[category], len(trips), out)
         of_place.crowd_visits(query, crowd, place, out)
         if by_visitors:
             distance = km(catalog.points, place, query.place[-1])
             discovery.against_city(distance, around.rings, categories.counts[category], out)
-            discovery.near_own(catalog, pool, habits.totals, favourites, place, out)
+            discovery.near_own(catalog, habits.totals, favourites, place, out)
             discovery.visitors(query, catalog, crowd, scratch.peers, around.hours, place, out)
         for k in range(_QUERY, values.shape[1]):
             values[i, k] = values[0, k]
+
+
+@compiled
+def _as_columns(catalog: CatalogArrays, pool: Pool, totals: Records, positions: Ints, out: Favourites) -> None:
+    for i in range(FAVOURITES):
+        at = positions[min(i, len(positions) - 1)]
+        own, column = totals[at], out.totals[:, i]
+        out.places[i] = pool.members[at] if i < len(positions) else -1
+        for axis in range(3):
+            out.points[axis, i] = catalog.points[pool.members[at], axis]
+        column[RECENT_12], column[RECENT_50], column[RECENT_200] = own.recent_12, own.recent_50, own.recent_200
+        column[AT_HOUR], column[ALL_ALIKE] = own.hour, own.all_alike
 
 
 @compiled
