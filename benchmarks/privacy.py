@@ -26,7 +26,7 @@ def visits_by_person(query: Query, place: int) -> np.ndarray:
 
 def hits(ranker: Ranker, query: Query, target: int) -> dict[str, bool]:
     """The loosest rule hides homes by category, and places where one person made 80% of the visits."""
-    places, scores = ranker.scores(replace(query, filter=replace(query.filter, guarded=False)))
+    ((places, scores),) = ranker.propose([replace(query, filter=replace(query.filter, guarded=False))], 10)
     listed = []
     for place in places[np.argsort(-scores)]:
         if len(listed) < 10 and place not in query.history.place and not query.catalog.private[place]:

@@ -13,12 +13,13 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from benchmarks.common import built, timed
+from benchmarks.common import built, measured, timed
 from poi_dagster.checkins.recommender import Ranking
 from poi_dagster.evaluation.metrics import METRICS, outcome_table
 from poi_dagster.evaluation.predictions import prediction_table
 from poi_dagster.methods.ranker.fitting import fit_ranker
 from poi_dagster.methods.ranker.training_lists import City
+from poi_dagster.serving.city import ServedCity
 
 ENVIRONMENT = Path(__file__).parents[1] / ".venv" / "rectools"
 
@@ -32,9 +33,9 @@ def rectools_python() -> Path:
     return ENVIRONMENT / "bin" / "python"
 
 
-def main(city: str, trials: int = 3) -> None:
-    """TRIALS is how many of SASRec's three configurations to try."""
-    source, python = built(city), rectools_python()
+def compare(source: ServedCity, trials: int) -> tuple[float, float, float]:
+    """Seconds to fit and predict for the ranker and for SASRec, and those of SASRec's whole process."""
+    python = rectools_python()
     train, validation, test = map(source.data.examples, ("train", "validation", "test"))
     rows = train.timeline.rows.query("split == 'train'")
     task = {
@@ -48,7 +49,7 @@ def main(city: str, trials: int = 3) -> None:
     }
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "task.json").write_text(json.dumps(task))
-        subprocess.run([python, "-I", Path(__file__).with_name("sasrec_peer.py")], cwd=folder, check=True)
+        whole = measured(python, "-I", Path(__file__).with_name("sasrec_peer.py"), cwd=folder)
         peer = json.loads((Path(folder) / "result.json").read_text())
     theirs = [
         Ranking(source.data.catalog.poi_ids[places].tolist(), *[[0.0] * len(places)] * 2)
@@ -56,7 +57,7 @@ def main(city: str, trials: int = 3) -> None:
     ]
     settings = source.settings
     ours, seconds = timed(
-        lambda: fit_ranker([City(train, validation)], settings.ranker, settings.seed)[0].recommend(test)
+        lambda: fit_ranker([City(train, validation)], settings.ranker, settings.seed)[0].recommend(list(test))
     )
     print(
         f"SASRec's best on validation: {peer['settings']}; the whole search took {peer['search_seconds']:.0f} s"
@@ -69,6 +70,12 @@ def main(city: str, trials: int = 3) -> None:
             f"{m.upper()} {np.mean(METRICS[m](ranks)):.4f}" for m in ("hr@1", "hr@10", "ndcg@10")
         )
         print(f"{name}: test {figures}; {spent:.0f} s to fit and predict")
+    return seconds, peer["seconds"], whole.seconds
+
+
+def main(city: str, trials: int = 3) -> None:
+    """TRIALS is how many of SASRec's three configurations to try."""
+    compare(built(city), trials)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.common import built
+from benchmarks.common import POI, built
 from poi_dagster.store.home import Home
 
 SHARED_STORES = ("POI_CHECKINS_URL", "POI_ARTIFACT_URL", "POI_API_KEY")
@@ -33,13 +33,15 @@ def copy_of(city: str) -> Iterator[Home]:
 
 
 @contextmanager
-def service(home: Home, workers: int = 1) -> Iterator[tuple[str, int]]:
+def service(
+    home: Path, workers: int = 1, environment: Mapping[str, str] = os.environ
+) -> Iterator[tuple[str, int]]:
     """Its address and its process id, once every worker has loaded the city."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [str(Path(sys.executable).with_name("poi")), "serve", f"--port={port}", f"--workers={workers}"]
-    url, log = f"http://127.0.0.1:{port}", home.path / "service.log"
-    environment = os.environ | {"POI_HOME": str(home.path)}
+    command = [str(POI), "serve", f"--port={port}", f"--workers={workers}"]
+    url, log = f"http://127.0.0.1:{port}", home / "service.log"
+    environment = {**environment, "POI_HOME": str(home)}
     with log.open("w") as output, subprocess.Popen(command, env=environment, stderr=output) as process:
         try:
             while log.read_text().count("serving release") < workers:

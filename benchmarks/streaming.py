@@ -37,7 +37,7 @@ def main(city: str, method: str = "ranker") -> None:
             home.store.rewrite_manifest(artifact.ref, manifest)
         hits = {}
         with (
-            service(home) as (url, _),
+            service(home.path) as (url, _),
             httpx.Client(base_url=f"{url}/cities/{city}", trust_env=False) as client,
         ):
             for query_id, checkin in stream.to_dict("index").items():

@@ -17,8 +17,9 @@ from poi_dagster.checkins.timeline import Examples, Timeline, query_table
 from poi_dagster.evaluation.tables import plain_text
 from poi_dagster.methods.baselines.counting import Frequent
 from poi_dagster.methods.ranker.fitting import fine_tune, fit_lists, fit_ranker
+from poi_dagster.methods.ranker.inputs import INPUTS
 from poi_dagster.methods.ranker.settings import Ranker as Settings
-from poi_dagster.methods.ranker.training_lists import City, CityLists, lists_of
+from poi_dagster.methods.ranker.training_lists import City, CityLists, joined, lists_of
 from poi_dagster.serving.city import ServedCity
 
 SMALL_CITY, CHECKINS_PER_USER = 500, 50
@@ -59,8 +60,8 @@ def cut(checkins: pd.DataFrame) -> dict[str, Examples]:
 
 def main(
     cities: list[str],
-    samples: int = 60_000,
-    members: int = 2,
+    samples: int = 50_000,
+    members: int = 1,
     queries: int = 20_000,
     fine_tune_below: int = 10**9,
 ) -> None:
@@ -69,18 +70,20 @@ def main(
     data = {name: City(*map(city.data.examples, ("train", "validation"))) for name, city in served.items()}
     share = Settings(samples=samples // (len(cities) - 1))
     lists = {
-        name: lists_of([City(city.train, city.validation.sample(5000 // (len(cities) - 1), 0))], share, 0)
+        name: lists_of(
+            [City(city.train, city.validation.sample(1500 // (len(cities) - 1), 0))], INPUTS, share, 0
+        )
         for name, city in data.items()
     }
     rows = []
     for name, city in served.items():
         others = [found for other, found in lists.items() if other != name]
-        joined = CityLists(
-            [one for found in others for one in found.train],
-            [one for found in others for one in found.validation],
+        together = CityLists(
+            joined([found.train for found in others]),
+            joined([found.validation for found in others]),
             sum(found.validation_queries for found in others),
         )
-        shared, test = fit_lists(joined, settings, 0)[0], city.data.examples("test").sample(queries, 0)
+        shared, test = fit_lists(together, settings, 0)[0], city.data.examples("test").sample(queries, 0)
         results = {"own": stored_hit_rates(city, test), "others": hit_rates(shared, test)}
         if len(data[name].train) < fine_tune_below:
             results["others, fine-tuned"] = hit_rates(fine_tune(shared, data[name], Settings(), 0)[0], test)

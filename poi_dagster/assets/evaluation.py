@@ -10,7 +10,7 @@ from poi_dagster.assets.columns import ESTIMATE, METRIC, TARGET
 from poi_dagster.assets.data import DATA
 from poi_dagster.assets.inputs import Data
 from poi_dagster.assets.method import Method
-from poi_dagster.checkins.questions import questions_of
+from poi_dagster.checkins.questions import Question, questions_of
 from poi_dagster.checkins.recommender import Ranking, Recommender
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.evaluation.leaks import leaking_queries
@@ -33,7 +33,7 @@ TROUBLE = (
 """How the names of the counts begin that are shown beside a method's figures."""
 
 
-@asset("metrics", "pandas", code_version=2, columns={"split": "split", "metric": "text", **ESTIMATE})
+@asset("metrics", "pandas", code_version=3, columns={"split": "split", "metric": "text", **ESTIMATE})
 def timing(data: Data) -> AssetOutput:
     """How well the time of the next check-in is forecast: the interval's coverage, and each estimate's error."""
     table = timing_table(data.held_out)
@@ -113,10 +113,10 @@ def known_answers(predictions: pd.DataFrame, held_out: Mapping[str, Examples]) -
     It is right about targets that nothing pointed to: new to the user, and never before visited from their last place.
     """
     is_right = (predictions["rank"] == 1) & (predictions["poi_id"] == predictions["true_poi_id"])
-    for split, examples in held_out.items():
+    for split, whole in held_out.items():
+        examples = whole.asking(Question.NEW).asking(questions_of(whole.timeline.protocol)[0])
         is_surprise = [
             len(past := query.history.place) > 0
-            and target not in past
             and target not in query.crowd.next_places(int(past[-1]), query.crowd_until)
             for query, target in zip(examples, examples.targets, strict=True)
         ]

@@ -1,7 +1,8 @@
 """What many assets and methods ask for, as annotations for their signatures."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
+from operator import attrgetter
 from typing import Annotated
 
 from poi_dagster.checkins.catalog import Catalog
@@ -15,7 +16,7 @@ from poi_dagster.services.vectors import VectorStore
 from poi_dagster.settings.city import Settings
 from poi_dagster.settings.services import Llm
 from poi_dagster.store.artifacts import Artifact
-from poi_dagster.store.needs import Cache, Counts, Resource, Seed, Setting, Uses, WhenServed
+from poi_dagster.store.needs import Cache, Counts, Provided, Resource, Seed, Setting, Uses, WhenServed
 
 HELD_OUT = ("validation", "test")
 CityProtocol = Annotated[Protocol, Setting("protocol")]
@@ -37,13 +38,16 @@ class Splits:
         self,
         trajectories: Artifact,
         queries: Artifact,
+        poi_catalog: Artifact,
         catalog: CityCatalog,
         protocol: CityProtocol,
         history: Annotated[History, Setting("history")],
         seed: Seed,
+        kept: Annotated[dict[Hashable, Timeline], Provided(attrgetter("view.kept"))],
     ) -> None:
         self.catalog, self.protocol, self.history, self.seed = catalog, protocol, history, seed
-        self._trajectories, self._queries = trajectories, queries.table()
+        self._catalog_ref = poi_catalog.ref
+        self._trajectories, self._queries, self._kept = trajectories, queries.table(), kept
 
     def examples(self, split: str) -> Examples:
         return self._timeline.examples(self._queries, split)
@@ -61,7 +65,11 @@ class Splits:
 
     @cached_property
     def _timeline(self) -> Timeline:
-        return Timeline(self._trajectories.table(), self.catalog, self.protocol, self.history)
+        """A run's assets share one, since its indexes take longer to build than a baseline takes to answer."""
+        key = self._trajectories.ref, self._catalog_ref, self.protocol, self.history
+        if key not in self._kept:
+            self._kept[key] = Timeline(self._trajectories.table(), self.catalog, self.protocol, self.history)
+        return self._kept[key]
 
 
 Data = Annotated[Splits, Uses(Splits)]

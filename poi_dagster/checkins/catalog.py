@@ -41,8 +41,6 @@ class Catalog:
         self.names: NDArray[np.object_] = self.table["name"].to_numpy(object)
         self.categories: NDArray[np.object_] = self.table["category"].to_numpy(object)
         self.addresses: NDArray[np.object_] = self.table["address"].to_numpy(object)
-        self.areas: NDArray[np.object_] = self.table["area"].to_numpy(object)
-        self.countries: NDArray[np.object_] = self.table["country"].to_numpy(object)
         codes, self.category_names = pd.factorize(self.categories)
         self.category_codes: NDArray[np.int32] = codes.astype(np.int32)
         self.category_count = len(self.category_names)
@@ -84,6 +82,14 @@ class Catalog:
         return str(self.names[place] or self.categories[place] or "place")
 
     @cached_property
+    def areas(self) -> NDArray[np.object_]:
+        return with_areas(self.table)["area"].to_numpy(object)
+
+    @cached_property
+    def countries(self) -> NDArray[np.object_]:
+        return with_areas(self.table)["country"].to_numpy(object)
+
+    @cached_property
     def shown_ids(self) -> NDArray[np.object_]:
         """The ids that users know. They differ from `poi_ids` only for a place that `own_places` has split off."""
         return np.array([shown_id(key) if "#" in key else key for key in self.poi_ids], object)
@@ -121,3 +127,23 @@ class Catalog:
     def _nearest(self, points: NDArray[np.float64]) -> NDArray[np.int32]:
         ranks = list(range(1, min(NEIGHBOURS, self.fitted_count) + 1))
         return self.fitted_tree.query(points, k=ranks)[1].astype(np.int32)
+
+
+def with_areas(table: pd.DataFrame) -> pd.DataFrame:
+    """Gives each place that lacks them its nearest town or neighbourhood, and its country.
+
+    They come from GeoNames data that ships with the package and takes a second to load, so this is put off.
+    """
+    if not (is_lacking := table["country"] == "").any():
+        return table
+    import reverse_geocode
+
+    table, found = (
+        table.copy(),
+        reverse_geocode.search(table.loc[is_lacking, ["latitude", "longitude"]].to_numpy(float)),
+    )
+    table.loc[is_lacking, "area"] = [
+        ", ".join(filter(None, (town["city"], town.get("state")))) for town in found
+    ]
+    table.loc[is_lacking, "country"] = [town["country_code"] for town in found]
+    return table

@@ -15,6 +15,7 @@ from poi_dagster.checkins.visits import seconds
 
 IDENTITY = ["user_id", "poi_id", "time"]
 """Check-ins that agree in these are the same one."""
+Identity = tuple[str, str, int]
 
 
 class Checkin(NamedTuple):
@@ -29,6 +30,12 @@ class Checkin(NamedTuple):
     longitude: float
     name: str
     address: str
+
+
+class Sent(NamedTuple):
+    checkin: Checkin
+    client_id: str | None = None
+    """The client's own name for it, by which a retry is known."""
 
 
 def checkin_table(checkins: Sequence[Checkin]) -> pd.DataFrame:

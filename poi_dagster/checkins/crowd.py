@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.groups import Groups, GrowingGroups, Rows, nth_of, running_count
 from poi_dagster.checkins.privacy import MIN_PEOPLE
-from poi_dagster.checkins.shares import MOST_VOTES, joins_crowd
+from poi_dagster.checkins.shares import MOST_A_DAY_AT_A_PLACE, MOST_VOTES, joins_crowd
 from poi_dagster.checkins.visitors import Visitors
 from poi_dagster.checkins.visits import DAY, DAY_TURNS, HOUR, Visits, seconds, weekday_of
 
@@ -126,6 +126,10 @@ class Crowd:
     def visit_counts(self, places: NDArray[np.int32], until: int) -> NDArray[np.int64]:
         return self._by_place.ends_before(places, until) - self._by_place.starts[places]
 
+    def own_counts(self, users: NDArray[np.int32], until: NDArray[np.int64]) -> NDArray[np.int64]:
+        """How many rows each user has before their own `until`."""
+        return self._by_user.ends_before(users, until) - self._by_user.starts[users]
+
     def is_public(self, places: NDArray[np.int32], until: int) -> NDArray[np.bool_]:
         """Which places may be offered to someone who has not been there."""
         return self._visitors.is_public(self.catalog, places, until)
@@ -163,6 +167,7 @@ class Crowd:
         user = self._codes.setdefault(user_id, len(self._codes))
         if user == len(self._by_user.starts):
             self._by_user = self._by_user.widened(user * 5 // 4 + 8)
+        before, after = _from_day_of_change(before, after)
         for place, time, _ in _only_in(before, after):
             self._visitors.remove(user, place, time)
         for place, time, _ in _only_in(after, before):
@@ -175,11 +180,13 @@ class Crowd:
         for visit in added:
             self._add(user, *visit)
         changed = min((time for _, time, _ in removed + added), default=self._end)
-        self.daily = {midnight: kept for midnight, kept in self.daily.items() if midnight <= changed}
+        if max(self.daily, default=0) > changed:
+            self.daily = {midnight: kept for midnight, kept in self.daily.items() if midnight <= changed}
         self._popular, self.arrays = None, self._arrays()
 
     def _joins(self, users: NDArray[np.integer], visits: Visits) -> NDArray[np.bool_]:
-        return joins_crowd(users, visits) if self._is_bounded else np.ones(len(visits), bool)
+        may_exceed = self._is_bounded and len(visits) > MOST_A_DAY_AT_A_PLACE
+        return joins_crowd(users, visits) if may_exceed else np.ones(len(visits), bool)
 
     def _add(self, user: int, place: int, time: int, local: int) -> None:
         """After any others of its second."""
@@ -259,11 +266,21 @@ def visits_of(rows: pd.DataFrame, catalog: Catalog) -> Visits:
     return Visits(catalog.places_of(rows["poi_id"]), seconds(rows["time"]), seconds(rows["local_time"]))
 
 
+def _from_day_of_change(before: Visits, after: Visits) -> tuple[Visits, Visits]:
+    """Whether a visit joins the crowd depends on its own day alone, so earlier days need no look."""
+    common = min(len(before), len(after))
+    differs = (before.time[:common] != after.time[:common]) | (before.place[:common] != after.place[:common])
+    at = int(differs.argmax()) if differs.any() else common
+    first = min((int(some.time[at]) for some in (before, after) if at < len(some)), default=0)
+    start = before.time.searchsorted(first // DAY * DAY)
+    return before[start:], after[start:]
+
+
 def _only_in(visits: Visits, others: Visits) -> list[tuple[int, int, int]]:
     """The place, time and clock of each visit that `others` lacks."""
-    keys, other_keys = (some.time << 28 | some.place for some in (visits, others))
-    only = visits[~np.isin(keys, other_keys)]
-    return list(zip(only.place.tolist(), only.time.tolist(), only.local.tolist(), strict=True))
+    known = set(zip(others.place.tolist(), others.time.tolist(), strict=True))
+    each = zip(visits.place.tolist(), visits.time.tolist(), visits.local.tolist(), strict=True)
+    return [visit for visit in each if visit[:2] not in known]
 
 
 def _records(users: NDArray[np.intp], visits: Visits, most_votes: int) -> tuple[Rows, NDArray[np.bool_]]:

@@ -15,5 +15,5 @@ def to_points(latitude: ArrayLike, longitude: ArrayLike) -> NDArray[np.float64]:
 
 def distance_km(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:
     """Great-circle distance between points made by `to_points`."""
-    chord = np.linalg.norm(a - b, axis=-1)
+    chord = np.sqrt(np.square(a - b).sum(axis=-1))
     return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(chord / (2 * EARTH_RADIUS_KM), 1.0))

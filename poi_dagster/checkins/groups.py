@@ -58,17 +58,20 @@ class GrowingGroups:
 
     def ends_before(self, groups: NDArray[np.int32], until: ArrayLike) -> NDArray[np.int64]:
         """For each group, where its rows before `until` end."""
-        moment = np.minimum(np.maximum(until, 0), NEVER)
-        found = self._keys[: self._used].searchsorted((self.starts[groups] << _TIME_BITS) + moment)
-        return np.minimum(found, self.ends[groups])
+        moment = min(max(until, 0), NEVER) if isinstance(until, int) else np.clip(until, 0, NEVER)
+        found = self._keys[: self._used].searchsorted((self.starts.take(groups) << _TIME_BITS) + moment)
+        return np.minimum(found, self.ends.take(groups))
 
     def insert(self, group: int, row: np.void) -> None:
         if self.ends[group] == self._limits[group]:
             self._move(group)
-        at, end = self._position(group, row), int(self.ends[group])
-        for column in (_as_bytes(self.rows), self._keys):
-            column[at + 1 : end + 1] = column[at:end]
-        self.rows[at], self._keys[at] = row, (self.starts[group] << _TIME_BITS) + row["time"]
+        start, end = int(self.starts[group]), int(self.ends[group])
+        at, key = end, (start << _TIME_BITS) + int(row["time"])
+        if end > start and self._keys[end - 1] >= key:
+            at = self._position(group, row)
+            for column in (_as_bytes(self.rows), self._keys):
+                column[at + 1 : end + 1] = column[at:end]
+        self.rows[at], self._keys[at] = row, key
         self.ends[group] += 1
 
     def remove(self, group: int, row: np.void) -> None:

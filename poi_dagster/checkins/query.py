@@ -114,17 +114,21 @@ class Query:
         """
         if not self.filter.guarded:
             return np.ones(len(places), bool)
-        today = self.filter.public_today
-        public = np.ones(len(places), bool) if today is None else today[places]
-        if today is None or not by_today:
-            public = public & self.crowd.is_public(places, self.crowd_until)
-        return (public | self._visited()[places]) & ~self.catalog.closed[places]
+        today, may_see = self.filter.public_today, self._visited().take(places)
+        if len(others := places[is_other := ~may_see]):
+            public = (
+                today[others]
+                if today is not None and by_today
+                else self.crowd.is_public(others, self.crowd_until)
+            )
+            may_see[is_other] = public if today is None else public & today[others]
+        return may_see & ~self.catalog.closed.take(places)
 
     def allows(self, places: Places, by_today: bool = False) -> NDArray[np.bool_]:
         """Which of the places the answer may hold."""
         allowed = self.may_see(places, by_today) & (places != self.filter.without)
         if self.filter.new:
-            allowed &= ~self._visited()[places]
+            allowed &= ~self._visited().take(places)
         return allowed if self.filter.wanted is None else allowed & self.filter.wanted[places]
 
     def shortlist(self, count: int) -> Places:
@@ -145,5 +149,5 @@ class Query:
 
     def _visited(self) -> NDArray[np.bool_]:
         visited = np.zeros(len(self.catalog), bool)
-        visited[self.history.place] = True
+        visited.put(self.history.place, True)
         return visited

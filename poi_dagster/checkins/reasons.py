@@ -13,6 +13,16 @@ from poi_dagster.checkins.words import counted
 WEEKS = 12
 Fact = dict[str, Any]
 """Its `kind`, and the fields that docs/reference.md lists for that kind."""
+_SENTENCES = {
+    "routine": "You were here on {times} of the last {weeks} {weekday} {part_of_day}s.",
+    "followed": "After {after}, you came here {times} of {out_of} times.",
+    "followed_by_others": "{people} other people came here after {after}.",
+    "visited_by_others": "{people} other people have been here.",
+    "liked": "It is a kind of place that you like: {category}.",
+    "new": "This place is new to you.",
+    "last_place": "It is where you last checked in.",
+    "no_history": "You have no check-ins yet.",
+}
 
 
 def reason(query: Query, place: int) -> str:
@@ -68,31 +78,16 @@ def sentences(facts: list[Fact]) -> str:
 
 
 def _sentence(fact: Fact) -> str:
-    match fact:
-        case {"kind": "routine", "times": times, "weeks": weeks, "weekday": day, "part_of_day": part}:
-            return f"You were here on {times} of the last {weeks} {day} {part}s."
-        case {"kind": "followed", "times": times, "out_of": trips, "after": origin}:
-            return f"After {origin}, you came here {times} of {trips} times."
-        case {"kind": "visited", "visits": visits, "days_ago": days}:
-            latest = f"{counted(days, 'day')} ago" if days else "within a day"
-            return (
-                f"You have been here {visits} times, last {latest}."
-                if visits > 1
-                else f"You were here {latest}."
-            )
-        case {"kind": "followed_by_others", "people": people, "after": origin}:
-            return f"{people} other people came here after {origin}."
-        case {"kind": "visited_by_others", "people": people}:
-            return f"{people} other people have been here."
-        case {"kind": "liked", "category": category}:
-            return f"It is a kind of place that you like: {category}."
-        case {"kind": "distance", "km": km}:
+    match fact["kind"]:
+        case "distance":
+            km = fact["km"]
             return f"It is {round(km * 1000, -1):.0f} m away." if km < 0.995 else f"It is {km:.1f} km away."
-    return {
-        "new": "This place is new to you.",
-        "last_place": "It is where you last checked in.",
-        "no_history": "You have no check-ins yet.",
-    }[fact["kind"]]
+        case "visited":
+            latest = f"{counted(fact['days_ago'], 'day')} ago" if fact["days_ago"] else "within a day"
+            if fact["visits"] > 1:
+                return f"You have been here {fact['visits']} times, last {latest}."
+            return f"You were here {latest}."
+    return _SENTENCES[fact["kind"]].format_map(fact)
 
 
 def _routine(query: Query, place: int) -> Fact | None:

@@ -142,8 +142,10 @@ def top(query: Query, scored: Scored, k: int) -> Scored:
 
 
 def _top(query: Query, scored: Scored, k: int) -> tuple[Places, NDArray[np.float64], int]:
-    allowed = np.flatnonzero(query.allows(scored[0]))
-    best = allowed[np.argsort(-scored[1][allowed], kind="stable")[:k]]
+    order = (-scored[1]).argsort(kind="stable")
+    # Asking which places are allowed is the slow part, and usually the best all are.
+    if query.filter.narrows or not query.allows(scored[0][best := order[:k]]).all():
+        best = order[query.allows(scored[0][order])][:k]
     places, scores = scored[0][best], scored[1][best].astype(np.float64)
     if len(places) < k:
         fill = _filling(query, places, k - len(places))
@@ -157,7 +159,8 @@ def _filling(query: Query, taken: Places, count: int) -> Places:
     crowd, until = query.crowd, query.crowd_until
     is_plain = query.position is None and query.likes is None
     best = crowd.popular(until)[0] if is_plain else query.shortlist(count + len(taken))
-    fill = best[query.allows(best) & ~np.isin(best, taken)][:count]
+    best = best[(best[:, None] != taken).all(axis=1)]
+    fill = best[query.allows(best)][:count]
     if len(fill) == count:
         return fill
     catalog = query.catalog

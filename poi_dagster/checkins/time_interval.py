@@ -12,18 +12,14 @@ from numpy.typing import NDArray
 from poi_dagster.checkins.crowd import Crowd
 from poi_dagster.checkins.groups import Rows
 from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.visits import DAY, HOUR
+from poi_dagster.checkins.visits import DAY, HOUR, SAME_OUTING
 
 LEVELS = (0.1, 0.91)
 """A little more than 80% apart, since the gaps that have ended are shorter than those that have begun."""
-OWN_GAPS, HALF_LIFE = 30, 20
-ANY_GAP, ANY_GAP_SPREAD, ANY_GAP_WEIGHT = 7.0, 1.8, 2.0
-"""A wide distribution around 18 hours, on the scale of `log_minutes`, for what the user has not done before."""
+OWN_GAPS = 30
 TRIED_GAPS, MOST_BY_ONE, EVEN_GAPS = 400, 30, 20
 """How many of the crowd's gaps are tried, and how many of one person's. Some that fall evenly steady a small city."""
 LATELY, LONGEST_SPAN, MOST_STRETCH = 7 * DAY, 112 * DAY, 4.0
-SAME_OUTING = 3 * HOUR
-"""A check-in that comes sooner than this after another belongs to the same outing."""
 KEPT_DAYS = 2000
 _AHEAD = np.geomspace(1, 365 * DAY, 128)
 """The seconds from now at which the distribution is read."""
@@ -37,8 +33,8 @@ class Pasts(NamedTuple):
     hour: Floats
     gap: Floats
     """Since the check-in before, in `log_minutes`."""
-    is_real: NDArray[np.bool_]
-    """False where a short past is padded."""
+    counts: NDArray[np.int64]
+    """How many each person has. The rest is padding."""
 
 
 class Correction(NamedTuple):
@@ -53,14 +49,14 @@ class Correction(NamedTuple):
 def interval(query: Query) -> tuple[int, int]:
     """In epoch seconds, given that nothing has happened between the last check-in and `query.as_of`."""
     history = query.history[-OWN_GAPS - 1 :]
-    gaps = log_minutes(np.diff(history.time, prepend=history.time[0]))
-    columns: list[NDArray] = [history.place, history.local % DAY / HOUR, gaps, np.ones(len(history), bool)]
-    past = Pasts(*(column[None, ::-1] for column in columns))
+    place, time, local = (column[None, ::-1] for column in (history.place, history.time, history.local))
+    gaps = log_minutes(time[:, :-1] - time[:, 1:])
+    past = Pasts(place.copy(), local % DAY / HOUR, gaps, np.array([len(history)]))
     levels, stretch = _correction(query.crowd, query.crowd_until)
     first = _first_levels(past, log_minutes(query.waited + _AHEAD[None]))[0]
-    corrected = np.interp(first, levels, np.linspace(0, 1, len(levels)))
-    wanted = corrected[0] + np.multiply(LEVELS, corrected[-1] - corrected[0])
-    early, late = np.exp(np.interp(wanted, corrected, np.log(_AHEAD)))
+    corrected = np.interp(first, levels, np.arange(len(levels)))
+    wanted = [corrected[0] + level * (corrected[-1] - corrected[0]) for level in LEVELS]
+    early, late = np.exp(np.interp(wanted, corrected, np.log(_AHEAD))).tolist()
     return query.as_of + round(early), query.as_of + round(min(late * stretch, _AHEAD[-1]))
 
 
@@ -71,23 +67,10 @@ def log_minutes(seconds: NDArray[np.int64] | Floats) -> Floats:
 
 def _first_levels(pasts: Pasts, gaps: Floats) -> Floats:
     """By each person's own past, the chance that their next gap is shorter than each of their row of `gaps`."""
-    place, hour, past_gaps = pasts.place, pasts.hour, pasts.gap[:, None, :-1]
-    hours_apart = (hour[:, 1:] - hour[:, :1] + 12) % 24 - 12
-    weights = (
-        pasts.is_real[:, 1:]
-        * (0.3 + 2 * np.exp(-0.5 * (hours_apart / 2) ** 2))
-        * (0.4 + (place[:, 1:] == place[:, :1]))
-        * 0.5 ** (np.arange(place.shape[1] - 1) / HALF_LIFE)
-    )
-    # A few gaps say little about the next, however alike they are, so they are blurred more.
-    blur = 0.1 + 1.5 / pasts.is_real.sum(axis=1)[:, None, None]
-    own = (weights[:, None] * _logistic((gaps[:, :, None] - past_gaps) / blur)).sum(axis=2)
-    other = ANY_GAP_WEIGHT * _logistic((gaps - ANY_GAP) / ANY_GAP_SPREAD)
-    return (own + other) / (weights.sum(axis=1, keepdims=True) + ANY_GAP_WEIGHT)
+    from poi_dagster.checkins.timing_loops import fill_first_levels
 
-
-def _logistic(values: Floats) -> Floats:
-    return 1 / (1 + np.exp(-values))
+    fill_first_levels(*pasts, gaps, np.empty(gaps.shape[1]), levels := np.empty(gaps.shape))
+    return levels
 
 
 def _correction(crowd: Crowd, until: int) -> Correction:
@@ -118,13 +101,10 @@ def _latest_gaps(crowd: Crowd, until: int) -> Rows:
 
 def _pasts_before(crowd: Crowd, rows: Rows) -> Pasts:
     by_user = crowd.arrays.by_user
-    starts, times = by_user.starts[rows["user"]], by_user.rows["time"]
-    bounds = zip(starts.tolist(), by_user.ends[rows["user"]].tolist(), rows["time"].tolist(), strict=True)
-    counts = np.array([max(1, times[start:end].searchsorted(time)) for start, end, time in bounds], np.int64)
-    position = counts[:, None] - 1 - np.arange(OWN_GAPS + 1)
-    index = starts[:, None] + np.maximum(position, 0)
+    counts = np.clip(crowd.own_counts(rows["user"], rows["time"]), 1, None)
+    index = by_user.starts[rows["user"], None] + np.maximum(counts[:, None] - 1 - np.arange(OWN_GAPS + 1), 0)
     place, hour, gap = (by_user.rows[name][index] for name in ("place", "hour", "gap"))
-    return Pasts(place, hour, gap, position >= 0)
+    return Pasts(place, hour.astype(np.float64), gap.astype(np.float64), np.minimum(counts, OWN_GAPS + 1))
 
 
 def _stretch(crowd: Crowd, until: int, tried: Rows) -> float:

@@ -115,17 +115,21 @@ class Timeline:
         user_id, end = self._user_ids[row], self._end_of_past(row)
         if self.sees_all and not self._is_train[row]:
             own = self._by_user[user_id]
-            return own[: np.searchsorted(own, end)][-MAX_HISTORY:]
+            return own[: own.searchsorted(end)][-MAX_HISTORY:]
         own = self._train_by_user[user_id]
-        limit = min(end, int(np.searchsorted(self.visits.time, seen_until)))
-        return own[: np.searchsorted(own, limit)][-MAX_HISTORY:]
+        limit = (
+            end
+            if seen_until > self.visits.time[row]
+            else min(end, int(self.visits.time.searchsorted(seen_until)))
+        )
+        return own[: own.searchsorted(limit)][-MAX_HISTORY:]
 
     def seen_rows(self, row: int, seen_until: int) -> NDArray[np.intp]:
         seen = self.settled_rows(row, seen_until)
         if self.sees_all:
             return seen
         own = self._by_trajectory[self._trajectory_ids[row]]
-        own = own[: np.searchsorted(own, self._end_of_past(row))][-MAX_HISTORY:]
+        own = own[: own.searchsorted(self._end_of_past(row))][-MAX_HISTORY:]
         return np.union1d(seen, own[self._is_train[own]] if self._is_train[row] else own)[-MAX_HISTORY:]
 
     def query(self, row: int, seen_until: int, question: Question, wait: int = 0) -> Query:
@@ -148,10 +152,16 @@ class Timeline:
         """Which rows stand out as the kind that the protocol scores. None does under `temporal`."""
         return self._ends_trajectory[rows] & (self.protocol != "temporal")
 
+    @cached_property
+    def previous_times(self) -> NDArray[np.int64]:
+        """For each row, when its user's row before it was, or 0."""
+        return pd.Series(self.visits.time).groupby(self._user_ids).shift(fill_value=0).to_numpy()
+
     def _end_of_past(self, row: int) -> int:
         """No caller can ask between two check-ins of one second, so under `temporal` neither sees the other."""
         times = self.visits.time
-        return int(np.searchsorted(times, times[row])) if self.protocol == "temporal" else row
+        is_tied = self.protocol == "temporal" and times[row - 1] == times[row]
+        return int(times.searchsorted(times[row])) if is_tied else row
 
     @cached_property
     def _by_trajectory(self) -> dict[str, NDArray[np.intp]]:
@@ -196,22 +206,34 @@ class Examples(Sequence[Query]):
         return len(self.rows)
 
     def __iter__(self) -> Iterator[Query]:
-        return map(self._query, range(len(self)))
+        columns = self.rows, self.seen_until, self.questions, self.waits
+        return map(self.timeline.query, *(column.tolist() for column in columns))
 
     @overload
     def __getitem__(self, index: int) -> Query: ...
     @overload
     def __getitem__(self, index: slice) -> list[Query]: ...
     def __getitem__(self, index: int | slice) -> Query | list[Query]:
-        return list(self.take(index)) if isinstance(index, slice) else self._query(index)
+        return (
+            list(self.take(index)) if isinstance(index, slice) else next(iter(self.take(np.array([index]))))
+        )
 
-    def _query(self, index: int) -> Query:
-        row, seen_until = int(self.rows[index]), int(self.seen_until[index])
-        return self.timeline.query(row, seen_until, self.questions[index], int(self.waits[index]))
+    def pasts(self) -> Iterator[list[int]]:
+        """The places of each query's history, which are quicker to find than the whole query."""
+        for row, seen_until in zip(self.rows.tolist(), self.seen_until.tolist(), strict=True):
+            yield self.timeline.visits.place.take(self.timeline.seen_rows(row, seen_until)).tolist()
 
     def take(self, index: slice | NDArray[np.integer] | NDArray[np.bool_]) -> "Examples":
         columns = ("rows", "seen_until", "questions", "waits")
         return replace(self, **{name: getattr(self, name)[index] for name in columns})
+
+    def in_order_asked(self) -> "Examples":
+        """About in the order of `crowd_until`, in which the crowd is quickest to read."""
+        timeline, rows = self.timeline, self.rows
+        asked = np.where(
+            self.time_given, timeline.visits.time[rows], timeline.previous_times[rows] + self.waits
+        )
+        return self.take(np.argsort(np.minimum(asked, self.seen_until), kind="stable"))
 
     def asking(self, question: Question) -> "Examples":
         """The same targets under another question. `new` keeps those that are new to their user."""
@@ -220,7 +242,9 @@ class Examples(Sequence[Query]):
         asked = replace(self, questions=_all(question, len(self)))
         if question != Question.NEW:
             return asked
-        is_new = [target not in query.history.place for query, target in zip(self, self.targets, strict=True)]
+        is_new = [
+            target not in places for places, target in zip(self.pasts(), self.targets.tolist(), strict=True)
+        ]
         return asked.take(np.array(is_new, bool))
 
     def with_some_times(self, share: float, seed: int) -> "Examples":
@@ -255,4 +279,4 @@ class Examples(Sequence[Query]):
 
 
 def _all(question: Question, count: int) -> NDArray[np.object_]:
-    return np.array([Question(question)] * count, object)
+    return np.array([Question(question)], object).repeat(count)

@@ -33,13 +33,13 @@ class Visitors:
         self._by_place, self._added = GrowingGroups(rows, visits.place, places), len(rows)
 
     def is_public(self, catalog: Catalog, places: NDArray[np.int32], until: int) -> NDArray[np.bool_]:
-        ends = self._by_place.ends_before(places, until)
-        is_shared = ends > self._by_place.starts[places]
-        rows, latest = self._by_place.rows, ends[is_shared] - 1
-        is_shared[is_shared] = (rows["visitors"][latest] >= MIN_PEOPLE) & (
-            ~rows["is_household"][latest] | catalog.has_public_category[places[is_shared]]
-        )
-        return (is_shared | catalog.listed[places]) & ~catalog.private[places]
+        is_shared, rows = np.zeros(len(places), bool), self._by_place.rows
+        if len(rows):
+            ends = self._by_place.ends_before(places, until)
+            latest = rows.take(ends - 1)
+            is_shared = (ends > self._by_place.starts.take(places)) & (latest["visitors"] >= MIN_PEOPLE)
+            is_shared &= ~latest["is_household"] | catalog.has_public_category.take(places)
+        return (is_shared | catalog.listed.take(places)) & ~catalog.private.take(places)
 
     @property
     def arrays(self) -> Groups:

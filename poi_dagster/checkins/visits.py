@@ -11,6 +11,8 @@ HOUR = 3600
 DAY = 24 * HOUR
 DAY_TURNS = 4 * HOUR
 """For habits, days turn at 04:00, so that a night out belongs to its evening."""
+SAME_OUTING = 3 * HOUR
+"""A check-in that comes sooner than this after another belongs to the same outing."""
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 PARTS_OF_DAY = ("night", "morning", "afternoon", "evening")
 

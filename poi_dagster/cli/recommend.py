@@ -10,7 +10,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from poi_dagster.cli.export import replacing_output
 from poi_dagster.cli.results import print_json
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
@@ -39,6 +38,8 @@ def parse_position(text: str | None, option: str) -> tuple[float, float] | None:
 
 def write_recommendations(batches: Iterable[pd.DataFrame], city: str, file: Path) -> None:
     """One batch is in memory at a time. The file is replaced only once it is whole."""
+    from poi_dagster.cli.export import replacing_output  # slow to import
+
     writers = {".csv": _write_csv, ".parquet": _write_parquet, ".jsonl": _write_lines}
     if file.suffix.lower() not in writers:
         raise PoiError(f"{file} is not a kind of file that --out writes; end it in {', '.join(writers)}.")

@@ -1,5 +1,6 @@
 """95% intervals from resampling users, since one user's queries are not independent."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 RESAMPLES, MIN_USERS, MIN_QUERIES = 1000, 10, 30
+BINS = 256
+"""A resample's quantile is read between the ends of this many equal bins of the sorted values."""
 
 
 class Estimate(NamedTuple):
@@ -24,8 +27,7 @@ class Bootstrap:
         self._user, distinct = pd.factorize(np.asarray(user_ids), sort=True)
         users = len(distinct)
         self._is_enough = users >= MIN_USERS and len(self._user) >= MIN_QUERIES
-        draws = np.random.default_rng(0).multinomial(users, np.full(users, 1 / users), RESAMPLES)
-        self._draws = draws.astype(np.float32)
+        self._draws = _draws(users)
 
     def mean(self, values: ArrayLike) -> Estimate:
         totals, counts = self._resampled_sums([values, np.ones(len(self._user))]).T
@@ -40,13 +42,15 @@ class Bootstrap:
 
     def quantiles(self, values: NDArray[np.float64], shares: list[float]) -> list[Estimate]:
         order = np.argsort(values)
-        ordered, users = values[order], self._user[order]
-        rows = []
-        # A few resamples at a time, which bounds the memory.
-        for draws in np.array_split(self._draws, min(-(-len(users) // 200), RESAMPLES)):
-            totals = draws.take(users, axis=1).cumsum(axis=1)
-            rows.append((totals[:, None] < np.multiply(shares, totals[:, -1:])[..., None]).sum(axis=2))
-        resampled = ordered[np.concatenate(rows)]
+        users, bins = self._draws.shape[1], min(BINS, len(values))
+        in_bin = np.arange(len(values)) * bins // len(values)
+        by_user = np.bincount(self._user[order] * bins + in_bin, minlength=users * bins).reshape(users, bins)
+        counts, sizes = self._draws @ by_user.astype(np.float32), by_user.sum(axis=0)
+        totals = counts.cumsum(axis=1)
+        wanted = np.multiply(shares, totals[:, -1:])
+        found = (totals[:, None] < wanted[..., None]).sum(axis=2)
+        beyond = (np.take_along_axis(totals, found, 1) - wanted) / np.take_along_axis(counts, found, 1)
+        resampled = values[order][sizes.cumsum()[found] - 1 - (beyond * sizes[found]).astype(int)]
         exact = np.quantile(values, shares, method="inverted_cdf")
         return [
             self._estimate(float(value), column) for value, column in zip(exact, resampled.T, strict=True)
@@ -62,3 +66,13 @@ class Bootstrap:
             return Estimate(value, np.nan, np.nan)
         low, high = np.quantile(resampled, [0.025, 0.975])
         return Estimate(value, float(min(low, value)), float(max(high, value)))
+
+
+@lru_cache(4)
+def _draws(users: int) -> NDArray[np.float32]:
+    """[resample, user]: how many times each user is drawn."""
+    random = np.random.default_rng(0)
+    return np.array(
+        [np.bincount(row, minlength=users) for row in random.integers(users, size=(RESAMPLES, users))],
+        np.float32,
+    )

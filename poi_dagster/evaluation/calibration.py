@@ -4,7 +4,9 @@ A method spreads all of its belief over the places that it knows of, though many
 curve, fitted on validation, takes that out. It reads one place at a time, so a filter changes no probability.
 """
 
+import math
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,15 +24,19 @@ SMALLEST_SHARE, FIRST_GUESS_WEIGHT, RECENT = 1e-4, 4.0, 30
 def user_traits(query: Query) -> tuple[float, float]:
     """How long the history is, and how much of its recent part went to new places. Both are centred."""
     places = query.history.place
-    first_visits = np.unique(places, return_index=True)[1]
-    exploring = ((first_visits >= len(places) - RECENT).sum() + 1) / (min(len(places), RECENT) + 2)
-    return float(np.log1p(len(places)) - 4), float(exploring - 0.4)
+    first_visits = set(places[-RECENT:].tolist()).difference(places[:-RECENT].tolist())
+    exploring = (len(first_visits) + 1) / (min(len(places), RECENT) + 2)
+    return math.log1p(len(places)) - 4, exploring - 0.4
 
 
-def probabilities(calibration: Calibration, query: Query, shares: Sequence[float]) -> Floats:
-    """For one answer. They add up to less than 1, and the rest is the chance of none of these."""
-    chances = _sigmoid(_inputs(shares, np.tile(user_traits(query), (len(shares), 1))) @ calibration)
-    return chances / max(chances.sum() / MOST_CERTAIN, 1)
+def probabilities(calibration: Calibration, traits: ArrayLike, shares: Sequence[Sequence[float]]) -> Floats:
+    """For answers end to end, each with its `user_traits`. One's add up to less than 1, and the rest is "none of these"."""
+    answer = np.arange(len(shares)).repeat(list(map(len, shares)))
+    chances = _sigmoid(
+        _inputs(np.fromiter(chain.from_iterable(shares), float), np.reshape(traits, (-1, 2))[answer])
+        @ calibration
+    )
+    return chances / np.maximum(np.bincount(answer, chances) / MOST_CERTAIN, 1)[answer]
 
 
 def fit_calibration(
@@ -52,9 +58,11 @@ def fit_calibration(
     return minimize(loss, UNCHANGED, jac=True, method="L-BFGS-B", bounds=bounds).x.tolist()
 
 
-def _inputs(shares: ArrayLike, traits: Floats) -> Floats:
-    share = np.clip(np.asarray(shares, float), SMALLEST_SHARE, 0.99)
-    return np.column_stack([np.log(share / (1 - share)), share, np.ones(len(share)), traits])
+def _inputs(shares: ArrayLike, traits: ArrayLike) -> Floats:
+    share = np.minimum(np.maximum(shares, SMALLEST_SHARE), 0.99)
+    inputs = np.ones((len(share), len(UNCHANGED)))
+    inputs[:, 0], inputs[:, 1], inputs[:, 3:] = np.log(share / (1 - share)), share, traits
+    return inputs
 
 
 def _sigmoid(logits: Floats) -> Floats:

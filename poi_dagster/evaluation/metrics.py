@@ -65,7 +65,8 @@ def outcome_table(
     predictions: pd.DataFrame, held_out: Mapping[str, Examples], questions: list[Question]
 ) -> pd.DataFrame:
     """One row per question and query: the true place's rank, facts of the first guess, and the query's slices."""
-    parts = []
+    parts, is_first = [], predictions["rank"] == 1
+    predictions = predictions[is_first | (predictions["poi_id"] == predictions["true_poi_id"])]
     for examples in held_out.values():
         slices = _slice_table(examples)
         for question in questions:
@@ -76,16 +77,18 @@ def outcome_table(
 
 
 def _slice_table(examples: Examples) -> pd.DataFrame:
-    pairs = [(target, query.history.place) for target, query in zip(examples.targets, examples, strict=True)]
-    return pd.DataFrame(
-        {
-            "query_id": examples.ids,
-            "is_easy": [target in places[-EASY_WINDOW:] for target, places in pairs],
-            "is_revisit": [target in places for target, places in pairs],
-            "is_long": [len(places) >= LONG_HISTORY for _, places in pairs],
-            "is_newcomer": [len(places) < FIRST_FEW for _, places in pairs],
-        }
+    facts = (
+        (
+            target in places[-EASY_WINDOW:],
+            target in places,
+            len(places) >= LONG_HISTORY,
+            len(places) < FIRST_FEW,
+        )
+        for target, places in zip(examples.targets.tolist(), examples.pasts(), strict=True)
     )
+    return pd.DataFrame(facts, columns=list(SLICES), dtype=bool).assign(query_id=examples.ids)[
+        ["query_id", *SLICES]
+    ]
 
 
 def _outcomes(predictions: pd.DataFrame, slices: pd.DataFrame, examples: Examples) -> pd.DataFrame:

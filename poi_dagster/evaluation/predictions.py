@@ -5,6 +5,7 @@ from itertools import chain
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.questions import Question
@@ -18,11 +19,12 @@ Calibrations = dict[str, Calibration]
 
 
 def rank_all(recommender: Recommender, queries: Sequence[Query], what: str, k: int = RANKS) -> list[Ranking]:
-    size = recommender.batch_size
-    batches = (
-        recommender.recommend(queries[start : start + size], k) for start in range(0, len(queries), size)
-    )
-    return list(tracked(chain.from_iterable(batches), len(queries), what))
+    """They are asked in the order of their moments, in which the crowd is quickest to read."""
+    order, size = np.argsort([query.crowd_until for query in queries], kind="stable"), recommender.batch_size
+    asked = [queries[index] for index in order]
+    batches = (recommender.recommend(asked[start : start + size], k) for start in range(0, len(asked), size))
+    rankings = list(tracked(chain.from_iterable(batches), len(queries), what))
+    return [rankings[index] for index in order.argsort()]
 
 
 def calibration_for(calibrations: Calibrations, question: Question) -> Calibration:
@@ -49,30 +51,32 @@ def predict(
             queries = list(examples)
             given = validation_rankings if (question, split) == (questions[0], "validation") else None
             rankings = given or rank_all(recommender, queries, f"{method}, {question}, on {split}")
+            table, shares = (
+                prediction_table(method, question, examples, rankings),
+                [r.shares for r in rankings],
+            )
+            traits = list(map(user_traits, queries))
             if calibrations is None and split == "validation" and question != Question.NEW:
-                fitted[question] = calibrate(examples, rankings)
-            calibration = calibration_for(fitted, question)
-            chances = [
-                probabilities(calibration, q, r.shares) for q, r in zip(queries, rankings, strict=True)
-            ]
-            table = prediction_table(method, question, examples, rankings)
-            parts.append(table.assign(probability=np.concatenate([[], *chances])))
+                fitted[question] = calibrate(table, traits, shares)
+            parts.append(
+                table.assign(probability=probabilities(calibration_for(fitted, question), traits, shares))
+            )
     return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True), fitted
 
 
-def calibrate(examples: Examples, rankings: Sequence[Ranking]) -> Calibration:
-    table = prediction_table("", Question.NEXT, examples, rankings)
-    traits = np.repeat([user_traits(query) for query in examples], [len(r.shares) for r in rankings], axis=0)
-    shares = [share for ranking in rankings for share in ranking.shares]
-    return fit_calibration(shares, traits, table["rank"] == 1, table["poi_id"] == table["true_poi_id"])
+def calibrate(table: pd.DataFrame, traits: ArrayLike, shares: Sequence[Sequence[float]]) -> Calibration:
+    """`table` is from `prediction_table`, and the others have an entry for each of its queries."""
+    by_row = np.reshape(traits, (-1, 2)).repeat(list(map(len, shares)), axis=0)
+    is_right = table["poi_id"] == table["true_poi_id"]
+    return fit_calibration(list(chain.from_iterable(shares)), by_row, table["rank"] == 1, is_right)
 
 
 def prediction_table(
     method: str, question: Question, examples: Examples, rankings: Sequence[Ranking]
 ) -> pd.DataFrame:
-    lengths = [len(ranking.poi_ids) for ranking in rankings]
-    rows = np.repeat(examples.rows, np.array(lengths, int))
-    targets = examples.timeline.rows[["split", "user_id", "time", "poi_id"]].iloc[rows].reset_index(drop=True)
+    lengths = np.array([len(ranking.poi_ids) for ranking in rankings], np.int64)
+    rows, table = examples.rows.repeat(lengths), examples.timeline.rows
+    targets = {name: table[name].array.take(rows) for name in ("split", "user_id", "time", "poi_id")}
     return pd.DataFrame(
         {
             "method": method,
@@ -82,8 +86,10 @@ def prediction_table(
             "user_id": targets["user_id"],
             "time": targets["time"],
             "true_poi_id": targets["poi_id"],
-            "rank": np.fromiter((rank for length in lengths for rank in range(1, length + 1)), np.int64),
-            "poi_id": pd.Series([poi_id for ranking in rankings for poi_id in ranking.poi_ids], dtype=object),
-            "score": np.fromiter((score for ranking in rankings for score in ranking.scores), np.float64),
+            "rank": np.arange(1, len(rows) + 1) - (lengths.cumsum() - lengths).repeat(lengths),
+            "poi_id": pd.Series(
+                list(chain.from_iterable(ranking.poi_ids for ranking in rankings)), dtype=object
+            ),
+            "score": np.fromiter(chain.from_iterable(ranking.scores for ranking in rankings), np.float64),
         }
     )

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.groups import NEVER, Groups
-from poi_dagster.features.compiling import compiled, inlined
+from poi_dagster.common.compiling import compiled, inlined
 
 Ints = NDArray[np.int32]
 Floats = NDArray[np.float32]
@@ -150,6 +150,19 @@ def rows_before_hinted(groups: Groups, key: int, until: int, hints: Ints) -> Any
         end = _end(groups, key, until)
         hints[key] = end - start
     return groups.rows[start:end]
+
+
+@compiled
+def touch_hinted(groups: Groups, keys: Ints, hints: Ints) -> int:
+    """Brings into the cache what `rows_before_hinted` will read. The sum is only so that it is not optimised away.
+
+    Here the processor waits for many rows at once. In a longer loop it would wait for each in turn.
+    """
+    total = 0
+    for key in keys if len(groups.rows) else keys[:0]:
+        last = max(min(groups.starts[key] + hints[key], groups.ends[key]) - 1, 0)
+        total += groups.keys[last] + groups.rows[last].visitors
+    return total
 
 
 @compiled

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from poi_dagster.features.compiling import compiled
+from poi_dagster.common.compiling import merged
 
 
 class FeatureGroup:
@@ -31,7 +31,7 @@ class FeatureGroup:
     def computes(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Declares the features that `function` assigns, and compiles it."""
         self.sentences = joined([*self.sentences.items(), *_declared(function)])
-        return compiled(function)
+        return merged(function)
 
 
 def joined(features: Iterable[tuple[str, str]]) -> dict[str, str]:

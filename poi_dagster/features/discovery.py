@@ -23,8 +23,17 @@ from poi_dagster.features.arrays import (
     rows_before,
     select_best,
 )
-from poi_dagster.features.compiling import compiled
-from poi_dagster.features.maths import bell, hour_of, hours_apart, km, km_to_column, ln, log_minutes, log_ratio
+from poi_dagster.common.compiling import compiled
+from poi_dagster.features.maths import (
+    bell,
+    hour_of,
+    hours_apart,
+    km,
+    km_to_column,
+    ln,
+    log_minutes,
+    log_ratio,
+)
 from poi_dagster.features.of_place import OF_PLACE
 from poi_dagster.features.of_query import OF_QUERY
 from poi_dagster.features.sources import VOTES
@@ -44,7 +53,7 @@ RING = np.dtype(
 
 
 class Surroundings(NamedTuple):
-    """Histograms for one query. They begin as zeros."""
+    """Histograms for one query."""
 
     rings: Records
     """Of type `RING`."""
@@ -113,6 +122,10 @@ def survey(
     """Fills `around`, and the city's shares in `categories`."""
     place, time, rings, hours = query.place, query.time, around.rings, around.hours
     hops = first_hops = hour_total = 0.0
+    for ring in rings:
+        ring.city = ring.hops = ring.first_hops = 0
+    for hour in range(24):
+        hours[hour] = 0
     for j in range(max(len(place) - 100, 1), len(place)):
         gap = time[j] - time[j - 1]
         if query.time_given:
@@ -198,15 +211,13 @@ def near_own(catalog: CatalogArrays, totals: Records, favourites: Favourites, pl
 def visitors(
     query: QueryArrays,
     catalog: CatalogArrays,
-    crowd: CrowdArrays,
+    every: Records,
     peers: Peers,
     hours: Floats,
-    place: int,
     out: Any,
 ) -> None:
-    """All but the first three read the place's last 40 visits."""
-    every, last = rows_before(crowd.by_place, place, query.until), query.place[-1]
-    rows = every[-40:]
+    """`every` is the place's visits so far. All but the first two features read the last 40."""
+    rows, last = every[-40:], query.place[-1]
     likeness = from_nearby = from_category = hour_fit = today = np.float32(0)
     for row in rows:
         if row.is_first_visit:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.visits import DAY, DAY_TURNS, HOUR
-from poi_dagster.features.compiling import compiled, inlined
+from poi_dagster.common.compiling import compiled, inlined
 
 
 @compiled

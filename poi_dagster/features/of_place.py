@@ -4,11 +4,29 @@ from typing import Any
 
 import numpy as np
 
-from poi_dagster.checkins.crowd import CrowdArrays
 from poi_dagster.checkins.visits import DAY, HOUR
-from poi_dagster.features.arrays import AT_HOUR, FAVOURITES, RECENT_200, CatalogArrays, Favourites, Habits, QueryArrays, Records, rows_before
+from poi_dagster.features.arrays import (
+    AT_HOUR,
+    FAVOURITES,
+    RECENT_200,
+    CatalogArrays,
+    Favourites,
+    Habits,
+    QueryArrays,
+    Records,
+)
 from poi_dagster.features.declaring import FeatureGroup
-from poi_dagster.features.maths import bell, day_of, hour_of, hours_apart, is_weekend, km, km_to_column, ln, log_minutes
+from poi_dagster.features.maths import (
+    bell,
+    day_of,
+    hour_of,
+    hours_apart,
+    is_weekend,
+    km,
+    km_to_column,
+    ln,
+    log_minutes,
+)
 
 OF_PLACE = FeatureGroup()
 NEVER = 15.0
@@ -93,20 +111,20 @@ def category(is_same: bool, counts: Any, trips: int, out: Any) -> None:
 
 
 @OF_PLACE.computes
-def crowd_visits(query: QueryArrays, crowd: CrowdArrays, place: int, out: Any) -> None:
-    """All but the first four read the place's last 40 visits."""
-    every = rows_before(crowd.by_place, place, query.until)
+def crowd_visits(query: QueryArrays, every: Records, place: int, out: Any) -> None:
+    """`every` is the place's visits so far. All but the first four features read the last 40."""
     rows, gap_now = every[-40:], log_minutes(query.now - query.time[-1])
-    hours = week = month = hour_fit = day_fit = newcomers = gap_fit = repeats = 0.0
+    hours = week = month = hour_fit = np.float32(0)
+    day_fit = newcomers = gap_fit = repeats = 0
     # With no target time, the next check-in is most often an hour or two on.
     local_now = query.local_now + (0 if query.time_given else 2 * HOUR)
     hour, weekend, seen = hour_of(local_now), is_weekend(day_of(local_now)), len(rows)
     for row in rows:
-        age, others = (query.until - row.time) / DAY, row.user != query.user
-        hours += others * bell((query.now - row.time) / HOUR, 3.0)
-        week += others * bell(age, 7.0)
-        month += others * bell(age, 45.0)
-        hour_fit += bell(hours_apart(1.0 * row.hour, hour), 2.5)
+        age, others = np.float32(query.until - row.time), np.float32(row.user != query.user)
+        hours += others * bell(query.now - row.time, 3.0 * HOUR)
+        week += others * bell(age, 7.0 * DAY)
+        month += others * bell(age, 45.0 * DAY)
+        hour_fit += bell(hours_apart(row.hour, hour), 2.5)
         day_fit += row.is_weekend == weekend
         newcomers += row.is_first_visit
         gap_fit += abs(row.gap - gap_now) <= 0.8

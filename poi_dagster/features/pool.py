@@ -1,7 +1,7 @@
 """A query's candidates, and the features of any place for that query."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,19 +20,20 @@ from poi_dagster.features.arrays import (
     Habits,
     Peers,
     Pool,
-    QueryArrays,
     Votes,
 )
 from poi_dagster.features.declaring import record_type
 from poi_dagster.features.discovery import RING, RINGS, Surroundings
+from poi_dagster.features.lists import NO_TARGET, Asked, Lists, fill_lists
 from poi_dagster.features.of_place import CATEGORY_COUNTS
 from poi_dagster.features.recipes import Recipe
 from poi_dagster.features.sources import VOTES
-from poi_dagster.features.table import BY_CATEGORY, FEATURES, ROW, Categories, Scratch, fill_pool, fill_table
+from poi_dagster.features.table import BY_CATEGORY, FEATURES, ROW, Scratch
 from poi_dagster.features.visit_weights import WEIGHTS
 
 NO_PLACES = np.empty(0, np.int32)
 _COLUMN = {name: column for column, name in enumerate(FEATURES)}
+_EVERY_COLUMN = np.arange(len(FEATURES))
 _of_thread = threading.local()
 
 
@@ -44,74 +45,68 @@ def columns_of(names: Iterable[str]) -> NDArray[np.intp]:
         raise PoiError(f"This model reads the feature {name}, which this release lacks; upgrade.") from None
 
 
-class CandidatePool:
-    """The places worth scoring for one query. With no history there are none, and every feature is zero."""
+def candidate_lists(
+    queries: Sequence[Query],
+    recipe: Recipe,
+    columns: NDArray[np.intp] = _EVERY_COLUMN,
+    given: Sequence[Places] | None = None,
+    kept: NDArray[np.bool_] | None = None,
+    targets: Sequence[int] | None = None,
+) -> Lists:
+    """The places worth scoring for each query. With no history there are none, and every feature is zero.
 
-    def __init__(self, query: Query, recipe: Recipe) -> None:
-        history, catalog, crowd = query.history[-HISTORY:], query.catalog, query.crowd
-        self._query, self._recipe = query, recipe
-        self._by_visitors = recipe.rough_score == "visitors"
-        self._arrays = (
-            QueryArrays(
-                place=history.place,
-                time=history.time,
-                local=history.local,
-                now=query.as_of,
-                local_now=query.local_now,
-                time_given=query.time_given,
-                user=crowd.user_code(query.user_id),
-                until=query.crowd_until,
-                guarded=query.filter.guarded,
-            ),
-            CatalogArrays(
-                points=catalog.points,
-                category=catalog.category_codes,
-                neighbours=catalog.neighbours,
-                listed=catalog.listed,
-                has_public_category=catalog.has_public_category,
-                private=catalog.private,
-                closed=catalog.closed,
-            ),
-            crowd.arrays,
+    Args:
+        queries: They must share one crowd.
+        recipe: How the candidates are chosen.
+        columns: Which features to give, as from `columns_of`.
+        given: For each query, more places to list.
+        kept: As [query, rank], which candidates to list. By default, all.
+        targets: For training. Each is listed whatever `kept` says, and if it is no candidate, its list is empty.
+    """
+    catalog, crowd, count = queries[0].catalog, queries[0].crowd, len(queries)
+    histories, given = [query.history for query in queries], given or [NO_PLACES] * count
+    kept = np.ones((count, recipe.own + recipe.new), bool) if kept is None else kept
+    facts = [
+        (
+            *(min(len(q.history), HISTORY), len(places), target, q.as_of, q.local_now, q.time_given),
+            *(crowd.user_code(q.user_id), q.crowd_until, q.filter.guarded),
         )
-        self.own, self.new = self._fill() if len(history) else (NO_PLACES, NO_PLACES)
-        """Places that the user has visited, and places that are new to them. Each is likeliest first."""
-
-    def features(self, places: Places) -> Floats:
-        """[place, feature], with a column for each name in `FEATURES`. The places need not be candidates."""
-        values = np.zeros((len(places), len(FEATURES)), np.float32)
-        if len(places) and len(self._query.history):
-            if getattr(_of_thread, "filled_for", None) is not self._arrays[0]:
-                self._fill()
-            count = self._query.catalog.category_count
-            categories = Categories(
-                np.zeros((count, len(BY_CATEGORY)), np.float32), np.zeros(count, CATEGORY_COUNTS)
-            )
-            around = Surroundings(np.zeros(RINGS, RING), np.zeros(24, np.float32))
-            places, rows = np.array(places, np.int32), np.frombuffer(values, ROW)
-            fill_table(
-                *self._arrays,
-                _of_thread.scratch,
-                self._by_visitors,
-                self._visited,
-                categories,
-                around,
-                places,
-                rows,
-                values,
-            )
-        return values
-
-    def _fill(self) -> tuple[Places, Places]:
-        size = max(len(self._query.catalog), len(self._arrays[2].by_user.starts))
-        if not hasattr(_of_thread, "scratch") or len(_of_thread.scratch.pool.position) < size:
-            _of_thread.scratch = _scratch(size)
-        own = np.empty(min(self._recipe.own, HISTORY), np.int32)
-        keys = np.empty(POOL_LIMIT if self._recipe.new else 0, np.int64)
-        scratch, _of_thread.filled_for = _of_thread.scratch, self._arrays[0]
-        self._visited, count = fill_pool(*self._arrays, scratch, self._by_visitors, own, keys)
-        keys[:count].sort()
-        return own[: self._visited], scratch.pool.members[keys[: min(count, self._recipe.new)] % POOL_LIMIT]
+        for q, places, target in zip(queries, given, targets or [NO_TARGET] * count, strict=True)
+    ]
+    asked = Asked(
+        place=np.concatenate([history.place[-HISTORY:] for history in histories]),
+        time=np.concatenate([history.time[-HISTORY:] for history in histories]),
+        local=np.concatenate([history.local[-HISTORY:] for history in histories]),
+        given=np.concatenate(given, dtype=np.int32),
+        facts=np.array(facts, np.int64),
+        kept=kept,
+    )
+    arrays = CatalogArrays(
+        points=catalog.points,
+        category=catalog.category_codes,
+        neighbours=catalog.neighbours,
+        listed=catalog.listed,
+        has_public_category=catalog.has_public_category,
+        private=catalog.private,
+        closed=catalog.closed,
+    )
+    room, ranked = np.count_nonzero(kept) + len(asked.given) + count, np.empty(kept.shape[1], np.int32)
+    places, ranks = np.empty((2, room), np.int32)
+    out = Lists(places, ranks, np.zeros((room, len(columns)), np.float32), np.empty(count, np.int64))
+    scratch = _thread_scratch(max(len(catalog), len(crowd.arrays.by_user.starts)), catalog.category_count)
+    fill_lists(
+        asked,
+        arrays,
+        crowd.arrays,
+        scratch,
+        recipe.rough_score == "visitors",
+        recipe.own,
+        ranked,
+        columns,
+        out,
+    )
+    end = sum(out.sizes.tolist())
+    return Lists(places[:end], ranks[:end], out.features[:end], out.sizes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,15 +117,19 @@ class Candidates:
 
 
 def candidates(query: Query, recipe: Recipe, given: Places = NO_PLACES) -> Candidates:
-    """The `given` places, then the other candidates that `recipe` finds: the user's own, then new ones."""
-    pool = CandidatePool(query, recipe)
-    places = np.concatenate([pool.own, pool.new])
-    if len(given):
-        places = np.concatenate([given, places[(places[:, None] != given).all(axis=1)]], dtype=np.int32)
-    return Candidates(places, pool.features(places))
+    """Those that `recipe` finds, the user's own and then new ones, and after them the other `given` places."""
+    found = candidate_lists([query], recipe, given=[given])
+    return Candidates(found.places, found.features)
 
 
-def _scratch(size: int) -> Scratch:
+def _thread_scratch(size: int, categories: int) -> Scratch:
+    scratch = getattr(_of_thread, "scratch", None)
+    if scratch is None or len(scratch.hints) < size or len(scratch.category_counts) < categories:
+        scratch = _of_thread.scratch = _scratch(size + size // 8, categories)
+    return scratch
+
+
+def _scratch(size: int, categories: int) -> Scratch:
     """For a city with at most `size` places, and as many users."""
 
     def pool() -> Pool:
@@ -146,6 +145,7 @@ def _scratch(size: int) -> Scratch:
         )
 
     weights, weight_values = table(1, WEIGHTS.sentences)
+    row = np.zeros(1, ROW)
     return Scratch(
         pool=pool(),
         habits=Habits(
@@ -160,4 +160,10 @@ def _scratch(size: int) -> Scratch:
             np.zeros(FAVOURITES, np.int32), np.zeros((3, FAVOURITES)), np.zeros((5, FAVOURITES), np.float32)
         ),
         hints=np.zeros(size, np.int32),
+        keys=np.zeros((3, POOL_LIMIT), np.int64),
+        category_totals=np.zeros((categories, len(BY_CATEGORY)), np.float32),
+        category_counts=np.zeros(categories, CATEGORY_COUNTS),
+        around=Surroundings(np.zeros(RINGS, RING), np.zeros(24, np.float32)),
+        row=row,
+        row_values=row.view(np.float32),
     )

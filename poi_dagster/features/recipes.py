@@ -18,8 +18,9 @@ from poi_dagster.features.arrays import (
     Records,
     rows_before,
     rows_before_hinted,
+    touch_hinted,
 )
-from poi_dagster.features.compiling import compiled
+from poi_dagster.common.compiling import compiled
 from poi_dagster.features.maths import km, ln
 
 RoughScore = Literal["trips", "visitors"]
@@ -42,7 +43,7 @@ class Recipe:
 
 
 @compiled
-def rank_keys(
+def fill_new(
     query: QueryArrays,
     catalog: CatalogArrays,
     crowd: CrowdArrays,
@@ -51,13 +52,12 @@ def rank_keys(
     by_visitors: bool,
     first: int,
     hints: Ints,
-    keys: NDArray[np.int64],
-) -> int:
-    """Writes a key for each place from position `first` on that may be offered, and returns how many.
-
-    Keys sort by falling rough score, then by position, which is the key modulo `POOL_LIMIT`.
-    """
-    count = 0
+    room: NDArray[np.int64],
+    new: Ints,
+) -> None:
+    """Fills `new` with the places from position `first` on that may be offered, by falling rough score, then -1."""
+    keys, count = room[0], 0
+    room[2, -1] = touch_hinted(crowd.by_place, pool.members[first : pool.members[0] + 1], hints)
     for at in range(first, pool.members[0] + 1):
         place = pool.members[at]
         rows = rows_before_hinted(crowd.by_place, place, query.until, hints)
@@ -68,9 +68,38 @@ def rank_keys(
                 score = _by_visitors(votes[at], distance, waited, query.time_given, visitors)
             else:
                 score = _by_trips(votes[at], distance, waited, query.time_given)
+            # Keys sort by score, then by position.
             keys[count] = np.int64(np.float32(-score) * 2.0**30) * POOL_LIMIT + at
             count += 1
-    return count
+    _sort_least(keys[:count], len(new), room[1], room[2])
+    for i in range(len(new)):
+        new[i] = pool.members[room[1, i] % POOL_LIMIT] if i < count else -1
+
+
+@compiled
+def _sort_least(keys: NDArray[np.int64], count: int, out: NDArray[np.int64], ends: NDArray[np.int64]) -> None:
+    """Puts the `count` least keys first in `out`, in order. Numba's own sort allocates.
+
+    The keys are dealt into as many buckets by size, which leaves an insertion sort little to do.
+    """
+    low, high = 2**62, -(2**62)
+    for i in range(len(keys)):
+        low, high, ends[i] = min(low, keys[i]), max(high, keys[i]), 0
+    scale, total, needed = (len(keys) - 1) / (high - low + 1), 0, 0
+    for key in keys:
+        ends[np.int64((key - low) * scale)] += 1
+    for i in range(len(keys)):
+        needed = total + ends[i] if total < count else needed
+        ends[i], total = total, total + ends[i]
+    for key in keys:
+        bucket = np.int64((key - low) * scale)
+        out[ends[bucket]] = key
+        ends[bucket] += 1
+    for i in range(1, needed):
+        key, at = out[i], i
+        while at and out[at - 1] > key:
+            out[at], at = out[at - 1], at - 1
+        out[at] = key
 
 
 @compiled

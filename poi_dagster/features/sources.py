@@ -18,7 +18,7 @@ from poi_dagster.features.arrays import (
     rows_before,
     select_best,
 )
-from poi_dagster.features.compiling import compiled
+from poi_dagster.common.compiling import compiled
 from poi_dagster.features.declaring import FeatureGroup
 from poi_dagster.features.maths import bell, log_minutes
 

@@ -31,9 +31,10 @@ from poi_dagster.features.arrays import (
     add,
     clear,
     rows_before,
+    rows_before_hinted,
     select_best,
 )
-from poi_dagster.features.compiling import called_from_python, compiled
+from poi_dagster.common.compiling import compiled
 from poi_dagster.features.declaring import joined, record_type
 from poi_dagster.features.maths import km, ln
 from poi_dagster.features.visit_weights import WEIGHTS, sum_weights
@@ -60,7 +61,7 @@ _BLOCKS = {
 FEATURES = joined(feature for block in _BLOCKS.values() for feature in block.items())
 """Each feature's sentence by name, in the order of the table's columns."""
 ROW = record_type(FEATURES)
-_SUMS, _SHARES, _CATEGORIES, _VOTES, _, _QUERY = (
+_SUMS, _SHARES, _CATEGORIES, _VOTES, _PLACE, _ = (
     list(FEATURES).index(next(iter(block))) for block in _BLOCKS.values()
 )
 """The first column of each block."""
@@ -68,7 +69,7 @@ _CATEGORY_WEIGHTS = np.array([list(_WEIGHTS).index(name) for name in BY_CATEGORY
 
 
 class Scratch(NamedTuple):
-    """One thread's working space. It holds what `fill_pool` found until that is next called."""
+    """One thread's working space."""
 
     pool: Pool
     habits: Habits
@@ -82,18 +83,20 @@ class Scratch(NamedTuple):
     columns: Favourites
     hints: Ints
     """For `rows_before_hinted`, indexed by place."""
-
-
-class Categories(NamedTuple):
-    """Indexed by category, and all zeros to begin with."""
-
-    totals: Floats
+    keys: NDArray[np.int64]
+    """[3, position]: room for `recipes.fill_new`."""
+    category_totals: Floats
     """[category, weight in `BY_CATEGORY`]"""
-    counts: Records
-    """Of type `CATEGORY_COUNTS`."""
+    category_counts: Records
+    """Of type `CATEGORY_COUNTS`, indexed by category."""
+    around: discovery.Surroundings
+    row: Records
+    """One record of type `ROW`: the features of the place being read."""
+    row_values: Floats
+    """`row` as [feature]."""
 
 
-@called_from_python
+@compiled
 def fill_pool(
     query: QueryArrays,
     catalog: CatalogArrays,
@@ -101,12 +104,11 @@ def fill_pool(
     scratch: Scratch,
     by_visitors: bool,
     own: Ints,
-    keys: NDArray[np.int64],
-) -> tuple[int, int]:
-    """Fills `own` with the user's likeliest places, and `keys`, unless it is empty, as `rank_keys` does.
+    new: Ints,
+) -> int:
+    """Fills `own` and `new` with the likeliest places of each kind, then -1. Returns how many the user has been to.
 
-    `by_visitors` is whether the rough score is `visitors`, and not `trips`. Returns how many places the user
-    has been to, and how many keys there are.
+    `by_visitors` is whether the rough score is `visitors`, and not `trips`.
     """
     pool, totals, scores, votes = scratch.pool, scratch.habits.totals, scratch.scores, scratch.votes
     for at in range(pool.members[0] + 1):
@@ -123,8 +125,8 @@ def fill_pool(
         scores[at] = totals[at].recent_50 + 0.3 * totals[at].recent_200 + 3 * totals[at].all_alike
     favourites = scratch.favourites[: max(len(own), FAVOURITES)]
     favourites = favourites[: select_best(scores, np.int64(1), visited, favourites)]
-    for i in range(min(len(own), visited)):
-        own[i] = pool.members[favourites[i]]
+    for i in range(len(own)):
+        own[i] = pool.members[favourites[i]] if i < visited else -1
 
     sources.add_trips(query, catalog, crowd, favourites, pool, votes.records)
     sources.find_peers(query, crowd, favourites, pool, scratch.peers)
@@ -132,79 +134,116 @@ def fill_pool(
     if by_visitors:
         discovery.add_covisits(query, crowd, pool, votes.records)
         discovery.add_companions(query, crowd, scratch.companions, pool, votes.records)
-    count = 0
-    if len(keys):
-        count = recipes.rank_keys(
-            query, catalog, crowd, pool, votes.records, by_visitors, visited + 1, scratch.hints, keys
+    if len(new):
+        recipes.fill_new(
+            query,
+            catalog,
+            crowd,
+            pool,
+            votes.records,
+            by_visitors,
+            visited + 1,
+            scratch.hints,
+            scratch.keys,
+            new,
         )
-    return visited, count
+    return visited
 
 
-@called_from_python
-def fill_table(
+@compiled
+def prepare_rows(
     query: QueryArrays,
     catalog: CatalogArrays,
     crowd: CrowdArrays,
     scratch: Scratch,
     by_visitors: bool,
     visited: int,
-    categories: Categories,
-    around: discovery.Surroundings,
-    places: Ints,
-    rows: Records,
-    values: Floats,
-) -> None:
-    """After `fill_pool`, writes a row for each of `places`. `rows` and `values` are views of one table of zeros."""
-    pool, habits, last_category = scratch.pool, scratch.habits, catalog.category[query.place[-1]]
-    favourites = scratch.columns
-    _as_columns(catalog, pool, habits.totals, scratch.favourites[: min(visited, FAVOURITES)], favourites)
-    trips = rows_before(crowd.by_origin_category, last_category, query.until)[-300:]
+) -> int:
+    """After `fill_pool`, works out what all the query's rows share. Returns how many trips the categories count."""
+    pool, habits, counts, out = scratch.pool, scratch.habits, scratch.category_counts, scratch.row[0]
+    _as_columns(catalog, pool, habits.totals, scratch.favourites[: min(visited, FAVOURITES)], scratch.columns)
+    for k in range(len(scratch.row_values)):
+        scratch.row_values[k] = 0
+    for category in range(len(counts)):
+        count = counts[category]
+        count.places = count.trips = count.city = count.city_at_hour = 0
+        for k in range(len(_CATEGORY_WEIGHTS)):
+            scratch.category_totals[category, k] = 0
+    trips = rows_before(crowd.by_origin_category, catalog.category[query.place[-1]], query.until)[-300:]
     for trip in trips:
-        categories.counts[catalog.category[trip.place]].trips += 1
+        counts[catalog.category[trip.place]].trips += 1
     for at in range(1, visited + 1):
         category = catalog.category[pool.members[at]]
-        categories.counts[category].places += 1
+        counts[category].places += 1
         for k in range(len(_CATEGORY_WEIGHTS)):
-            categories.totals[category, k] += habits.total_values[at, _CATEGORY_WEIGHTS[k]]
-    of_query.user(query, pool.position, visited, habits, rows[0])
-    of_query.moment(query, catalog, crowd, favourites.places[0], rows[0])
+            scratch.category_totals[category, k] += habits.total_values[at, _CATEGORY_WEIGHTS[k]]
+    of_query.user(query, pool.position, visited, habits, out)
+    of_query.moment(query, catalog, crowd, scratch.columns.places[0], out)
     if by_visitors:
-        discovery.survey(
-            query, catalog, crowd, pool.position, habits.visits, around, categories.counts, rows[0]
-        )
-    for i in range(len(places)):
-        place, out, category = places[i], rows[i], catalog.category[places[i]]
-        at = pool.position[place]
-        own_at = at if at <= visited else 0
-        _scaled(habits.total_values, own_at, categories.totals[category], scratch.votes.values[at], values[i])
-        of_place.own_visits(query, habits, own_at, out)
-        of_place.distances(query, catalog, habits.totals, favourites, place, out)
-        of_place.category(category == last_category, categories.counts[category], len(trips), out)
-        of_place.crowd_visits(query, crowd, place, out)
-        if by_visitors:
-            distance = km(catalog.points, place, query.place[-1])
-            discovery.against_city(distance, around.rings, categories.counts[category], out)
-            discovery.near_own(catalog, habits.totals, favourites, place, out)
-            discovery.visitors(query, catalog, crowd, scratch.peers, around.hours, place, out)
-        for k in range(_QUERY, values.shape[1]):
-            values[i, k] = values[0, k]
+        discovery.survey(query, catalog, crowd, pool.position, habits.visits, scratch.around, counts, out)
+    return len(trips)
 
 
 @compiled
-def _as_columns(catalog: CatalogArrays, pool: Pool, totals: Records, positions: Ints, out: Favourites) -> None:
+def fill_row(
+    query: QueryArrays,
+    catalog: CatalogArrays,
+    crowd: CrowdArrays,
+    scratch: Scratch,
+    by_visitors: bool,
+    visited: int,
+    trips: int,
+    place: int,
+) -> None:
+    """After `prepare_rows`, writes the place's features to `scratch.row`. It need not be a candidate."""
+    habits, out, at, category = (
+        scratch.habits,
+        scratch.row[0],
+        scratch.pool.position[place],
+        catalog.category[place],
+    )
+    own_at, counts = at if at <= visited else 0, scratch.category_counts[category]
+    _scaled(
+        habits.total_values,
+        own_at,
+        scratch.category_totals[category],
+        scratch.votes.values[at],
+        scratch.row_values,
+    )
+    of_place.own_visits(query, habits, own_at, out)
+    of_place.distances(query, catalog, habits.totals, scratch.columns, place, out)
+    of_place.category(category == catalog.category[query.place[-1]], counts, trips, out)
+    visits = rows_before_hinted(crowd.by_place, place, query.until, scratch.hints)
+    of_place.crowd_visits(query, visits, place, out)
+    if by_visitors:
+        discovery.against_city(km(catalog.points, place, query.place[-1]), scratch.around.rings, counts, out)
+        discovery.near_own(catalog, habits.totals, scratch.columns, place, out)
+        discovery.visitors(query, catalog, visits, scratch.peers, scratch.around.hours, out)
+
+
+@compiled
+def _as_columns(
+    catalog: CatalogArrays, pool: Pool, totals: Records, positions: Ints, out: Favourites
+) -> None:
     for i in range(FAVOURITES):
         at = positions[min(i, len(positions) - 1)]
         own, column = totals[at], out.totals[:, i]
         out.places[i] = pool.members[at] if i < len(positions) else -1
         for axis in range(3):
             out.points[axis, i] = catalog.points[pool.members[at], axis]
-        column[RECENT_12], column[RECENT_50], column[RECENT_200] = own.recent_12, own.recent_50, own.recent_200
+        column[RECENT_12], column[RECENT_50], column[RECENT_200] = (
+            own.recent_12,
+            own.recent_50,
+            own.recent_200,
+        )
         column[AT_HOUR], column[ALL_ALIKE] = own.hour, own.all_alike
 
 
 @compiled
 def _scaled(totals: Floats, at: int, of_category: Floats, votes: Floats, row: Floats) -> None:
     """Sums and votes as log(1 + 4x), and shares as their square roots. `at` is 0 for a new place."""
+    for k in range(_PLACE):
+        row[k] = 0
     for k in range(totals.shape[1] if at else 0):
         if totals[at, k] > 1e-9:
             row[_SUMS + k] = ln(1.0 + 4 * totals[at, k])

@@ -17,7 +17,7 @@ from poi_dagster.generative.vocabulary import Vocabulary
 
 _VISIT = Bucketer("age", "steps_back", "clock_apart", "day_match", "pause", "km_last")
 _NOW = Bucketer("clock", "weekday", "gap_now")
-_bucketer = cache(Bucketer)
+_bucketer, _columns = cache(Bucketer), cache(columns_of)
 
 
 class Compact:
@@ -31,7 +31,7 @@ class Compact:
             blocks.append((_visit_rows(query, listing.history, self.ids), offered))
         if found := listing.candidates:
             features = self.vocabulary.evidence.features(*listing.evidence)
-            values = np.column_stack([found.features[:, columns_of(features)], *listing.marks.values()])
+            values = np.column_stack([found.features[:, _columns(features)], *listing.marks.values()])
             # Only what a place is: its geography would let the model memorise it, and not carry to another city.
             meaning = self.ids.of(found.places)[:, 2:4]
             facts = _bucketer(*features, *listing.marks)(values)
@@ -51,10 +51,10 @@ def _visit_rows(query: Query, count: int, ids: SemanticIds) -> NDArray[np.int32]
         np.log(np.arange(len(visits), 0, -1)),
         np.log1p(4 * apart),
         (days == today).astype(int) + ((days >= 5) == (today >= 5)),
-        np.log1p(np.diff(visits.time, prepend=0) / 60),
+        np.log1p((visits.time - np.concatenate([[0], visits.time[:-1]])) / 60),
         np.log(0.03 + distance_km(points, points[-1:])),
     ]
-    return _rows("visit", ids.of(visits.place), _VISIT(np.stack(values, axis=1)))
+    return _rows("visit", ids.of(visits.place), _VISIT(np.array(values).T))
 
 
 def _question_row(query: Query, ids: SemanticIds, kind: str) -> NDArray[np.int32]:
@@ -66,4 +66,4 @@ def _question_row(query: Query, ids: SemanticIds, kind: str) -> NDArray[np.int32
 
 
 def _rows(kind: str, *columns: NDArray[np.int32]) -> NDArray[np.int32]:
-    return np.hstack([np.full((len(columns[0]), 1), marker(kind), np.int32), *columns])
+    return np.concatenate([np.full((len(columns[0]), 1), marker(kind), np.int32), *columns], axis=1)

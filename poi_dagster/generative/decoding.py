@@ -52,7 +52,7 @@ class Decoder:
     ) -> list[NDArray[np.float64]]:
         """The log-probability of each given place, in one pass. NaN for one that is not listed and has no id."""
         spelled = [
-            p[~np.isin(p, prompt.listed) & (p < self.trie.size)]
+            p[(p[:, None] != prompt.listed).all(axis=1) & (p < self.trie.size)]
             for prompt, p in zip(prompts, places, strict=True)
         ]
         results, extra = {}, max(map(len, spelled), default=0) * (self.trie.depth - 1)
@@ -60,9 +60,11 @@ class Decoder:
             for rows, read in reads(self.network, prompts, extra):
                 scores = self._spell(read, [spelled[row] for row in rows])
                 for i, row in enumerate(rows):
-                    known = dict(zip(*read.copied[i], strict=True))
-                    known.update(zip(spelled[row], scores[i] + read.elsewhere[i], strict=False))
-                    results[row] = np.array([known.get(place, np.nan) for place in places[row]], np.float64)
+                    known = dict(zip(*(part.tolist() for part in read.copied[i]), strict=True))
+                    known.update(zip(spelled[row].tolist(), scores[i] + read.elsewhere[i], strict=False))
+                    results[row] = np.array(
+                        [known.get(place, np.nan) for place in places[row].tolist()], np.float64
+                    )
         return [results[row] for row in range(len(prompts))]
 
     def write(
@@ -126,6 +128,8 @@ class Decoder:
         return nodes.int().cpu().numpy(), scores.double().cpu().numpy()
 
     def _spell(self, read: ReadPrompts, wanted: list[NDArray[np.int32]]) -> NDArray[np.float64]:
+        if not any(map(len, wanted)):
+            return np.empty((len(wanted), 0))
         trie, steps = self.trie, self.trie.depth - 1
         places = self.network.padded(wanted, 0)
         slot = torch.arange(places.shape[1] * steps, device=places.device)

@@ -39,7 +39,8 @@ class Prompt:
     @property
     def text_length(self) -> int:
         """How many positions of plain text come before the first line that sums several tokens."""
-        return int((self.tokens[:, 1:] != BLANK).any(axis=1).argmax())
+        is_summed = self.tokens[:, 1:] != BLANK
+        return int(is_summed.argmax()) // is_summed.shape[1] if is_summed.size else 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,9 +14,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 from poi_dagster.checkins.checkin import IDENTITY, Checkin
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError, UnknownCity
+from poi_dagster.live.location import PASSWORD_VARIABLE, URL_VARIABLE, Location
 from poi_dagster.store.home import Home, held
 
-URL_VARIABLE, PASSWORD_VARIABLE = "POI_CHECKINS_URL", "POI_POSTGRES_PASSWORD"
 _TYPES = {str: sa.Text, int: sa.BigInteger, float: sa.Double}
 _SCHEMA = sa.MetaData()
 
@@ -54,17 +54,12 @@ class StoreUnavailable(PoiError):
     """The database did not do as it was asked. Sending the same request again is safe."""
 
 
-class Database:
+class Database(Location):
     """One city's. Numbers become visible in rising order, so a reader need only keep the last that it saw."""
 
     def __init__(self, home: Home, city: str, local: bool = False) -> None:
-        """With `local`, the one in the city's folder, whatever POI_CHECKINS_URL says."""
-        self.home, self.city, folder = home, city, home.folder(city)
-        self.url = None if local else os.environ.get(URL_VARIABLE)
-        self.file = folder / "received.sqlite"
-        self.signal = folder / "received.signal"
-        """Its time changes after each commit. It is far cheaper to look at than the database."""
-        self._marker, self._choices = folder / "received-in-postgres", folder / "choices.json"
+        super().__init__(home, city, local)
+        self._choices = home.folder(city) / "choices.json"
         self._opened: tuple[sa.Engine, int] | None = None
         if not local:
             self._refuse_if_moved()

@@ -1,11 +1,11 @@
 """The check-ins and corrections that a city has received."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 
-from poi_dagster.checkins.checkin import IDENTITY, Checkin
+from poi_dagster.checkins.checkin import IDENTITY, Checkin, Identity, Sent
 from poi_dagster.common.files import digest
 from poi_dagster.live.corrections import Correction, Corrections
 from poi_dagster.live.database import CHECKINS, CLIENT_IDS, CORRECTIONS, Database, of_city
@@ -16,13 +16,6 @@ _READ = (
     .order_by(CHECKINS.c.number)
 )
 _LAST_CORRECTION = sa.select(sa.func.max(CORRECTIONS.c.number)).where(of_city(CORRECTIONS))
-Identity = tuple[str, str, int]
-
-
-class Sent(NamedTuple):
-    checkin: Checkin
-    client_id: str | None = None
-    """The client's own name for it, by which a retry is known."""
 
 
 class Received(Database):

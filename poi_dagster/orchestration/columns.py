@@ -32,7 +32,11 @@ def column_faults(kinds: Mapping[str, str], table: pd.DataFrame) -> list[str]:
     for name, kind in kinds.items():
         try:
             with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-                validate_constraints(table, [_KINDS[kind](name)])
+                # The library checks a split row by row.
+                column = table.filter([name])
+                validate_constraints(
+                    column.drop_duplicates() if kind == "split" else column, [_KINDS[kind](name)]
+                )
         except ConstraintViolationException:
             faults.append(f"{name} is not {kind}")
     return faults

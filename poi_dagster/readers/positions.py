@@ -5,7 +5,6 @@ import unicodedata
 
 import numpy as np
 import pandas as pd
-import shapely
 
 from poi_dagster.readers.cells import per_value
 from poi_dagster.readers.checks import looks_swapped
@@ -67,6 +66,8 @@ def _degrees(table: Table, name: str) -> pd.Series:
 
 def _point(text: str) -> complex:
     """Longitude + latitude * i, from WKT, WKB in hex, GeoJSON or two numbers. An area gives its centre."""
+    import shapely  # slow to import
+
     if pair := PAIR.fullmatch(text):
         # Brackets are GeoJSON's, which has the longitude first. People and maps write the latitude first.
         text = f"POINT ({pair[2]} {pair[3]})" if pair[1] == "[" else f"POINT ({pair[3]} {pair[2]})"

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 from functools import cache
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,11 @@ from poi_dagster.checkins.newcomers import for_newcomers
 from poi_dagster.checkins.present import Present
 from poi_dagster.checkins.query import Places, Query
 from poi_dagster.checkins.questions import QUESTIONS, Question
-from poi_dagster.checkins.reasons import facts_of_each, sentences
+from poi_dagster.checkins.reasons import Fact, facts_of_each, sentences
 from poi_dagster.checkins.recommender import MAX_K, RANKS, Ranking, Recommender
 from poi_dagster.checkins.timing import times_of
 from poi_dagster.errors import PoiError
-from poi_dagster.evaluation.calibration import MOST_CERTAIN, UNCHANGED, probabilities
+from poi_dagster.evaluation.calibration import MOST_CERTAIN, UNCHANGED, probabilities, user_traits
 from poi_dagster.evaluation.metrics import by_validation
 from poi_dagster.evaluation.predictions import calibration_for, rank_all
 from poi_dagster.methods.baselines.counting import BASELINES
@@ -60,10 +61,10 @@ class Answers:
 
     def rows(
         self, present: Present, queries: Sequence[Query], method: str | None, k: int, explain: bool = False
-    ) -> list[Row]:
-        """A row per query and rank. The queries must all ask the same question.
+    ) -> list[list[Row]]:
+        """For each query, a row per rank. The queries must all ask the same question, with the same share of new places.
 
-        With `explain`, the first row's `context` has what the method worked from, if it can say.
+        `explain` is for one query. Its first row's `context` then has what the method worked from, if it can say.
         """
         if not 1 <= k <= MAX_K:
             raise PoiError(f"k is {k}; ask for 1 to {MAX_K} places.")
@@ -74,66 +75,79 @@ class Answers:
         # A list's probabilities are scaled to add up to less than 1, so a short one is cut from a whole one.
         # A list with a share of new places is mixed for its own length.
         length = k if any(query.filter.new_share for query in asked) else max(k, RANKS)
-        rankings, rows = iter(rank_all(recommender, asked, "recommending", length)), []
-        for query in queries:
-            if len(query.history):
-                ranking = next(rankings)
-                chances = probabilities(calibration, query, ranking.shares)
-                rows += self._rows(query, method, ranking, chances[:k])
-            else:
-                name = "popular" if method == "popular" or present.knows_nothing(query) else "newcomers"
-                ranking = for_newcomers(name).recommend([query], k)[0]
-                rows += self._rows(query, name, ranking, MOST_CERTAIN * np.array(ranking.shares))
+        rankings = rank_all(recommender, asked, "recommending", length)
+        traits = [user_traits(query) for query in queries if len(query.history)]
+        chances = iter(probabilities(calibration, traits, [ranking.shares for ranking in rankings]).tolist())
+        ranked = (_Answer(method, r, list(islice(chances, len(r.shares)))[:k]) for r in rankings)
+        answers = [
+            next(ranked) if len(query.history) else _for_newcomer(present, query, method, k)
+            for query in queries
+        ]
+        # Each step is taken for all the queries in turn, which is far kinder to the processor's caches.
+        places = [
+            np.array(list(map(query.catalog.place_of, one.ranking.poi_ids[:k])), np.int32)
+            for query, one in zip(queries, answers, strict=True)
+        ]
+        times, facts = (list(map(step, queries, places)) for step in (_times, facts_of_each))
+        rows = list(map(self._rows, queries, answers, places, times, facts))
         if (
             explain
-            and rows
+            and rows[0]
             and asked
             and self.city.methods
             and (explained := self.city.method(method).explain)
         ):
             query = asked[0] if asked[0].position is None else recommender.from_position(asked[0])
-            rows = [row | {"context": None} for row in rows]
-            rows[0]["context"] = self.city.context.call(
-                explained, recommender=recommender, query=query, first=ranking.poi_ids[0]
+            rows[0] = [row | {"context": None} for row in rows[0]]
+            rows[0][0]["context"] = self.city.context.call(
+                explained, recommender=recommender, query=query, first=rankings[0].poi_ids[0]
             )
         return rows
 
-    def _rows(self, query: Query, method: str, ranking: Ranking, chances: Any) -> list[Row]:
-        catalog, rows = query.catalog, []
-        places = np.array([catalog.place_of(poi_id) for poi_id in ranking.poi_ids[: len(chances)]], np.int32)
-        times = [{}] * len(places) if query.time_given else _times(query, places)
-        shared = {"synthetic": True} if self.city.settings.source.synthetic else {}
-        for index, (place, facts) in enumerate(
-            zip(places.tolist(), facts_of_each(query, places), strict=True)
-        ):
-            row = {
+    def _rows(
+        self, query: Query, answer: "_Answer", places: Places, times: list[Row], facts: list[list[Fact]]
+    ) -> list[Row]:
+        catalog, shared = query.catalog, {"synthetic": True} if self.city.settings.source.synthetic else {}
+        return [
+            {
                 "user_id": query.user_id,
                 "rank": index + 1,
                 "poi_id": catalog.shown_ids[place],
-                "score": ranking.scores[index],
+                "score": answer.ranking.scores[index],
                 "category": catalog.categories[place],
-                "latitude": float(catalog.latitudes[place]),
-                "longitude": float(catalog.longitudes[place]),
-                "reason": sentences(facts),
+                "latitude": catalog.latitudes.item(place),
+                "longitude": catalog.longitudes.item(place),
+                "reason": sentences(facts[index]),
                 "name": catalog.names[place],
-                "method": method,
-                "probability": float(chances[index]),
-                "reason_facts": facts,
+                "method": answer.method,
+                "probability": answer.chances[index],
+                "reason_facts": facts[index],
+                **times[index],
+                **shared,
             }
-            rows.append(row | times[index] | shared)
-        return rows
+            for index, place in enumerate(places.tolist())
+        ]
+
+
+class _Answer(NamedTuple):
+    method: str
+    ranking: Ranking
+    chances: list[float]
+
+
+def _for_newcomer(present: Present, query: Query, method: str, k: int) -> _Answer:
+    name = "popular" if method == "popular" or present.knows_nothing(query) else "newcomers"
+    (ranking,) = for_newcomers(name).recommend([query], k)
+    return _Answer(name, ranking, [MOST_CERTAIN * share for share in ranking.shares])
 
 
 def _times(query: Query, places: Places) -> list[Row]:
     """For each place, on the user's clock. With no history there is nothing to time the next check-in from."""
+    if query.time_given:
+        return [{}] * len(places)
     if not len(query.history) or not len(places):
         return [dict.fromkeys(TIME_FIELDS)] * len(places)
     zone = timezone(timedelta(minutes=round((query.local_now - query.as_of) / 60)))
     earliest, latest, _, expected = times_of(query, places)
-    return [
-        {
-            name: datetime.fromtimestamp(time, zone)
-            for name, time in zip(TIME_FIELDS, (earliest, own, latest), strict=True)
-        }
-        for own in expected
-    ]
+    first, last, *own = (datetime.fromtimestamp(time, zone) for time in (earliest, latest, *expected))
+    return [{"earliest": first, "expected_time": time, "latest": last} for time in own]

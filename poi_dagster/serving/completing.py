@@ -4,14 +4,13 @@ from collections.abc import Container, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from poi_dagster.checkins.checkin import Checkin, instant_and_clock
+from poi_dagster.checkins.checkin import Checkin, Sent, instant_and_clock
 from poi_dagster.checkins.geo import distance_km, to_points
 from poi_dagster.checkins.own_places import same_place_km
 from poi_dagster.checkins.present import Present
 from poi_dagster.checkins.privacy import is_personal_id
 from poi_dagster.checkins.visits import HOUR
 from poi_dagster.errors import BadField
-from poi_dagster.live.received import Sent
 from poi_dagster.readers import checks
 from poi_dagster.serving.incoming import NewCheckin, PlaceChanges, Visit
 

@@ -4,20 +4,22 @@ import copy
 import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from poi_dagster.assets.data import PLACES
 from poi_dagster.checkins.catalog_table import listed_catalog
-from poi_dagster.checkins.checkin import Checkin, checkin_table, with_received
+from poi_dagster.checkins.checkin import Checkin, Identity, Sent, checkin_table, with_received
 from poi_dagster.checkins.present import Present
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import DAY, seconds
 from poi_dagster.errors import BadField, NotFound, UnknownUser
+from poi_dagster.live.corrections import Corrections
 from poi_dagster.live.forgotten import ERASED, RECORD, Forgotten
-from poi_dagster.live.received import Identity, Received, Sent
+from poi_dagster.live.location import Location
 from poi_dagster.readers.checks import usual_start
 from poi_dagster.serving.answers import Answers
 from poi_dagster.serving.city import ServedCity
@@ -25,6 +27,9 @@ from poi_dagster.serving.completing import known_id
 from poi_dagster.serving.filters import Filters, shaping
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Releases
+
+if TYPE_CHECKING:
+    from poi_dagster.live.received import Received
 
 MOST_ADDED_SINGLY = 2000
 """With more unseen check-ins than this, it is faster to build the crowd again."""
@@ -78,7 +83,7 @@ class LiveCity:
         self._watched = releases.pointer, home.folder(city) / ERASED
         self._release_version = list(map(file_version, self._watched))
         self.city = ServedCity(home, city, releases.require(), services)
-        self.answers, self.received = Answers(self.city), Received(home, city)
+        self.answers, self._database = Answers(self.city), Location(home, city)
         checkins = self.city.newest("checkins")
         self._released, self._listed = checkins.table(), checkins.optional_table(PLACES)
         self._catalog = self.city.require("poi_catalog").table() if self.city.methods else None
@@ -86,6 +91,12 @@ class LiveCity:
             "bounds_people", False
         )
         self._gather()
+
+    @cached_property
+    def received(self) -> "Received":
+        from poi_dagster.live.received import Received  # SQLAlchemy is slow to import
+
+        return Received(self.city.home, self.city.city)
 
     def has_new_release(self) -> bool:
         return list(map(file_version, self._watched)) != self._release_version
@@ -106,10 +117,12 @@ class LiveCity:
 
     def has_unseen(self) -> bool:
         """Whether a process on this machine has received more. Only `unseen` tells of those on others."""
-        return file_version(self.received.signal) != self._signal
+        return file_version(self._database.signal) != self._signal
 
     def unseen(self) -> Unseen:
-        signal = file_version(self.received.signal)
+        signal = file_version(self._database.signal)
+        if self._database.is_unused():
+            return Unseen([], self._last, signal)
         checkins, last = self.received.read(self._last)
         kept = [checkin for checkin in checkins if checkin.user_id not in self.forgotten]
         return Unseen(kept, last, signal, self.received.last_correction() != self._last_correction)
@@ -220,7 +233,8 @@ class LiveCity:
     def _gather(self) -> None:
         self._record_version = file_version(self._record)
         self.forgotten = Forgotten.read(self.city.home, self.city.city)
-        signal, corrections = file_version(self.received.signal), self.received.corrections()
+        signal = file_version(self._database.signal)
+        corrections = Corrections() if self._database.is_unused() else self.received.corrections()
         self._last, self._last_correction, self._latest_received = 0, corrections.last, 0
         unseen = self.unseen()
         self.mark_seen(unseen._replace(signal=signal))

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any, Unpack, cast
 
@@ -186,7 +187,7 @@ class NextPlaces:
 
     def _table(self, queries: Sequence[Query], k: int, explain: bool) -> pd.DataFrame:
         live = self._live
-        rows = live.answers.rows(live.present, queries, self._chosen, k, explain)
+        rows = list(chain.from_iterable(live.answers.rows(live.present, queries, self._chosen, k, explain)))
         if trouble := live.city.context.tally.counts():
             log.info("So far: %s", ", ".join(f"{name} {count}" for name, count in trouble.items()))
         return pd.DataFrame(rows) if rows else _no_rows(queries[0].time_given)

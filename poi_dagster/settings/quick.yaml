@@ -15,7 +15,6 @@ sid:
 aware:
   training: *few_steps
 comapoi:
-  initial_candidates: 60
   training:
     <<: *few_steps
     samples: 1200

@@ -33,9 +33,9 @@ class Training(Section):
     weight_decay: NonNegativeFloat = 0.05
     lora_rank: PositiveInt = 16
     lora_alpha: PositiveInt = 16
-    checkpoints: PositiveInt = 8
+    checkpoints: PositiveInt = 4
     """How many times to validate and save. The one with the lowest validation loss is kept."""
-    validation_samples: PositiveInt = 1500
+    validation_samples: PositiveInt = 500
 
 
 class SmallModel(Section):

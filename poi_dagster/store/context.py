@@ -1,7 +1,8 @@
 """Calls a function with what its signature asks for, when an asset is built and when a method is served."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from poi_dagster.common.progress import Tally
@@ -26,6 +27,11 @@ class View(ABC):
     trained_on: Sequence["ReleaseView"] = ()
     """For a plan, the served release of each city that `trained_on` names."""
     scan_after: float = 0
+
+    @cached_property
+    def kept(self) -> dict[Hashable, Any]:
+        """What assets have worked out and may share. A key must name all that its value was made from."""
+        return {}
 
     @abstractmethod
     def find(self, key: str) -> Artifact | None: ...

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-import fsspec
 import platformdirs
 
 from poi_dagster.common.files import digest
@@ -17,6 +16,8 @@ class RemoteStore(Store):
     """What is read is cached on this machine."""
 
     def __init__(self, url: str) -> None:
+        import fsspec  # slow to import
+
         super().__init__(platformdirs.user_cache_path("poi-dagster") / digest(url))
         self.root.mkdir(0o700, parents=True, exist_ok=True)
         try:

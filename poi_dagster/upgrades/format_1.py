@@ -24,8 +24,8 @@ from poi_dagster.checkins.recommender import RANKS, Ranking, shares_of
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.common.files import digest, read_json
 from poi_dagster.common.progress import log
-from poi_dagster.evaluation.calibration import probabilities
-from poi_dagster.evaluation.predictions import calibrate
+from poi_dagster.evaluation.calibration import probabilities, user_traits
+from poi_dagster.evaluation.predictions import calibrate, prediction_table
 from poi_dagster.evaluation.timing import timing_table
 from poi_dagster.generative.evidence import FOR_NEW_MODELS
 from poi_dagster.methods.baselines.counting import BASELINES
@@ -188,12 +188,19 @@ class CityMigration:
         """Format 1 had no probabilities. They are calibrated on the validation answers that it stored."""
         table = old.table()
         rankings = {split: self._rankings(method, table, examples) for split, examples in held_out.items()}
-        calibration = calibrate(held_out["validation"], rankings["validation"])
+        examples, answers = held_out["validation"], rankings["validation"]
+        calibration = calibrate(
+            prediction_table("", Question.NEXT, examples, answers),
+            list(map(user_traits, examples)),
+            [r.shares for r in answers],
+        )
         chances = {
             (query_id, rank): chance
             for split, examples in held_out.items()
             for query_id, query, ranking in zip(examples.ids, examples, rankings[split], strict=True)
-            for rank, chance in enumerate(probabilities(calibration, query, ranking.shares), start=1)
+            for rank, chance in enumerate(
+                probabilities(calibration, user_traits(query), [ranking.shares]), start=1
+            )
         }
         table.insert(1, "question", str(self.question))
         table["probability"] = [

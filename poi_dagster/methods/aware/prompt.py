@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.query import Places, Query
 from poi_dagster.checkins.recommender import Recommender, Scored
 from poi_dagster.checkins.words import plain
-from poi_dagster.features.pool import CandidatePool, Candidates, candidates
+from poi_dagster.features.pool import Candidates, candidates
 from poi_dagster.features.recipes import Recipe
 from poi_dagster.generative import prose
 from poi_dagster.generative.pointing import Listing
@@ -68,11 +68,9 @@ class AwarePrompter(Prompter[Aware]):
         if settings.prompt == "lines":
             text = " ".join(filter(None, [hotspot.text, *event_sentences(query, hotspot)]))
             # The text's places come last and are not marked, so that only reading can raise one.
-            pool = CandidatePool(query, recipe)
-            places = pd.unique(np.concatenate([pool.own, pool.new, venues, places_named(query, text)]))
-            found = Candidates(places, pool.features(places))
+            found = candidates(query, recipe, pd.unique(np.concatenate([venues, places_named(query, text)])))
             return Listing(query, settings.history, candidates=found, evidence=evidence, text=text)
-        found = candidates(query, recipe, venues)
+        found = _with_first(venues, candidates(query, recipe, venues))
         marks = {
             "event": event_levels(query, events, found.places),
             "in_text": np.array(
@@ -80,6 +78,14 @@ class AwarePrompter(Prompter[Aware]):
             ),
         }
         return Listing(query, settings.history, candidates=found, evidence=evidence, marks=marks)
+
+
+def _with_first(places: Places, found: Candidates) -> Candidates:
+    if not len(places):
+        return found
+    is_it = found.places == places[:, None]
+    rows = np.append(is_it.argmax(axis=1), np.flatnonzero(~is_it.any(axis=0)))
+    return Candidates(found.places[rows], found.features[rows])
 
 
 class ListOrder(Recommender):

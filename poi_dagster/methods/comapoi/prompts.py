@@ -51,7 +51,7 @@ class AgentPrompts(Prompts[Comapoi]):
             offers_history=True,
             candidates=found,
             evidence=self._evidence(*HORIZONS),
-            marks={f"in_{h}": np.isin(found.places, brief.sets.get(h, [])) for h in HORIZONS},
+            marks={f"in_{h}": (found.places[:, None] == brief.sets.get(h, [])).any(axis=1) for h in HORIZONS},
             text=wording.notes(brief, *HORIZONS).strip(),
             task="predict",
         )

@@ -11,7 +11,7 @@ from poi_dagster.settings.training import Generator, Training
 class Comapoi(Generator):
     history: PositiveInt = 12
     embedder: str = MINILM
-    initial_candidates: PositiveInt = 250
+    initial_candidates: PositiveInt = 40
     own_candidates: PositiveInt = 100
     """How many of the user's most visited places join the initial candidates."""
     set_size: PositiveInt = 25

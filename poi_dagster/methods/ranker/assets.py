@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 RankerSettings = Annotated[ranker_settings.Ranker, Setting("ranker")]
 
 
-@asset("ranking", "pytorch", code_version=1)
+@asset("ranking", "pytorch", code_version=2)
 def ranker_start(
     start: Annotated[Path | Artifact | list[ReleaseView] | None, RANKER_START],
     settings: RankerSettings,
@@ -50,7 +50,7 @@ def _is_taken_as_it_is(settings: Settings) -> bool:
     return bool(settings.trained_on_city) and not settings.fine_tunes
 
 
-@asset("ranking", "pytorch", code_version=3, is_model=_is_taken_as_it_is)
+@asset("ranking", "pytorch", code_version=4, is_model=_is_taken_as_it_is)
 def ranker_model(
     data: Data,
     start: Annotated[

@@ -1,25 +1,23 @@
 """Trains the ranker, on one city or on several."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import nn
-from torch.nn import functional
 
 from poi_dagster.common.progress import tracked
 from poi_dagster.errors import PoiError
-from poi_dagster.features.table import FEATURES
+from poi_dagster.methods.ranker.inputs import INPUTS
 from poi_dagster.methods.ranker.model import Description, Ranker
-from poi_dagster.methods.ranker.networks import Ensemble, Muon
+from poi_dagster.methods.ranker.network import Batch, Floats, Pass, Weights, random_weights
+from poi_dagster.methods.ranker.optimizer import Optimizer
 from poi_dagster.methods.ranker.settings import Ranker as Settings
 from poi_dagster.methods.ranker.threads import parallel_map
-from poi_dagster.methods.ranker.training_lists import ROUGH_SCORE, City, CityLists, TrainingList, lists_of
+from poi_dagster.methods.ranker.training_lists import ROUGH_SCORE, UNIT, City, CityLists, Lists, lists_of
 
-BATCH_SIZE, MIN_STEPS, MIN_LISTS, CHECKPOINTS = 128, 300, 20, 6
+WIDTH, BATCH_SIZE, MIN_STEPS, MIN_LISTS, CHECKPOINTS = 64, 128, 300, 20, 6
 FINE_TUNING_RATE, FINE_TUNING_LENGTH = 0.15, 0.5
 """From a trained start, the learning rate and the number of steps are these shares of the usual."""
 MIN_LISTS_TO_FINE_TUNE, MIN_CHECKS_TO_FINE_TUNE = 1000, 100
@@ -28,69 +26,128 @@ Facts = dict[str, float]
 
 def fit_ranker(cities: Sequence[City], settings: Settings, seed: int) -> tuple[Ranker, Facts]:
     """One ranker for all the cities, and facts about its training."""
-    with _single_threaded_torch():
-        lists = lists_of(cities, settings, seed)
-    found = min(len(lists.train), sum(len(city.train) for city in cities))
-    if found < MIN_LISTS or not lists.validation:
+    lists = lists_of(cities, INPUTS, settings, seed)
+    found = min(len(lists.train.sizes), sum(len(city.train) for city in cities))
+    if found < MIN_LISTS or not len(lists.validation.sizes):
         raise PoiError(
-            f"Only {found} train and {len(lists.validation)} validation queries have their place among "
+            f"Only {found} train and {len(lists.validation.sizes)} validation queries have their place among "
             f"the candidates, and the ranker needs {MIN_LISTS} and 1; add check-ins, or use --trained-on with a "
             "larger city."
         )
     return fit_lists(lists, settings, seed)
 
 
+def fit_lists(lists: CityLists, settings: Settings, seed: int) -> tuple[Ranker, Facts]:
+    """The lists must have the features `INPUTS`."""
+    some = lists.train.features[:: len(lists.train.features) // 50_000 + 1] * np.float32(UNIT)
+    scales = {"centre": some.mean(axis=0), "spread": some.std(axis=0) + 0.05}
+    members = [
+        random_weights(len(INPUTS), WIDTH, np.random.default_rng([seed, n])) for n in range(settings.members)
+    ]
+    return _trained(INPUTS, scales, members, lists, settings, seed, MIN_STEPS)
+
+
 def fine_tune(start: Ranker, city: City, settings: Settings, seed: int) -> tuple[Ranker, Facts]:
     """`start`, trained further on the city. With too few queries for that, it is `start`, with no facts."""
-    if len(city.train) >= MIN_LISTS_TO_FINE_TUNE:
-        with _single_threaded_torch():
-            lists = lists_of([city], settings, seed)
-        if len(lists.train) >= MIN_LISTS_TO_FINE_TUNE and len(lists.validation) >= MIN_CHECKS_TO_FINE_TUNE:
-            return fit_lists(lists, settings, seed, start)
-    return start, {}
+    if len(city.train) < MIN_LISTS_TO_FINE_TUNE:
+        return start, {}
+    lists = lists_of([city], start.description.features, settings, seed)
+    if (
+        len(lists.train.sizes) < MIN_LISTS_TO_FINE_TUNE
+        or len(lists.validation.sizes) < MIN_CHECKS_TO_FINE_TUNE
+    ):
+        return start, {}
+    gentler = settings.model_copy(
+        update={
+            "epochs": FINE_TUNING_LENGTH * settings.epochs,
+            "learning_rate": FINE_TUNING_RATE * settings.learning_rate,
+        }
+    )
+    scales = {name: start.weights[name] for name in ("centre", "spread")}
+    members = [start.members[index % len(start.members)] for index in range(settings.members)]
+    return _trained(
+        start.description.features, scales, members, lists, gentler, seed, int(FINE_TUNING_LENGTH * MIN_STEPS)
+    )
 
 
-def fit_lists(
-    lists: CityLists, settings: Settings, seed: int, start: Ranker | None = None
+def _trained(
+    features: Sequence[str],
+    scales: Weights,
+    members: list[Weights],
+    lists: CityLists,
+    settings: Settings,
+    seed: int,
+    fewest_steps: int,
 ) -> tuple[Ranker, Facts]:
-    """Each member keeps its best checkpoint on validation, which may be `start` as it was."""
-    torch.manual_seed(seed)
-    ensemble, train = Ensemble(settings.members), lists.train
-    ensemble.standardise(train)
-    length, rate = (FINE_TUNING_LENGTH, FINE_TUNING_RATE) if start else (1.0, 1.0)
-    if start:
-        ensemble.copy_from(start)
-    draws = length * settings.epochs * len(train)
-    steps = max(math.ceil(draws / BATCH_SIZE), int(length * MIN_STEPS))
+    """Each member keeps its best checkpoint on validation, which may be the one that it started from."""
+    train, validation = (_Batches(some, **scales) for some in (lists.train, lists.validation))
+    draws = settings.epochs * len(lists.train.sizes)
+    steps = max(math.ceil(draws / BATCH_SIZE), fewest_steps)
     # A small city takes as many steps, and smaller ones.
     size = max(min(math.ceil(draws / steps), BATCH_SIZE), BATCH_SIZE // 8)
-    odds = np.array([one.odds for one in train])
 
-    def fit(index: int) -> float:
-        order = _draw(odds, steps * size, np.random.default_rng([seed, index])).reshape(steps, size)
-        batches = tracked(([train[row] for row in rows] for rows in order), steps, f"ranker {index + 1}")
-        member = ensemble.members[index]
-        optimizers = _optimizers(member, rate * settings.learning_rate, settings.weight_decay, steps)
-        return _fit_member(ensemble, member, optimizers, batches, steps, lists.validation)
+    def fit(index: int) -> tuple[float, Weights]:
+        order = _draw(lists.train.odds, steps * size, np.random.default_rng([seed, index, 1])).reshape(
+            steps, size
+        )
+        weights = _copied(members[index])
+        optimizer = Optimizer(weights, settings.learning_rate, settings.weight_decay, steps)
+        checkpoints = [(validation.mean_loss(weights), members[index])]
+        for step, drawn in enumerate(tracked(order, steps, f"ranker {index + 1}"), start=1):
+            optimizer.step(Pass(weights, train.of(drawn)).gradient(lists.train.true_rows[drawn]))
+            if (steps - step) % (steps // CHECKPOINTS) == 0:
+                checkpoints.append((validation.mean_loss(weights), _copied(weights)))
+        return min(checkpoints, key=lambda checked: checked[0])
 
-    with _single_threaded_torch(), parallel_map() as each:
-        losses = list(each(fit, range(settings.members)))
+    with parallel_map() as each:
+        losses, kept = zip(*each(fit, range(len(members))), strict=True)
     description = Description(
-        features=list(FEATURES),
-        members=settings.members,
+        features=list(features),
+        members=len(members),
         own_candidates=settings.own_candidates,
         new_candidates=settings.new_candidates,
         trained_without_time=True,
         rough_score=ROUGH_SCORE,
         discovery_candidates=settings.discovery_candidates,
     )
-    weights = {name: value.numpy() for name, value in ensemble.state_dict().items()}
-    return Ranker(weights, description), {
-        "train_queries": len(train),
+    weights = {
+        f"members.{n}.{name}": value for n, member in enumerate(kept) for name, value in member.items()
+    }
+    return Ranker(weights | scales, description), {
+        "train_queries": len(lists.train.sizes),
         "steps": steps,
         "validation_loss": float(np.mean(losses)),
-        "validation_candidate_recall": len(lists.validation) / lists.validation_queries,
+        "validation_candidate_recall": len(lists.validation.sizes) / lists.validation_queries,
     }
+
+
+class _Batches:
+    def __init__(self, lists: Lists, centre: Floats, spread: Floats) -> None:
+        self._lists, self._ends = lists, lists.sizes.cumsum()
+        self._centre, self._scale = centre / UNIT, UNIT / spread
+
+    def of(self, chosen: NDArray[np.intp]) -> Batch:
+        sizes = self._lists.sizes[chosen]
+        rows = (self._ends[chosen] - sizes.cumsum()).repeat(sizes) + np.arange(sizes.sum())
+        inputs = self._lists.features.take(rows, axis=0).astype(np.float32)
+        inputs -= self._centre
+        inputs *= self._scale
+        return Batch(inputs, self._lists.log_weights[rows], sizes)
+
+    def mean_loss(self, weights: Weights) -> float:
+        count = len(self._ends)
+        parts = np.array_split(np.arange(count), math.ceil(count / BATCH_SIZE))
+        return (
+            sum(
+                float(Pass(weights, self.of(part)).losses(self._lists.true_rows[part]).sum())
+                for part in parts
+            )
+            / count
+        )
+
+
+def _copied(weights: Weights) -> Weights:
+    return {name: value.copy() for name, value in weights.items()}
 
 
 def _draw(odds: NDArray[np.float64], count: int, random: np.random.Generator) -> NDArray[np.intp]:
@@ -99,63 +156,3 @@ def _draw(odds: NDArray[np.float64], count: int, random: np.random.Generator) ->
     ends = np.cumsum(odds[order]) * (count / odds.sum())
     drawn = order[np.searchsorted(ends, np.arange(count) + 0.5)]
     return np.concatenate([random.permutation(drawn[start::passes]) for start in range(passes)])
-
-
-def _optimizers(
-    member: nn.Module, rate: float, weight_decay: float, steps: int
-) -> list[torch.optim.lr_scheduler.OneCycleLR]:
-    """Schedules, each with its optimizer: Muon for the hidden layers' matrices, and AdamW for the rest."""
-    matrices = [p for p in member.parameters() if p.ndim == 2 and len(p) > 1]
-    rest = [p for p in member.parameters() if p.ndim < 2 or len(p) == 1]
-    return [
-        torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, steps, pct_start=0.1, cycle_momentum=False)
-        for optimizer in (
-            Muon(matrices, weight_decay),
-            torch.optim.AdamW(rest, weight_decay=weight_decay, fused=True),
-        )
-    ]
-
-
-def _fit_member(
-    ensemble: Ensemble,
-    member: nn.Module,
-    schedules: list[torch.optim.lr_scheduler.OneCycleLR],
-    batches: Iterator[list[TrainingList]],
-    steps: int,
-    validation: list[TrainingList],
-) -> float:
-    """Returns the mean validation loss of the checkpoint that it keeps."""
-
-    def loss(batch: list[TrainingList]) -> torch.Tensor:
-        log_probs = member(*ensemble.inputs(batch))
-        return functional.nll_loss(log_probs, torch.tensor([one.true_row for one in batch]), reduction="sum")
-
-    @torch.no_grad()
-    def checkpoint() -> tuple[float, dict[str, torch.Tensor]]:
-        starts = range(0, len(validation), BATCH_SIZE)
-        total = sum(loss(validation[start : start + BATCH_SIZE]).item() for start in starts)
-        return total / len(validation), {name: value.clone() for name, value in member.state_dict().items()}
-
-    checkpoints = [checkpoint()]
-    for step, batch in enumerate(batches, start=1):
-        member.zero_grad()
-        (loss(batch) / len(batch)).backward()
-        for schedule in schedules:
-            schedule.optimizer.step()
-            schedule.step()
-        if (steps - step) % (steps // CHECKPOINTS) == 0:
-            checkpoints.append(checkpoint())
-    lowest, kept = min(checkpoints, key=lambda checked: checked[0])
-    member.load_state_dict(kept)
-    return lowest
-
-
-@contextmanager
-def _single_threaded_torch() -> Iterator[None]:
-    """The pieces of work are too small for PyTorch to split, so each thread takes whole ones."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import accumulate, groupby
 from pathlib import Path
 
 import numpy as np
@@ -10,21 +11,21 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save, save_file
-from threadpoolctl import ThreadpoolController
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored
 from poi_dagster.errors import PoiError
-from poi_dagster.features.pool import CandidatePool, columns_of
+from poi_dagster.features.lists import GIVEN
+from poi_dagster.features.pool import NO_PLACES, candidate_lists, columns_of
 from poi_dagster.features.recipes import Recipe, RoughScore
-from poi_dagster.features.table import FEATURES
+from poi_dagster.methods.ranker.network import Batch, Floats, Pass, Weights
 from poi_dagster.methods.ranker.threads import parallel_map
 
 WEIGHTS_FILE, DESCRIPTION_FILE = "weights.safetensors", "ranker.json"
 SHORTLIST = 100
 """Under a filter, how many more places are scored from the whole catalog, where the pool may have too few."""
-LAYERS = ("encode.0", "encode.2", "first", "own", "rivals", "second")
-Floats = NDArray[np.float32]
+AT_A_TIME = 32
+"""Queries to a thread. More would not fit the cache."""
 
 
 @dataclass(frozen=True)
@@ -45,25 +46,17 @@ class Description:
 
 
 class Ranker(Recommender):
-    """Scores are log-probabilities among the usual candidates, so a filter never changes a place's score.
+    """Scores are log-probabilities among the usual candidates, so a filter never changes a place's score."""
 
-    This is `networks.Scorer` in NumPy: on one short list PyTorch's overhead is three times the arithmetic.
-    """
+    batch_size, gives_log_probabilities = 1024, True
 
-    gives_log_probabilities = True
-
-    def __init__(self, weights: dict[str, Floats], description: Description) -> None:
+    def __init__(self, weights: Weights, description: Description) -> None:
         self.weights, self.description = weights, description
         self._columns = columns_of(description.features)
-        self._blas = ThreadpoolController()
-        members = [f"members.{index}" for index in range(description.members)]
-        self._layers = {
-            layer: (
-                np.stack([weights[f"{member}.{layer}.weight"].T for member in members]),
-                np.stack([weights[f"{member}.{layer}.bias"][None] for member in members]),
-            )
-            for layer in LAYERS
-        }
+        self.members: list[Weights] = [
+            {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
+            for prefix in (f"members.{index}." for index in range(description.members))
+        ]
 
     @classmethod
     def load(cls, folder: Path) -> "Ranker":
@@ -84,7 +77,11 @@ class Ranker(Recommender):
                     (stored.metadata() or {})[DESCRIPTION_FILE]
                 )
             ranker = cls(load_file(file), description)
-            if np.isfinite(ranker.log_probs(np.zeros((1, len(FEATURES)), np.float32), 1)).all():
+            if np.isfinite(
+                ranker.log_probs(
+                    np.zeros((1, len(description.features)), np.float32), np.ones(1, bool), np.ones(1, int)
+                )
+            ).all():
                 return ranker
         except (SafetensorError, KeyError, ValueError, TypeError):
             pass
@@ -100,49 +97,67 @@ class Ranker(Recommender):
         return not self.description.trained_without_time
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        if len(queries) == 1:
-            return [self.scores(queries[0])]
-        with self._blas.limit(limits=1, user_api="blas"), parallel_map() as each:
-            return list(each(self.scores, queries))
+        runs = (list(run) for _, run in groupby(queries, lambda query: query.crowd))
+        parts = [run[start : start + AT_A_TIME] for run in runs for start in range(0, len(run), AT_A_TIME)]
+        if len(parts) == 1:
+            return self._scored(parts[0])
+        with parallel_map() as each:
+            return [scored for part in each(self._scored, parts) for scored in part]
 
-    def scores(self, query: Query) -> Scored:
-        """One query at a time, so that its batch cannot change its scores by a single bit."""
-        about, is_wide = self.description, query.filter.narrows or query.likes is not None
-        new = max(about.new_candidates, about.discovery_candidates * is_wide)
-        pool = CandidatePool(query, Recipe(about.own_candidates, new, about.rough_score))
-        places = usual = np.concatenate([pool.own, pool.new[: about.new_candidates]])
-        if not len(usual):
-            return usual, np.empty(0)
-        if is_wide:
-            more = pool.new[about.new_candidates :]
-            if query.filter.wanted is not None or query.likes is not None or len(pool.new) < SHORTLIST:
-                more = np.setdiff1d(np.append(query.shortlist(SHORTLIST), more), usual)
-            places = np.append(usual, more[query.allows(more)])
-        return places, self.log_probs(pool.features(places), len(usual))
+    def _scored(self, queries: Sequence[Query], from_catalog: bool = False) -> list[Scored]:
+        """The queries must share one crowd. With `from_catalog`, each one's shortlist is scored as well."""
+        about, is_wide = (
+            self.description,
+            np.array([query.filter.new or _is_choosy(query) for query in queries]),
+        )
+        recipe = Recipe(
+            about.own_candidates,
+            max(about.new_candidates, about.discovery_candidates * is_wide.any()),
+            about.rough_score,
+        )
+        usual, kept = (
+            recipe.own + about.new_candidates,
+            np.ones((len(queries), recipe.own + recipe.new), bool),
+        )
+        kept[:, usual:] = is_wide[:, None]
+        given = [
+            q.shortlist(SHORTLIST) if len(q.history) and (from_catalog or _is_choosy(q)) else NO_PLACES
+            for q in queries
+        ]
+        places, ranks, features, sizes = candidate_lists(queries, recipe, self._columns, given, kept)
+        scores = self.log_probs(features, (ranks != GIVEN) & (ranks < usual), sizes[sizes > 0])
+        parts = [
+            slice(end - size, end)
+            for size, end in zip(sizes.tolist(), accumulate(sizes.tolist()), strict=True)
+        ]
+        scored = [(places[part], scores[part]) for part in parts]
+        short = [
+            row
+            for row in np.flatnonzero(is_wide).tolist()
+            if not from_catalog
+            and not len(given[row])
+            and np.count_nonzero(ranks[parts[row]] >= recipe.own) < SHORTLIST
+        ]
+        for row, again in zip(
+            short, self._scored([queries[row] for row in short], True) if short else (), strict=True
+        ):
+            scored[row] = again
+        return scored
 
-    def log_probs(self, features: Floats, usual: int) -> NDArray[np.float64]:
-        """`features` is [candidate, feature]. Only its first `usual` rows are rivals, and sum to one."""
-        inputs = (features[:, self._columns] - self.weights["centre"]) / self.weights["spread"]
-        hidden = _silu(self._linear("encode.2", _silu(self._linear("encode.0", inputs))))
-        first = self._linear("first", hidden)
-        leading = first.mT[..., :usual]
-        rivals = self._linear("rivals", np.exp(leading - _log_sum_exp(leading)) @ hidden[:, :usual])
-        second = self._linear("second", _silu(self._linear("own", hidden) + rivals))
-        scores = (first + second).mean(axis=0, dtype=np.float64)[:, 0]
-        return scores - _log_sum_exp(scores[:usual])
-
-    def _linear(self, layer: str, inputs: Floats) -> Floats:
-        """[member, candidate, unit]"""
-        weight, bias = self._layers[layer]
-        return inputs @ weight + bias
+    def log_probs(
+        self, features: Floats, is_usual: NDArray[np.bool_], sizes: NDArray[np.int64]
+    ) -> NDArray[np.float64]:
+        """For lists of these sizes, end to end. Only a list's usual rows are rivals, and sum to one."""
+        if not len(sizes):
+            return np.empty(0)
+        inputs = features - self.weights["centre"]
+        inputs /= self.weights["spread"]
+        batch = Batch(inputs, np.where(is_usual, np.float32(0), np.float32(-np.inf)), sizes)
+        passes = [Pass(member, batch) for member in self.members]
+        scores = np.add.reduce([one.scores for one in passes], dtype=np.float64) / len(passes)
+        return scores - passes[0].log_totals(scores + batch.log_weights)
 
 
-def _silu(values: Floats) -> Floats:
-    half = 0.5 * values
-    return half + half * np.tanh(half)
-
-
-def _log_sum_exp(values: NDArray) -> NDArray:
-    """Over the last axis. SciPy's takes ten times as long on arrays this small."""
-    highest = values.max(axis=-1, keepdims=True)
-    return highest + np.log(np.exp(values - highest).sum(axis=-1, keepdims=True))
+def _is_choosy(query: Query) -> bool:
+    """Whether the pool may well lack the places that the query wants."""
+    return query.filter.wanted is not None or query.likes is not None

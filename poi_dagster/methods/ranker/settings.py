@@ -12,10 +12,10 @@ class Ranker(Section):
     """How many places that are new to the user are scored beside them."""
     discovery_candidates: PositiveInt = 250
     """How many new places are scored under a filter, such as the question `new`, and learned from in training."""
-    samples: PositiveInt = 60_000
+    samples: PositiveInt = 50_000
     """How many train queries to draw, at most."""
-    members: PositiveInt = 2
+    members: PositiveInt = 1
     """Networks in the ensemble."""
     epochs: PositiveFloat = 2.4
     learning_rate: PositiveFloat = 1e-2
-    weight_decay: NonNegativeFloat = 0.3
+    weight_decay: NonNegativeFloat = 0.2

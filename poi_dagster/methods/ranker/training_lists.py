@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.timeline import TARGET_FAVOUR, Examples
 from poi_dagster.common.progress import tracked
-from poi_dagster.features.pool import CandidatePool
+from poi_dagster.features.pool import candidate_lists, columns_of
 from poi_dagster.features.recipes import Recipe, RoughScore
+from poi_dagster.methods.ranker.network import Floats
 from poi_dagster.methods.ranker.settings import Ranker as Settings
 from poi_dagster.methods.ranker.threads import parallel_map
 
@@ -21,19 +21,24 @@ OTHER_PASTS = 2
 ALWAYS_OWN, ALWAYS_NEW = 6, 3
 """A train list keeps this many leading candidates of each kind. The chance of the rest falls as 1 / rank."""
 ROUGH_SCORE: RoughScore = "visitors"
-VALIDATION_QUERIES = 5000
-WAITED_SHARE = 0.25
+UNIT = 1 / 512
+VALIDATION_QUERIES = 1500
+WAITED_SHARE = 0.15
 """How many queries are asked after a wait, for each one asked at the last check-in."""
 
 
-class TrainingList(NamedTuple):
-    features: NDArray[np.float16]
-    """[candidate, feature]"""
-    log_weights: NDArray[np.float32]
+class Lists(NamedTuple):
+    """Lists of candidates, end to end."""
+
+    features: NDArray[np.int16]
+    """[candidate, feature], in units of `UNIT`. They take half the room of floats, and are quick to turn back."""
+    log_weights: Floats
     """The log of how many candidates each stands for."""
-    true_row: int
-    odds: float
-    """How often training draws this list, against the others."""
+    sizes: NDArray[np.int64]
+    true_rows: NDArray[np.int64]
+    """Counted from each list's start."""
+    odds: NDArray[np.float64]
+    """How often training draws each list, against the others."""
 
 
 class City(NamedTuple):
@@ -44,13 +49,13 @@ class City(NamedTuple):
 
 
 class CityLists(NamedTuple):
-    train: list[TrainingList]
-    validation: list[TrainingList]
+    train: Lists
+    validation: Lists
     validation_queries: int
     """How many were asked. Those whose true place is not a candidate have no list."""
 
 
-def lists_of(cities: Sequence[City], settings: Settings, seed: int) -> CityLists:
+def lists_of(cities: Sequence[City], features: Sequence[str], settings: Settings, seed: int) -> CityLists:
     """The cities share `settings.samples` equally, so the work does not grow with their number."""
     counts = _equal_shares(settings.samples, [len(city.train) for city in cities])
     sets = [
@@ -58,8 +63,8 @@ def lists_of(cities: Sequence[City], settings: Settings, seed: int) -> CityLists
     ]
     checks = [city.validation.sample(math.ceil(VALIDATION_QUERIES / len(cities)), seed) for city in cities]
     return CityLists(
-        _lists(sets, settings, seed, "ranker features"),
-        _lists(checks, settings, seed, "ranker validation"),
+        _lists(sets, features, settings, seed, "ranker features"),
+        _lists(checks, features, settings, seed, "ranker validation"),
         sum(map(len, checks)),
     )
 
@@ -90,7 +95,7 @@ def train_sets(train: Examples, count: int, seed: int) -> list[Examples]:
     if not timeline.tells_time:
         return [drawn(count, 0)]
     # The protocol's own question gets the larger share.
-    untimed, timed = (1.0, 0.5) if timeline.protocol == "temporal" else (0.3, 1.0)
+    untimed, timed = (1.0, 0.6) if timeline.protocol == "temporal" else (0.3, 1.0)
     return [
         drawn(count * timed, 0).asking(Question.AT_TIME),
         drawn(count * untimed, 100).asking(Question.NEXT),
@@ -98,37 +103,42 @@ def train_sets(train: Examples, count: int, seed: int) -> list[Examples]:
     ]
 
 
-def _lists(sets: Sequence[Examples], settings: Settings, seed: int, what: str) -> list[TrainingList]:
+def _lists(
+    sets: Sequence[Examples], features: Sequence[str], settings: Settings, seed: int, what: str
+) -> Lists:
     """One for each query whose true place is a candidate.
 
     Most candidates are long shots. Keeping a few, each weighted for those left out, gives nearly the same
     loss for a tenth of the work.
     """
     new = max(settings.new_candidates, settings.discovery_candidates)
-    recipe = Recipe(settings.own_candidates, new, ROUGH_SCORE)
-    own_chances = np.minimum(1, ALWAYS_OWN / np.arange(1, recipe.own + 1))
-    new_chances = np.minimum(1, ALWAYS_NEW / np.arange(1, recipe.new + 1))
+    recipe, columns = Recipe(settings.own_candidates, new, ROUGH_SCORE), columns_of(features)
+    chances = np.minimum(
+        1, np.append(ALWAYS_OWN / np.arange(1, recipe.own + 1), ALWAYS_NEW / np.arange(1, recipe.new + 1))
+    )
 
-    def labelled(chunk: Examples) -> list[TrainingList | None]:
-        copies = 0 if chunk.timeline.sees_all else OTHER_PASTS
-        favour = np.where(chunk.timeline.resembles_target(chunk.rows), TARGET_FAVOUR / (1 + copies), 1.0)
+    def labelled(chunk: Examples) -> Lists:
         random = np.random.default_rng([seed, chunk.ids[0], chunk.seen_until[0]])
-        lists: list[TrainingList | None] = []
-        for query, target, odds in zip(chunk, chunk.targets, favour, strict=True):
-            pool = CandidatePool(query, recipe)
-            places = np.concatenate([pool.own, pool.new])
-            is_true = places == target
-            if not is_true.any():
-                lists.append(None)
-                continue
-            chances = np.concatenate([own_chances[: len(pool.own)], new_chances[: len(pool.new)]])
-            kept = (random.random(len(chances)) < chances) | is_true
-            features = torch.from_numpy(pool.features(places[kept])).half().numpy()
-            log_weights = -np.log(chances[kept], dtype=np.float32)
-            lists.append(TrainingList(features, log_weights, int(is_true[kept].argmax()), odds))
-        return lists
+        kept, targets = random.random((len(chunk), len(chances))) < chances, chunk.targets
+        places, ranks, values, sizes = candidate_lists(
+            list(chunk), recipe, columns, None, kept, targets.tolist()
+        )
+        found, copies = sizes > 0, 0 if chunk.timeline.sees_all else OTHER_PASTS
+        values *= 1 / UNIT
+        return Lists(
+            values.round(out=values).astype(np.int16),
+            -np.log(chances[ranks], dtype=np.float32),
+            sizes[found],
+            np.flatnonzero(places == targets.repeat(sizes)) - (sizes.cumsum() - sizes)[found],
+            np.where(chunk.timeline.resembles_target(chunk.rows[found]), TARGET_FAVOUR / (1 + copies), 1.0),
+        )
 
-    chunks = [one.take(slice(start, start + 256)) for one in sets for start in range(0, len(one), 256)]
+    sets = [one.in_order_asked() for one in sets]
+    chunks = [one.take(slice(start, start + 128)) for one in sets for start in range(0, len(one), 128)]
     with parallel_map() as each:
-        found = (one for lists in each(labelled, chunks) for one in lists)
-        return [one for one in tracked(found, sum(map(len, sets)), what) if one]
+        parts = list(tracked(each(labelled, chunks), len(chunks), what))
+    return joined(parts)
+
+
+def joined(parts: Sequence[Lists]) -> Lists:
+    return Lists(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,13 +1,16 @@
 """From a request to its answer."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from itertools import islice
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from poi_dagster.checkins.catalog import Catalog
+from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.questions import QUESTIONS, Question
 from poi_dagster.checkins.visits import clock
 from poi_dagster.errors import BadField, PoiError
@@ -36,6 +39,36 @@ def method_for(live: LiveCity, ask: Ask) -> str:
 
 
 def answer(live: LiveCity, ask: Ask) -> list[Row]:
+    query, method, before = _query(live, ask), method_for(live, ask), _ranked_by_rules(live)
+    (rows,) = live.answers.rows(live.present, [query], method, ask.k, ask.explain)
+    if live.answers.recommender(method).is_slow and _ranked_by_rules(live) > before:
+        raise NeedsChatModel(method)
+    return rows
+
+
+def answer_together(live: LiveCity, asks: Sequence[Ask]) -> list[list[Row] | Exception]:
+    """For methods that are not slow. Like requests are answered in one batch, and one that fails harms no other."""
+    outcomes: dict[int, list[Row] | Exception] = {}
+    groups: dict[tuple[Any, ...], dict[int, Query]] = {}
+    for index, ask in enumerate(asks):
+        with suppress(Exception):  # It is raised again below.
+            if not ask.explain:
+                query, kind = _query(live, ask), (method_for(live, ask), ask.k, ask.new_share)
+                groups.setdefault((*kind, query.question, query.time_given), {})[index] = query
+    for (method, k, *_), queries in groups.items():
+        with suppress(Exception):
+            outcomes.update(
+                zip(queries, live.answers.rows(live.present, list(queries.values()), method, k), strict=True)
+            )
+    for index in set(range(len(asks))) - outcomes.keys():
+        try:
+            outcomes[index] = answer(live, asks[index])
+        except Exception as error:  # Its own request raises it.
+            outcomes[index] = error
+    return [outcomes[index] for index in range(len(asks))]
+
+
+def _query(live: LiveCity, ask: Ask) -> Query:
     named = {ask.user_id, *(visit.user_id for visit in ask.checkins or ())}
     owners = {known_id(user_id, live.present) for user_id in named if user_id}
     if len(owners) > 1:
@@ -47,12 +80,7 @@ def answer(live: LiveCity, ask: Ask) -> list[Row]:
     user_id = next(iter(owners), "")
     history = None if ask.checkins is None else as_history(ask.checkins, user_id, live.present)
     filters = cast(Filters, {name: getattr(ask, name) for name in Filters.__annotations__})
-    query = live.query(user_id, history, ask.at, ask.after, filters, ends_with_history=ask.user_id is None)
-    method, before = method_for(live, ask), _ranked_by_rules(live)
-    rows = live.answers.rows(live.present, [query], method, ask.k, ask.explain)
-    if live.answers.recommender(method).is_slow and _ranked_by_rules(live) > before:
-        raise NeedsChatModel(method)
-    return rows
+    return live.query(user_id, history, ask.at, ask.after, filters, ends_with_history=ask.user_id is None)
 
 
 def warm_up(live: LiveCity, methods: set[str]) -> set[str]:

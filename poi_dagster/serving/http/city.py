@@ -12,9 +12,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from poi_dagster.checkins.checkin import Identity, Sent
 from poi_dagster.errors import PoiError
 from poi_dagster.live.database import StoreUnavailable
-from poi_dagster.live.received import Identity, Sent
 from poi_dagster.serving.answers import Row
 from poi_dagster.serving.completing import to_keep
 from poi_dagster.serving.http import asking
@@ -26,7 +26,7 @@ from poi_dagster.store.home import Home
 
 T = TypeVar("T")
 MAX_SLOW_REQUESTS, LEAST_FREE_BYTES = 8, 2**20
-ADDED_AT_A_TIME = 25
+ANSWERED_AT_A_TIME, ADDED_AT_A_TIME = 8, 25
 """A large batch lets other requests in after this many check-ins."""
 
 
@@ -61,7 +61,8 @@ class CityService:
         """Whether the latest write did."""
         self._reads = 0
         """How often the database has been read."""
-        self._quick_turn, self._slow_turn, self._slow_count = asyncio.Lock(), asyncio.Lock(), 0
+        self._asked: list[tuple[Ask, asyncio.Future[list[Row]]]] = []
+        self._slow_turn, self._slow_count = asyncio.Lock(), 0
 
     async def current(self) -> LiveCity:
         """With all that has been acknowledged on this machine, and without anyone who has been forgotten."""
@@ -80,13 +81,9 @@ class CityService:
 
     async def recommend(self, ask: Ask) -> list[Row]:
         await self.current()
-        # One answer to a turn of the event loop. A write takes several turns, and would otherwise wait for every
-        # answer in the queue at each of them.
-        async with self._quick_turn:
-            await asyncio.sleep(0)
-            live, method = self.live, asking.method_for(self.live, ask)
-            if method in self.ready and not live.answers.recommender(method).is_slow:
-                return asking.answer(live, ask)
+        live, method = self.live, asking.method_for(self.live, ask)
+        if method in self.ready and not live.answers.recommender(method).is_slow:
+            return await self._answered_soon(ask)
         if self._slow_count >= MAX_SLOW_REQUESTS:
             raise Overloaded
         self._slow_count += 1
@@ -102,6 +99,28 @@ class CityService:
                     return rows
         finally:
             self._slow_count -= 1
+
+    async def _answered_soon(self, ask: Ask) -> list[Row]:
+        """Requests that wait together are answered together, which takes half the time for each."""
+        loop = asyncio.get_running_loop()
+        if not self._asked:
+            loop.call_soon(self._answer_some)
+        self._asked.append((ask, outcome := loop.create_future()))
+        return await outcome
+
+    def _answer_some(self) -> None:
+        """A write takes several turns of the event loop, and waits for these at each, so then there are fewer."""
+        count = 1 if self._changing.locked() else ANSWERED_AT_A_TIME
+        some, self._asked = self._asked[:count], self._asked[count:]
+        if self._asked:
+            asyncio.get_running_loop().call_soon(self._answer_some)
+        for (_, future), outcome in zip(
+            some, asking.answer_together(self.live, [ask for ask, _ in some]), strict=True
+        ):
+            if not future.cancelled():
+                future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(
+                    outcome
+                )
 
     async def add(self, checkins: Sequence[NewCheckin]) -> tuple[Receipt, list[str]]:
         """Returns once they are on disk and count in the answers. Requests that wait together share one commit."""

@@ -1,4 +1,4 @@
-"""How this package's functions are compiled.
+"""How functions are compiled by Numba.
 
 None of them allocates. That lets Numba leave out reference counting, which would double both their time
 and the time to compile them.
@@ -12,13 +12,16 @@ from typing import Any
 from numba import config, njit
 
 _OPTIONS = {"error_model": "numpy", "fastmath": True, "_nrt": False, "no_cfunc_wrapper": True}
-compiled = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+compiled = njit(no_cpython_wrapper=True, **_OPTIONS)
+merged = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+"""For a step of a hot loop. A call would copy each field of each array that it is given."""
 inlined = njit(inline="always")
 """Without reference counting, only an inlined function can return a slice or a record."""
 
 
 def called_from_python(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Numba's cache watches one file and ignores NUMBA_BOUNDSCHECK, so the name carries a hash of it all."""
-    sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+    """Numba's cache watches one file and ignores NUMBA_BOUNDSCHECK, so the name carries a hash of its folder."""
+    files = [Path(__file__), *sorted(Path(function.__code__.co_filename).parent.glob("*.py"))]
+    sources = b"".join(file.read_bytes() for file in files)
     function.__qualname__ += f"_{sha256(sources).hexdigest()[:16]}_{bool(config.BOUNDSCHECK)}"
     return njit(cache=True, nogil=True, **_OPTIONS)(function)

@@ -1,0 +1,212 @@
+"""The compiled loops of `timing` and `time_interval`. Numba is slow to import, so those import this late."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poi_dagster.checkins.groups import Rows
+from poi_dagster.checkins.privacy import MIN_PEOPLE
+from poi_dagster.checkins.visits import DAY, DAY_TURNS, HOUR, SAME_OUTING
+from poi_dagster.common.compiling import called_from_python, compiled
+
+Floats, Ints, Seconds = NDArray[np.float64], NDArray[np.int32], NDArray[np.int64]
+HALF_LIFE = 20
+ANY_GAP, ANY_GAP_SPREAD, ANY_GAP_WEIGHT = 7.0, 1.8, 2.0
+"""A wide distribution around 18 hours, on the scale of `log_minutes`, for what the user has not done before."""
+CROWD_WEIGHT = 0.5
+"""The crowd's gaps together count as much as this many own gaps that fit the present well."""
+PLACE_VISITS, VISITORS_WEIGHT = 100, 4
+"""A place's hours come from the newcomers among its latest visits. They count as this many of the user's own."""
+LONGER = np.geomspace(0.05, 8, 12)
+"""Further waits, as multiples of the wait so far, for someone who has been away longer than usual."""
+FUTURE = np.dtype(
+    [
+        ("time", np.float64),
+        ("weight", np.float64),
+        ("reach", np.float64),  # how far the trip behind this time went, as `_reach` has it
+        ("end", np.int32),  # and where it ended, or -1
+        ("is_own", np.bool_),
+    ],
+    align=True,
+)
+"""One possible time of the next check-in."""
+_NEARBY_HOURS = np.exp(-0.5 * (((np.arange(24)[:, None] - np.arange(24) + 12) % 24 - 12) / 1.2) ** 2) / 3
+"""Spreads a visit over the hours around it."""
+_FADE = 0.5 ** (np.arange(1000) / 40)
+
+
+@called_from_python
+def fill_first_levels(
+    place: Ints, hour: Floats, past_gaps: Floats, counts: Seconds, gaps: Floats, scratch: Floats, out: Floats
+) -> None:
+    """Fills `out` with the chance, by each person's own past, that their next gap is shorter than each of their `gaps`.
+
+    The first three are [person, check-in], newest first, and `counts` says how many of those each person has.
+    """
+    for person in range(len(counts)):
+        # A few gaps say little about the next, however alike they are, so they are blurred more.
+        blur, total, levels = 0.1 + 1.5 / counts[person], ANY_GAP_WEIGHT, out[person]
+        for i in range(len(levels)):
+            scratch[i] = np.exp(-gaps[person, i] / blur)
+            levels[i] = ANY_GAP_WEIGHT / (1 + np.exp((ANY_GAP - gaps[person, i]) / ANY_GAP_SPREAD))
+        for back in range(1, counts[person]):
+            hours_apart = (hour[person, back] - hour[person, 0] + 12) % 24 - 12
+            weight = (0.3 + 2 * _normal(hours_apart / 2)) * (0.4 + (place[person, back] == place[person, 0]))
+            weight, past = (
+                weight * 0.5 ** ((back - 1) / HALF_LIFE),
+                np.exp(past_gaps[person, back - 1] / blur),
+            )
+            total += weight
+            for i in range(len(levels)):
+                levels[i] += weight / (1 + scratch[i] * past)
+        for i in range(len(levels)):
+            levels[i] /= total
+
+
+@called_from_python
+def fill_futures(
+    place: Ints,
+    time: Seconds,
+    local: Seconds,
+    category: Ints,
+    points: Floats,
+    crowd: Rows,
+    now: int,
+    local_now: int,
+    out: Rows,
+) -> int:
+    """Writes a `FUTURE` for each of the user's and the crowd's gaps, and for `LONGER` waits. Returns how many."""
+    waited, count, crowd_gaps = now - time[-1] if len(time) else 0, 0, 0
+    start, start_clock = now - waited, local_now - waited
+    for j in range(1, len(place)):
+        out[count].time = start + _aligned(1.0 * time[j] - time[j - 1], 1.0 * local[j], start_clock, waited)
+        out[count].weight, out[count].is_own = _likeness(place, time, local, category, j - 1), True
+        out[count].reach, out[count].end = _reach(points, place[j - 1], place[j]), place[j]
+        count += out[count].time >= now + 1
+    for row in crowd:
+        crowd_gaps += row.origin >= 0
+    for row in crowd:
+        if row.origin >= 0:
+            out[count].time = start + _aligned(
+                60 * np.expm1(np.float64(row.gap)), HOUR * np.float64(row.hour), start_clock, waited
+            )
+            out[count].weight, out[count].is_own = CROWD_WEIGHT / crowd_gaps, False
+            out[count].reach, out[count].end = _reach(points, row.origin, row.place), row.place
+            count += out[count].time >= now + 1
+    for i in range(len(LONGER)):
+        gap, clock = (
+            waited + min(max(waited, HOUR), 30 * DAY) * LONGER[i],
+            local[-1 - i % len(local)] if len(local) else 12 * HOUR,
+        )
+        out[count].time = start + _aligned(gap, 1.0 * clock, start_clock, waited)
+        out[count].weight, out[count].is_own = (0.1 if waited else 0.001) / len(LONGER), False
+        out[count].reach, out[count].end = 1.0, -1
+        count += out[count].time >= now + 1
+    return count
+
+
+@called_from_python
+def fill_usual_hours(
+    places: Ints, own: Ints, local: Seconds, rows: Rows, starts: Seconds, counts: Seconds, out: Floats
+) -> None:
+    """Adds to `out`, which is [place, hour], when the user and other people come to each place.
+
+    A place's visits so far are `counts` of the `rows`, from its entry in `starts`.
+    """
+    for i in range(len(places)):
+        end, people = starts[places[i]] + counts[i], 0
+        latest = rows[end - min(counts[i], PLACE_VISITS) : end]
+        for row in latest:
+            people += row.is_first_visit
+        for row in latest:
+            if row.is_first_visit and people >= MIN_PEOPLE:
+                _add_visit(out[i], np.int64(row.hour), VISITORS_WEIGHT / max(people, VISITORS_WEIGHT))
+        for j in range(len(own)):
+            if own[j] == places[i]:
+                _add_visit(out[i], local[j] % DAY // HOUR, 1.0)
+
+
+@called_from_python
+def fill_expected(
+    futures: Rows,
+    places: Ints,
+    last: int,
+    points: Floats,
+    hours: Floats,
+    offset: int,
+    level: float,
+    earliest: int,
+    latest: int,
+    scratch: Floats,
+    out: Seconds,
+) -> None:
+    """For each place, the one of the `futures` that is near this `level` among like trips, and suits its `hours`.
+
+    `offset` turns an instant into the user's clock.
+    """
+    for i in range(len(places)):
+        coming, total = _reach(points, places[i], last), 0.0
+        for j in range(len(futures)):
+            future = futures[j]
+            alike = min(future.reach, coming) / max(future.reach, coming) if future.end >= 0 else 0.3
+            # A user has made few trips of any one kind, so the crowd's count for more here.
+            scratch[j] = (
+                future.weight * (0.02 + alike) * (0.3 + (future.end == places[i])) * (3 - 2 * future.is_own)
+            )
+            total += scratch[j]
+        so_far, best, chosen = 0.0, 0.0, futures[0].time
+        for j in range(len(futures)):
+            time, away = futures[j].time, ((so_far + scratch[j] / 2) / total - level) / 0.1
+            so_far += scratch[j]
+            if earliest <= time <= latest:
+                fit = _normal(away) * hours[i, (np.int64(time) + offset) % DAY // HOUR]
+                best, chosen = (fit, time) if fit > best else (best, chosen)
+        out[i] = np.rint(min(max(chosen, earliest), latest))
+
+
+@compiled
+def _aligned(gap: float, clock: float, start_clock: int, waited: int) -> float:
+    """A gap within an outing keeps its length. A longer one keeps the time of day at which it ended."""
+    if gap < SAME_OUTING:
+        return gap
+    aligned = gap + _clock_difference(clock, start_clock + gap)
+    return aligned + DAY * (aligned < HOUR or aligned <= waited < gap)
+
+
+@compiled
+def _likeness(place: Ints, time: Seconds, local: Seconds, category: Ints, j: int) -> float:
+    """How much the check-in `j` resembles the latest one."""
+    day, today = ((local[j] - DAY_TURNS) // DAY + 3) % 7, ((local[-1] - DAY_TURNS) // DAY + 3) % 7
+    pause, last_pause = 60 + (time[j] - time[j - 1] if j else DAY), 60 + time[-1] - time[-2]
+    return (
+        (0.1 + _normal(_clock_difference(1.0 * local[j], 1.0 * local[-1]) / HOUR / 2))
+        * (0.3 + 0.3 * (category[place[j]] == category[place[-1]]) + (place[j] == place[-1]))
+        * (0.6 + 0.4 * ((day >= 5) == (today >= 5)) + 0.5 * (day == today))
+        * (0.5 + min(pause, last_pause) / max(pause, last_pause))
+        * (0.1 + _FADE[len(place) - 1 - j])
+    )
+
+
+@compiled
+def _reach(points: Floats, a: int, b: int) -> float:
+    """Two trips are alike by the ratio of this."""
+    x, y, z = points[a, 0] - points[b, 0], points[a, 1] - points[b, 1], points[a, 2] - points[b, 2]
+    km = 0.1 + np.sqrt(x * x + y * y + z * z)
+    return km * np.sqrt(km)
+
+
+@compiled
+def _add_visit(hours: Floats, hour: int, weight: float) -> None:
+    for other in range(24):
+        hours[other] += weight * _NEARBY_HOURS[hour % 24, other]
+
+
+@compiled
+def _clock_difference(clock: float, other: float) -> float:
+    return clock - other - DAY * np.floor((clock - other) / DAY + 0.5)
+
+
+@compiled
+def _normal(deviations: float) -> Any:
+    return np.exp(np.float32(-0.5 * deviations * deviations))
