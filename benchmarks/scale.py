@@ -1,53 +1,60 @@
-"""Time and memory on synthetic cities of two sizes: python -m benchmarks.scale"""
+"""Time and memory on synthetic cities of two sizes: python -m benchmarks.scale
+
+Each goes from its file to the ranker's scores, and is then served. The larger is at the limit of ten million rows.
+"""
 
 import os
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Annotated
 
+import pandas as pd
 import typer
 
-from benchmarks.common import timed
+from benchmarks.common import POI, measured, timed
+from benchmarks.load import Requests, load
+from benchmarks.service import service
 
-SIZES = {"small": (850, 6_300), "large": (8_500, 63_000)}
-"""Users and places, for about 150,000 and 1.5 million check-ins. A fifth of the places get none."""
 SIMULATE = """
 import sys
 from poi_dagster.readers.demo import simulate
-table = simulate(int(sys.argv[2]), int(sys.argv[3]), days=120).checkins
+rows = int(sys.argv[2])
+table = simulate(rows // 170, rows // 40, days=120).checkins.tail(rows)
 table[["user_id", "poi_id", "time", "latitude", "longitude", "category"]].to_csv(sys.argv[1], index=False)
-print(f"{len(table):,} synthetic check-ins at {table['poi_id'].nunique():,} places")
-"""
-INGEST = """
-import sys, pathlib
-from poi_dagster.readers.checkins import read_checkins
-from poi_dagster.settings.source import Reading
-read_checkins(pathlib.Path(sys.argv[1]), Reading())
+users, places = table[["user_id", "poi_id"]].nunique()
+print(f"{len(table):,} synthetic check-ins of {users:,} users at {places:,} places")
 """
 
 
-def measure(what: str, command: list[str | Path], home: Path) -> None:
-    process = subprocess.Popen(command, env=os.environ | {"POI_HOME": str(home)})
-    (_, status, usage), seconds = timed(lambda: os.wait4(process.pid, 0))
-    if status:
-        sys.exit(f"{what} failed")
-    print(f"{what}: {seconds:.1f} s, {usage.ru_maxrss / 1024**2:.2f} GiB at the peak", flush=True)
-
-
-def main(ranker_on: str = "large") -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for name, size in SIZES.items():
-            file, home = Path(folder) / f"{name}.csv", Path(folder) / "home"
-            subprocess.run([sys.executable, "-c", SIMULATE, file, *map(str, size)], check=True)
-            measure("ingest", [sys.executable, "-c", INGEST, file], home)
-            if name == ranker_on:
-                poi = Path(sys.executable).with_name("poi")
-                measure(
-                    "from file to metrics",
-                    [poi, "run", name, "--checkins", file, "--methods", "ranker"],
-                    home,
+def main(rows: Annotated[list[int] | None, typer.Argument()] = None) -> None:
+    for count in rows or (1_000_000, 10_000_000):
+        with tempfile.TemporaryDirectory() as folder:
+            file, home = Path(folder) / "checkins.csv", Path(folder) / "home"
+            subprocess.run([sys.executable, "-c", SIMULATE, file, str(count)], check=True)
+            command = POI, "run", "large", "--checkins", file, "--methods", "ranker"
+            print(
+                f"From the file to the scores: {measured(*command, env=os.environ | {'POI_HOME': str(home)})}",
+                flush=True,
+            )
+            some = pd.read_csv(file, skiprows=range(1, max(count - 100_000, 1)), parse_dates=["time"])
+            with ExitStack() as stack:
+                (url, pid), seconds = timed(lambda: stack.enter_context(service(home)))  # noqa: B023
+                figures = load(url, pid, Requests("large", "ranker", some).mixed, 8, seconds=10)
+                print(
+                    f"The service starts in {seconds:.0f} s, and has {_peak_gib(pid):.1f} GiB at its peak: {figures}",
+                    flush=True,
                 )
+
+
+def _peak_gib(pid: int) -> float:
+    """Only Linux keeps the peak of a running process."""
+    (line,) = (
+        line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("VmHWM")
+    )
+    return int(line.split()[1]) / 2**20
 
 
 if __name__ == "__main__":

@@ -57,7 +57,8 @@ def with_own_places(rows: pd.DataFrame, catalog: pd.DataFrame | None = None) -> 
     away = away[
         ~away["poi_id"].isin([poi_id for poi_id in around.index[is_venue] if not is_personal_id(poi_id)])
     ]
-    is_own = pd.MultiIndex.from_frame(rows[["poi_id", "user_id"]]).isin(
+    is_own = rows["poi_id"].isin(away["poi_id"]).to_numpy(copy=True)
+    is_own[is_own] = pd.MultiIndex.from_frame(rows.loc[is_own, ["poi_id", "user_id"]]).isin(
         list(zip(away["poi_id"], away["user_id"], strict=True))
     )
     keys = rows["poi_id"].copy()

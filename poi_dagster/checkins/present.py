@@ -45,7 +45,8 @@ class Present:
         self.listed, self.protocol = listed, protocol
         rows = without_duplicates(checkins) if protocol == "temporal" else checkins
         table, rows = _placed(with_list(table, listed, rows), rows)
-        self.catalog = Catalog(with_list(extended(table, rows), listed, rows))
+        described = rows.drop_duplicates(["poi_id", "category"])
+        self.catalog = Catalog(with_list(extended(table, described), listed, described))
         stays, visits = as_stays(rows) if protocol == "temporal" else rows, visits_of(rows, self.catalog)
         self.crowd = Crowd(stays, self.catalog, is_bounded)
         self._checkins = {user_id: visits[own] for user_id, own in rows_by(rows, "user_id").items()}
@@ -235,7 +236,7 @@ def _placed(table: pd.DataFrame, rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.D
     stays, since models count on the row numbers.
     """
     keyed = with_own_places(rows, table)
-    if not (is_deserted := ~table["listed"] & ~table["poi_id"].isin(keyed["poi_id"])).any():
+    if not (is_deserted := ~table["listed"] & ~table["poi_id"].isin(keyed["poi_id"].unique())).any():
         return table, keyed
     table = table.assign(poi_id=table["poi_id"].mask(is_deserted, GONE + table.index.to_series().astype(str)))
     return table, with_own_places(rows, table)

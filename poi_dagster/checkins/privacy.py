@@ -32,7 +32,12 @@ _PUBLIC = re.compile(
 
 def is_home(categories: pd.Series) -> pd.Series:
     """Whether each category says that people live there. A 'Funeral Home' or 'Steakhouse' does not."""
-    return categories.isin([name for name in categories.dropna().unique() if _HOME.fullmatch(_words(name))])
+    return categories.isin([name for name in categories.unique() if isinstance(name, str) and _is_home(name)])
+
+
+@lru_cache(2**16)
+def _is_home(text: str) -> bool:
+    return bool(_HOME.fullmatch(_words(text)))
 
 
 @lru_cache(4096)
@@ -56,10 +61,11 @@ def visitors_and_households(
     3 visitors, 9 for 6, and 36 for 12. Only the first visitors' returns count, so a later one cannot hide a place.
     """
     pairs = users.astype(np.int64) << 32 | places
-    _, firsts, person = np.unique(pairs, return_index=True, return_inverse=True)
-    is_first = firsts[person] == np.arange(len(pairs))
+    # People are numbered in order of arrival, so a first visit is one with a new highest number.
+    person = pd.factorize(pairs)[0]
+    is_first = np.diff(np.maximum.accumulate(person), prepend=-1) > 0
     visitors = running_count(is_first, places)
-    returns = running_count(~is_first & (visitors[firsts][person] <= HOUSEHOLD_MEMBERS), places)
+    returns = running_count(~is_first & (visitors[is_first][person] <= HOUSEHOLD_MEMBERS), places)
     return visitors, (visitors < HOUSEHOLD_VISITORS) & (4 * returns >= visitors**2)
 
 

@@ -85,7 +85,10 @@ def _query_ids(rows: pd.DataFrame) -> NDArray[np.int64]:
 
 
 def without_duplicates(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.drop_duplicates(["user_id", "poi_id", "time"])
+    # Comparing ids is the slow part, so only rows that share their second are compared.
+    is_repeat = rows["time"].duplicated(keep=False).to_numpy(copy=True)
+    is_repeat[is_repeat] = rows[is_repeat].duplicated(["user_id", "poi_id", "time"])
+    return rows[~is_repeat] if is_repeat.any() else rows
 
 
 def _temporal(rows: pd.DataFrame, funnel: Funnel) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from poi_dagster.checkins.groups import stable_order
 from poi_dagster.checkins.visits import HOUR, Visits, seconds
 
 STAY_GAP = HOUR
@@ -13,7 +14,7 @@ STAY_GAP = HOUR
 def as_stays(rows: pd.DataFrame) -> pd.DataFrame:
     """The first check-in of each stay. `rows` are in time order."""
     users, places = (pd.factorize(rows[name])[0] for name in ("user_id", "poi_id"))
-    order, begins = np.argsort(users, kind="stable"), np.empty(len(rows), bool)
+    order, begins = stable_order(users), np.empty(len(rows), bool)
     user_and_place = users * len(rows) + places
     begins[order] = _begins_stay(user_and_place[order], seconds(rows["time"])[order])
     return rows[begins]

@@ -35,7 +35,7 @@ def show_progress() -> None:
 
 def collect_garbage_less() -> None:
     """The libraries make a million objects that live to the end. Searching them would take a fifth of a command."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
 
 

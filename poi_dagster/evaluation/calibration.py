@@ -30,7 +30,7 @@ def user_traits(query: Query) -> tuple[float, float]:
 
 
 def probabilities(calibration: Calibration, traits: ArrayLike, shares: Sequence[Sequence[float]]) -> Floats:
-    """For answers end to end, each with its `user_traits`. One's add up to less than 1, and the rest is "none of these"."""
+    """For answers end to end, each with its `user_traits`. An answer's add up to less than 1."""
     answer = np.arange(len(shares)).repeat(list(map(len, shares)))
     chances = _sigmoid(
         _inputs(np.fromiter(chain.from_iterable(shares), float), np.reshape(traits, (-1, 2))[answer])

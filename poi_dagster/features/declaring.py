@@ -10,10 +10,10 @@ that is assigned with no sentence does not exist, and its function does not comp
 '''
 
 import ast
-import inspect
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import pairwise
-from textwrap import dedent
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,8 +49,17 @@ def record_type(names: Iterable[str]) -> np.dtype:
     return np.dtype([(name, np.float32) for name in names])
 
 
+@lru_cache(1)
+def _functions_in(file: str) -> dict[int, ast.FunctionDef]:
+    """By the line on which each begins."""
+    found = (
+        node for node in ast.walk(ast.parse(Path(file).read_bytes())) if isinstance(node, ast.FunctionDef)
+    )
+    return {[*node.decorator_list, node][0].lineno: node for node in found}
+
+
 def _declared(function: Callable[..., Any]) -> Iterator[tuple[str, str]]:
-    for node in ast.walk(ast.parse(dedent(inspect.getsource(function)))):
+    for node in ast.walk(_functions_in(function.__code__.co_filename)[function.__code__.co_firstlineno]):
         block = node.body if isinstance(node, ast.FunctionDef | ast.For | ast.If) else []
         for statement, following in pairwise(block):
             match statement, following:

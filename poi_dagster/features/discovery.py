@@ -6,6 +6,7 @@ import numpy as np
 
 from poi_dagster.checkins.crowd import CrowdArrays
 from poi_dagster.checkins.visits import DAY, HOUR
+from poi_dagster.common.compiling import compiled
 from poi_dagster.features.arrays import (
     ALL_ALIKE,
     FAVOURITES,
@@ -23,7 +24,6 @@ from poi_dagster.features.arrays import (
     rows_before,
     select_best,
 )
-from poi_dagster.common.compiling import compiled
 from poi_dagster.features.maths import (
     bell,
     hour_of,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from poi_dagster.checkins.crowd import CrowdArrays
 from poi_dagster.checkins.privacy import HOUSEHOLD_VISITORS
 from poi_dagster.checkins.visits import HOUR
+from poi_dagster.common.compiling import compiled
 from poi_dagster.features.arrays import (
     POOL_LIMIT,
     CatalogArrays,
@@ -20,7 +21,6 @@ from poi_dagster.features.arrays import (
     rows_before_hinted,
     touch_hinted,
 )
-from poi_dagster.common.compiling import compiled
 from poi_dagster.features.maths import km, ln
 
 RoughScore = Literal["trips", "visitors"]

@@ -7,6 +7,7 @@ import numpy as np
 
 from poi_dagster.checkins.crowd import CrowdArrays
 from poi_dagster.checkins.visits import HOUR
+from poi_dagster.common.compiling import compiled
 from poi_dagster.features.arrays import (
     CatalogArrays,
     Ints,
@@ -18,7 +19,6 @@ from poi_dagster.features.arrays import (
     rows_before,
     select_best,
 )
-from poi_dagster.common.compiling import compiled
 from poi_dagster.features.declaring import FeatureGroup
 from poi_dagster.features.maths import bell, log_minutes
 

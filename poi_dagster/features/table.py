@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poi_dagster.checkins.crowd import CrowdArrays
+from poi_dagster.common.compiling import compiled
 from poi_dagster.features import discovery, of_place, of_query, recipes, sources
 from poi_dagster.features.arrays import (
     ALL_ALIKE,
@@ -34,7 +35,6 @@ from poi_dagster.features.arrays import (
     rows_before_hinted,
     select_best,
 )
-from poi_dagster.common.compiling import compiled
 from poi_dagster.features.declaring import joined, record_type
 from poi_dagster.features.maths import km, ln
 from poi_dagster.features.visit_weights import WEIGHTS, sum_weights

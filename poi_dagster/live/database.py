@@ -173,8 +173,9 @@ class Database(Location):
         if self.url:
             return _postgres(self.url, os.environ.get(PASSWORD_VARIABLE))
         # A city can be deleted and built again, and what went to the old file would then be lost.
-        if self._opened and self.file.exists() and self._opened[1] == self.file.stat().st_ino:
-            return self._opened[0]
+        with suppress(FileNotFoundError):
+            if self._opened and self._opened[1] == self.file.stat().st_ino:
+                return self._opened[0]
         engine = sa.create_engine(
             sa.URL.create("sqlite", database=str(self.file)), connect_args={"timeout": 30}
         )

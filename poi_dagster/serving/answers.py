@@ -62,7 +62,7 @@ class Answers:
     def rows(
         self, present: Present, queries: Sequence[Query], method: str | None, k: int, explain: bool = False
     ) -> list[list[Row]]:
-        """For each query, a row per rank. The queries must all ask the same question, with the same share of new places.
+        """For each query, a row per rank. All must have the same question and share of new places.
 
         `explain` is for one query. Its first row's `context` then has what the method worked from, if it can say.
         """

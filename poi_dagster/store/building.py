@@ -1,6 +1,7 @@
 """Builds one asset of one city: calls its function on a draft, and checks the result. Dagster says when."""
 
 import copy
+import gc
 import shutil
 import tempfile
 import time
@@ -26,6 +27,7 @@ from poi_dagster.store.needs import DataSource
 from poi_dagster.store.plan import Plan, next_attempt
 from poi_dagster.store.releasing import can_train
 
+LONG_SECONDS = 15
 ColumnFaults = Callable[[Mapping[str, str], pd.DataFrame], list[str]]
 
 
@@ -87,6 +89,8 @@ def build(plan: Plan, key: str, services: Mapping[str, Any], column_faults: Colu
     except BaseException:
         draft.discard()
         raise
+    if time.time() - started > LONG_SECONDS:
+        gc.collect()  # Large tables and models may be left in reference cycles.
     facts = output.facts | context.tally.counts()
     if stored and left_to_rules(facts) >= left_to_rules(stored.facts):
         draft.discard()

@@ -2,8 +2,6 @@
 
 from typing import ClassVar
 
-import numpy as np
-
 from poi_dagster.checkins.query import Query
 from poi_dagster.features.pool import candidates
 from poi_dagster.features.recipes import Recipe

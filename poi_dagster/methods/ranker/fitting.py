@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,8 +98,8 @@ def _trained(
                 checkpoints.append((validation.mean_loss(weights), _copied(weights)))
         return min(checkpoints, key=lambda checked: checked[0])
 
-    with parallel_map() as each:
-        losses, kept = zip(*each(fit, range(len(members))), strict=True)
+    # One member trains in this thread, where Ctrl-C can stop it.
+    losses, kept = zip(*(parallel_map if len(members) > 1 else map)(fit, range(len(members))), strict=True)
     description = Description(
         features=list(features),
         members=len(members),

@@ -25,7 +25,7 @@ WEIGHTS_FILE, DESCRIPTION_FILE = "weights.safetensors", "ranker.json"
 SHORTLIST = 100
 """Under a filter, how many more places are scored from the whole catalog, where the pool may have too few."""
 AT_A_TIME = 32
-"""Queries to a thread. More would not fit the cache."""
+"""Queries to a thread. Fewer would not pay for waking it, and more would not fit the cache."""
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,7 @@ class Ranker(Recommender):
         parts = [run[start : start + AT_A_TIME] for run in runs for start in range(0, len(run), AT_A_TIME)]
         if len(parts) == 1:
             return self._scored(parts[0])
-        with parallel_map() as each:
-            return [scored for part in each(self._scored, parts) for scored in part]
+        return [scored for part in parallel_map(self._scored, parts) for scored in part]
 
     def _scored(self, queries: Sequence[Query], from_catalog: bool = False) -> list[Scored]:
         """The queries must share one crowd. With `from_catalog`, each one's shortlist is scored as well."""

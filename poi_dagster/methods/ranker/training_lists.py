@@ -135,9 +135,7 @@ def _lists(
 
     sets = [one.in_order_asked() for one in sets]
     chunks = [one.take(slice(start, start + 128)) for one in sets for start in range(0, len(one), 128)]
-    with parallel_map() as each:
-        parts = list(tracked(each(labelled, chunks), len(chunks), what))
-    return joined(parts)
+    return joined(list(tracked(parallel_map(labelled, chunks), len(chunks), what)))
 
 
 def joined(parts: Sequence[Lists]) -> Lists:
