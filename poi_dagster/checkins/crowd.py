@@ -259,7 +259,7 @@ class Crowd:
 
     def _arrays(self) -> CrowdArrays:
         indexes = self._everyone, self._by_place, self._by_user, self._by_origin, self._by_category
-        return CrowdArrays(*(index.arrays for index in indexes), self._visitors.arrays)
+        return CrowdArrays(*(index.arrays for index in (*indexes, self._visitors)))
 
 
 def visits_of(rows: pd.DataFrame, catalog: Catalog) -> Visits:

@@ -51,7 +51,7 @@ def interval(query: Query) -> tuple[int, int]:
     history = query.history[-OWN_GAPS - 1 :]
     place, time, local = (column[None, ::-1] for column in (history.place, history.time, history.local))
     gaps = log_minutes(time[:, :-1] - time[:, 1:])
-    past = Pasts(place.copy(), local % DAY / HOUR, gaps, np.array([len(history)]))
+    past = Pasts(place.astype(np.int32), local % DAY / HOUR, gaps, np.array([len(history)]))
     levels, stretch = _correction(query.crowd, query.crowd_until)
     first = _first_levels(past, log_minutes(query.waited + _AHEAD[None]))[0]
     corrected = np.interp(first, levels, np.arange(len(levels)))

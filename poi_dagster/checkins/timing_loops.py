@@ -10,7 +10,9 @@ from poi_dagster.checkins.privacy import MIN_PEOPLE
 from poi_dagster.checkins.visits import DAY, DAY_TURNS, HOUR, SAME_OUTING
 from poi_dagster.common.compiling import called_from_python, compiled
 
-Floats, Ints, Seconds = NDArray[np.float64], NDArray[np.int32], NDArray[np.int64]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int32]
+Seconds = NDArray[np.int64]
 HALF_LIFE = 20
 ANY_GAP, ANY_GAP_SPREAD, ANY_GAP_WEIGHT = 7.0, 1.8, 2.0
 """A wide distribution around 18 hours, on the scale of `log_minutes`, for what the user has not done before."""

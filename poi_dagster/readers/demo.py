@@ -50,11 +50,12 @@ def simulate(users: int = 80, places: int = 300, days: int = 90, seed: int = 0) 
     kinds = np.array(["Arena"] * VENUES + list(KINDS) + list(others), object)
     spread = 0.02 * (places / 500) ** 0.25
     positions = CENTRE + generator.normal(0, spread, (places, 2)) * (1, 2.3)
-    nearby = {kind: _nearest_of_kind(positions, np.flatnonzero(kinds == kind)) for kind in KINDS}
+    members = {kind: np.flatnonzero(kinds == kind) for kind in KINDS}
+    nearby = {kind: _nearest_of_kind(positions, members[kind]) for kind in KINDS}
     shows = {day: dice.randrange(VENUES) for day in range(days) if dice.random() < EVENT_CHANCE}
     visits: list[tuple[int, int, float]] = []
     for user in range(users):
-        home, office = (int(generator.choice(np.flatnonzero(kinds == kind))) for kind in ("Home", "Office"))
+        home, office = (int(generator.choice(members[kind])) for kind in ("Home", "Office"))
         regulars: dict[tuple[str, bool], list[int]] = {("Home", False): [home], ("Office", True): [office]}
         early, is_fan = dice.gauss(0, 0.7), dice.random() < 0.6
         for day in range(days):

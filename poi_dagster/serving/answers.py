@@ -88,7 +88,7 @@ class Answers:
             np.array(list(map(query.catalog.place_of, one.ranking.poi_ids[:k])), np.int32)
             for query, one in zip(queries, answers, strict=True)
         ]
-        times, facts = (list(map(step, queries, places)) for step in (_times, facts_of_each))
+        times, facts = list(map(_times, queries, places)), list(map(facts_of_each, queries, places))
         rows = list(map(self._rows, queries, answers, places, times, facts))
         if (
             explain

@@ -1,20 +1,21 @@
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 
 from poi_dagster.checkins.geo import distance_km
 from poi_dagster.checkins.reasons import reason, reason_facts
 from poi_dagster.features.pool import candidates
 from poi_dagster.features.recipes import Recipe
-from poi_dagster.features.table import FEATURES
 from poi_dagster.methods.baselines.counting import BASELINES
 from poi_dagster.methods.fused.fusion import FusionExamples, Votes, fit_fusion
 from poi_dagster.methods.ranker.fitting import fine_tune, fit_ranker
 from poi_dagster.methods.ranker.model import Description, Ranker
-from poi_dagster.methods.ranker.networks import Ensemble
+from poi_dagster.methods.ranker.network import Batch, Pass, random_weights
 from poi_dagster.methods.ranker.settings import Ranker as Settings
-from poi_dagster.methods.ranker.training_lists import City, TrainingList
+from poi_dagster.methods.ranker.training_lists import City
 from tests.support.cities import examples_of, last_query, simulated
+from tests.support.rankers import untrained_ranker
 
 OTHERS = [("v", "d", hour) for hour in range(5)]
 OWN = [("u", "a", 20), ("u", "b", 21), ("u", "a", 22), ("u", "c", 32), ("u", "a", 44)]
@@ -41,15 +42,7 @@ def test_gravity_is_visits_over_distance_across_the_catalog(question):
 @pytest.mark.slow
 def test_fine_tuning_starts_from_the_given_ranker_and_leaves_it_in_a_small_city():
     names, town, small = ["km_last", "is_new", "visits_sum"], examples_of(), Settings(samples=1000, members=1)
-    torch.manual_seed(0)
-    weights = {name: value.numpy() for name, value in Ensemble(1, len(names)).state_dict().items()}
-    start = Ranker(weights, Description(names, 1, 20, 20, trained_without_time=True))
-    wider, features = Ensemble(2), candidates(town["test"][0], Recipe(20, 20, "visitors")).features
-    wider.copy_from(start)
-    whole = TrainingList(features, np.zeros(len(features), np.float32), 0, 1.0)
-    copied = wider.members[1](*wider.inputs([whole]))[0].detach().numpy()
-    assert copied == pytest.approx(start.log_probs(features, len(features)), abs=1e-5)
-
+    start = untrained_ranker(names)
     assert fine_tune(start, City(town["train"].sample(400, 0), town["validation"]), small, 0) == (start, {})
     tuned, facts = fine_tune(start, City(town["train"], town["validation"]), small, 0)
     true = town["test"].timeline.catalog.poi_ids[town["test"].targets]
@@ -57,20 +50,50 @@ def test_fine_tuning_starts_from_the_given_ranker_and_leaves_it_in_a_small_city(
         sum(true == [r.poi_ids[0] for r in m.recommend(town["test"], 1)]) for m in (start, tuned)
     )
     assert facts["steps"] and after > 2 * before
+    still = fine_tune(
+        start, City(town["train"], town["validation"]), small.model_copy(update={"learning_rate": 1e-9}), 0
+    )[0]
+    assert all(still.weights[name] == pytest.approx(value, abs=1e-5) for name, value in start.weights.items())
 
 
-def test_numpy_scores_as_the_trained_networks_do():
-    torch.manual_seed(0)
-    ensemble, features = (
-        Ensemble(2).requires_grad_(False),
-        candidates(examples_of()["test"][0], Recipe(20, 20)).features,
-    )
-    weights = {name: value.numpy() for name, value in ensemble.state_dict().items()}
-    ranker = Ranker(weights, Description(list(FEATURES), 2, 20, 20, trained_without_time=True))
-    whole = TrainingList(features, np.zeros(len(features), np.float32), 0, 1.0)
-    theirs = torch.stack([member(*ensemble.inputs([whole]))[0] for member in ensemble.members])
-    ours = ranker.log_probs(features, len(features))
-    assert ours == pytest.approx(theirs.mean(0).log_softmax(0).numpy(), abs=1e-5)
+def scores_in_pytorch(weights, inputs, log_weights):
+    """Of one list, as releases that trained with PyTorch defined them."""
+
+    def linear(name, values):
+        return functional.linear(values, weights[f"{name}.weight"], weights[f"{name}.bias"])
+
+    hidden = functional.silu(linear("encode.2", functional.silu(linear("encode.0", inputs))))
+    first = linear("first", hidden)[:, 0] + log_weights
+    beside = linear("own", hidden) + linear("rivals", first.softmax(0) @ hidden)
+    return (first + linear("second", functional.silu(beside))[:, 0]).log_softmax(0)
+
+
+def test_the_loss_and_its_gradient_are_those_that_pytorch_finds():
+    dice, sizes, true_rows = np.random.default_rng(0), np.array([5, 1, 9]), np.array([3, 0, 8])
+    weights = {name: 3 * value for name, value in random_weights(7, 8, dice).items()}
+    batch = Batch(dice.normal(size=(15, 7)).astype(np.float32), dice.random(15, np.float32), sizes)
+    tensors = {name: torch.tensor(value, requires_grad=True) for name, value in weights.items()}
+    lists = zip(*(torch.tensor(part).split(sizes.tolist()) for part in batch[:2]), true_rows, strict=True)
+    losses = torch.stack([-scores_in_pytorch(tensors, *one)[true] for *one, true in lists])
+    losses.mean().backward()
+    assert Pass(weights, batch).losses(true_rows) == pytest.approx(losses.detach().numpy(), abs=1e-5)
+    gradient = Pass(weights, batch).gradient(true_rows)
+    for name, tensor in tensors.items():
+        assert gradient[name] == pytest.approx(tensor.grad.numpy(), abs=1e-5), name
+
+
+def test_an_ensemble_scores_as_the_mean_of_its_networks():
+    ranker, query = untrained_ranker(members=2), examples_of()["test"][0]
+    found = candidates(query, Recipe(20, 20))
+    theirs = [
+        scores_in_pytorch(
+            {name: torch.tensor(value) for name, value in member.items()}, torch.tensor(found.features), 0
+        )
+        for member in ranker.members
+    ]
+    ((places, scores),) = ranker.propose([query], 10)
+    assert places.tolist() == found.places.tolist()
+    assert scores == pytest.approx(torch.stack(theirs).mean(0).log_softmax(0).numpy(), abs=1e-5)
 
 
 @pytest.mark.slow
@@ -146,10 +169,9 @@ def test_a_users_own_answers_do_not_shape_their_cross_fitted_scores():
 
 def test_a_stored_ranker_finds_its_features_by_name(tmp_path):
     names, query = ["km_last", "is_new", "visits_sum"], examples_of()["test"][0]
-    torch.manual_seed(0)
-    weights = {name: value.numpy() for name, value in Ensemble(1, len(names)).state_dict().items()}
-    Ranker(weights, Description(names, 1, 20, 20, trained_without_time=True)).save(tmp_path)
+    untrained_ranker(names).save(tmp_path)
+    weights = untrained_ranker(names).weights
     weights["members.0.encode.0.weight"] = weights["members.0.encode.0.weight"][:, ::-1]
     reordered = Ranker(weights, Description(names[::-1], 1, 20, 20, trained_without_time=True))
-    scores = Ranker.load(tmp_path).scores(query)[1]
-    assert np.ptp(scores) > 0.01 and scores == pytest.approx(reordered.scores(query)[1], abs=1e-5)
+    scores = Ranker.load(tmp_path).propose([query], 1)[0][1]
+    assert np.ptp(scores) > 0.01 and scores == pytest.approx(reordered.propose([query], 1)[0][1], abs=1e-5)

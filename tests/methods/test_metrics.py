@@ -55,6 +55,21 @@ def test_intervals_resample_users_and_not_queries():
     assert by_query.ci_high - by_query.ci_low == pytest.approx(2 * 1.96 * 0.01, rel=0.15)
 
 
+@pytest.mark.parametrize("count", [200, 5000])
+def test_a_quantiles_interval_is_that_of_plain_resampling(count):
+    dice, shares = np.random.default_rng(1), [0.5, 0.9]
+    users = np.arange(count) % 50
+    values = dice.lognormal(users / 50)
+    by_user = values.reshape(-1, 50).T
+    plain = [
+        np.quantile(by_user[dice.integers(50, size=50)], shares, method="inverted_cdf") for _ in range(2000)
+    ]
+    for estimate, *ends in zip(
+        Bootstrap(users).quantiles(values, shares), *np.quantile(plain, [0.025, 0.975], axis=0), strict=True
+    ):
+        assert [estimate.ci_low, estimate.ci_high] == pytest.approx(ends, abs=0.15 * (ends[1] - ends[0]))
+
+
 @pytest.mark.parametrize("users", [["me"] * 100, np.arange(100) % 9, range(29)])
 def test_too_few_users_or_queries_get_words_in_place_of_an_interval(users):
     estimate = Bootstrap(users).mean(np.ones(len(users)))

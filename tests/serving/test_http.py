@@ -12,10 +12,12 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
-from poi_dagster.errors import PoiError
+from poi_dagster.errors import PoiError, UnknownUser
 from poi_dagster.live.received import Received
 from poi_dagster.methods.baselines.counting import Habit
 from poi_dagster.serving.http import asking, city, guard
+from poi_dagster.serving.http.schemas import Ask
+from poi_dagster.serving.live import LiveCity
 from poi_dagster.store.home import Home
 from tests.support.cities import simulated
 from tests.support.commands import poi, poi_json
@@ -91,6 +93,22 @@ def test_requests_that_share_a_commit_count_each_checkin_once(client):
         == 20
         == len(client.get("/cities/village/users/ann").json())
     )
+
+
+def test_requests_that_are_answered_together_get_their_own_answers_and_errors(village, monkeypatch):
+    live, scores = LiveCity(Home(), "village"), Habit.scores
+    monkeypatch.setattr(
+        Habit, "scores", lambda self, q: {}["fault"] if q.user_id == "user-9" else scores(self, q)
+    )
+    ways = [{}, {"k": 3}, {"at": "2024-03-01 08:30"}, {"new": True}, {"new_share": 0.5}, {"category": "bar"}]
+    asks = [Ask(user_id=f"user-{user}", method="habit", **way) for user in (1, 2) for way in ways]
+    asks += [Ask(checkins=[], method="habit"), Ask(user_id="user-3", method="frequent", explain=True)]
+    broken = [Ask(user_id="nobody"), Ask(user_id="user-9", method="habit", k=3)]
+    unknown, faulty, *answers = asking.answer_together(live, broken + asks)
+    assert isinstance(unknown, UnknownUser) and isinstance(faulty, KeyError)
+    for rows, ask in zip(answers, asks, strict=True):
+        alone = asking.answer(live, ask)
+        assert rows == [row | {"probability": pytest.approx(row["probability"])} for row in alone] != []
 
 
 def test_a_bad_request_names_its_field_and_stores_nothing(client):

@@ -6,7 +6,6 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,14 +15,12 @@ from poi_dagster.checkins.newcomers import Newcomers
 from poi_dagster.checkins.own_places import with_own_places
 from poi_dagster.checkins.present import Present
 from poi_dagster.errors import PoiError
-from poi_dagster.features.table import FEATURES
 from poi_dagster.methods.baselines.counting import BASELINES
-from poi_dagster.methods.ranker.model import Description, Ranker
-from poi_dagster.methods.ranker.networks import Ensemble
 from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.filters import shaping
 from tests.support.cities import checkins_from
 from tests.support.commands import poi
+from tests.support.rankers import untrained_ranker
 from tests.support.service import checkin, files_with, serving
 
 LUNDS = {"name": "The Lunds", "latitude": 64.151234, "longitude": -21.951234, "category": "Lund family flat"}
@@ -70,9 +67,7 @@ def test_the_home_of_someone_past_the_daily_bound_stays_private():
 
 @cache
 def light_methods():
-    torch.manual_seed(0)
-    weights = {name: value.numpy() for name, value in Ensemble(1).state_dict().items()}
-    ranker = Ranker(weights, Description(list(FEATURES), 1, 20, 20, True, "visitors"))
+    ranker = untrained_ranker(rough_score="visitors")
     return [ranker, Newcomers(), *(method() for method in BASELINES.values())]
 
 

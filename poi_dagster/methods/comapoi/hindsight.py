@@ -35,8 +35,8 @@ def _profile(query: Query, target: int) -> str:
         )
     else:
         lead = f"They are open to a new kind of place, such as {kind} in {area}."
-    kinds = Counter(_kind(query, place) for place in visits.place).most_common(OTHER_HABITS + 1)
-    others = [name for name, _ in kinds if name != kind][:OTHER_HABITS]
+    kinds = Counter(catalog.categories[visits.place].tolist()).most_common(OTHER_HABITS + 1)
+    others = [other for name, _ in kinds if (other := plain(name, 40) or "place") != kind][:OTHER_HABITS]
     return lead + (f" They also keep to {listing(others)}." if others else "")
 
 

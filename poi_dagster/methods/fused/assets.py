@@ -29,7 +29,7 @@ def fused_over(methods: Sequence[Method]) -> Method:
     """It draws on whichever of the methods are current, and is built without any that is not."""
     current = each({m.name: Uses(m.parts, if_current=f"predictions/{m.name}") for m in methods if m.parts})
 
-    @asset("predictions", "scipy", code_version=2, personal={CROSS_FITTED: EVERY_ROW})
+    @asset("predictions", "scipy", code_version=3, personal={CROSS_FITTED: EVERY_ROW})
     def fused_model(
         data: Data, ranker: LoadedRanker, offers: Annotated[Offers, current], out: Out
     ) -> AssetOutput:

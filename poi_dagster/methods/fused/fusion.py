@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp
 
 from poi_dagster.checkins.fusion_part import FROM_EACH_PART, Part
@@ -16,7 +15,7 @@ from poi_dagster.checkins.recommender import MAX_K, Recommender, Scored
 from poi_dagster.evaluation.bootstrap import MIN_USERS, Bootstrap
 from poi_dagster.methods.ranker.model import Ranker
 
-FOLDS = 5
+FOLDS, MOST_STEPS, PRECISION = 5, 50, 1e-4
 FROM_RANKER = MAX_K
 FLOOR = -16.0
 """The least log-probability that counts, and that of a place which a generator has never seen."""
@@ -113,15 +112,33 @@ class FusionExamples:
         in_play = self.votes.in_play(names)
         truth = in_play & (self.votes.places == self.targets[:, None])
         rows = truth.any(axis=1)
-        values = np.stack([self.votes.columns[name][rows] for name in names], axis=-1)
-        in_play, truth, prior = in_play[rows], truth[rows], np.eye(len(names))[0]
+        in_play, prior = in_play[rows], np.eye(len(names))[0]
+        values = np.stack([self.votes.columns[name][rows][in_play] for name in names], axis=-1)
+        sizes, true_sum = in_play.sum(axis=1), values[truth[rows][in_play]].sum(axis=0)
+        starts = sizes.cumsum() - sizes
 
         def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-            log_probs = log_softmax(np.where(in_play, values @ weights, -1e9), axis=1)
-            gradient = np.einsum("qc,qcf->f", np.exp(log_probs) - truth, values) + weights - prior
-            return -log_probs[truth].sum() + 0.5 * ((weights - prior) ** 2).sum(), gradient
+            """And each candidate's probability."""
+            scores = values @ weights
+            highest = np.maximum.reduceat(scores, starts)
+            odds = np.exp(scores - highest.repeat(sizes))
+            totals, pull = np.add.reduceat(odds, starts), weights - prior
+            return (
+                highest + np.log(totals)
+            ).sum() - true_sum @ weights + pull @ pull / 2, odds / totals.repeat(sizes)
 
-        return dict(zip(names, minimize(loss, prior, jac=True, method="L-BFGS-B").x.tolist(), strict=True))
+        # Newton's method, since cross-fitting makes hundreds of fits. A step is halved until it lowers the loss.
+        weights, (value, chances) = prior, loss(prior)
+        for _ in range(MOST_STEPS):
+            means = np.add.reduceat(weighted := chances[:, None] * values, starts)
+            curvature = values.T @ weighted - means.T @ means + np.eye(len(names))
+            step = np.linalg.solve(curvature, means.sum(axis=0) - true_sum + weights - prior)
+            while np.abs(step).max() > PRECISION and (tried := loss(weights - step))[0] > value:
+                step /= 2
+            if np.abs(step).max() <= PRECISION:
+                break
+            weights, (value, chances) = weights - step, tried
+        return dict(zip(names, weights.tolist(), strict=True))
 
     def cross_fitted(self, fit: Callable[["FusionExamples"], Weights]) -> NDArray[np.float64]:
         """Each query's log-probabilities from weights that were fitted without its user."""

@@ -111,7 +111,7 @@ class Ranker(Recommender):
         )
         recipe = Recipe(
             about.own_candidates,
-            max(about.new_candidates, about.discovery_candidates * is_wide.any()),
+            max(about.new_candidates, about.discovery_candidates * bool(is_wide.any())),
             about.rough_score,
         )
         usual, kept = (

@@ -59,25 +59,30 @@ class CityService:
         """Held while a thread reads `live`, which must not be added to meanwhile."""
         self.has_failed = False
         """Whether the latest write did."""
-        self._reads = 0
-        """How often the database has been read."""
+        self._reading: asyncio.Task[None] | None = None
         self._asked: list[tuple[Ask, asyncio.Future[list[Row]]]] = []
         self._slow_turn, self._slow_count = asyncio.Lock(), 0
 
     async def current(self) -> LiveCity:
         """With all that has been acknowledged on this machine, and without anyone who has been forgotten."""
-        if self.live.has_unseen():
-            arrived = self._reads
-            async with self._changing:
-                # Of the reads since, the first may have begun too early.
-                if self.live.has_unseen() and self._reads < arrived + 2:
-                    with suppress(StoreUnavailable):  # The regular catching up reports it.
-                        await self._take_in(await asyncio.to_thread(self.live.unseen))
+        # Requests share one reading. One that is already under way may have begun too early, so there may be two.
+        for _ in range(2):
+            if not self.live.has_unseen():
+                break
+            if self._reading is None or self._reading.done():
+                self._reading = asyncio.create_task(self._read_unseen())
+            await asyncio.shield(self._reading)
         if self.live.has_more_forgotten():
             async with self._changing:
                 while self.live.has_more_forgotten():
                     self.live = await asyncio.to_thread(self.live.gathered_again)
         return self.live
+
+    async def _read_unseen(self) -> None:
+        async with self._changing:
+            if self.live.has_unseen():
+                with suppress(StoreUnavailable):  # The regular catching up reports it.
+                    await self._take_in(await asyncio.to_thread(self.live.unseen))
 
     async def recommend(self, ask: Ask) -> list[Row]:
         await self.current()
@@ -210,4 +215,3 @@ class CityService:
                             await asyncio.sleep(0)
                         self.live.present.add(checkins[start : start + ADDED_AT_A_TIME])
             self.live.mark_seen(unseen)
-        self._reads += 1
