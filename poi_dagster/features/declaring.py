@@ -55,7 +55,7 @@ def _functions_in(file: str) -> dict[int, ast.FunctionDef]:
     found = (
         node for node in ast.walk(ast.parse(Path(file).read_bytes())) if isinstance(node, ast.FunctionDef)
     )
-    return {[*node.decorator_list, node][0].lineno: node for node in found}
+    return {min([node.lineno, *(line.lineno for line in node.decorator_list)]): node for node in found}
 
 
 def _declared(function: Callable[..., Any]) -> Iterator[tuple[str, str]]:
