@@ -19,6 +19,8 @@ from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.needs import Cache, Counts, Provided, Resource, Seed, Setting, Uses, WhenServed
 
 HELD_OUT = ("validation", "test")
+MOST_ROWS_SHARED = 2_000_000
+"""In a larger city, an asset should not have to hold the indexes that only an earlier one needed."""
 CityProtocol = Annotated[Protocol, Setting("protocol")]
 LatestTexts = Annotated[Artifact | None, WhenServed("latest_texts")]
 Vectors = Annotated[VectorStore, Resource("vectors")]
@@ -67,9 +69,12 @@ class Splits:
     def _timeline(self) -> Timeline:
         """A run's assets share one, since its indexes take longer to build than a baseline takes to answer."""
         key = self._trajectories.ref, self._catalog_ref, self.protocol, self.history
-        if key not in self._kept:
-            self._kept[key] = Timeline(self._trajectories.table(), self.catalog, self.protocol, self.history)
-        return self._kept[key]
+        timeline = self._kept.get(key) or Timeline(
+            self._trajectories.table(), self.catalog, self.protocol, self.history
+        )
+        if len(timeline.rows) <= MOST_ROWS_SHARED:
+            self._kept[key] = timeline
+        return timeline
 
 
 Data = Annotated[Splits, Uses(Splits)]

@@ -13,15 +13,14 @@ from poi_dagster.checkins.timeline import Examples, Timeline
 
 def leaking_queries(recommender: Recommender, examples: Examples) -> list[int]:
     """The ids of those whose ranking changes once all that they may not see is gone."""
-    leaking = []
-    for query, row in zip(examples, examples.rows.tolist(), strict=True):
-        if not len(query.history):
-            continue
+
+    def leaks(query: Query, row: int) -> bool:
         rebuilt = isolated(examples.timeline, row, query.question)
         (whole,), (alone,) = (recommender.recommend([asked]) for asked in (query, rebuilt))
-        if whole.poi_ids != alone.poi_ids or not np.allclose(whole.scores, alone.scores, atol=1e-4):
-            leaking.append(int(examples.timeline.query_ids[row]))
-    return leaking
+        return whole.poi_ids != alone.poi_ids or not np.allclose(whole.scores, alone.scores, atol=1e-4)
+
+    each = zip(examples, examples.rows.tolist(), examples.ids.tolist(), strict=True)
+    return [query_id for query, row, query_id in each if len(query.history) and leaks(query, row)]
 
 
 def isolated(timeline: Timeline, row: int, question: Question) -> Query:
@@ -38,16 +37,12 @@ def isolated(timeline: Timeline, row: int, question: Question) -> Query:
     others = rows["time"] < (target["time"] if time_given else rows.loc[own, "time"].max())
     if not timeline.sees_all or protocol == "last30":
         others &= rows["split"] == "train"
-    seen, known = rows[own | others], timeline.catalog.table.query("fitted or listed")
+    known = timeline.catalog.table.query("fitted or listed")
     decoy = rows.iloc[[row]].assign(
         poi_id=known["poi_id"].iloc[int(known["poi_id"].iloc[0] == target["poi_id"]) % len(known)]
     )
     if not time_given:
         decoy[["time", "local_time"]] += pd.Timedelta(hours=7)
-    city = Timeline(
-        pd.concat([seen, decoy], ignore_index=True),
-        Catalog(extended(known, seen)),
-        protocol,
-        "all" if timeline.sees_all else "train",
-    )
-    return city.query(len(seen), int(decoy["time"].iloc[0].timestamp()) + 1, question)
+    seen = pd.concat([rows[own | others], decoy], ignore_index=True)
+    city = Timeline(seen, Catalog(extended(known, seen)), protocol, "all" if timeline.sees_all else "train")
+    return city.query(len(seen) - 1, int(decoy["time"].iloc[0].timestamp()) + 1, question)

@@ -1,4 +1,4 @@
-"""A query's candidates, and the features of any place for that query."""
+"""Each query's candidates, and the features of any place for that query."""
 
 import threading
 from collections.abc import Iterable, Sequence

@@ -15,8 +15,6 @@ EventTime = Literal["start", "date", "time", "end", "end_date", "end_time", "all
 EventColumnName = Literal["title", "category", "venue", "status", "cancelled", "source", EventTime, Position]
 BuiltIn = Literal["demo", "nyc", "tky", "ca"]
 COLUMN_SETTINGS = ("columns", "places_columns", "events_columns")
-EVENT_SETTINGS = {"events_columns", "events_time_format", "time_format", "encoding"}
-"""Those that change how events are read."""
 
 
 class Reading(Section):

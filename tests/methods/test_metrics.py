@@ -61,13 +61,12 @@ def test_a_quantiles_interval_is_that_of_plain_resampling(count):
     users = np.arange(count) % 50
     values = dice.lognormal(users / 50)
     by_user = values.reshape(-1, 50).T
-    plain = [
-        np.quantile(by_user[dice.integers(50, size=50)], shares, method="inverted_cdf") for _ in range(2000)
-    ]
+    resamples = np.random.default_rng(0).integers(50, size=(1000, 50))
+    plain = [np.quantile(by_user[drawn], shares, method="inverted_cdf") for drawn in resamples]
     for estimate, *ends in zip(
         Bootstrap(users).quantiles(values, shares), *np.quantile(plain, [0.025, 0.975], axis=0), strict=True
     ):
-        assert [estimate.ci_low, estimate.ci_high] == pytest.approx(ends, abs=0.15 * (ends[1] - ends[0]))
+        assert [estimate.ci_low, estimate.ci_high] == pytest.approx(ends, abs=0.04 * (ends[1] - ends[0]))
 
 
 @pytest.mark.parametrize("users", [["me"] * 100, np.arange(100) % 9, range(29)])

@@ -14,7 +14,14 @@ from poi_dagster.methods.ranker.network import Batch, Floats, Pass, Weights, ran
 from poi_dagster.methods.ranker.optimizer import Optimizer
 from poi_dagster.methods.ranker.settings import Ranker as Settings
 from poi_dagster.methods.ranker.threads import parallel_map
-from poi_dagster.methods.ranker.training_lists import ROUGH_SCORE, UNIT, City, CityLists, Lists, lists_of
+from poi_dagster.methods.ranker.training_lists import (
+    ROUGH_SCORE,
+    UNIT,
+    City,
+    CityLists,
+    TrainingLists,
+    lists_of,
+)
 
 WIDTH, BATCH_SIZE, MIN_STEPS, MIN_LISTS, CHECKPOINTS = 64, 128, 300, 20, 6
 FINE_TUNING_RATE, FINE_TUNING_LENGTH = 0.15, 0.5
@@ -121,7 +128,7 @@ def _trained(
 
 
 class _Batches:
-    def __init__(self, lists: Lists, centre: Floats, spread: Floats) -> None:
+    def __init__(self, lists: TrainingLists, centre: Floats, spread: Floats) -> None:
         self._lists, self._ends = lists, lists.sizes.cumsum()
         self._centre, self._scale = centre / UNIT, UNIT / spread
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import accumulate, groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +12,10 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save, save_file
 
-from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.query import Places, Query
 from poi_dagster.checkins.recommender import Recommender, Scored
 from poi_dagster.errors import PoiError
-from poi_dagster.features.lists import GIVEN
+from poi_dagster.features.lists import GIVEN, Lists
 from poi_dagster.features.pool import NO_PLACES, candidate_lists, columns_of
 from poi_dagster.features.recipes import Recipe, RoughScore
 from poi_dagster.methods.ranker.network import Batch, Floats, Pass, Weights
@@ -53,6 +53,7 @@ class Ranker(Recommender):
     def __init__(self, weights: Weights, description: Description) -> None:
         self.weights, self.description = weights, description
         self._columns = columns_of(description.features)
+        self._usual_count = description.own_candidates + description.new_candidates
         self.members: list[Weights] = [
             {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
             for prefix in (f"members.{index}." for index in range(description.members))
@@ -77,11 +78,8 @@ class Ranker(Recommender):
                     (stored.metadata() or {})[DESCRIPTION_FILE]
                 )
             ranker = cls(load_file(file), description)
-            if np.isfinite(
-                ranker.log_probs(
-                    np.zeros((1, len(description.features)), np.float32), np.ones(1, bool), np.ones(1, int)
-                )
-            ).all():
+            blank = np.zeros((1, len(description.features)), np.float32)
+            if np.isfinite(ranker.log_probs(blank, np.array([True]), np.array([1]))).all():
                 return ranker
         except (SafetensorError, KeyError, ValueError, TypeError):
             pass
@@ -99,49 +97,34 @@ class Ranker(Recommender):
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
         runs = (list(run) for _, run in groupby(queries, lambda query: query.crowd))
         parts = [run[start : start + AT_A_TIME] for run in runs for start in range(0, len(run), AT_A_TIME)]
-        if len(parts) == 1:
-            return self._scored(parts[0])
-        return [scored for part in parallel_map(self._scored, parts) for scored in part]
+        each = parallel_map(self._scored, parts) if len(parts) > 1 else map(self._scored, parts)
+        return [scored for part in each for scored in part]
 
-    def _scored(self, queries: Sequence[Query], from_catalog: bool = False) -> list[Scored]:
-        """The queries must share one crowd. With `from_catalog`, each one's shortlist is scored as well."""
-        about, is_wide = (
-            self.description,
-            np.array([query.filter.new or _is_choosy(query) for query in queries]),
-        )
-        recipe = Recipe(
-            about.own_candidates,
-            max(about.new_candidates, about.discovery_candidates * bool(is_wide.any())),
-            about.rough_score,
-        )
-        usual, kept = (
-            recipe.own + about.new_candidates,
-            np.ones((len(queries), recipe.own + recipe.new), bool),
-        )
-        kept[:, usual:] = is_wide[:, None]
-        given = [
-            q.shortlist(SHORTLIST) if len(q.history) and (from_catalog or _is_choosy(q)) else NO_PLACES
-            for q in queries
-        ]
-        places, ranks, features, sizes = candidate_lists(queries, recipe, self._columns, given, kept)
-        scores = self.log_probs(features, (ranks != GIVEN) & (ranks < usual), sizes[sizes > 0])
-        parts = [
-            slice(end - size, end)
-            for size, end in zip(sizes.tolist(), accumulate(sizes.tolist()), strict=True)
-        ]
-        scored = [(places[part], scores[part]) for part in parts]
-        short = [
-            row
-            for row in np.flatnonzero(is_wide).tolist()
-            if not from_catalog
-            and not len(given[row])
-            and np.count_nonzero(ranks[parts[row]] >= recipe.own) < SHORTLIST
-        ]
-        for row, again in zip(
-            short, self._scored([queries[row] for row in short], True) if short else (), strict=True
-        ):
-            scored[row] = again
-        return scored
+    def _scored(self, queries: Sequence[Query]) -> list[Scored]:
+        """The queries must share one crowd."""
+        given = [query.shortlist(SHORTLIST) if _is_choosy(query) else NO_PLACES for query in queries]
+        lists = self._lists(queries, given)
+        # In a small city, or far out, the pool may have too few new places.
+        is_new = lists.ranks >= self.description.own_candidates
+        new_counts = np.bincount(np.arange(len(queries)).repeat(lists.sizes), is_new, len(queries))
+        if short := [row for row, q in enumerate(queries) if q.filter.new and new_counts[row] < SHORTLIST]:
+            for row in short:
+                given[row] = queries[row].shortlist(SHORTLIST)
+            lists = self._lists(queries, given)
+        is_usual = (lists.ranks != GIVEN) & (lists.ranks < self._usual_count)
+        scores = self.log_probs(lists.features, is_usual, lists.sizes[lists.sizes > 0])
+        bounds = pairwise([0, *lists.sizes.cumsum().tolist()])
+        return [(lists.places[start:end], scores[start:end]) for start, end in bounds]
+
+    def _lists(self, queries: Sequence[Query], given: Sequence[Places]) -> Lists:
+        """A query with no history gets an empty one, since no feature would tell its places apart."""
+        about, is_wide = self.description, [query.filter.new or _is_choosy(query) for query in queries]
+        new = max(about.new_candidates, about.discovery_candidates * any(is_wide))
+        kept = np.ones((len(queries), about.own_candidates + new), bool)
+        kept[:, self._usual_count :] = np.array(is_wide)[:, None]
+        given = [places if len(q.history) else NO_PLACES for q, places in zip(queries, given, strict=True)]
+        recipe = Recipe(about.own_candidates, new, about.rough_score)
+        return candidate_lists(queries, recipe, self._columns, given, kept)
 
     def log_probs(
         self, features: Floats, is_usual: NDArray[np.bool_], sizes: NDArray[np.int64]

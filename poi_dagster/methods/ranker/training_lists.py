@@ -27,7 +27,7 @@ WAITED_SHARE = 0.15
 """How many queries are asked after a wait, for each one asked at the last check-in."""
 
 
-class Lists(NamedTuple):
+class TrainingLists(NamedTuple):
     """Lists of candidates, end to end."""
 
     features: NDArray[np.int16]
@@ -49,8 +49,8 @@ class City(NamedTuple):
 
 
 class CityLists(NamedTuple):
-    train: Lists
-    validation: Lists
+    train: TrainingLists
+    validation: TrainingLists
     validation_queries: int
     """How many were asked. Those whose true place is not a candidate have no list."""
 
@@ -105,7 +105,7 @@ def train_sets(train: Examples, count: int, seed: int) -> list[Examples]:
 
 def _lists(
     sets: Sequence[Examples], features: Sequence[str], settings: Settings, seed: int, what: str
-) -> Lists:
+) -> TrainingLists:
     """One for each query whose true place is a candidate.
 
     Most candidates are long shots. Keeping a few, each weighted for those left out, gives nearly the same
@@ -117,7 +117,7 @@ def _lists(
         1, np.append(ALWAYS_OWN / np.arange(1, recipe.own + 1), ALWAYS_NEW / np.arange(1, recipe.new + 1))
     )
 
-    def labelled(chunk: Examples) -> Lists:
+    def labelled(chunk: Examples) -> TrainingLists:
         random = np.random.default_rng([seed, chunk.ids[0], chunk.seen_until[0]])
         kept, targets = random.random((len(chunk), len(chances))) < chances, chunk.targets
         places, ranks, values, sizes = candidate_lists(
@@ -125,7 +125,7 @@ def _lists(
         )
         found, copies = sizes > 0, 0 if chunk.timeline.sees_all else OTHER_PASTS
         values *= 1 / UNIT
-        return Lists(
+        return TrainingLists(
             values.round(out=values).astype(np.int16),
             -np.log(chances[ranks], dtype=np.float32),
             sizes[found],
@@ -138,5 +138,5 @@ def _lists(
     return joined(list(tracked(parallel_map(labelled, chunks), len(chunks), what)))
 
 
-def joined(parts: Sequence[Lists]) -> Lists:
-    return Lists(*map(np.concatenate, zip(*parts, strict=True)))
+def joined(parts: Sequence[TrainingLists]) -> TrainingLists:
+    return TrainingLists(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,6 +1,6 @@
 """One city behind the service: who may read and change it, and when.
 
-A light method answers on the event loop, in a millisecond or two, and check-ins are added there too, so the two
+A light method answers on the event loop, a few requests at a time, and check-ins are added there too, so the two
 never overlap. What takes longer runs in a thread: the database, a slow method, and loading a release.
 """
 
@@ -106,7 +106,7 @@ class CityService:
             self._slow_count -= 1
 
     async def _answered_soon(self, ask: Ask) -> list[Row]:
-        """Requests that wait together are answered together, which takes half the time for each."""
+        """Requests that wait together are answered together, which takes less time for each."""
         loop = asyncio.get_running_loop()
         if not self._asked:
             loop.call_soon(self._answer_some)
