@@ -16,10 +16,11 @@ POI = Path(sys.executable).with_name("poi")
 
 class Cost(NamedTuple):
     seconds: float
+    cpu_seconds: float
     gib: float
 
     def __str__(self) -> str:
-        return f"{self.seconds:.1f} s, {self.gib:.1f} GiB"
+        return f"{self.seconds:.1f} s, {self.cpu_seconds:.0f} CPU seconds, {self.gib:.1f} GiB"
 
 
 def measured(*command: str | Path, **options: Any) -> Cost:
@@ -28,7 +29,7 @@ def measured(*command: str | Path, **options: Any) -> Cost:
     (_, status, usage), seconds = timed(lambda: os.wait4(process.pid, 0))
     if status:
         sys.exit(f"This failed: {' '.join(map(str, command))}")
-    return Cost(seconds, usage.ru_maxrss / 2**20)
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 2**20)
 
 
 def built(city: str) -> ServedCity:

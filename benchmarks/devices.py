@@ -10,8 +10,7 @@ import subprocess
 import pandas as pd
 import typer
 
-from benchmarks.cities import POI
-from benchmarks.common import built
+from benchmarks.common import POI, built
 from benchmarks.service import copy_of
 from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.city import ServedCity
