@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import typer
 
-from benchmarks.cities import POI, run
+from benchmarks.common import POI, measured
 from poi_dagster.evaluation.tables import plain_text, with_interval
 from poi_dagster.project import open_home
 
@@ -98,7 +98,8 @@ def main(data: Path, methods: str = "frequent,ranker", users: int | None = None)
     queries = write_split(data / "llm-mob", folder := home.path / "downloads" / city, users)
     if not users and queries != QUERIES:
         raise SystemExit(f"These files give {queries:,} queries, and the paper's give {QUERIES:,}.")
-    run(city, "--checkins", folder, "--protocol", "llm4poi", "--history", "all", "--methods", methods)
+    options = "--protocol", "llm4poi", "--history", "all", "--methods", methods
+    print(measured(POI, "run", city, "--checkins", folder, *options))
     for question, published in PUBLISHED.items():
         table = results(city, question, queries)[["hr@1", "hr@5", "hr@10"]]
         if not users:

@@ -236,7 +236,7 @@ def test_logs_and_metrics_name_no_user_and_no_position(client, caplog, monkeypat
     client.check_in(checkin(secret, "den", **new_place(latitude=64.98765))).raise_for_status()
     for path in (f"/cities/village/users/{secret}", f"/{secret}", f"/cities/{secret}/places"):
         client.get(path)
-    monkeypatch.setattr(asking, "answer", failing)
+    monkeypatch.setattr(asking, "_query", failing)
     assert client.ask(user_id=secret).status_code == 500
     metrics = client.get("/metrics").text
     logging.getLogger("poi_dagster").removeHandler(caplog.handler)
