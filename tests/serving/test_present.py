@@ -34,6 +34,7 @@ def contents(present):
     keys = {
         "everyone": {0: "all"},
         "by_place": dict(enumerate(catalog.poi_ids)),
+        "visitors": dict(enumerate(catalog.poi_ids)),
         "by_user": users,
         "by_origin": dict(enumerate(catalog.poi_ids)),
         "by_origin_category": dict(enumerate(catalog.category_names)),
@@ -42,7 +43,9 @@ def contents(present):
         (index, name, field): [names[field][value] if field in names else value for value in values.tolist()]
         for index, groups in crowd.arrays._asdict().items()
         for key, name in keys[index].items()
-        for field in set(ROW.names) - {"number"}
+        for field in (
+            ("time", "user", "is_household") if index == "visitors" else set(ROW.names) - {"number"}
+        )
         for values in [groups.rows[groups.starts[key] : groups.ends[key]][field]]
     }
     for until in (crowd.end, crowd.end - 30 * 3600):
