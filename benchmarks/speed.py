@@ -95,8 +95,6 @@ def main(
                 f"The service: {new.rate / old.rate:.2f} times the requests\n  {new}\n  against {old}",
                 flush=True,
             )
-        if "bikes" in parts:
-            compare("The bikes, from the file to the ranker's scores", lambda version: version.ranker(BIKES))
         if "demo" in parts:
             compare("poi run, the demo", lambda version: version.poi("run"))
         for city in BESIDE_SASREC if "sasrec" in parts else ():
@@ -108,6 +106,8 @@ def main(
                 f"({run.seconds:.1f} s, against {whole:.1f} s)",
                 flush=True,
             )
+        if "bikes" in parts:
+            compare("The bikes, from the file to the ranker's scores", lambda version: version.ranker(BIKES))
 
 
 if __name__ == "__main__":
