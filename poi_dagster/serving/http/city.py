@@ -122,10 +122,12 @@ class CityService:
         for (_, future), outcome in zip(
             some, asking.answer_together(self.live, [ask for ask, _ in some]), strict=True
         ):
-            if not future.cancelled():
-                future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(
-                    outcome
-                )
+            if future.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                future.set_exception(outcome)
+            else:
+                future.set_result(outcome)
 
     async def add(self, checkins: Sequence[NewCheckin]) -> tuple[Receipt, list[str]]:
         """Returns once they are on disk and count in the answers. Requests that wait together share one commit."""
