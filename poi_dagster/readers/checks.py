@@ -35,7 +35,7 @@ def as_id(value: Any, known: Container[str] = ()) -> str:
     whole, fraction = number[1], number[2] or "0"
     plain = text if fraction.strip("0") else whole
     # A spreadsheet may have added or dropped `.0`, or made the point a comma, in only one of a city's files.
-    spellings = text, plain, f"{whole}.{fraction}", f"{whole},{fraction}"
+    spellings = text, f"{whole}.{fraction}", f"{whole},{fraction}", plain
     return next((spelling for spelling in spellings if spelling in known), plain)
 
 

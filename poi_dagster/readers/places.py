@@ -10,7 +10,7 @@ from poi_dagster.checkins.place_fields import PLACE_FIELDS, commonest
 from poi_dagster.checkins.privacy import MIN_PEOPLE, is_personal_id
 from poi_dagster.errors import PoiError
 from poi_dagster.readers.cells import per_value
-from poi_dagster.readers.checks import as_id, km_too_far
+from poi_dagster.readers.checks import km_too_far
 from poi_dagster.readers.columns import recognised
 from poi_dagster.readers.layouts import PLACE_LAYOUTS, PLACE_LIST
 from poi_dagster.readers.loading import read_grid, read_table
@@ -35,9 +35,7 @@ def read_places(source: TableSource, reading: Reading) -> tuple[pd.DataFrame, li
     table.require("poi_id")
     last = table.cells["poi_id"].tail(1)
     table.reject(last.str.fullmatch(FOOTER) & (table.column("name") == ""), "a footer", fault=False)
-    # A list names each place once, so if it has both `14` and `14.0`, they are two.
-    ids = set(table.cells["poi_id"])
-    table.clean_ids("poi_id", ids if len(set(map(as_id, ids))) < len(ids) else ())
+    table.clean_ids("poi_id", each_once=True)
     known = commonest(_fields(table).replace("", None), PLACE_FIELDS)
     if table.layout.closed and not re.search("(?i)^(is_?)?closed$", table.headers.get("closed", "")):
         table.cells["closed"] = table.column("closed").str.fullmatch(table.layout.closed, case=False)

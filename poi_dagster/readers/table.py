@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -93,11 +94,15 @@ class Table:
             self.faults += fault * int(chosen.sum())
             self.cells = self.cells[~chosen].copy()
 
-    def clean_ids(self, name: str, known: Container[str] = ()) -> None:
+    def clean_ids(self, name: str, known: Container[str] = (), each_once: bool = False) -> None:
         ids = self.cells[name].drop_duplicates()
         # A column with gaps is often saved as floats. Where other ids have fractions, `.0` is part of the id.
-        if not known and ids.str.fullmatch(r"\d+[.,]\d*[1-9]\d*").any():
-            known = set(ids)
+        # So it is in a list that names each once, and has both `14` and `14.0`.
+        has_twins = each_once and ids.map(as_id).duplicated().any()
+        if not known and (has_twins or ids.str.fullmatch(r"\d+[.,]\d*[1-9]\d*").any()):
+            # A spreadsheet that gave the positions decimal commas did the same to these.
+            has_commas = any("," in str(cell) for cell in islice(self.cells.get("latitude", ()), 100))
+            known = set(ids.str.replace(",", ".") if has_commas else ids)
         faults = ids.map(id_fault)
         if len(rounded := ids[faults == ROUNDED]):
             raise self.error(rounded.index[0], f"{name} '{rounded.iloc[0]}' {ROUNDED}; export it as text.")

@@ -61,6 +61,21 @@ def test_the_same_text_is_the_same_id_in_every_source():
     assert among == ["10.0", "7.0"]
 
 
+@pytest.mark.parametrize("ids", [["7.0", "7.1"], ["14", "14.0"], ["3,4", "3,5"]])
+def test_ids_have_decimal_commas_only_where_the_positions_do(tmp_path, ids):
+    comma = "." if "," in ids[0] else ","
+    rows = [f"{text};47.07;15.43".replace(".", comma) for text in ids]
+    (tmp_path / "stops.csv").write_text("\n".join(["id;lat;lon", *rows]))
+    assert sorted(read_places(tmp_path / "stops.csv", Reading())[0].index) == ids
+
+
+def test_check_ins_with_decimal_commas_keep_their_ids(tmp_path):
+    rows = BASE.assign(user_id=2.5, poi_id=[7.0, 7.1] * 15)
+    rows.to_csv(tmp_path / "visits.csv", sep=";", decimal=",", index=False)
+    table = read_checkins(tmp_path / "visits.csv", Reading()).table
+    assert (set(table["user_id"]), set(table["poi_id"])) == ({"2.5"}, {"7.0", "7.1"})
+
+
 def test_a_list_with_14_and_14_point_0_has_two_places():
     stops = pd.DataFrame({"id": ["14", "14.0"], "name": ["North", "South"], "lat": 47.07, "lon": 15.43})
     taps = pd.DataFrame({"user": "ann", "place": ["14.0", "14"], "time": BASE["time"][:2]})
