@@ -13,7 +13,7 @@ from peft import PeftModel
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from poi_dagster.generative.decoding import Decoder
-from poi_dagster.generative.devices import device_for, device_held, frozen_loading
+from poi_dagster.generative.devices import device_for, device_held, frozen_loading, may_merge
 from poi_dagster.generative.models import POINTER_FILE, load_network, own_adapter, vocabulary_of
 from poi_dagster.generative.network import Network
 from poi_dagster.generative.semantic_ids import SemanticIds
@@ -26,7 +26,7 @@ _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBacke
 class AdapterDecoders:
     """Each adapter is loaded when it is first asked for, and all of them share one copy of the backbone.
 
-    Only in 32 bits on a CPU does an adapter get its own copy, merged. In fewer bits its updates would round away.
+    Only in 32 bits on a CPU does an adapter get its own copy, merged.
     """
 
     def __init__(self, backbone: Path, ids: SemanticIds, hardware: Hardware) -> None:
@@ -60,10 +60,9 @@ class AdapterDecoders:
     def _network(self, adapter: Path | None) -> tuple[Network, str | None]:
         """The network, and its adapter's name if that must be switched on."""
         loading, device, name = frozen_loading(self.hardware), device_for(self.hardware), None
-        merges = device.type == "cpu" and loading["dtype"] == torch.float32 and not self.hardware.load_in_4bit
         if adapter is None:
             lm = load_network(self.backbone, **loading).lm
-        elif merges:
+        elif may_merge(self.hardware):
             lm = PeftModel.from_pretrained(
                 load_network(self.backbone, **loading).lm, adapter
             ).merge_and_unload()

@@ -2,6 +2,7 @@
 
 A prompt is processed once. Beams are appended to that one sequence, and an attention mask lets each
 see only the prompt and its own ancestors, so the prompt's cache is never copied or reordered.
+Once the start of an id fits only one place, the rest has probability 1, and the model does not read it.
 """
 
 from collections.abc import Callable, Sequence
@@ -119,12 +120,16 @@ class Decoder:
             parents, codes = best // options.shape[2], best % options.shape[2]
             # A beam with nowhere to go keeps a score of minus infinity, parked on node 0.
             nodes = trie.children[level][nodes[batch, parents], codes].clamp(min=0).long()
-            if level < trie.depth - 1:
-                itself = torch.eye(best.shape[1], dtype=torch.bool, device=best.device).expand(
-                    len(best), -1, -1
-                )
+            hidden = hidden.new_zeros(*best.shape, hidden.shape[2])
+            if (
+                level < trie.depth - 1
+                and (going := trie.has_choice[level + 1][nodes] & scores.isfinite()).any()
+            ):
+                slots = _where(going)
+                itself = torch.arange(best.shape[1], device=best.device)[:, None] == slots[:, None]
                 visible = torch.cat([visible[batch, parents], itself], dim=2)
-                hidden = read.extend(codes + trie.first[level], level, visible)
+                tokens = codes[batch, slots] + trie.first[level]
+                hidden[batch, slots] = read.extend(tokens, level, visible[batch, slots])
         return nodes.int().cpu().numpy(), scores.double().cpu().numpy()
 
     def _spell(self, read: ReadPrompts, wanted: list[NDArray[np.int32]]) -> NDArray[np.float64]:
@@ -132,14 +137,21 @@ class Decoder:
             return np.empty((len(wanted), 0))
         trie, steps = self.trie, self.trie.depth - 1
         places = self.network.padded(wanted, 0)
-        slot = torch.arange(places.shape[1] * steps, device=places.device)
-        own_prefix = (slot[:, None] // steps == slot // steps) & (slot[:, None] >= slot)
-        visible = torch.cat(
-            [read.visible.expand(-1, len(slot), -1), own_prefix.expand(len(places), -1, -1)], dim=2
-        )
-        hidden = read.extend(trie.ids[places, :steps].flatten(1), slot % steps, visible)
+        tokens = trie.ids[places, :steps].flatten(1)
+        hidden = read.asking.new_zeros(*tokens.shape, read.asking.shape[2])
+        going = [trie.has_choice[level][trie.nodes[places, level]] for level in range(1, trie.depth)]
+        if (slots := _where(torch.stack(going, dim=2).flatten(1))).numel():
+            batch, later, earlier = torch.arange(len(slots))[:, None], slots[..., None], slots[:, None]
+            own_prefix = (later // steps == earlier // steps) & (later >= earlier)
+            visible = torch.cat([read.visible.expand(-1, slots.shape[1], -1), own_prefix], dim=2)
+            hidden[batch, slots] = read.extend(tokens[batch, slots], slots % steps, visible)
         states = [read.asking.expand(-1, places.shape[1], -1), *hidden.unflatten(1, (-1, steps)).unbind(2)]
         levels = [
             trie.log_prob_of(self._logits(state, level), level, places) for level, state in enumerate(states)
         ]
         return torch.stack(levels).sum(0).double().cpu().numpy()
+
+
+def _where(wanted: torch.Tensor) -> torch.Tensor:
+    """For each row, the columns that are wanted, filled out with others to one width."""
+    return (~wanted).byte().argsort(dim=1, stable=True)[:, : int(wanted.sum(dim=1).max())]

@@ -48,6 +48,11 @@ def uses_bf16(hardware: Hardware) -> bool:
     return bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
 
 
+def may_merge(hardware: Hardware) -> bool:
+    """Whether to add a LoRA to the weights. In fewer bits it would round away, and a GPU has no room for copies."""
+    return device_for(hardware).type == "cpu" and not uses_bf16(hardware) and not hardware.load_in_4bit
+
+
 def frozen_loading(hardware: Hardware) -> dict[str, Any]:
     """How to load weights that will not learn, which may be coarse."""
     device, bf16 = device_for(hardware), uses_bf16(hardware)

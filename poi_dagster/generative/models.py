@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from peft.tuners import lora
 from safetensors.torch import load_file, save_file
 from tokenizers import ByteLevelBPETokenizer
+from torch.nn import functional
 
 from poi_dagster.common.files import write_json
 from poi_dagster.errors import PoiError
@@ -23,6 +26,7 @@ from poi_dagster.settings.training import SMALL, SmallModel, Training
 POINTER_FILE = "pointer.safetensors"
 ADAPTER = "adapter"
 """A backbone's own LoRA is kept in this folder, unmerged: added to bf16 weights, most of it would round away."""
+NARROW = 128
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
@@ -132,6 +136,8 @@ def vocabulary_of(backbone: Path) -> Vocabulary:
 
 def load_network(backbone: Path, **loading: Any) -> Network:
     """A saved model, with no adapter."""
+    # Once glibc has seen a block this large freed, it keeps a pass's memory for the next, with no page faults.
+    torch.empty(30 * 2**20, dtype=torch.uint8)
     network = Network(
         transformers.AutoModelForCausalLM.from_pretrained(backbone, attn_implementation="sdpa", **loading)
     )
@@ -170,6 +176,17 @@ def add_lora(network: Network, training: Training, backbone: Path) -> None:
             weights[name][tuple(map(slice, value.shape))] = value * (rescale if "lora_B" in name else 1)
         set_peft_model_state_dict(network.lm, weights)
         network.pointer.load(earlier / POINTER_FILE)
+
+
+def merge_at_each_pass(network: Network) -> None:
+    """In a narrow layer, adding the LoRA to the weight costs less than applying it to every position."""
+
+    def forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+        return functional.linear(inputs, layer.weight + layer.get_delta_weight("default"), layer.bias)
+
+    for layer in network.modules():
+        if isinstance(layer, lora.Linear) and layer.in_features <= NARROW and not layer.fan_in_fan_out:
+            layer.forward = partial(forward, layer)
 
 
 def save_network(network: Network, folder: Path) -> None:

@@ -34,9 +34,9 @@ class Network(nn.Module):
             vectors = self._embedded(tokens[..., 0].clamp(min=0))
         else:
             present = tokens != BLANK
-            counts = present.sum(-1).flatten()
-            used = torch.bincount(tokens[present]) > 0
-            rows = (used.cumsum(0) - 1)[tokens[present]]
+            counts, every = present.sum(-1).flatten(), tokens[present]
+            used = torch.bincount(every) > 0
+            rows = (used.cumsum(0) - 1).index_select(0, every)
             sums = functional.embedding_bag(
                 rows, self._embedded(used.nonzero()[:, 0]), counts.cumsum(0) - counts, mode="sum"
             )

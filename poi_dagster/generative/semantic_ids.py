@@ -89,7 +89,7 @@ class SemanticIds:
 
     def of(self, places: NDArray[np.int32] | int) -> NDArray[np.int32]:
         """A place that turned up after fitting has no id, and reads `<unknown>`."""
-        return self._tokens_then_unknown[np.minimum(places, len(self.tokens))]
+        return self._tokens_then_unknown.take(np.minimum(places, len(self.tokens)), axis=0)
 
     def save(self, folder: Path) -> None:
         self.table.to_parquet(folder / "table.parquet")

@@ -30,6 +30,8 @@ class Trie:
             nodes.append(following)
         self.nodes = torch.tensor(np.stack(nodes[:-1], axis=1), device=device)
         """[place, level]: the node from which that level's token is chosen."""
+        self.has_choice = [torch.bincount(column) > 1 for column in self.nodes.T]
+        """Per level, whether a node leads to several places. From any other, the rest of the id is certain."""
 
     def span(self, level: int) -> slice:
         return slice(self.first[level], self.first[level] + self.children[level].shape[1])

@@ -61,7 +61,7 @@ class Vocabulary:
 
     def own(self, tokens: NDArray[np.int32]) -> NDArray[np.int32]:
         """Indexes into `TOKENS` as the model's ids. Blanks stay blank."""
-        ids = self._ids[tokens]
+        ids = self._ids.take(tokens)
         if ids.min(initial=0) == _MISSING:
             raise PoiError(
                 f"The model in {self._folder} has no token {TOKENS[tokens[ids == _MISSING][0]]}, or gave it "

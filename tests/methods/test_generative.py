@@ -10,11 +10,12 @@ from safetensors.torch import load_file
 
 from benchmarks.peers import beam_search_with_transformers
 from poi_dagster.generative.decoders import AdapterDecoders
+from poi_dagster.generative.models import add_lora, load_network, merge_at_each_pass
 from poi_dagster.generative.samples import Sample
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.tokens import TOKENS
 from poi_dagster.generative.training import recipe
-from poi_dagster.settings.training import Hardware
+from poi_dagster.settings.training import Hardware, Training
 from tests.support.cities import examples_of
 from tests.support.models import by_letters, job_in, untrained
 
@@ -91,6 +92,36 @@ def test_the_loss_is_the_decoders_log_probability(tmp_path, prompter_for):
     with torch.no_grad():
         losses = decoder.network([Sample(prompts[0], places[[place]]) for place in places], decoder.trie)
     assert -losses.numpy() == pytest.approx(decoder.score(prompts[:1], [places])[0], abs=1e-4)
+
+
+def test_the_model_reads_an_id_only_as_far_as_it_leaves_a_choice(tmp_path, prompter_for, monkeypatch):
+    decoder, prompts = decoding(tmp_path, prompter_for("compact"))
+    read, hidden, depth = [], decoder.network.hidden, decoder.trie.depth
+    monkeypatch.setattr(
+        decoder.network,
+        "hidden",
+        lambda tokens, **more: read.append(tokens.shape[1]) or hidden(tokens, **more),
+    )
+    decoder.search(prompts, 20)
+    assert 0 < sum(read[1:]) < 20 * (depth - 1) / 2
+
+
+def test_a_lora_that_is_merged_at_each_pass_learns_as_it_does_apart(tmp_path, prompter_for):
+    prompter, network = prompter_for("compact"), load_network(tmp_path / "base")
+    decoder, prompts = decoding(tmp_path, prompter)
+    add_lora(network, Training(lora_alpha=32), tmp_path / "base")
+    weights = [value for name, value in network.named_parameters() if "lora_" in name]
+    for value in weights:
+        value.data.normal_(std=0.1)
+
+    def gradients():
+        return torch.autograd.grad(
+            network([Sample(p, np.array([3])) for p in prompts], decoder.trie).sum(), weights
+        )
+
+    apart = gradients()
+    merge_at_each_pass(network)
+    torch.testing.assert_close(gradients(), apart, atol=1e-4, rtol=1e-4)
 
 
 def test_training_learns_and_an_interrupted_one_ends_with_the_same_weights(tmp_path, prompter_for):

@@ -12,8 +12,15 @@ from safetensors.torch import load_file, save_file
 
 from poi_dagster.common.files import read_json, write_json
 from poi_dagster.errors import PoiError
-from poi_dagster.generative.devices import frozen_loading
-from poi_dagster.generative.models import ADAPTER, add_lora, load_network, save_network, vocabulary_of
+from poi_dagster.generative.devices import frozen_loading, may_merge
+from poi_dagster.generative.models import (
+    ADAPTER,
+    add_lora,
+    load_network,
+    merge_at_each_pass,
+    save_network,
+    vocabulary_of,
+)
 from poi_dagster.generative.network import Network
 from poi_dagster.generative.samples import Sample, read_samples
 from poi_dagster.generative.semantic_ids import SemanticIds
@@ -34,6 +41,8 @@ def train(job: Job, on_report: OnReport, engine_type: type[SingleDevice] = Singl
             "add check-ins, or raise the training.samples setting."
         )
     engine = engine_type(_trainable_network(job), job)
+    if may_merge(job.hardware) and not engine.network.is_sharded:
+        merge_at_each_pass(engine.network)
     trie = Trie(vocabulary_of(job.base).own(SemanticIds.load(job.semantic_ids).tokens), engine.device)
     batches = schedule(samples, job.training, job.seed)
     history = read_history(job)

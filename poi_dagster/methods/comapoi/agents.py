@@ -49,7 +49,7 @@ class AdapterAgents:
 
     def forecast(self, briefs: Sequence[Brief]) -> list[dict[Horizon, Places]]:
         """Both horizons go to the decoder together, so that it reads their shared candidates once."""
-        prompts = [self.prompts.forecaster(brief, horizon) for brief in briefs for horizon in HORIZONS]
+        prompts = [prompt for brief in briefs for prompt in self.prompts.forecasters(brief)]
         pools, size = [brief.pool for brief in briefs for _ in HORIZONS], self.prompts.settings.set_size
         scores = iter(self.decoder_of("forecaster").score(prompts, pools))
         return [

@@ -1,5 +1,7 @@
 """The adapters' prompts. A compact one carries the profile's facts as evidence on each candidate."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 from poi_dagster.checkins.query import Query
@@ -31,13 +33,21 @@ class AgentPrompts(Prompts[Comapoi]):
         return self.as_prompt(wording.profiler_task(query, horizon))
 
     def forecaster(self, brief: Brief, horizon: Horizon) -> Prompt:
+        return self.forecasters(brief, [horizon])[0]
+
+    def forecasters(self, brief: Brief, horizons: Sequence[Horizon] = HORIZONS) -> list[Prompt]:
+        """A prompt for each horizon. Their candidates' features are worked out once."""
         if self.settings.prompt == "prose":
-            return self.forecaster_prose(brief, horizon)
-        found = candidates(brief.query, _ONLY_GIVEN, brief.shuffled(brief.pool))
-        evidence, text = self._evidence(horizon), wording.notes(brief, horizon).strip()
-        return self.written(
-            Listing(brief.query, 0, candidates=found, evidence=evidence, text=text, task=horizon)
+            return [self.forecaster_prose(brief, horizon) for horizon in horizons]
+        listing = Listing(
+            brief.query, 0, candidates=candidates(brief.query, _ONLY_GIVEN, brief.shuffled(brief.pool))
         )
+        return [
+            self.written(
+                replace(listing, evidence=self._evidence(h), text=wording.notes(brief, h).strip(), task=h)
+            )
+            for h in horizons
+        ]
 
     def predictor(self, brief: Brief) -> Prompt:
         if self.settings.prompt == "prose":

@@ -39,12 +39,7 @@ class RememberingAgents(AdapterAgents):
 
         size = self.prompts.settings.set_size
         requests = [
-            [
-                size,
-                brief.pool.tolist(),
-                *(_content(self.prompts.forecaster(brief, h)) for h in HORIZONS),
-            ]
-            for brief in briefs
+            [size, brief.pool.tolist(), *map(_content, self.prompts.forecasters(brief))] for brief in briefs
         ]
         return [
             {horizon: np.array(places, np.int32) for horizon, places in zip(HORIZONS, sets, strict=True)}
