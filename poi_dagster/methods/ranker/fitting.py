@@ -105,8 +105,7 @@ def _trained(
                 checkpoints.append((validation.mean_loss(weights), _copied(weights)))
         return min(checkpoints, key=lambda checked: checked[0])
 
-    # One member trains in this thread, where Ctrl-C can stop it.
-    losses, kept = zip(*(parallel_map if len(members) > 1 else map)(fit, range(len(members))), strict=True)
+    losses, kept = zip(*parallel_map(fit, range(len(members))), strict=True)
     description = Description(
         features=list(features),
         members=len(members),

@@ -1,10 +1,13 @@
 """Method `ranker`: small listwise networks over each query's candidates."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from itertools import groupby, pairwise
+from functools import partial
+from itertools import chain, groupby, pairwise
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,18 +16,19 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save, save_file
 
 from poi_dagster.checkins.query import Places, Query
-from poi_dagster.checkins.recommender import Recommender, Scored
+from poi_dagster.checkins.recommender import Ranking, Recommender, Scored
 from poi_dagster.errors import PoiError
 from poi_dagster.features.lists import GIVEN, Lists
 from poi_dagster.features.pool import NO_PLACES, candidate_lists, columns_of
 from poi_dagster.features.recipes import Recipe, RoughScore
 from poi_dagster.methods.ranker.network import Batch, Floats, Pass, Weights
-from poi_dagster.methods.ranker.threads import parallel_map
+from poi_dagster.methods.ranker.threads import THREADS, parallel_map
 
+T = TypeVar("T")
 WEIGHTS_FILE, DESCRIPTION_FILE = "weights.safetensors", "ranker.json"
 SHORTLIST = 100
 """Under a filter, how many more places are scored from the whole catalog, where the pool may have too few."""
-AT_A_TIME = 32
+FEWEST_AT_A_TIME, MOST_AT_A_TIME = 3, 32
 """Queries to a thread. Fewer would not pay for waking it, and more would not fit the cache."""
 
 
@@ -94,11 +98,12 @@ class Ranker(Recommender):
     def needs_time(self, query: Query) -> bool:
         return not self.description.trained_without_time
 
+    def recommend(self, queries: Sequence[Query], k: int = 20) -> list[Ranking]:
+        """While one thread cuts its lists to length in Python, the others score."""
+        return _in_parts(partial(super().recommend, k=k), queries)
+
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        runs = (list(run) for _, run in groupby(queries, lambda query: query.crowd))
-        parts = [run[start : start + AT_A_TIME] for run in runs for start in range(0, len(run), AT_A_TIME)]
-        each = parallel_map(self._scored, parts) if len(parts) > 1 else map(self._scored, parts)
-        return [scored for part in each for scored in part]
+        return _in_parts(self._scored, queries)
 
     def _scored(self, queries: Sequence[Query]) -> list[Scored]:
         """The queries must share one crowd."""
@@ -138,6 +143,14 @@ class Ranker(Recommender):
         passes = [Pass(member, batch) for member in self.members]
         scores = np.add.reduce([one.scores for one in passes], dtype=np.float64) / len(passes)
         return scores - passes[0].log_totals(scores + batch.log_weights)
+
+
+def _in_parts(work: Callable[[Sequence[Query]], list[T]], queries: Sequence[Query]) -> list[T]:
+    """Shares the queries out among the threads. Each part has one crowd."""
+    size = min(max(math.ceil(len(queries) / THREADS), FEWEST_AT_A_TIME), MOST_AT_A_TIME)
+    runs = (list(run) for _, run in groupby(queries, lambda query: query.crowd))
+    parts = [run[start : start + size] for run in runs for start in range(0, len(run), size)]
+    return list(chain.from_iterable(parallel_map(work, parts)))
 
 
 def _is_choosy(query: Query) -> bool:

@@ -1,7 +1,8 @@
 """Runs compiled code, which releases the interpreter's lock, on several cores."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
@@ -10,13 +11,18 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
+THREADS, _NAME = min(os.cpu_count() or 1, 4), "ranker"
 
 
-def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Unstarted work is dropped when the iterator is, so Ctrl-C takes effect soon. `work` must not call this.
+def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """Unstarted work is dropped when the iterator is, so Ctrl-C takes effect soon.
 
     The matrices are too small for BLAS to share out, so each thread takes whole ones.
     """
+    # One of the threads must not wait for the others, which may all be waiting too.
+    if len(items) < 2 or threading.current_thread().name.startswith(_NAME):
+        yield from map(work, items)
+        return
     pool, libraries = _shared(os.getpid())
     with libraries.limit(limits=1, user_api="blas"):
         yield from pool.map(work, items)
@@ -25,4 +31,4 @@ def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 @cache
 def _shared(_process: int) -> tuple[ThreadPoolExecutor, ThreadpoolController]:
     """The threads last, since each has its own working space. A forked process needs new ones."""
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, 4)), ThreadpoolController()
+    return ThreadPoolExecutor(THREADS, _NAME), ThreadpoolController()

@@ -26,8 +26,10 @@ from poi_dagster.store.home import Home
 
 T = TypeVar("T")
 MAX_SLOW_REQUESTS, LEAST_FREE_BYTES = 8, 2**20
-ANSWERED_AT_A_TIME, ADDED_AT_A_TIME = 8, 25
-"""A large batch lets other requests in after this many check-ins."""
+ANSWERED_AT_A_TIME, ADDED_AT_A_TIME = 16, 25
+"""Other requests are let in after this many answers, or this many check-ins of a large batch."""
+WRITES_FIRST_SECONDS = 0.01
+"""Answers wait this long for a write to end. Its thread would otherwise wait for them after each system call."""
 
 
 class Overloaded(PoiError):
@@ -59,33 +61,24 @@ class CityService:
         """Held while a thread reads `live`, which must not be added to meanwhile."""
         self.has_failed = False
         """Whether the latest write did."""
-        self._reading: asyncio.Task[None] | None = None
+        self._answering: asyncio.Task[None] | None = None
         self._asked: list[tuple[Ask, asyncio.Future[list[Row]]]] = []
         self._slow_turn, self._slow_count = asyncio.Lock(), 0
 
     async def current(self) -> LiveCity:
         """With all that has been acknowledged on this machine, and without anyone who has been forgotten."""
-        # Requests share one reading. One that is already under way may have begun too early, so there may be two.
-        for _ in range(2):
-            if not self.live.has_unseen():
-                break
-            if self._reading is None or self._reading.done():
-                self._reading = asyncio.create_task(self._read_unseen())
-            await asyncio.shield(self._reading)
+        if self.live.has_unseen():
+            async with self._changing:
+                if self.live.has_unseen():
+                    with suppress(StoreUnavailable):  # The regular catching up reports it.
+                        await self._take_in(await asyncio.to_thread(self.live.unseen))
         if self.live.has_more_forgotten():
             async with self._changing:
                 while self.live.has_more_forgotten():
                     self.live = await asyncio.to_thread(self.live.gathered_again)
         return self.live
 
-    async def _read_unseen(self) -> None:
-        async with self._changing:
-            if self.live.has_unseen():
-                with suppress(StoreUnavailable):  # The regular catching up reports it.
-                    await self._take_in(await asyncio.to_thread(self.live.unseen))
-
     async def recommend(self, ask: Ask) -> list[Row]:
-        await self.current()
         live, method = self.live, asking.method_for(self.live, ask)
         if method in self.ready and not live.answers.recommender(method).is_slow:
             return await self._answered_soon(ask)
@@ -107,27 +100,29 @@ class CityService:
 
     async def _answered_soon(self, ask: Ask) -> list[Row]:
         """Requests that wait together are answered together, which takes less time for each."""
-        loop = asyncio.get_running_loop()
-        if not self._asked:
-            loop.call_soon(self._answer_some)
-        self._asked.append((ask, outcome := loop.create_future()))
+        self._asked.append((ask, outcome := asyncio.get_running_loop().create_future()))
+        if self._answering is None or self._answering.done():
+            self._answering = asyncio.create_task(self._answer_all())
         return await outcome
 
-    def _answer_some(self) -> None:
-        """A write takes several turns of the event loop, and waits for these at each, so then there are fewer."""
-        count = 1 if self._changing.locked() else ANSWERED_AT_A_TIME
-        some, self._asked = self._asked[:count], self._asked[count:]
-        if self._asked:
-            asyncio.get_running_loop().call_soon(self._answer_some)
-        for (_, future), outcome in zip(
-            some, asking.answer_together(self.live, [ask for ask, _ in some]), strict=True
-        ):
-            if future.cancelled():
-                continue
-            if isinstance(outcome, Exception):
-                future.set_exception(outcome)
-            else:
-                future.set_result(outcome)
+    async def _answer_all(self) -> None:
+        while self._asked:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(WRITES_FIRST_SECONDS), self._changing:
+                    pass
+            some, self._asked = self._asked[:ANSWERED_AT_A_TIME], self._asked[ANSWERED_AT_A_TIME:]
+            try:
+                outcomes = asking.answer_together(await self.current(), [ask for ask, _ in some])
+            except Exception as error:  # Each request raises it.
+                outcomes = [error] * len(some)
+            for (_, future), outcome in zip(some, outcomes, strict=True):
+                if future.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    future.set_exception(outcome)
+                else:
+                    future.set_result(outcome)
+            await asyncio.sleep(0)
 
     async def add(self, checkins: Sequence[NewCheckin]) -> tuple[Receipt, list[str]]:
         """Returns once they are on disk and count in the answers. Requests that wait together share one commit."""
