@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from poi_dagster.checkins.crowd import Crowd
 from poi_dagster.checkins.groups import Rows
 from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.visits import DAY, HOUR, SAME_OUTING
+from poi_dagster.checkins.visits import DAY, SAME_OUTING
 
 LEVELS = (0.1, 0.91)
 """A little more than 80% apart, since the gaps that have ended are shorter than those that have begun."""
@@ -26,17 +26,6 @@ _AHEAD = np.geomspace(1, 365 * DAY, 128)
 Floats = NDArray[np.float64]
 
 
-class Pasts(NamedTuple):
-    """People's latest check-ins, as [person, check-in], newest first."""
-
-    place: NDArray[np.int32]
-    hour: Floats
-    gap: Floats
-    """Since the check-in before, in `log_minutes`."""
-    counts: NDArray[np.int64]
-    """How many each person has. The rest is padding."""
-
-
 class Correction(NamedTuple):
     """What the crowd has lately done."""
 
@@ -48,29 +37,13 @@ class Correction(NamedTuple):
 
 def interval(query: Query) -> tuple[int, int]:
     """In epoch seconds, given that nothing has happened between the last check-in and `query.as_of`."""
+    from poi_dagster.checkins.timing_loops import seconds_ahead
+
     history = query.history[-OWN_GAPS - 1 :]
-    place, time, local = (column[None, ::-1] for column in (history.place, history.time, history.local))
-    gaps = log_minutes(time[:, :-1] - time[:, 1:])
-    past = Pasts(place.astype(np.int32), local % DAY / HOUR, gaps, np.array([len(history)]))
     levels, stretch = _correction(query.crowd, query.crowd_until)
-    first = _first_levels(past, log_minutes(query.waited + _AHEAD[None]))[0]
-    corrected = np.interp(first, levels, np.arange(len(levels)))
-    wanted = [corrected[0] + level * (corrected[-1] - corrected[0]) for level in LEVELS]
-    early, late = np.exp(np.interp(wanted, corrected, np.log(_AHEAD))).tolist()
+    columns, scratch = (history.place, history.time, history.local), np.empty((6, len(_AHEAD)))
+    early, late = seconds_ahead(*columns, query.waited, _AHEAD, levels, LEVELS, scratch)
     return query.as_of + round(early), query.as_of + round(min(late * stretch, _AHEAD[-1]))
-
-
-def log_minutes(seconds: NDArray[np.int64] | Floats) -> Floats:
-    """The scale on which `Crowd` keeps gaps."""
-    return np.log1p(seconds / 60)
-
-
-def _first_levels(pasts: Pasts, gaps: Floats) -> Floats:
-    """By each person's own past, the chance that their next gap is shorter than each of their row of `gaps`."""
-    from poi_dagster.checkins.timing_loops import fill_first_levels
-
-    fill_first_levels(*pasts, gaps, np.empty(gaps.shape[1]), levels := np.empty(gaps.shape))
-    return levels
 
 
 def _correction(crowd: Crowd, until: int) -> Correction:
@@ -86,7 +59,12 @@ def _correction(crowd: Crowd, until: int) -> Correction:
 
 
 def _levels_found(crowd: Crowd, tried: Rows) -> Floats:
-    found = _first_levels(_pasts_before(crowd, tried), tried["gap"][:, None].astype(np.float64))
+    from poi_dagster.checkins.timing_loops import fill_levels_found
+
+    by_user, found = crowd.arrays.by_user, np.empty(len(tried))
+    starts, counts = by_user.starts[tried["user"]], crowd.own_counts(tried["user"], tried["time"]).clip(1)
+    ends, counts = starts + counts, counts.clip(max=OWN_GAPS + 1)
+    fill_levels_found(by_user.rows, ends, counts, tried, np.empty((6, OWN_GAPS + 1)), found)
     return np.sort(np.append(found, np.linspace(0, 1, EVEN_GAPS)))
 
 
@@ -97,14 +75,6 @@ def _latest_gaps(crowd: Crowd, until: int) -> Rows:
     shares = np.minimum(1, MOST_BY_ONE / np.bincount(rows["user"])[rows["user"]])
     steps = np.cumsum(shares) // max(1, shares.sum() / TRIED_GAPS)
     return rows[np.diff(steps, prepend=0) > 0]
-
-
-def _pasts_before(crowd: Crowd, rows: Rows) -> Pasts:
-    by_user = crowd.arrays.by_user
-    counts = np.clip(crowd.own_counts(rows["user"], rows["time"]), 1, None)
-    index = by_user.starts[rows["user"], None] + np.maximum(counts[:, None] - 1 - np.arange(OWN_GAPS + 1), 0)
-    place, hour, gap = (by_user.rows[name][index] for name in ("place", "hour", "gap"))
-    return Pasts(place, hour.astype(np.float64), gap.astype(np.float64), np.minimum(counts, OWN_GAPS + 1))
 
 
 def _stretch(crowd: Crowd, until: int, tried: Rows) -> float:

@@ -15,7 +15,7 @@ Ints = NDArray[np.int32]
 Seconds = NDArray[np.int64]
 HALF_LIFE = 20
 ANY_GAP, ANY_GAP_SPREAD, ANY_GAP_WEIGHT = 7.0, 1.8, 2.0
-"""A wide distribution around 18 hours, on the scale of `log_minutes`, for what the user has not done before."""
+"""A wide distribution around 18 hours, as log(1 + minutes), for what the user has not done before."""
 CROWD_WEIGHT = 0.5
 """The crowd's gaps together count as much as this many own gaps that fit the present well."""
 PLACE_VISITS, VISITORS_WEIGHT = 100, 4
@@ -36,34 +36,86 @@ FUTURE = np.dtype(
 _NEARBY_HOURS = np.exp(-0.5 * (((np.arange(24)[:, None] - np.arange(24) + 12) % 24 - 12) / 1.2) ** 2) / 3
 """Spreads a visit over the hours around it."""
 _FADE = 0.5 ** (np.arange(1000) / 40)
+_IS_HERE, _HOUR, _PAST_GAP, _GAP, _LEVEL, _SPARE = range(6)
+"""The rows of a scratch table. The first three are of a person's check-ins, newest first. Gaps are log(1 + minutes)."""
 
 
 @called_from_python
-def fill_first_levels(
-    place: Ints, hour: Floats, past_gaps: Floats, counts: Seconds, gaps: Floats, scratch: Floats, out: Floats
-) -> None:
-    """Fills `out` with the chance, by each person's own past, that their next gap is shorter than each of their `gaps`.
+def seconds_ahead(
+    place: Ints,
+    time: Seconds,
+    local: Seconds,
+    waited: int,
+    ahead: Floats,
+    found: Floats,
+    wanted: tuple[float, float],
+    scratch: Floats,
+) -> tuple[float, float]:
+    """How long until the next check-in has come with each `wanted` chance, read at the seconds `ahead`.
 
-    The first three are [person, check-in], newest first, and `counts` says how many of those each person has.
+    `found` corrects the first distribution. It is where the crowd's gaps fell in theirs, rising from 0 to 1.
     """
-    for person in range(len(counts)):
-        # A few gaps say little about the next, however alike they are, so they are blurred more.
-        blur, total, levels = 0.1 + 1.5 / counts[person], ANY_GAP_WEIGHT, out[person]
-        for i in range(len(levels)):
-            scratch[i] = np.exp(-gaps[person, i] / blur)
-            levels[i] = ANY_GAP_WEIGHT / (1 + np.exp((ANY_GAP - gaps[person, i]) / ANY_GAP_SPREAD))
-        for back in range(1, counts[person]):
-            hours_apart = (hour[person, back] - hour[person, 0] + 12) % 24 - 12
-            weight = (0.3 + 2 * _normal(hours_apart / 2)) * (0.4 + (place[person, back] == place[person, 0]))
-            weight, past = (
-                weight * 0.5 ** ((back - 1) / HALF_LIFE),
-                np.exp(past_gaps[person, back - 1] / blur),
-            )
-            total += weight
-            for i in range(len(levels)):
-                levels[i] += weight / (1 + scratch[i] * past)
-        for i in range(len(levels)):
-            levels[i] /= total
+    for back in range(len(place)):
+        now, before = len(place) - 1 - back, max(len(place) - 2 - back, 0)
+        scratch[_IS_HERE, back], scratch[_HOUR, back] = place[now] == place[-1], local[now] % DAY / HOUR
+        scratch[_PAST_GAP, back] = np.log1p((time[now] - time[before]) / 60)
+    for i in range(len(ahead)):
+        scratch[_GAP, i] = np.log(1 + (waited + ahead[i]) / 60)
+    _fill_first_levels(len(place), len(ahead), scratch)
+    levels, step = scratch[_LEVEL], ahead[1] / ahead[0]
+    for i in range(len(ahead)):
+        levels[i] = _position(found, levels[i])
+    early, late = (
+        _position(levels, levels[0] + wanted[0] * (levels[-1] - levels[0])),
+        _position(levels, levels[0] + wanted[1] * (levels[-1] - levels[0])),
+    )
+    return ahead[0] * step**early, ahead[0] * step**late
+
+
+@called_from_python
+def fill_levels_found(
+    own: Rows, ends: Seconds, counts: Seconds, tried: Rows, scratch: Floats, out: Floats
+) -> None:
+    """Where each tried gap fell in its user's first distribution. Their past is `counts` of `own`, up to `ends`."""
+    for i in range(len(tried)):
+        for back in range(counts[i]):
+            row = own[ends[i] - 1 - back]
+            scratch[_IS_HERE, back], scratch[_HOUR, back] = row.place == own[ends[i] - 1].place, row.hour
+            scratch[_PAST_GAP, back] = row.gap
+        scratch[_GAP, 0] = tried[i].gap
+        _fill_first_levels(counts[i], np.int64(1), scratch)
+        out[i] = scratch[_LEVEL, 0]
+
+
+@compiled
+def _fill_first_levels(checkins: int, gaps: int, scratch: Floats) -> None:
+    """The chance, by a person's latest check-ins, that their next gap is shorter than each of some gaps."""
+    # A few gaps say little about the next, however alike they are, so they are blurred more.
+    blur, total, levels, shrunk = 0.1 + 1.5 / checkins, ANY_GAP_WEIGHT, scratch[_LEVEL], scratch[_SPARE]
+    for i in range(gaps):
+        shrunk[i] = np.exp(-scratch[_GAP, i] / blur)
+        levels[i] = ANY_GAP_WEIGHT / (1 + np.exp((ANY_GAP - scratch[_GAP, i]) / ANY_GAP_SPREAD))
+    for back in range(1, checkins):
+        hours_apart = (scratch[_HOUR, back] - scratch[_HOUR, 0] + 12) % 24 - 12
+        weight = (0.3 + 2 * _normal(hours_apart / 2)) * (0.4 + scratch[_IS_HERE, back])
+        weight *= 0.5 ** ((back - 1) / HALF_LIFE)
+        past, total = np.exp(scratch[_PAST_GAP, back - 1] / blur), total + weight
+        for i in range(gaps):
+            levels[i] += weight / (1 + shrunk[i] * past)
+    for i in range(gaps):
+        levels[i] /= total
+
+
+@compiled
+def _position(rising: Floats, value: float) -> float:
+    """The index at which `rising` passes the value, with a fraction. It is `np.interp`, which allocates."""
+    low, count = 0, len(rising)
+    while count > 1:
+        half = count >> 1
+        low, count = low + half * (rising[low + half] <= value), count - half
+    if low == len(rising) - 1 or value <= rising[low]:
+        return 1.0 * low
+    return low + (value - rising[low]) / (rising[low + 1] - rising[low])
 
 
 @called_from_python

@@ -153,19 +153,6 @@ def rows_before_hinted(groups: Groups, key: int, until: int, hints: Ints) -> Any
 
 
 @compiled
-def touch_hinted(groups: Groups, keys: Ints, hints: Ints) -> int:
-    """Brings into the cache what `rows_before_hinted` will read. The sum is only so that it is not optimised away.
-
-    Here the processor waits for many rows at once. In a longer loop it would wait for each in turn.
-    """
-    total = 0
-    for key in keys if len(groups.rows) else keys[:0]:
-        last = max(min(groups.starts[key] + hints[key], groups.ends[key]) - 1, 0)
-        total += groups.keys[last] + groups.rows[last].visitors
-    return total
-
-
-@compiled
 def add(pool: Pool, key: int) -> int:
     """Adds a place or user if it is absent, and returns its position."""
     if pool.position[key] == 0:

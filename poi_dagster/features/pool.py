@@ -160,7 +160,7 @@ def _scratch(size: int, categories: int) -> Scratch:
             np.zeros(FAVOURITES, np.int32), np.zeros((3, FAVOURITES)), np.zeros((5, FAVOURITES), np.float32)
         ),
         hints=np.zeros(size, np.int32),
-        keys=np.zeros((3, POOL_LIMIT), np.int64),
+        keys=np.zeros((4, POOL_LIMIT), np.int64),
         category_totals=np.zeros((categories, len(BY_CATEGORY)), np.float32),
         category_counts=np.zeros(categories, CATEGORY_COUNTS),
         around=Surroundings(np.zeros(RINGS, RING), np.zeros(24, np.float32)),

@@ -13,13 +13,13 @@ from poi_dagster.common.compiling import compiled
 from poi_dagster.features.arrays import (
     POOL_LIMIT,
     CatalogArrays,
+    Floats,
     Ints,
     Pool,
     QueryArrays,
     Records,
     rows_before,
     rows_before_hinted,
-    touch_hinted,
 )
 from poi_dagster.features.maths import km, ln
 
@@ -52,35 +52,56 @@ def fill_new(
     by_visitors: bool,
     first: int,
     hints: Ints,
+    scores: Floats,
     room: NDArray[np.int64],
     new: Ints,
 ) -> None:
-    """Fills `new` with the places from position `first` on that may be offered, by falling rough score, then -1."""
-    keys, count = room[0], 0
-    room[2, -1] = touch_hinted(crowd.by_place, pool.members[first : pool.members[0] + 1], hints)
-    for at in range(first, pool.members[0] + 1):
+    """Fills `new` with the places from position `first` on that may be offered, by falling rough score, then -1.
+
+    Finding a place's visitors so far is the slow part. So each place is first scored as if every visit that it ever
+    has were another visitor's, and is looked up only if even that could get it in.
+    """
+    keys, hopes, least, ends, places = room[0], room[1], room[2], room[3], crowd.by_place
+    size, waited = pool.members[0] + 1 - first, query.now - query.time[-1]
+    visitor_weight = np.float32(0.75 if by_visitors else 0)
+    for at in range(first, first + size):
         place = pool.members[at]
-        rows = rows_before_hinted(crowd.by_place, place, query.until, hints)
-        if not query.guarded or _is_public(catalog, crowd, place, rows, query.until):
-            distance, waited = km(catalog.points, place, query.place[-1]), query.now - query.time[-1]
-            if by_visitors:
-                visitors = rows[-1].visitors if len(rows) else 0
-                score = _by_visitors(votes[at], distance, waited, query.time_given, visitors)
-            else:
-                score = _by_trips(votes[at], distance, waited, query.time_given)
-            # Keys sort by score, then by position.
-            keys[count] = np.int64(np.float32(-score) * 2.0**30) * POOL_LIMIT + at
-            count += 1
-    _sort_least(keys[:count], len(new), room[1], room[2])
+        distance = km(catalog.points, place, query.place[-1])
+        if by_visitors:
+            scores[at] = _by_visitors(votes[at], distance, waited, query.time_given)
+        else:
+            scores[at] = _by_trips(votes[at], distance, waited, query.time_given)
+        # The half is so that rounding cannot put the real score above this one.
+        most = ln(1.5 + places.ends[place] - places.starts[place])
+        keys[at - first] = _key(scores[at] + visitor_weight * most, at)
+    _sort_least(keys[:size], np.int64(0), hopes, ends)
+    count, worst, next_check = np.int64(0), 2**62, 2 * len(new)
+    for hope in hopes[:size]:
+        if hope <= worst:
+            at = hope % POOL_LIMIT
+            rows = rows_before_hinted(places, pool.members[at], query.until, hints)
+            if not query.guarded or _is_public(catalog, crowd, pool.members[at], rows, query.until):
+                visitors = ln(1.0 + (rows[-1].visitors if len(rows) else 0))
+                keys[count], count = _key(scores[at] + visitor_weight * visitors, at), count + 1
+        if count == next_check:
+            _sort_least(keys[:count], len(new), least, ends)
+            worst, next_check = least[len(new) - 1], 2 * count
+    _sort_least(keys[:count], len(new), least, ends)
     for i in range(len(new)):
-        new[i] = pool.members[room[1, i] % POOL_LIMIT] if i < count else -1
+        new[i] = pool.members[least[i] % POOL_LIMIT] if i < count else -1
+
+
+@compiled
+def _key(score: float, position: int) -> int:
+    """Keys sort by falling score, then by position."""
+    return np.int64(np.float32(-score) * 2.0**30) * POOL_LIMIT + position
 
 
 @compiled
 def _sort_least(keys: NDArray[np.int64], count: int, out: NDArray[np.int64], ends: NDArray[np.int64]) -> None:
-    """Puts the `count` least keys first in `out`, in order. Numba's own sort allocates.
+    """Puts the `count` least keys first in `out`, in order, and the others after them, nearly in order.
 
-    The keys are dealt into as many buckets by size, which leaves an insertion sort little to do.
+    Numba's own sort allocates. This deals the keys into buckets by size, which leaves an insertion sort little to do.
     """
     low, high = 2**62, -(2**62)
     for i in range(len(keys)):
@@ -114,13 +135,13 @@ def _by_trips(vote: Any, distance: float, waited: int, time_given: bool) -> floa
 
 
 @compiled
-def _by_visitors(vote: Any, distance: float, waited: int, time_given: bool, visitors: int) -> float:
-    """Votes times visitors over distance. The weights are rounded from a fit on seven cities' train queries."""
+def _by_visitors(vote: Any, distance: float, waited: int, time_given: bool) -> float:
+    """Votes over distance, before the visitors count. The weights are rounded from a fit on seven cities' train queries."""
     support = 0.1 + 0.03 * vote.trips_alike + 0.07 * vote.trips_reverse + 0.25 * vote.trips_earlier
     support += 0.05 * (vote.trips_nearby + vote.peers + vote.discovered) + 0.4 * vote.trips_own_places
     support += 0.3 * vote.covisits + 0.5 * vote.peers_now + 1.5 * (vote.companions + vote.companions_now)
     distance_weight = 1 + (0.6 / (1 + waited / HOUR) if time_given else 0.0)
-    return ln(support) + 0.75 * ln(1.0 + visitors) - distance_weight * ln(0.2 + distance)
+    return ln(support) - distance_weight * ln(0.2 + distance)
 
 
 @compiled

@@ -84,7 +84,7 @@ class Scratch(NamedTuple):
     hints: Ints
     """For `rows_before_hinted`, indexed by place."""
     keys: NDArray[np.int64]
-    """[3, position]: room for `recipes.fill_new`."""
+    """[4, position]: room for `recipes.fill_new`."""
     category_totals: Floats
     """[category, weight in `BY_CATEGORY`]"""
     category_counts: Records
@@ -144,6 +144,7 @@ def fill_pool(
             by_visitors,
             visited + 1,
             scratch.hints,
+            scores,
             scratch.keys,
             new,
         )
