@@ -14,7 +14,6 @@ from poi_dagster.evaluation.tables import interval_text
 from poi_dagster.evaluation.variants import Variant
 from poi_dagster.methods.aware.events import ARRIVING, AT_VENUE_KM
 from poi_dagster.serving.city import ServedCity
-from poi_dagster.store.releasing import release_of
 
 
 def at_an_event(targets: pd.DataFrame, events: pd.DataFrame) -> pd.Series:
@@ -31,7 +30,7 @@ def main(city: str) -> None:
     no_evidence = Variant("no evidence", {"aware": {"hotspots": {"knowledge": "no_retrieval"}}})
     variant = build_variant(variant_plan(plan, no_evidence), no_evidence.name, ["metrics/aware"])
     # An event moves a check-in at its own hour, so the time is given.
-    without = ServedCity(source.home, city, release_of(variant)).scores("aware", Question.AT_TIME).outcomes
+    without = ServedCity(source.home, city, variant.release()).scores("aware", Question.AT_TIME).outcomes
     paired = source.scores("aware", Question.AT_TIME).outcomes.query("split == 'test'").set_index("query_id")
     paired["without"] = without.set_index("query_id")["rank"]
     test = source.data.examples("test")

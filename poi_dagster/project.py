@@ -22,8 +22,7 @@ from poi_dagster.settings.city import Choices, Settings
 from poi_dagster.store.declarations import graph_of
 from poi_dagster.store.home import FORMAT, Home
 from poi_dagster.store.plan import Plan, Versions
-from poi_dagster.store.releases import Releases
-from poi_dagster.store.releasing import REFRESHED, can_train
+from poi_dagster.store.releases import REFRESHED, Releases
 from poi_dagster.upgrades import prose
 
 prose.register()
@@ -91,7 +90,7 @@ class Project:
 
     def assets_for(self, plan: Plan, methods: Sequence[str]) -> list[str]:
         """What a run of these methods covers. A served method that draws on others, like `fused`, follows them."""
-        if not can_train(plan):
+        if not plan.can_train:
             return plan.needs(["checkins"])
         keys = plan.needs([*results_of(methods), "events"])
         for name in self.usual_methods(plan) if Releases(plan.home, plan.city).served_or_latest() else ():
@@ -113,7 +112,7 @@ class Project:
     def why_unneeded(self, plan: Plan, key: str) -> str | None:
         """Dagster has one graph for all cities, so a run may come to an asset that its city has no use for."""
         family, _, method = key.partition("/")
-        if not can_train(plan) and key not in plan.needs(["checkins"]):
+        if not plan.can_train and key not in plan.needs(["checkins"]):
             return "the city has too few check-ins to train on"
         if family == "ablations" and not plan.settings.trained_on and not plan.has(key):
             variants = [variant_plan(plan, v) for v in self.variants(plan, method) if not v.why_not]

@@ -77,7 +77,7 @@ FORGOTTEN = DataSource(
 
 def _start(view: View) -> Any:
     if view.settings.model_file:
-        return view.home.file(view.settings.model_file)
+        return view.home.path / view.settings.model_file
     return view.trained_on[0].find("ranker_model") if view.settings.trained_on_city else view.trained_on
 
 

@@ -77,10 +77,8 @@ def print_releases(city: str, as_json: bool) -> None:
 def prune(city: str | None, keep: int, dry_run: bool) -> None:
     home, graph, total = open_home(), current_project().graph, 0
     for name in [_known(home, city)] if city else home.registered():
-        with home.lock_all(name), Releases(home, name).lock():
-            found = pruning.removable(graph, home, name, keep)
-            if not dry_run:
-                pruning.remove(home, name, found)
+        with home.lock_all(name):
+            found = pruning.prune(graph, home, name, keep, dry_run)
         total += found.size
         print(
             f"{name}: {len(found.releases)} old releases, {len(found.artifacts)} old versions of assets and "

@@ -18,7 +18,6 @@ from poi_dagster.evaluation.comparison import comparison, latex_table, wide_tabl
 from poi_dagster.serving.city import ServedCity
 from poi_dagster.settings.city import Choices, check_names, merged
 from poi_dagster.settings.training import SMALL
-from poi_dagster.store.releasing import release_of
 
 LEGEND = "On the test split, with 95% intervals. A star marks all that cannot be told from the best."
 FORMATS = {
@@ -96,7 +95,7 @@ def _built(city: ServedCity, changes: Choices, chosen: list[str]) -> ServedCity:
 
     keys = [f"metrics/{method}" for method in city.methods if method in (chosen or city.methods)]
     plan = city.project.plan(city.home, city.city, merged(city.release.choices, changes))
-    return ServedCity(city.home, city.city, release_of(build_variant(plan, str(changes), keys)))
+    return ServedCity(city.home, city.city, build_variant(plan, str(changes), keys).release())
 
 
 def _results(

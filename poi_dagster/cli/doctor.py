@@ -5,20 +5,18 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 from poi_dagster.assets.generative import BACKBONES
 from poi_dagster.common.progress import Tally
-from poi_dagster.errors import DamagedFile, PoiError
+from poi_dagster.errors import PoiError
 from poi_dagster.generative.readiness import check_device, check_disk, check_embedder, check_model
 from poi_dagster.project import current_project, open_home
 from poi_dagster.settings.city import Choices, check_names, merged, resolve
 from poi_dagster.settings.services import Llm
 from poi_dagster.settings.training import SMALL
-from poi_dagster.store.artifacts import damaged
+from poi_dagster.store.artifacts import DamagedAsset
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Releases
-from poi_dagster.store.releasing import scored_methods
 
 LIBRARIES = (
     "dagster",
@@ -97,9 +95,8 @@ def _disk(home: Home) -> str:
 
 
 def _city(home: Home, name: str) -> str:
-    return (
-        f"current results for {', '.join(scored_methods(current_project().plan(home, name))) or 'no method'}"
-    )
+    methods = current_project().plan(home, name).release().methods
+    return f"current results for {', '.join(methods) or 'no method'}"
 
 
 def stored_files(home: Home, name: str) -> str:
@@ -107,13 +104,12 @@ def stored_files(home: Home, name: str) -> str:
     served, faults = Releases(home, name).served(), []
     for ref in sorted(served.refs if served else ()):
         try:
-            if not home.store.open(ref, thorough=True):
-                raise DamagedFile(home.store.path(ref))
-        except DamagedFile as error:
+            home.store.require(ref, thorough=True)
+        except DamagedAsset as error:
             # Only this check reads the whole of a large file. Without the file, a run sees the damage too.
-            if Path(error.path).is_file():
-                Path(error.path).rename(f"{error.path}.damaged")
-            faults.append(str(damaged(ref, error)))
+            if error.path.is_file():
+                error.path.rename(f"{error.path}.damaged")
+            faults.append(str(error))
     if faults:
         raise PoiError(" ".join(faults))
     return f"release {served.number} is whole" if served else "nothing is served yet"

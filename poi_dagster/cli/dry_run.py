@@ -18,7 +18,6 @@ from poi_dagster.store.building import trial_reading
 from poi_dagster.store.context import Context
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.registration import changed_choices
-from poi_dagster.store.releasing import can_train
 
 
 @read_once()
@@ -32,7 +31,7 @@ def print_plan(city: str, changes: Choices, like: str | None, named_methods: str
         print(f"{city} is current; a run would build nothing.")
         return
     with trial_reading(plan, DATA) as read:
-        if not can_train(read):
+        if not read.can_train:
             raise PoiError(f"{city} has too few check-ins to train on; a run would only read its places.")
         data = Context(read, {}).call(Splits)
         splits = {split: data.examples(split) for split in ("train", "validation", "test")}

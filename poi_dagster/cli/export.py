@@ -151,7 +151,7 @@ def replacing_output(cities: list[ServedCity], file: Path) -> Iterator[Path]:
     for city in cities:
         source = city.settings.source
         paths = filter(None, (source.checkins, source.places, source.events, city.settings.model_file))
-        if file.resolve() in [city.home.file(path).resolve() for path in paths]:
+        if file.resolve() in [(city.home.path / path).resolve() for path in paths]:
             raise PoiError(f"{file} is a source of {city.city}, and would be lost; choose another name.")
     if not file.parent.is_dir():
         raise PoiError(f"The folder {file.parent} does not exist; create it, or choose another.")

@@ -19,7 +19,6 @@ from poi_dagster.readers.tables import frame_grid
 from poi_dagster.serving import NextPlaces
 from poi_dagster.settings.city import merged
 from poi_dagster.settings.source import Reading
-from poi_dagster.store.home import Home
 
 
 def train(
@@ -59,7 +58,9 @@ def train(
         message = re.sub(rf"{re.escape(str(copies))}.\w+-\w+\.parquet", "the DataFrame", str(error))
         raise PoiError(_with_keywords(message)) from None
     finally:
-        _remove_unused(home, copies)
+        # A city made with `--like` shares its model's sources, so every city's are looked at.
+        for file in set(copies.glob("*.parquet")).difference(*map(home.source_files, home.registered())):
+            file.unlink()
     return NextPlaces(city)
 
 
@@ -89,13 +90,3 @@ def _saved(frame: pd.DataFrame, name: str, folder: Path) -> Path:
     with replacing(file) as draft:
         cells.to_parquet(draft, index=False)
     return file
-
-
-def _remove_unused(home: Home, folder: Path) -> None:
-    """A city made with `--like` shares its model's sources, so every city's are looked at."""
-    sources = [home.choices(city).get("source", {}) for city in home.registered()]
-    used = {
-        home.path / str(source.get(name)) for source in sources for name in ("checkins", "places", "events")
-    }
-    for file in set(folder.glob("*.parquet")) - used:
-        file.unlink()

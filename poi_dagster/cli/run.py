@@ -25,7 +25,6 @@ from poi_dagster.settings.city import Choices
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.registration import changed_choices
 from poi_dagster.store.releases import Releases
-from poi_dagster.store.releasing import release_of, scored_methods
 from poi_dagster.store.resuming import resumed
 
 
@@ -59,7 +58,7 @@ def run_city(
         ]
         _build(runs, plan, keys, hold)
         plan.look_again()
-        if (results := release_of(plan)).methods:
+        if (results := plan.release()).methods:
             print_leaderboard(ServedCity(home, city, results))
         if runs.failures:
             raise PoiError(" ".join(f"{key} was not built: {cause}" for key, cause in runs.failures.items()))
@@ -72,7 +71,7 @@ def _build(runs: Runs, plan: Plan, keys: list[str], hold: bool) -> None:
     for key, cause in runs.failures.items():
         log.warning("%s will not be built: %s", key, cause)
     keys = requests.without(plan, keys, runs.failures)
-    if runs.failures and not scored_methods(plan) and not any(key.startswith("metrics/") for key in keys):
+    if runs.failures and not plan.release().methods and not any(key.startswith("metrics/") for key in keys):
         return
     following: dg.RunRequest | None = requests.request(
         plan, [*keys, RELEASE], hold=hold, may_drop=not runs.failures

@@ -29,7 +29,7 @@ from poi_dagster.readers.checkins import user_column
 from poi_dagster.readers.checks import as_id
 from poi_dagster.readers.city import read_city
 from poi_dagster.settings.city import resolve
-from poi_dagster.store.artifacts import TABLE, Manifest, Ref, Store, abandoned_drafts, file_entry
+from poi_dagster.store.artifacts import TABLE, Manifest, Ref, Store, file_entry
 from poi_dagster.store.declarations import EVERY_ROW
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Releases
@@ -107,10 +107,7 @@ class Erasure:
         on_this_machine = Store(self.store.root)
         for ref in on_this_machine.sizes(self.city).keys() - set(self.store.sizes(self.city)):
             on_this_machine.remove(ref)
-        for unfinished in (
-            folder / "work",
-            *abandoned_drafts((self.store.root / self.city).rglob(".draft-*")),
-        ):
+        for unfinished in (folder / "work", *self.store.abandoned_drafts(self.city)):
             if unfinished.exists():
                 shutil.rmtree(unfinished)
         (self.home.path / "reports" / f"{self.city}.html").unlink(missing_ok=True)
@@ -201,7 +198,7 @@ class Erasure:
             draft.unlink()
         sources = [resolve(self.home.choices(city)).source for city in self.home.registered()]
         for file in folder.glob("checkins-*.parquet"):
-            source = next((s for s in sources if s.checkins and self.home.file(s.checkins) == file), None)
+            source = next((s for s in sources if s.checkins and self.home.path / s.checkins == file), None)
             if source is None:
                 file.unlink()
                 continue

@@ -21,7 +21,6 @@ from poi_dagster.resources.store import VERSIONS_TAG, close_killed_runs, runs_ho
 from poi_dagster.settings.city import BUILT_IN_CITIES
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import Releases
-from poi_dagster.store.releasing import release_of
 
 OWN_CITIES, SECONDS_BETWEEN_SCANS = "own", 15 * 60
 ON = dg.DefaultSensorStatus.RUNNING
@@ -79,7 +78,7 @@ def _was_rolled_back(plan: Plan) -> bool:
 
 def _awaits_release(plan: Plan) -> bool:
     """Whether its results are stored but have not been offered. A hold stands."""
-    releases, results = Releases(plan.home, plan.city), release_of(plan).artifacts
+    releases, results = Releases(plan.home, plan.city), plan.release().artifacts
     offered = filter(None, [releases.served_or_latest(), *releases.newer()])
     return all(release.artifacts != results for release in offered)
 

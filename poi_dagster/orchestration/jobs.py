@@ -12,9 +12,10 @@ from poi_dagster.orchestration.steps import logging_to
 from poi_dagster.project import Project, open_home
 from poi_dagster.resources.failures import plain_failures
 from poi_dagster.settings.city import Settings, merged
+from poi_dagster.settings.source import FILES
 from poi_dagster.store.building import trial_reading
-from poi_dagster.store.registration import FILES, changed_choices
-from poi_dagster.store.releasing import REFRESHED
+from poi_dagster.store.registration import changed_choices
+from poi_dagster.store.releases import REFRESHED
 
 _RELEASE, _ABLATIONS = dg.AssetSelection.assets(RELEASE), dg.AssetSelection.key_prefixes("ablations")
 retrain = dg.define_asset_job(

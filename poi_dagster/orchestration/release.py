@@ -27,8 +27,7 @@ from poi_dagster.serving.city import ServedCity
 from poi_dagster.serving.gate import reasons_to_hold
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.pruning import keep_within_budget, remove_refresh
-from poi_dagster.store.releases import Releases
-from poi_dagster.store.releasing import REFRESHED, can_train, release_of
+from poi_dagster.store.releases import REFRESHED, Releases
 from poi_dagster.store.resuming import record_end
 
 CONFIG = {
@@ -73,7 +72,7 @@ def release_asset(project: Project) -> dg.AssetsDefinition:
         with plain_failures(context.run), logging_to(context.log):
             if job == "promote":
                 promote(Releases(open_home(), city), config["number"])
-            elif job == "refresh" and can_train(store.plan(city)):
+            elif job == "refresh" and store.plan(city).can_train:
                 serve_refresh(store.plan(city))
             else:
                 services = {name: getattr(context.resources, name) for name in default_services()}
@@ -93,8 +92,8 @@ def release_asset(project: Project) -> dg.AssetsDefinition:
 def offer(plan: Plan, cause: str, hold: bool, may_drop: bool, services: Mapping[str, Any]) -> None:
     """Records the plan's results as a release, and serves it unless there is a reason not to."""
     home, city = plan.home, plan.city
-    releases, release = Releases(home, city), release_of(plan, cause)
-    if not release.methods and can_train(plan):
+    releases, release = Releases(home, city), plan.release(cause)
+    if not release.methods and plan.can_train:
         raise PoiError(f"{city} has no current results; build them with: poi run {city}")
     release.held = ["were built to be held"] * hold
     if (served := releases.served_or_latest()) and served.artifacts != release.artifacts:

@@ -12,7 +12,6 @@ from poi_dagster.orchestration.history import RELEASE, asset_key
 from poi_dagster.project import Project, open_home
 from poi_dagster.resources.store import STORE, VARIANT_TAG, VERSIONS_TAG, selected_keys
 from poi_dagster.store.plan import Plan
-from poi_dagster.store.releasing import scored_methods
 
 ABLATION_TAG, FOLLOW_UP_TAG = "poi/ablation", "poi/after_failure"
 
@@ -67,7 +66,7 @@ def after_failure(project: Project, instance: dg.DagsterInstance, run: dg.Dagste
     if (plan := plan_of(project, run)) is None:
         return None
     keys = without(plan, project.needed(plan, selected_keys(project, run)), [*failed, "latest_texts"])
-    if not scored_methods(plan) and not any(key.startswith("metrics/") for key in keys):
+    if not plan.release().methods and not any(key.startswith("metrics/") for key in keys):
         return None
     config: Any = run.run_config
     hold = config.get("ops", {}).get(RELEASE, {}).get("config", {}).get("hold", False)

@@ -14,6 +14,7 @@ PlaceColumnName = Literal["closed", "private", Place]
 EventTime = Literal["start", "date", "time", "end", "end_date", "end_time", "all_day", "published"]
 EventColumnName = Literal["title", "category", "venue", "status", "cancelled", "source", EventTime, Position]
 BuiltIn = Literal["demo", "nyc", "tky", "ca"]
+FILES = ("checkins", "places", "events")
 COLUMN_SETTINGS = ("columns", "places_columns", "events_columns")
 
 
@@ -51,7 +52,7 @@ class Reading(Section):
 
 class Source(Reading):
     # A source counts by its content, wherever it is.
-    no_effect = frozenset({"checkins", "places", "events"})
+    no_effect = frozenset(FILES)
 
     built_in: BuiltIn | None = None
     """The data set that this city is: it supplies the check-ins when no file does, and published figures."""

@@ -5,14 +5,15 @@ import shutil
 import tempfile
 import time
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from poi_dagster.common.files import replacing
 from poi_dagster.errors import DamagedFile, PoiError
@@ -30,12 +31,18 @@ class Ref(NamedTuple):
     fingerprint: str
 
 
+class DamagedAsset(PoiError):
+    def __init__(self, ref: Ref, error: DamagedFile) -> None:
+        city, self.path = ref.city, Path(error.path)
+        super().__init__(f"{city}'s {ref.key} is damaged ({error.path}); `poi run {city}` builds it again.")
+
+
 class Manifest(BaseModel):
     fingerprint: str
     content: str = ""
     """A hash of its files, facts and notes, as they were built."""
-    built_at: float
-    seconds: float
+    built_at: float = Field(default_factory=time.time)
+    seconds: float = 0
     facts: dict[str, Any] = {}
     previews: dict[str, str] = {}
     """Markdown, for the UI."""
@@ -81,28 +88,6 @@ class Artifact:
         return found
 
 
-class Draft:
-    """An empty folder beside an asset's versions. Its lock tells it from one that a killed run left."""
-
-    def __init__(self, parent: Path) -> None:
-        parent.mkdir(parents=True, exist_ok=True)
-        self._root = Path(tempfile.mkdtemp(prefix=".draft-", dir=parent))
-        self._lock = FileLock(self._root / "lock")
-        self._lock.acquire()
-        self.folder = self._root / "files"
-        self.folder.mkdir()
-
-    def __enter__(self) -> "Draft":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.discard()
-
-    def discard(self) -> None:
-        self._lock.release()
-        shutil.rmtree(self._root, ignore_errors=True)
-
-
 class Store:
     """A local folder of artifacts. Nothing leaves it unless `remove` is called."""
 
@@ -115,6 +100,15 @@ class Store:
             return None
         self._verify(ref, manifest, thorough)
         return Artifact(self, ref, manifest)
+
+    def require(self, ref: Ref, thorough: bool = False) -> Artifact:
+        """For one that a release pins, which is damaged also if it has gone."""
+        try:
+            if artifact := self.open(ref, thorough):
+                return artifact
+            raise DamagedFile(self.path(ref))
+        except DamagedFile as error:
+            raise DamagedAsset(ref, error) from None
 
     def manifest(self, ref: Ref) -> Manifest | None:
         try:
@@ -146,44 +140,52 @@ class Store:
         except DamagedFile:
             return None
 
-    def draft(self, city: str, key: str) -> Draft:
-        for abandoned in abandoned_drafts((self.root / city / key).glob(".draft-*")):
+    @contextmanager
+    def draft(self, city: str, key: str) -> Iterator[Path]:
+        """An empty folder beside an asset's versions. Its lock tells it from one that a killed run left."""
+        for abandoned in self.abandoned_drafts(city, key):
             shutil.rmtree(abandoned, ignore_errors=True)
-        return Draft(self.root / city / key)
+        (parent := self.root / city / key).mkdir(parents=True, exist_ok=True)
+        temporary = tempfile.TemporaryDirectory(prefix=".draft-", dir=parent, ignore_cleanup_errors=True)
+        with temporary as root, FileLock(Path(root, "lock")):
+            Path(root, "files").mkdir()
+            yield Path(root, "files")
 
-    def publish(self, ref: Ref, draft: Draft, manifest: Manifest) -> Artifact:
+    def abandoned_drafts(self, city: str, key: str = "**") -> Iterator[Path]:
+        # A draft's folder of files is made only once its lock is held.
+        for files in list((self.root / city).glob(f"{key}/.draft-*/files")):
+            with suppress(Timeout, FileNotFoundError):
+                FileLock(files.with_name("lock")).acquire(timeout=0).lock.release()
+                yield files.parent
+
+    def publish(self, ref: Ref, draft: Path, manifest: Manifest) -> Artifact:
         """A whole version that is already there stays, since someone may be reading it."""
-        manifest = manifest.model_copy(update={"files": file_list(draft.folder)})
-        (draft.folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), "utf-8")
-        for path in filter(Path.is_file, draft.folder.rglob("*")):
+        manifest = manifest.model_copy(update={"fingerprint": ref.fingerprint, "files": file_list(draft)})
+        (draft / MANIFEST).write_text(manifest.model_dump_json(indent=1), "utf-8")
+        for path in filter(Path.is_file, draft.rglob("*")):
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
         with FileLock(self.path(ref).parent / ".publish.lock"):
-            try:
-                if stored := self.open(ref, thorough=True):
-                    return stored
-            except DamagedFile:
-                pass
-            self._upload(ref, draft.folder)
+            with suppress(DamagedAsset):
+                return self.require(ref, thorough=True)
+            self._upload(ref, draft, manifest.files)
             shutil.rmtree(self.path(ref), ignore_errors=True)
-            draft.folder.rename(self.path(ref))
+            draft.rename(self.path(ref))
         return Artifact(self, ref, manifest)
 
     def publish_tables(self, ref: Ref, tables: Mapping[str, pd.DataFrame]) -> Artifact:
         """Stores scores that were worked out after a release."""
         with self.draft(ref.city, ref.key) as draft:
             for name, table in tables.items():
-                table.to_parquet(draft.folder / name, index=False)
+                table.to_parquet(draft / name, index=False)
             personal = {name: "user_id" for name, table in tables.items() if "user_id" in table}
-            manifest = Manifest(
-                fingerprint=ref.fingerprint, built_at=time.time(), seconds=0, personal=personal
-            )
-            return self.publish(ref, draft, manifest)
+            return self.publish(ref, draft, Manifest(fingerprint=ref.fingerprint, personal=personal))
 
     def rewrite_manifest(self, ref: Ref, manifest: Manifest, changed: Sequence[str] = ()) -> None:
         """`changed` names the files that have been rewritten in the artifact's folder."""
         with replacing((self.path(ref) if changed else self.folder(ref)) / MANIFEST) as draft:
             draft.write_text(manifest.model_dump_json(indent=1), "utf-8")
+        self._upload(ref, self.path(ref), changed)
 
     def remove(self, ref: Ref) -> None:
         (self.path(ref) / MANIFEST).unlink(missing_ok=True)
@@ -210,10 +212,10 @@ class Store:
             path = self.path(ref) / name
             if not path.is_file() or path.stat().st_size != size:
                 raise DamagedFile(path)
-            if (thorough or size <= CHECKSUM_LIMIT) and checksum(path) != expected:
+            if (thorough or size <= CHECKSUM_LIMIT) and file_entry(path) != (size, expected):
                 raise DamagedFile(path)
 
-    def _upload(self, ref: Ref, folder: Path) -> None:
+    def _upload(self, ref: Ref, folder: Path, names: Iterable[str]) -> None:
         """A local folder needs none."""
 
     @staticmethod
@@ -222,40 +224,18 @@ class Store:
         return Ref(city, "/".join(key), fingerprint)
 
 
-def damaged(ref: Ref, error: DamagedFile) -> PoiError:
-    return PoiError(
-        f"{ref.city}'s {ref.key} is damaged ({error.path}); `poi run {ref.city}` builds it again."
-    )
-
-
-def abandoned_drafts(drafts: Iterator[Path]) -> Iterator[Path]:
-    for draft in drafts:
-        # A draft's folder of files is made only once its lock is held.
-        if (draft / "files").exists():
-            try:
-                with FileLock(draft / "lock", timeout=0):
-                    pass
-            except (Timeout, FileNotFoundError):
-                continue
-            yield draft
-
-
 def file_list(folder: Path) -> dict[str, tuple[int, int]]:
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / MANIFEST)
     return {path.relative_to(folder).as_posix(): file_entry(path) for path in files}
 
 
 def file_entry(path: Path) -> tuple[int, int]:
-    return path.stat().st_size, checksum(path)
+    status = path.stat()
+    return status.st_size, _checksum(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def folder_size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-
-
-def checksum(path: Path) -> int:
-    status = path.stat()
-    return _checksum(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @lru_cache(4096)

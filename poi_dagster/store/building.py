@@ -7,7 +7,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,12 +20,11 @@ from poi_dagster.common.progress import left_to_rules, log
 from poi_dagster.errors import PoiError
 from poi_dagster.readers.databases import read_once
 from poi_dagster.settings.city import merged
-from poi_dagster.store.artifacts import TABLE, Artifact, Draft, Manifest, Ref, Store
+from poi_dagster.store.artifacts import TABLE, Artifact, Manifest, Ref, Store
 from poi_dagster.store.context import Context
 from poi_dagster.store.declarations import AssetOutput
 from poi_dagster.store.needs import DataSource
 from poi_dagster.store.plan import Plan, next_attempt
-from poi_dagster.store.releasing import can_train
 
 LONG_SECONDS = 15
 ColumnFaults = Callable[[Mapping[str, str], pd.DataFrame], list[str]]
@@ -43,12 +42,14 @@ class Built:
     """An asset that is finished and checked, and not yet stored."""
 
     ref: Ref
-    draft: Draft
+    draft: Path
     manifest: Manifest
     work: Path
+    held: ExitStack
+    """Closing it removes the draft."""
 
     def store(self, plan: Plan) -> None:
-        with self.draft:
+        with self.held:
             plan.home.store.publish(self.ref, self.draft, self.manifest)
         shutil.rmtree(self.work, ignore_errors=True)
         plan.look_again()
@@ -75,40 +76,35 @@ def build(plan: Plan, key: str, services: Mapping[str, Any], column_faults: Colu
     read = [plan.require(name).ref for name in plan.inputs(key)]
     read += [plan.ref(name) for name in plan.inputs(key, optional=True) if plan.has(name)]
     log.info("Building %s%s", key, " again, for what the chat model failed to write" if stored else "")
-    draft = plan.home.store.draft(plan.city, key)
-    try:
-        context = BuildContext(plan, key, draft.folder, services)
+    with ExitStack() as held:
+        draft = held.enter_context(plan.home.store.draft(plan.city, key))
+        context = BuildContext(plan, key, draft, services)
         with _noting_versions(plan, key):
             output = context.call(asset.function)
         if output.table is not None:
             output.checks |= {"schema": column_faults(asset.columns, output.table)} if asset.columns else {}
-            output.table.to_parquet(draft.folder / TABLE, index=False)
+            output.table.to_parquet(draft / TABLE, index=False)
             output.facts = {"rows": len(output.table), **output.facts}
         if failed := {name: f for name, f in output.checks.items() if f and name not in asset.warnings}:
             raise CheckFailed(key, failed)
-    except BaseException:
-        draft.discard()
-        raise
-    if time.time() - started > LONG_SECONDS:
-        gc.collect()  # Large tables and models may be left in reference cycles.
-    facts = output.facts | context.tally.counts()
-    if stored and left_to_rules(facts) >= left_to_rules(stored.facts):
-        draft.discard()
-        return stored
-    ref = next_attempt(stored.ref) if stored else plan.ref(key)
-    manifest = Manifest(
-        fingerprint=ref.fingerprint,
-        content=_content(draft.folder, output),
-        built_at=time.time(),
-        seconds=time.time() - started,
-        facts=facts,
-        previews=output.previews,
-        notes=output.notes,
-        checks=output.checks,
-        personal=dict(asset.personal),
-        inputs=read,
-    )
-    return Built(ref, draft, manifest, context.work_folder)
+        if time.time() - started > LONG_SECONDS:
+            gc.collect()  # Large tables and models may be left in reference cycles.
+        facts = output.facts | context.tally.counts()
+        if stored and left_to_rules(facts) >= left_to_rules(stored.facts):
+            return stored
+        ref = next_attempt(stored.ref) if stored else plan.ref(key)
+        manifest = Manifest(
+            fingerprint=ref.fingerprint,
+            content=_content(draft, output),
+            seconds=time.time() - started,
+            facts=facts,
+            previews=output.previews,
+            notes=output.notes,
+            checks=output.checks,
+            personal=dict(asset.personal),
+            inputs=read,
+        )
+        return Built(ref, draft, manifest, context.work_folder, held.pop_all())
 
 
 @contextmanager
@@ -121,7 +117,7 @@ def trial_reading(plan: Plan, keys: Sequence[str]) -> Iterator[Plan]:
             plan.home = copy.copy(plan.home)
             plan.home.store = Store(Path(folder))
             for key in plan.needs(keys):
-                if can_train(plan) and isinstance(built := build(plan, key, {}, lambda *_: []), Built):
+                if plan.can_train and isinstance(built := build(plan, key, {}, lambda *_: []), Built):
                     built.store(plan)
         yield plan
 
@@ -142,7 +138,5 @@ def _noting_versions(plan: Plan, key: str) -> Iterator[None]:
 
 
 def _content(folder: Path, output: AssetOutput) -> str:
-    files = {
-        file.relative_to(folder).as_posix(): file_digest(file) for file in folder.rglob("*") if file.is_file()
-    }
+    files = {f.relative_to(folder).as_posix(): file_digest(f) for f in folder.rglob("*") if f.is_file()}
     return digest([files, repr(output.facts), output.notes])

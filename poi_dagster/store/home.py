@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -14,6 +14,7 @@ from poi_dagster.common.progress import log, warn_once
 from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.readers.databases import checked_url, is_url
 from poi_dagster.settings.city import BUILT_IN_CITIES, SETTINGS_VERSION, Choices, checked_name
+from poi_dagster.settings.source import FILES
 from poi_dagster.store.artifacts import Store
 from poi_dagster.store.remote import RemoteStore
 
@@ -87,24 +88,22 @@ class Home:
         self.create()
         write_json(self.folder(city) / "choices.json", choices | {"settings_version": SETTINGS_VERSION})
 
-    def file(self, stored: str) -> Path:
-        return self.path / stored
+    def source_files(self, city: str) -> list[Path]:
+        source = self.choices(city).get("source", {})
+        return [self.path / source[name] for name in FILES if source.get(name)]
 
     def stored_path(self, file: str | Path) -> str:
         """Absolute, so that it means the same from any folder; relative for a file kept inside the home."""
         if is_url(file):
             return checked_url(str(file), Path.cwd())
         path = Path(file).expanduser().absolute()
-        return str(
-            path.resolve().relative_to(self.path) if path.resolve().is_relative_to(self.path) else path
-        )
+        is_inside = path.resolve().is_relative_to(self.path)
+        return str(path.resolve().relative_to(self.path) if is_inside else path)
 
-    @contextmanager
-    def lock(self, city: str, purpose: str, wait: bool = True) -> Iterator[None]:
+    def lock(self, city: str, purpose: str, wait: bool = True) -> AbstractContextManager[object]:
         """Unless it is to `wait`, it raises `Timeout` if another process holds the lock."""
         self.create()
-        with held(self.folder(city) / f"{purpose}.lock", f"another run of {city}", wait):
-            yield
+        return held(self.folder(city) / f"{purpose}.lock", f"another run of {city}", wait)
 
     @contextmanager
     def lock_all(self, city: str) -> Iterator[None]:
@@ -132,19 +131,12 @@ def _made_private(folder: Path) -> bool:
     return stat.S_IMODE(folder.stat().st_mode) == private
 
 
-@contextmanager
-def held(path: Path, holder: str, wait: bool = True) -> Iterator[None]:
+def held(path: Path, holder: str, wait: bool = True) -> AbstractContextManager[object]:
     """An operating system lock, which dies with its process: a killed run holds nothing."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path)
     try:
-        lock.acquire(timeout=0)
+        return FileLock(path).acquire(timeout=0)
     except Timeout:
         if not wait:
             raise
-        log.info("Waiting for %s", holder)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+    log.info("Waiting for %s", holder)
+    return FileLock(path).acquire()

@@ -7,17 +7,18 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from poi_dagster.checkins.questions import questions_of
 from poi_dagster.common.files import digest
 from poi_dagster.common.progress import left_to_rules, warn_once
 from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.settings.base import Section
 from poi_dagster.settings.city import Choices, resolve, with_models_of
-from poi_dagster.store.artifacts import Artifact, Ref, damaged
+from poi_dagster.store.artifacts import Artifact, DamagedAsset, Ref
 from poi_dagster.store.context import View
 from poi_dagster.store.declarations import EVERY_ROW, Asset, sources_of
 from poi_dagster.store.home import Home
 from poi_dagster.store.needs import DataSource, Input, Need, Setting, plain_needs
-from poi_dagster.store.releases import Releases, ReleaseView
+from poi_dagster.store.releases import Release, Releases, ReleaseView
 
 Versions = dict[str, str | None]
 """The version of each `DataSource`, by name."""
@@ -46,17 +47,15 @@ class Plan(View):
         if self.settings.trained_on_city:
             self.settings = with_models_of(self.settings, self.trained_on[0].settings)
         self.versions = dict(versions or {})
-        self.versions |= {
-            s.name: self.version_now(s) for s in sources_of(graph) if s.name not in self.versions
-        }
+        for source in sources_of(graph):
+            if source.name not in self.versions:
+                self.versions[source.name] = self.version_now(source)
+        self.look_again()
+
+    def look_again(self) -> None:
         self._refs: dict[str, list[Ref]] = {}
         self._found: dict[Ref, Artifact | None] = {}
         self._needs: dict[str, list[Need]] = {}
-
-    def look_again(self) -> None:
-        self._refs.clear()
-        self._found.clear()
-        self._needs.clear()
 
     def under(self, choices: Choices | None = None, versions: Versions | None = None) -> "Plan":
         """The same city, with other choices or other versions of its sources."""
@@ -67,10 +66,8 @@ class Plan(View):
 
     def is_trained_elsewhere(self, key: str) -> bool:
         """Whether it is a model that the city takes from the one that it is trained on."""
-        is_model = self.graph[key].is_model
-        return bool(
-            self.settings.trained_on and (is_model(self.settings) if callable(is_model) else is_model)
-        )
+        is_model, settings = self.graph[key].is_model, self.settings
+        return bool(settings.trained_on and (is_model(settings) if callable(is_model) else is_model))
 
     def ref(self, key: str) -> Ref:
         return self.attempts(key)[-1]
@@ -127,6 +124,24 @@ class Plan(View):
     def can_build(self, key: str) -> bool:
         return all(self.has(name) for name in self.needs([key]) if self.is_trained_elsewhere(name))
 
+    @property
+    def can_train(self) -> bool:
+        """False for a city that has places and too few check-ins as yet. Its release pins the check-ins alone."""
+        checkins = self.find("checkins")
+        return bool(checkins is None or checkins.facts.get("can_train", True))
+
+    def release(self, cause: str = "run") -> Release:
+        """Pins the current results and all that they were made from. It is not yet in service."""
+        results = [key for key, asset in self.graph.items() if asset.group in ("metrics", "results")]
+        keys = self.needs(filter(self.has, [*results, "checkins", "events"]))
+        return Release(
+            cause=cause,
+            choices=self.choices,
+            settings=self.settings,
+            questions=questions_of(self.settings.protocol),
+            artifacts={key: self.ref(key) for key in keys},
+        )
+
     def needs_of(self, key: str) -> list[Need]:
         if key not in self._needs:
             needs = () if self.is_trained_elsewhere(key) else plain_needs(self.graph[key].function, self)
@@ -172,7 +187,7 @@ class Plan(View):
                 self._found[ref] = self.home.store.open(ref)
             except DamagedFile as error:
                 self._found[ref] = None
-                warn_once(str(damaged(ref, error)))
+                warn_once(str(DamagedAsset(ref, error)))
         return self._found[ref]
 
 

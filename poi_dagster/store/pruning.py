@@ -4,16 +4,15 @@ import os
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from poi_dagster.common.progress import log, size_text
 from poi_dagster.errors import PoiError
-from poi_dagster.store.artifacts import Ref, abandoned_drafts, folder_size
+from poi_dagster.store.artifacts import Ref, folder_size
 from poi_dagster.store.declarations import Asset
 from poi_dagster.store.home import Home
 from poi_dagster.store.plan import Plan
-from poi_dagster.store.registration import FILES
 from poi_dagster.store.releases import Release, Releases
 from poi_dagster.store.resuming import earlier_plans
 
@@ -21,25 +20,36 @@ BUDGET_VARIABLE, KEPT_RELEASES = "POI_DISK_BUDGET_GB", 2
 Graph = Mapping[str, Asset]
 
 
-@dataclass
-class Removable:
+class Removable(NamedTuple):
     """What one city can do without."""
 
-    releases: list[Release] = field(default_factory=list)
-    artifacts: dict[Ref, int] = field(default_factory=dict)
-    folders: dict[Path, int] = field(default_factory=dict)
+    releases: list[Release]
+    artifacts: set[Ref]
+    folders: list[Path]
     """Checkpoints of trainings under other settings, and drafts that killed runs left."""
-
-    @property
-    def size(self) -> int:
-        return sum(self.artifacts.values()) + sum(self.folders.values())
+    size: int
 
 
 def city_size(home: Home, city: str) -> int:
     return sum(home.store.sizes(city).values()) + folder_size(home.folder(city))
 
 
-def removable(graph: Graph, home: Home, city: str, keep: int = KEPT_RELEASES) -> Removable:
+def prune(graph: Graph, home: Home, city: str, keep: int = KEPT_RELEASES, dry_run: bool = False) -> Removable:
+    """Call it holding the city's locks `build` and `refresh`."""
+    releases = Releases(home, city)
+    with releases.lock():
+        found = _removable(graph, home, city, keep)
+        if not dry_run:
+            for release in found.releases:
+                releases.remove(release)
+            for ref in found.artifacts:
+                home.store.remove(ref)
+            for folder in found.folders:
+                shutil.rmtree(folder, ignore_errors=True)
+    return found
+
+
+def _removable(graph: Graph, home: Home, city: str, keep: int) -> Removable:
     """All but the releases that are kept, what any city's releases pin, and what the next run needs.
 
     It keeps the last `keep` releases in service, those that a rollback left, and the last `keep` that are held.
@@ -59,26 +69,13 @@ def removable(graph: Graph, home: Home, city: str, keep: int = KEPT_RELEASES) ->
         log.warning(
             "%s keeps its unreleased work, since a source cannot be read to tell what is current.", city
         )
-        unpinned = {ref for release in old for ref in release.refs if ref.fingerprint not in used}
-        return Removable(old, {ref: size for ref, size in sizes.items() if ref in unpinned})
-    work = home.folder(city) / "work"
+        unused = {ref for release in old for ref in release.refs if ref.fingerprint not in used} & set(sizes)
+        return Removable(old, unused, [], sum(sizes[ref] for ref in unused))
+    work, unused = home.folder(city) / "work", {ref for ref in sizes if ref.fingerprint not in used}
     folders = [path for key in graph for path in (work / key).glob("*") if path.name not in used]
-    folders += abandoned_drafts((home.store.root / city).rglob(".draft-*"))
-    return Removable(
-        old,
-        {ref: size for ref, size in sizes.items() if ref.fingerprint not in used},
-        {path: folder_size(path) for path in folders},
-    )
-
-
-def remove(home: Home, city: str, found: Removable) -> None:
-    releases = Releases(home, city)
-    for release in found.releases:
-        releases.remove(release)
-    for ref in found.artifacts:
-        home.store.remove(ref)
-    for folder in found.folders:
-        shutil.rmtree(folder, ignore_errors=True)
+    folders += home.store.abandoned_drafts(city)
+    size = sum(sizes[ref] for ref in unused) + sum(map(folder_size, folders))
+    return Removable(old, unused, folders, size)
 
 
 def remove_refresh(plan: Plan, release: Release) -> None:
@@ -92,11 +89,11 @@ def remove_refresh(plan: Plan, release: Release) -> None:
 
 def keep_within_budget(graph: Graph, home: Home, city: str) -> None:
     """Prunes the city if the user has stated a disk budget and the home is over it. Call it holding the build lock."""
-    if (budget := disk_budget()) is None or (size := _home_size(home)) <= budget:
+    budget = disk_budget()
+    if budget is None or (size := sum(city_size(home, name) for name in home.registered())) <= budget:
         return
-    with home.lock(city, "refresh"), Releases(home, city).lock():
-        found = removable(graph, home, city)
-        remove(home, city, found)
+    with home.lock(city, "refresh"):
+        found = prune(graph, home, city)
     log.info("Over %s: pruned %s of %s's older work.", BUDGET_VARIABLE, size_text(found.size), city)
     if size - found.size > budget:
         log.warning("%s is still in use; `poi cities` shows where.", size_text(size - found.size))
@@ -116,11 +113,9 @@ def dependents(home: Home, city: str) -> list[str]:
 
     def depends(other: str) -> bool:
         served = Releases(home, other).served_or_latest()
-        pinned = served and any(ref.city == city for ref in served.refs)
-        choices = home.choices(other)
-        sources = [home.path / str(choices.get("source", {}).get(name)) for name in FILES]
-        reads_its_files = any(path.is_relative_to(home.folder(city)) for path in sources)
-        return bool(pinned) or reads_its_files or city in str(choices.get("trained_on")).split(",")
+        pinned = served is not None and any(ref.city == city for ref in served.refs)
+        reads_its_files = any(path.is_relative_to(home.folder(city)) for path in home.source_files(other))
+        return pinned or reads_its_files or city in str(home.choices(other).get("trained_on")).split(",")
 
     return [other for other in home.registered() if other != city and depends(other)]
 
@@ -139,7 +134,3 @@ def _pinned(home: Home, city: str, without: list[Release]) -> set[str]:
 def _planned(plan: Plan) -> set[str]:
     plans = [plan, *earlier_plans(plan)]
     return {ref.fingerprint for one in plans for key in plan.graph for ref in one.attempts(key)}
-
-
-def _home_size(home: Home) -> int:
-    return sum(city_size(home, city) for city in home.registered())

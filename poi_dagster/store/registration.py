@@ -8,10 +8,8 @@ from pydantic_core import to_jsonable_python
 from poi_dagster.errors import PoiError
 from poi_dagster.readers.databases import checked_url, is_url
 from poi_dagster.settings.city import MODEL_SUFFIX, Choices, check_names, checked_name, merged, resolve
-from poi_dagster.settings.source import COLUMN_SETTINGS
+from poi_dagster.settings.source import COLUMN_SETTINGS, FILES
 from poi_dagster.store.home import Home
-
-FILES = ("checkins", "places", "events")
 
 
 def changed_choices(home: Home, city: str, changes: Choices, like: str | None = None) -> Choices:
@@ -23,12 +21,8 @@ def changed_choices(home: Home, city: str, changes: Choices, like: str | None = 
     if not isinstance(source, dict):
         raise PoiError("Setting source: must be a group of settings; see docs/reference.md.")
     # An empty path forgets the file.
-    paths = {
-        name: home.stored_path(str(source[name])) if source[name] else None
-        for name in FILES
-        if name in source
-    }
-    choices = merged(before, merged(changes, {"source": paths}))
+    paths = {name: home.stored_path(str(v)) if v else None for name, v in source.items() if name in FILES}
+    choices = merged(before, changes | {"source": source | paths})
     if "history" not in changes and choices.get("protocol") != before.get("protocol"):
         choices.pop("history", None)
     if choices.get("trained_on") in (city, ""):
@@ -37,9 +31,7 @@ def changed_choices(home: Home, city: str, changes: Choices, like: str | None = 
         choices["trained_on"] = home.stored_path(changes["trained_on"])
     for setting in COLUMN_SETTINGS:
         if isinstance(columns := choices["source"].get(setting), dict):
-            choices["source"] = choices["source"] | {
-                setting: {name: str(c) for name, c in columns.items() if c}
-            }
+            choices["source"][setting] = {name: str(column) for name, column in columns.items() if column}
     settings = resolve(choices)
     if city in settings.training_cities:
         raise PoiError(
@@ -63,14 +55,11 @@ def read_config(path: Path) -> Choices:
     if not isinstance(choices, dict):
         raise PoiError(f"--config {path} is not a YAML mapping of settings; see docs/reference.md.")
     if str(choices.get("trained_on")).endswith(MODEL_SUFFIX):
-        choices["trained_on"] = str(path.parent / Path(choices["trained_on"]).expanduser())
-    source = choices.get("source")
-    if isinstance(source, dict):
-        source |= {
-            name: checked_url(given, path.parent)
-            if is_url(given)
-            else path.parent / Path(str(given)).expanduser()
-            for name in FILES
-            if (given := source.get(name))
-        }
+        choices["trained_on"] = _inside(path.parent, choices["trained_on"])
+    if isinstance(source := choices.get("source"), dict):
+        source |= {name: _inside(path.parent, str(source[name])) for name in FILES if source.get(name)}
     return choices
+
+
+def _inside(folder: Path, given: str) -> str:
+    return checked_url(given, folder) if is_url(given) else str(folder / Path(given).expanduser())

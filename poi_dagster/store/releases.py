@@ -1,6 +1,7 @@
 """Releases: the pinned artifacts that a city serves, and the pointer to the one in service."""
 
 import time
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
@@ -10,9 +11,12 @@ from poi_dagster.common.files import read_json, write_json
 from poi_dagster.common.progress import warn_once
 from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.settings.city import SETTINGS_VERSION, STORED, Settings
-from poi_dagster.store.artifacts import Artifact, Ref, damaged
+from poi_dagster.store.artifacts import Artifact, Ref
 from poi_dagster.store.context import View
 from poi_dagster.store.home import Home
+
+REFRESHED = ("checkins", "events", "latest_texts")
+"""What a refresh builds, with what they are made from."""
 
 
 class Release(BaseModel):
@@ -57,20 +61,10 @@ class ReleaseView(View):
         return key in self.release.artifacts
 
     def find(self, key: str) -> Artifact | None:
-        return self._open(self.release.artifacts.get(key))
+        return self.home.store.require(ref) if (ref := self.release.artifacts.get(key)) else None
 
     def served(self, key: str) -> Artifact | None:
-        return self._open(self.release.newest(key))
-
-    def _open(self, ref: Ref | None) -> Artifact | None:
-        if ref is None:
-            return None
-        try:
-            if artifact := self.home.store.open(ref):
-                return artifact
-            raise DamagedFile(self.home.store.path(ref))
-        except DamagedFile as error:
-            raise damaged(ref, error) from None
+        return self.home.store.require(ref) if (ref := self.release.newest(key)) else None
 
 
 class Releases:
@@ -81,12 +75,18 @@ class Releases:
         self.pointer = self.folder / "served.json"
         """It is replaced whenever what is served changes."""
 
-    def lock(self) -> Any:
+    def lock(self) -> AbstractContextManager[object]:
         return self.home.lock(self.city, "releases")
 
     def all(self) -> list[Release]:
         """Oldest first, held or not. One that is damaged is named and left out."""
-        return [release for number in self._numbers() if (release := self._readable(number))]
+        releases = []
+        for number in self._numbers():
+            try:
+                releases.append(self._read(number))
+            except DamagedFile as error:
+                warn_once(f"{error.path} is damaged, so that release is left out.")
+        return releases
 
     def served(self) -> Release | None:
         """Raises `PoiError` if the record of it is damaged."""
@@ -137,17 +137,20 @@ class Releases:
         else:
             number = held.number if held else max(self._numbers(), default=0) + 1
             release = release.model_copy(update={"number": number, "previous": served and served.number})
+        with suppress(PoiError):  # A damaged record is written again.
+            if release == self.served():
+                return release
         self.save(release)
-        if not release.held and not (release == served and self._points_at(release)):
+        if not release.held:
             write_json(self.pointer, {"release": release.number})
         return release
 
     def promote(self, release: Release) -> Release:
         """Serves a recorded release: one that is held, or one that was served before."""
-        view, served = ReleaseView(self.home, self.city, release), self.served_or_latest()
-        for key in (*release.artifacts, *release.refreshed):
-            view.find(key), view.served(key)  # Each raises if it is damaged.
+        for ref in sorted(release.refs):
+            self.home.store.require(ref)
         if release.held:
+            served = self.served_or_latest()
             release = release.model_copy(update={"held": [], "previous": served and served.number})
             self.save(release)
             self.home.save_choices(self.city, release.choices)
@@ -159,10 +162,9 @@ class Releases:
 
     def remove(self, removed: Release) -> None:
         """Its artifacts stay. A release that followed it now follows the one before it."""
-        releases = {release.number: release for release in self.all()}
-        for release in releases.values():
+        for release in self.all():
             if release.previous == removed.number:
-                self.save(release.model_copy(update={"previous": releases[removed.number].previous}))
+                self.save(release.model_copy(update={"previous": self._read(removed.number).previous}))
         (self.folder / f"{removed.number}.json").unlink()
 
     def _numbers(self) -> list[int]:
@@ -173,16 +175,3 @@ class Releases:
             return Release.model_validate(read_json(self.folder / f"{number}.json"), context=STORED)
         except (ValidationError, FileNotFoundError):
             raise DamagedFile(self.folder / f"{number}.json") from None
-
-    def _readable(self, number: int) -> Release | None:
-        try:
-            return self._read(number)
-        except DamagedFile as error:
-            warn_once(f"{error.path} is damaged, so that release is left out.")
-            return None
-
-    def _points_at(self, release: Release) -> bool:
-        try:
-            return bool(read_json(self.pointer)["release"] == release.number)
-        except DamagedFile:
-            return False

@@ -1,8 +1,7 @@
 """Artifacts in an S3-compatible store, or any other that fsspec reaches."""
 
 import shutil
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
@@ -31,28 +30,22 @@ class RemoteStore(Store):
         local, manifest = self.path(ref), self._read_manifest(ref)
         if manifest and not self._is_cached(ref, manifest):
             with self.draft(ref.city, ref.key) as draft:
-                self.files.get(f"{self._remote(ref)}/", f"{draft.folder}/", recursive=True)
+                self.files.get(f"{self._remote(ref)}/", f"{draft}/", recursive=True)
                 if not self._is_cached(ref, manifest):
                     shutil.rmtree(local, ignore_errors=True)
-                    draft.folder.rename(local)
+                    draft.rename(local)
         return local
 
     def sizes(self, city: str) -> dict[Ref, int]:
-        files, sizes = self.files.find(f"{self.prefix}/{city}/", detail=True), Counter[Ref]()
-        folders = {name.removesuffix(MANIFEST) for name in files if name.endswith(f"/{MANIFEST}")}
-        for folder in folders:
+        files, sizes = self.files.find(f"{self.prefix}/{city}/", detail=True), {}
+        for folder in (name.removesuffix(MANIFEST) for name in files if name.endswith(f"/{MANIFEST}")):
             ref = self._ref(folder.removeprefix(self.prefix).strip("/"))
             sizes[ref] = sum(about["size"] for name, about in files.items() if name.startswith(folder))
-        return dict(sizes)
+        return sizes
 
     def versions(self, city: str, key: str) -> list[Ref]:
         names = self.files.glob(f"{self.prefix}/{city}/{key}/*/{MANIFEST}")
         return [Ref(city, key, name.split("/")[-2]) for name in names]
-
-    def rewrite_manifest(self, ref: Ref, manifest: Manifest, changed: Sequence[str] = ()) -> None:
-        super().rewrite_manifest(ref, manifest, changed)
-        for name in (*changed, MANIFEST):
-            self.files.put_file(str(self.path(ref) / name), f"{self._remote(ref)}/{name}")
 
     def remove(self, ref: Ref) -> None:
         super().remove(ref)
@@ -76,12 +69,10 @@ class RemoteStore(Store):
             return False
         return (self.path(ref) / MANIFEST).exists()
 
-    def _upload(self, ref: Ref, folder: Path) -> None:
+    def _upload(self, ref: Ref, folder: Path, names: Iterable[str]) -> None:
         # An object store cannot rename a folder, so the manifest goes last.
-        for file in sorted(
-            filter(Path.is_file, folder.rglob("*")), key=lambda path: path == folder / MANIFEST
-        ):
-            self.files.put_file(str(file), f"{self._remote(ref)}/{file.relative_to(folder).as_posix()}")
+        for name in (*names, MANIFEST):
+            self.files.put_file(str(folder / name), f"{self._remote(ref)}/{name}")
 
     def _remote(self, ref: Ref) -> str:
         return "/".join([self.prefix, *ref])

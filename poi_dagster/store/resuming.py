@@ -23,22 +23,18 @@ LEAST_SHARE_KEPT = 0.99
 
 def record_start(plan: Plan, resumable: bool) -> None:
     """Notes which versions of the sources a run uses. Call it holding the city's build lock."""
+    own = _file(plan)
     for file, record in _records(plan):
         with suppress(PoiError):
-            if file != _file(plan) and not _trained(
-                plan.under(record["choices"], record["versions"]), record
-            ):
+            if file != own and not _trained(plan.under(record["choices"], record["versions"]), record):
                 file.unlink()
-    if not _file(plan).exists():
-        write_json(
-            _file(plan), {"choices": plan.choices, "versions": plan.versions, "chances": CHANCES * resumable}
-        )
+    if not own.exists():
+        write_json(own, {"choices": plan.choices, "versions": plan.versions, "chances": CHANCES * resumable})
 
 
 def record_end(plan: Plan) -> None:
-    for file, record in _records(plan):
-        if file == _file(plan):
-            write_json(file, record | {"chances": record["chances"] - 1})
+    if record := dict(_records(plan)).get(_file(plan)):
+        write_json(_file(plan), record | {"chances": record["chances"] - 1})
 
 
 def earlier_plans(plan: Plan) -> list[Plan]:

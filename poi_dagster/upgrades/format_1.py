@@ -133,8 +133,8 @@ class CityMigration:
         old = self.view.require(key)
         ref = old.ref._replace(fingerprint=digest(["format 1", old.ref.fingerprint]))
         with self.home.store.draft(self.city, key) as draft:
-            shutil.copytree(old.folder, draft.folder, dirs_exist_ok=True)
-            changes = {"facts": old.facts | rewrite(old, draft.folder), "fingerprint": ref.fingerprint}
+            shutil.copytree(old.folder, draft, dirs_exist_ok=True)
+            changes = {"facts": old.facts | rewrite(old, draft), "fingerprint": ref.fingerprint}
             self.release.artifacts[key] = self.home.store.publish(
                 ref, draft, old.manifest.model_copy(update=changes)
             ).ref

@@ -19,7 +19,6 @@ from poi_dagster.readers.demo import simulate
 from poi_dagster.services import default_services
 from poi_dagster.settings.city import merged
 from poi_dagster.store.context import Context
-from poi_dagster.store.releasing import scored_methods
 from tests.support.commands import poi
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
@@ -89,7 +88,7 @@ class CurrentCity:
 
     @property
     def scored_methods(self):
-        return scored_methods(self.plan)
+        return self.plan.release().methods
 
 
 def opened(home, city="town"):
