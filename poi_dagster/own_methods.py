@@ -64,7 +64,5 @@ def _code_of(module: ModuleType) -> set[Path]:
     finder = ModuleFinder([str(file.parent)], excludes=[str(__package__)])
     if str(file.parent) not in site.getsitepackages():
         finder.run_script(str(file))
-    return {
-        file,
-        *(Path(found) for one in finder.modules.values() if (found := getattr(one, "__file__", None))),
-    }
+    found = (getattr(one, "__file__", None) for one in finder.modules.values())
+    return {file, *map(Path, filter(None, found))}

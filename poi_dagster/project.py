@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from poi_dagster.assets import data, generative
 from poi_dagster.assets.ablations import ablations_of, variant_plan
@@ -21,11 +22,13 @@ from poi_dagster.own_methods import METHODS_VARIABLE, methods_in
 from poi_dagster.settings.city import Choices, Settings
 from poi_dagster.store.declarations import graph_of
 from poi_dagster.store.home import FORMAT, Home
-from poi_dagster.store.plan import Plan, Versions
+from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import REFRESHED, Releases
 from poi_dagster.upgrades import prose
 
 prose.register()
+Names = str | Sequence[str] | None
+"""Of methods. A text has commas between them."""
 
 
 class Project:
@@ -51,11 +54,9 @@ class Project:
             for function in (method.load, *(declared.function for declared in method.assets)):
                 refuse_answers(function, own_keys, self.graph)
 
-    def plan(
-        self, home: Home, city: str, choices: Choices | None = None, versions: Versions | None = None
-    ) -> Plan:
-        """By default, the city under its own choices, with its sources as they are now."""
-        return Plan(self.graph, home, city, home.choices(city) if choices is None else choices, versions)
+    def plan(self, home: Home, city: str, choices: Choices | None = None, **sources: Any) -> Plan:
+        """By default, the city under its own choices, with its sources as they are now. `Plan` has the keywords."""
+        return Plan(self.graph, home, city, home.choices(city) if choices is None else choices, **sources)
 
     def possible_methods(self, plan: Plan) -> list[str]:
         """All, unless the city is trained on another: then those that the other's release has the models for."""
@@ -72,8 +73,9 @@ class Project:
             return still
         return [m for m in possible if plan.home.store.versions(plan.city, f"metrics/{m}")] or possible
 
-    def chosen_methods(self, plan: Plan, names: Sequence[str] | None) -> list[str]:
+    def chosen_methods(self, plan: Plan, names: Names) -> list[str]:
         """Cheapest first. With no names, all that the city can have."""
+        names = [name.strip() for name in names.split(",")] if isinstance(names, str) else names
         possible = self.possible_methods(plan)
         for name in names or ():
             if name not in self.methods:
@@ -114,16 +116,14 @@ class Project:
         family, _, method = key.partition("/")
         if not plan.can_train and key not in plan.needs(["checkins"]):
             return "the city has too few check-ins to train on"
-        if family == "ablations" and not plan.settings.trained_on and not plan.has(key):
+        if family == "ablations" and plan.has(key):
+            return None
+        if family == "ablations" and not plan.settings.trained_on:
             variants = [variant_plan(plan, v) for v in self.variants(plan, method) if not v.why_not]
             is_ready = all(variant.has(f"metrics/{method}") for variant in variants)
             return None if is_ready else "its variants are not built; launch the job `ablate`"
         is_read = key in plan.needs([*results_of(self.possible_methods(plan)), *REFRESHED])
-        return (
-            None
-            if is_read or (family == "ablations" and plan.has(key))
-            else "this city's settings make no use of it"
-        )
+        return None if is_read else "this city's settings make no use of it"
 
 
 def open_home(path: str | Path | None = None) -> Home:

@@ -64,12 +64,8 @@ def ablation_rows(plan: Plan, key: str, variants: list[Variant]) -> pd.DataFrame
 
 
 def _compared(outcomes: pd.DataFrame, full: pd.DataFrame) -> pd.DataFrame:
-    rows = (
-        difference_table("", outcomes, full).query("slice == 'all'").rename(columns={"value": "difference"})
-    )
+    rows = difference_table("", outcomes, full).query("slice == 'all'")
     ranks = {split: part["rank"].to_numpy() for split, part in outcomes.groupby("split")}
-    values = [
-        METRICS[metric](ranks[split]).mean()
-        for split, metric in zip(rows["split"], rows["metric"], strict=True)
-    ]
-    return rows.drop(columns=["method", "question", "slice"]).assign(value=values, status="run")
+    values = [METRICS[metric](ranks[split]).mean() for split, metric in rows[["split", "metric"]].to_numpy()]
+    rows = rows.drop(columns=["method", "question", "slice"]).rename(columns={"value": "difference"})
+    return rows.assign(value=values, status="run")

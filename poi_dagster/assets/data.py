@@ -7,7 +7,14 @@ import pandas as pd
 
 from poi_dagster.assets.columns import CHECKIN, PLACE, TARGET
 from poi_dagster.assets.inputs import CityProtocol
-from poi_dagster.assets.sources import CITY_FILES, CORRECTIONS, EVENTS_FILE, FORGOTTEN, RECEIVED
+from poi_dagster.assets.sources import (
+    CHECKINS_FILE,
+    CORRECTIONS,
+    EVENTS_FILE,
+    FORGOTTEN,
+    PLACES_FILE,
+    RECEIVED,
+)
 from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.checkin import Checkin, checkin_table, with_received
 from poi_dagster.checkins.crowd import Crowd
@@ -53,7 +60,8 @@ def checkins(
     received: Annotated[pd.DataFrame, Input("received_checkins", as_table=True)],
     forgotten: Annotated[Forgotten, FORGOTTEN],
     source: Annotated[Source, Setting(_without_events)],
-    home: Annotated[Path, CITY_FILES],
+    home: Annotated[Path, CHECKINS_FILE],
+    _places: Annotated[Path, PLACES_FILE],
     out: Out,
     corrections: Annotated[Corrections, CORRECTIONS],
 ) -> AssetOutput:
@@ -66,30 +74,29 @@ def checkins(
         notes = ["The demo city is synthetic: its places, people and events are simulated."]
     else:
         read = read_city(source, home)
-        table, listed, notes = read.checkins, read.places, read.notes
+        table, listed, notes = read.checkins, read.places, list(read.notes)
     is_from_places = table.empty
     table, listed = corrections.applied(table, listed)
     if corrections.made:
-        notes = [*notes, f"{counted(len(corrections.made), 'correction')} applied"]
+        notes.append(f"{counted(len(corrections.made), 'correction')} applied")
     if listed is not None:
         listed.to_parquet(out / PLACES)
     if len(received):
         in_source, table = len(table), with_received(table, received, listed)
         use = "; the split is ready-made, so they are served and not trained on" * ("split" in table)
-        notes = [*notes, f"{len(table) - in_source:,} received check-ins were added{use}"]
+        notes.append(f"{len(table) - in_source:,} received check-ins were added{use}")
     if forgotten.hashes:
         with_them, table = len(table), forgotten.left_out_of(table)
-        notes = [*notes, f"{with_them - len(table):,} check-ins of forgotten users were skipped"]
+        notes.append(f"{with_them - len(table):,} check-ins of forgotten users were skipped")
     if table.empty and not is_from_places:
         raise PoiError("Every check-in is deleted, or a forgotten user's; add others, or delete the city.")
     if is_from_places and (listed is None or listed["latitude"].isna().all()):
         raise PoiError("There is no check-in yet, and no place has a position; give --places with positions.")
     lacking = FEWEST_TO_TRAIN - as_stays(table).duplicated("user_id").sum() if is_from_places else 0
     if lacking > 0:
-        notes = [
-            *notes,
-            f"It answers from its places, and can train after {lacking} more check-ins by returning users",
-        ]
+        notes.append(
+            f"It answers from its places, and can train after {lacking} more check-ins by returning users"
+        )
     facts = {
         "users": table["user_id"].nunique(),
         "places": table["poi_id"].nunique(),
@@ -155,40 +162,25 @@ def trajectories(
 ) -> AssetOutput:
     """One row per check-in that the protocol keeps, with its trajectory and split."""
     rows, funnel = apply_protocol(checkins, protocol, data_set)
-    last, targets = funnel.steps[-1], rows.loc[rows["is_target"], "split"]
-    ours = {name: int(last[name]) for name in ("checkins", "users", "places")} | {
-        "test_queries": int((targets == "test").sum())
+    ours = {name: int(funnel.steps[-1][name]) for name in ("checkins", "users", "places")}
+    ours["test_queries"] = int((rows.loc[rows["is_target"], "split"] == "test").sum())
+    published, beside, far_off = published_counts(data_set, protocol), [], []
+    for name, count in published.items():
+        beside.append(f"{name.replace('_', ' ')} {ours[name]:,} (published {count:,})")
+        far_off += beside[-1:] if abs(ours[name] / count - 1) > PUBLISHED_TOLERANCE else []
+    left = "{step}: {checkins:,} check-ins, {users:,} users, {places:,} places"
+    dropped = " (dropped {checkins_dropped:,}, {users_dropped:,}, {places_dropped:,})"
+    notes = [(left + dropped if number else left).format(**step) for number, step in enumerate(funnel.steps)]
+    notes += [", ".join(beside)] if beside else []
+    facts = {
+        **ours,
+        "trajectories": rows["trajectory_id"].nunique(),
+        "funnel": funnel.steps,
+        "bounds_people": protocol == "temporal",
+        "published": published,
     }
-    published = published_counts(data_set, protocol)
-    beside = {
-        name: f"{name.replace('_', ' ')} {ours[name]:,} (published {count:,})"
-        for name, count in published.items()
-    }
-    notes = [
-        f"{step['step']}: {step['checkins']:,} check-ins, {step['users']:,} users, {step['places']:,} places"
-        + (
-            " (dropped {checkins_dropped:,}, {users_dropped:,}, {places_dropped:,})".format(**step)
-            if number
-            else ""
-        )
-        for number, step in enumerate(funnel.steps)
-    ]
-    far_off = [
-        beside[name] for name, count in published.items() if abs(ours[name] / count - 1) > PUBLISHED_TOLERANCE
-    ]
-    return AssetOutput(
-        rows,
-        {
-            **ours,
-            "trajectories": rows["trajectory_id"].nunique(),
-            "funnel": funnel.steps,
-            "bounds_people": protocol == "temporal",
-            "published": published,
-        },
-        {"steps": markdown(pd.DataFrame(funnel.steps))},
-        notes + ([", ".join(beside.values())] if beside else []),
-        {"published_counts": far_off},
-    )
+    previews = {"steps": markdown(pd.DataFrame(funnel.steps))}
+    return AssetOutput(rows, facts, previews, notes, {"published_counts": far_off})
 
 
 @asset("data", "pandas", "parquet", code_version=3, columns={**TARGET, "seen_until": "integer"})

@@ -1,5 +1,6 @@
 """Predictions and metrics, for each method."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -147,9 +148,7 @@ def _headline(table: pd.DataFrame, question: str) -> dict[str, Any]:
 
 
 def _repairs(stages: Sequence[Manifest]) -> str:
-    trouble: dict[str, int] = {}
+    trouble = Counter[str]()
     for stage in stages:
-        for name, count in stage.facts.items():
-            if name.startswith(TROUBLE):
-                trouble[name] = trouble.get(name, 0) + count
+        trouble.update({name: count for name, count in stage.facts.items() if name.startswith(TROUBLE)})
     return ", ".join(f"{name} {count}" for name, count in trouble.items())

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import pandas as pd
 
 from poi_dagster.assets.inputs import Data, Vectors, sampling_for
+from poi_dagster.assets.sources import OTHER_IDS
 from poi_dagster.assets.tuning import Tuning, stored_samples
 from poi_dagster.generative.sampling import Sampling
 from poi_dagster.generative.semantic_ids import SemanticIds
@@ -16,7 +17,7 @@ from poi_dagster.settings.city import Settings
 from poi_dagster.settings.training import SMALL, Backbone, Generator, Hardware, SmallModel, Training
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import Asset, AssetOutput, asset
-from poi_dagster.store.needs import FromTrainedOn, Input, Out, Seed, Setting, Uses, Work
+from poi_dagster.store.needs import Input, Out, Seed, Setting, Uses, Work
 
 if TYPE_CHECKING:
     from poi_dagster.generative.decoders import AdapterDecoders
@@ -35,7 +36,7 @@ BACKBONES = {"sid": "backbone", "aware": "aware_backbone", "comapoi": "comapoi_b
 )
 def semantic_ids(
     poi_catalog: pd.DataFrame,
-    other_ids: Annotated[Artifact | None, FromTrainedOn("semantic_ids")],
+    other_ids: Annotated[Artifact | None, OTHER_IDS],
     embedder: Annotated[str, Setting("embedder")],
     seed: Seed,
     vectors: Vectors,
@@ -59,9 +60,8 @@ Ids = Annotated[SemanticIds, Uses(read_ids)]
 
 def backbone_key(settings: Settings, method: str) -> str:
     """Methods that start from the same model, pretrained or not, share the backbone of the first of them."""
-    starts = {
-        name: attrgetter("model", "layers", "from_backbone")(getattr(settings, name)) for name in BACKBONES
-    }
+    start = attrgetter("model", "layers", "from_backbone")
+    starts = {name: start(getattr(settings, name)) for name in BACKBONES}
     return next(key for other, key in BACKBONES.items() if starts[other] == starts[method])
 
 

@@ -18,7 +18,6 @@ from poi_dagster.settings.services import Llm
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.needs import Cache, Counts, Provided, Resource, Seed, Setting, Uses, WhenServed
 
-HELD_OUT = ("validation", "test")
 MOST_ROWS_SHARED = 2_000_000
 """In a larger city, an asset should not have to hold the indexes that only an earlier one needed."""
 CityProtocol = Annotated[Protocol, Setting("protocol")]
@@ -56,7 +55,7 @@ class Splits:
 
     @property
     def held_out(self) -> dict[str, Examples]:
-        return {split: self.examples(split) for split in HELD_OUT}
+        return {split: self.examples(split) for split in ("validation", "test")}
 
     def train_examples(self, sampling: Sampling) -> Examples:
         """Those that a generator is taught with."""

@@ -19,11 +19,11 @@ from poi_dagster.store.declarations import Asset, AssetOutput, asset
 from poi_dagster.store.needs import CityName, Input, Out, Setting, each
 
 REPORT_FILE = "report.html"
-SUMMARY = ("leaderboard", "report")
+REPORTED = ("checkins", "trajectories", "queries", "timing")
 
 
 def results_of(methods: Sequence[str]) -> list[str]:
-    return [*(f"metrics/{method}" for method in methods), *SUMMARY]
+    return [*(f"metrics/{method}" for method in methods), "leaderboard", "report"]
 
 
 def summaries(methods: Sequence[str]) -> list[Asset]:
@@ -45,10 +45,7 @@ def summaries(methods: Sequence[str]) -> list[Asset]:
     def report(
         metrics: Annotated[dict[str, Artifact], current],
         leaderboard: Artifact,
-        checkins: Artifact,
-        trajectories: Artifact,
-        queries: Artifact,
-        timing: Artifact,
+        data: Annotated[dict[str, Artifact], each({key: Input(key) for key in REPORTED})],
         city: CityName,
         settings: Annotated[Settings, Setting(lambda settings: settings)],
         out: Out,
@@ -56,7 +53,6 @@ def summaries(methods: Sequence[str]) -> list[Asset]:
         """One HTML file that opens offline. `poi report CITY` copies it out."""
         from poi_dagster.evaluation.report import render
 
-        data = {"checkins": checkins, "trajectories": trajectories, "queries": queries, "timing": timing}
         contents = report_contents(city, settings, questions_of(settings.protocol), metrics, data.__getitem__)
         (out / REPORT_FILE).write_text(render(contents), "utf-8")
         methods = ", ".join(leaderboard.table()["method"].unique())

@@ -3,15 +3,16 @@
 import time
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 from poi_dagster.common.files import file_digest
 from poi_dagster.errors import PoiError
 from poi_dagster.live.forgotten import Forgotten
 from poi_dagster.readers.databases import is_url
 from poi_dagster.readers.sources import content_digest, located
+from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.context import View
-from poi_dagster.store.needs import DataSource, Uses
+from poi_dagster.store.needs import DataSource
 from poi_dagster.store.releases import Releases
 
 if TYPE_CHECKING:
@@ -42,13 +43,6 @@ CHECKINS_FILE, PLACES_FILE, EVENTS_FILE = map(_file, ("checkins", "places", "eve
 """Each lets an asset read that source file. Its value is the folder that relative paths start from."""
 
 
-def _checkins_and_places(home: Annotated[Path, CHECKINS_FILE], _: Annotated[Path, PLACES_FILE]) -> Path:
-    return home
-
-
-CITY_FILES = Uses(_checkins_and_places)
-
-
 def _received(view: View) -> "Received":
     from poi_dagster.live.received import Received  # SQLAlchemy is slow to import
 
@@ -75,10 +69,15 @@ FORGOTTEN = DataSource(
 )
 
 
+def _of_other_city(view: View, key: str) -> Artifact | None:
+    """An asset of the one city that this city is trained on; None if there is no such city."""
+    return view.trained_on[0].find(key) if view.settings.trained_on_city else None
+
+
 def _start(view: View) -> Any:
     if view.settings.model_file:
         return view.home.path / view.settings.model_file
-    return view.trained_on[0].find("ranker_model") if view.settings.trained_on_city else view.trained_on
+    return _of_other_city(view, "ranker_model") if view.settings.trained_on_city else view.trained_on
 
 
 def _start_version(view: View) -> str | None:
@@ -100,6 +99,12 @@ RANKER_START = DataSource(
     "What `trained_on` gives the ranker: a model file, one city's served ranker, or several cities' releases.",
     _start_version,
     _start,
+)
+OTHER_IDS = DataSource(
+    "trained_on_semantic_ids",
+    "The semantic ids that are served by the city which `trained_on` names.",
+    lambda view: found.version if (found := _of_other_city(view, "semantic_ids")) else None,
+    lambda view: _of_other_city(view, "semantic_ids"),
 )
 SERVED = DataSource(
     "served_release",

@@ -34,12 +34,9 @@ def stored_samples(folder: Path, train: Iterable[Sample], validation: Iterable[S
 
 
 def sample_prompt(samples: Path, backbone: Path) -> dict[str, str]:
-    sample = next(read_samples(samples / VALIDATION), None)
-    return (
-        {"sample_prompt": fenced(Vocabulary(backbone / "tokenizer.json").show(sample.prompt.tokens))}
-        if sample
-        else {}
-    )
+    if (sample := next(read_samples(samples / VALIDATION), None)) is None:
+        return {}
+    return {"sample_prompt": fenced(Vocabulary(backbone / "tokenizer.json").show(sample.prompt.tokens))}
 
 
 @dataclass(frozen=True)
@@ -82,10 +79,8 @@ class Tuner:
         )
         history = self.trainer.train(job, what)
         export(job, out, as_backbone)
-        chosen, curve = (
-            best(history),
-            pd.DataFrame([report.model_dump(exclude={"steps"}) for report in history]),
-        )
+        chosen = best(history)
+        curve = pd.DataFrame([report.model_dump(exclude={"steps"}) for report in history])
         facts = {
             "steps": history[-1].step,
             "chosen_step": chosen.step,

@@ -1,10 +1,8 @@
 """The commands that look after what is stored: `cities`, `releases`, `prune` and `delete`."""
 
-import shutil
-import uuid
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import typer
@@ -18,36 +16,18 @@ from poi_dagster.live.forgotten import Forgotten
 from poi_dagster.project import current_project, open_home
 from poi_dagster.services import VectorStore
 from poi_dagster.serving.city import ServedCity
-from poi_dagster.settings.city import BUILT_IN_CITIES, resolve
+from poi_dagster.settings.city import resolve
 from poi_dagster.store import pruning
-from poi_dagster.store.artifacts import Ref
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Release, Releases
 
-if TYPE_CHECKING:
-    from dagster import DagsterInstance
-
 
 def print_cities(as_json: bool) -> None:
-    home, rows = open_home(), []
-    for city in home.registered():
-        served = Releases(home, city).served_or_latest()
-        data = _facts(home, served.newest("checkins") if served else None)
-        rows.append(
-            {
-                "city": city,
-                "protocol": (served.settings if served else resolve(home.choices(city))).protocol,
-                "checkins": data.get("rows"),
-                "users": data.get("users"),
-                "release": served and served.number,
-                "methods": served.methods if served else [],
-                "bytes": pruning.city_size(home, city),
-            }
-        )
-    table = pd.DataFrame(rows, dtype=object)
+    home = open_home()
+    table = pd.DataFrame([_city_row(home, city) for city in home.registered()], dtype=object)
     if as_json:
         return print_json(table)
-    if not rows:
+    if table.empty:
         return print(f"There is no city in {home.path} yet; add one with: poi run CITY --checkins FILE")
     table = table.assign(methods=table["methods"].map(", ".join), size=table.pop("bytes").map(size_text))
     return print(plain_text(table[["city", "protocol", "checkins", "users", "release", "size", "methods"]]))
@@ -57,13 +37,12 @@ def print_releases(city: str, as_json: bool) -> None:
     home = open_home()
     releases = Releases(home, city)
     served = releases.served() if releases.all() else releases.require()
-    table = pd.DataFrame(
-        [_release_row(home, city, one, served) for one in reversed(releases.all())], dtype=object
-    )
+    rows = [_release_row(home, city, release, served) for release in reversed(releases.all())]
+    table = pd.DataFrame(rows, dtype=object)
     if as_json:
         return print_json(table)
     shown = table.drop(columns=["fingerprints", "held"]).assign(
-        served=["*" if row["served"] else "held" * bool(row["held"]) for row in table.to_dict("records")],
+        served=["*" if row["served"] else "held" * bool(row["held"]) for row in rows],
         created=table["created"].map(lambda time: f"{time.astimezone():%Y-%m-%d %H:%M}"),
         methods=table["methods"].map(", ".join),
     )
@@ -84,9 +63,8 @@ def prune(city: str | None, keep: int, dry_run: bool) -> None:
             f"{name}: {len(found.releases)} old releases, {len(found.artifacts)} old versions of assets and "
             f"{len(found.folders)} unfinished ones, {size_text(found.size)}"
         )
-    for name in (
-        () if city else {folder.name for folder in home.store.root.glob("[!.]*")} - set(home.cities())
-    ):
+    stored = set() if city else {folder.name for folder in home.store.root.glob("[!.]*")}
+    for name in stored - set(home.cities()):
         # A first run that was killed while it read the source leaves such a city.
         with home.lock_all(name):
             size = 0 if name in home.cities() else pruning.city_size(home, name)
@@ -99,6 +77,7 @@ def prune(city: str | None, keep: int, dry_run: bool) -> None:
 
 def delete(city: str, confirmed: bool) -> None:
     from poi_dagster.live.received import Received
+    from poi_dagster.orchestration.erasure import remove_city
     from poi_dagster.orchestration.instance import open_instance
 
     home = open_home()
@@ -107,39 +86,17 @@ def delete(city: str, confirmed: bool) -> None:
             f"{', '.join(others)} uses the models or sources of {city}; delete or change that first."
         )
     size, count = size_text(pruning.city_size(home, city)), Received(home, city).state()[1]
+    received = counted(count, "received check-in")
     if not confirmed:
-        lost = (
-            f" No source file has its {counted(count, 'received check-in')}, which would go too."
-            if count
-            else ""
-        )
+        lost = f" No source file has its {received}, which would go too." if count else ""
         if Forgotten.read(home, city).hashes:
             lost += " Its record of forgotten users would go too."
         typer.confirm(f"Delete {city}, with its models and results ({size})?{lost}", abort=True, err=True)
     with home.lock_all(city), open_instance(home) as instance:
         VectorStore().remove(home.folder(city))
         remove_city(instance, home, city)
-    with_received = f" with its {counted(count, 'received check-in')}" if count else ""
+    with_received = f" with its {received}" if count else ""
     print(f"Deleted {city}{with_received}, and freed {size}. Its source files are where they were.")
-
-
-def remove_city(instance: "DagsterInstance", home: Home, city: str) -> None:
-    from poi_dagster.live.received import Received
-    from poi_dagster.orchestration.erasure import erase_history
-    from poi_dagster.orchestration.history import forget_city
-
-    received = Received(home, city)
-    # A running service stops taking the city's check-ins, and then has no folder to write to.
-    (home.folder(city) / "choices.json").unlink(missing_ok=True)
-    home.folder(city).rename(home.path / f".deleted-{uuid.uuid4().hex}")
-    received.delete_all()
-    home.store.remove_city(city)
-    (home.path / "reports" / f"{city}.html").unlink(missing_ok=True)
-    for folder in home.path.glob(".deleted-*"):
-        shutil.rmtree(folder, ignore_errors=True)
-    forget_city(instance, city, keep_partition=city in BUILT_IN_CITIES)
-    # This also clears the databases' free space.
-    erase_history(instance, [city], Forgotten(city))
 
 
 def _known(home: Home, city: str) -> str:
@@ -147,6 +104,20 @@ def _known(home: Home, city: str) -> str:
     if not home.folder(city).exists():
         raise PoiError(f"Nothing is stored for {city}.")
     return city
+
+
+def _city_row(home: Home, city: str) -> dict[str, Any]:
+    served = Releases(home, city).served_or_latest()
+    data = _checkin_facts(home, served)
+    return {
+        "city": city,
+        "protocol": (served.settings if served else resolve(home.choices(city))).protocol,
+        "checkins": data.get("rows"),
+        "users": data.get("users"),
+        "release": served and served.number,
+        "methods": served.methods if served else [],
+        "bytes": pruning.city_size(home, city),
+    }
 
 
 def _release_row(home: Home, city: str, release: Release, served: Release | None) -> dict[str, Any]:
@@ -158,7 +129,7 @@ def _release_row(home: Home, city: str, release: Release, served: Release | None
         "release": release.number,
         "created": datetime.fromtimestamp(int(release.created_at), UTC),
         "by": release.cause,
-        "checkins": _facts(home, release.newest("checkins")).get("rows"),
+        "checkins": _checkin_facts(home, release).get("rows"),
         "seed": release.settings.seed,
         "default": headline.get("method"),
         "hr@1": headline.get("value"),
@@ -168,5 +139,6 @@ def _release_row(home: Home, city: str, release: Release, served: Release | None
     }
 
 
-def _facts(home: Home, ref: Ref | None) -> dict[str, Any]:
+def _checkin_facts(home: Home, release: Release | None) -> dict[str, Any]:
+    ref = release and release.newest("checkins")
     return manifest.facts if ref and (manifest := home.store.manifest(ref)) else {}

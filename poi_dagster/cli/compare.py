@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from functools import reduce
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
 import yaml
 
 from poi_dagster.checkins.questions import Question
-from poi_dagster.cli.export import replacing_output
-from poi_dagster.cli.results import print_json, served_city
+from poi_dagster.cli.results import kind_of, print_json, replacing_output, served_city
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation import tables
@@ -40,28 +39,20 @@ def compare_cities(
     out: Path | None,
     as_json: bool,
 ) -> None:
-    if out and out.suffix.lower() not in FORMATS:
-        raise PoiError(
-            f"{out} is not a kind of file that the table is written as; end it in {', '.join(FORMATS)}."
-        )
+    kind = kind_of(out, FORMATS, "the table") if out else ""
     cities = [served_city(name) for name in dict.fromkeys(names)]
     variants, served = list(_variants(seeds, vary)), pd.concat(city.leaderboard for city in cities)
     chosen = _checked("--methods", methods.split(",") if methods else [], served["method"])
     metrics = _checked("--metric", [metric.lower() for metric in metrics], served["metric"])
-    parts = [
-        part
-        for city in cities
-        for label, changes in variants
-        for part in _results(
-            _built(city, changes, chosen) if changes else city, label, changes, chosen, question
-        )
-    ]
+    parts: list[tuple[pd.DataFrame, pd.DataFrame]] = []
+    for city, (label, changes) in product(cities, variants):
+        parts += _results(_built(city, changes, chosen), label, changes, chosen, question)
     rows, outcomes = ([part[side] for part in parts] for side in (0, 1))
     if not parts or (table := comparison(pd.concat(rows), pd.concat(outcomes), metrics)).empty:
         raise PoiError("There is no such result. With --seeds or --vary, entries are left out.")
     if out:
         with replacing_output(cities, out) as draft:
-            draft.write_text(FORMATS[out.suffix.lower()](table), "utf-8")
+            draft.write_text(FORMATS[kind](table), "utf-8")
         log.info("Wrote %s", out)
     if as_json:
         return print_json(table)
@@ -79,11 +70,9 @@ def _variants(seeds: str | None, vary: str | None) -> Iterator[tuple[str, Choice
         )
     path, _, values = (vary or "").partition("=")
     for value in dict.fromkeys(values.split(",")):
-        changes = (
-            reduce(lambda inner, name: {name: inner}, path.split(".")[::-1], yaml.safe_load(value))
-            if vary
-            else {}
-        )
+        changes = yaml.safe_load(value) if vary else {}
+        for name in reversed(path.split(".")) if vary else ():
+            changes = {name: changes}
         check_names(changes)
         for seed in dict.fromkeys(map(int, seeds.split(","))) if seeds else [None]:
             yield f" [{path}={value}]" * bool(vary), changes | ({} if seed is None else {"seed": seed})
@@ -91,6 +80,8 @@ def _variants(seeds: str | None, vary: str | None) -> Iterator[tuple[str, Choice
 
 def _built(city: ServedCity, changes: Choices, chosen: list[str]) -> ServedCity:
     """The served methods under other settings. They stay until a prune, and what is served does not change."""
+    if not changes:
+        return city
     from poi_dagster.cli.run import build_variant
 
     keys = [f"metrics/{method}" for method in city.methods if method in (chosen or city.methods)]
@@ -105,12 +96,8 @@ def _results(
     if not city.methods:
         return
     settings, small = city.settings, city.settings.backbone.small
-    about = {
-        "city": city.city + " (synthetic)" * settings.source.synthetic,
-        "protocol": f"{settings.protocol}, history {settings.history}"
-        + ", synthetic" * settings.source.synthetic,
-        "seed": changes.get("seed", -1),
-    }
+    protocol = f"{settings.protocol}, history {settings.history}" + ", synthetic" * settings.source.synthetic
+    about = {"city": city.title, "protocol": protocol, "seed": changes.get("seed", -1)}
     scored = city.metrics_on(question) if question else city.leaderboard
     for (method, asked), rows in scored.groupby(["method", "question"], sort=False):
         if (not chosen or method in chosen) and (method in city.methods or not changes):

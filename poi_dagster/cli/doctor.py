@@ -44,28 +44,6 @@ def examine(city: str | None, changes: Choices) -> None:
         raise PoiError(f"{faults} of the checks failed; the lines marked FAIL say why.")
 
 
-def try_on_user(city: str, user_id: str, changes: Choices) -> None:
-    """Prints what the chat model writes for the user's next query. Its answers are cached as in a run."""
-    from poi_dagster.cli.trial import try_chat_model
-    from poi_dagster.evaluation.tables import printable
-    from poi_dagster.services.chat.model import Chat
-    from poi_dagster.services.evidence.archive import Archive
-    from poi_dagster.serving.city import ServedCity
-
-    served = ServedCity.open(city)
-    settings, present = resolve(merged(served.home.choices(city), changes)), served.present()
-    if not settings.llm.model:
-        raise PoiError("There is no chat model to try; set llm.model (and llm.url) in a --config file.")
-    if user_id not in present.user_ids:
-        raise PoiError(f"{city} has no user '{user_id}'; `poi export {city} checkins FILE` lists them.")
-    query = present.for_method(present.query(user_id, present.visits(user_id)))
-    chat = Chat(settings.llm, served.home.cache("llm", city), Tally())
-    trial = try_chat_model(query, chat, Archive(served.newest("events").table()), settings.aware.hotspots)
-    print("\n".join(map(printable, str(trial).split("\n"))))
-    if not trial.passed:
-        raise PoiError(f"{settings.llm.model} did not write every text; the lines above say why.")
-
-
 def _checks(home: Home, city: str | None, changes: Choices) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "install", _install
     yield "disk", partial(_disk, home)

@@ -1,7 +1,5 @@
 """`poi run --dry-run`: what would be built and what it would cost. Nothing is stored, and no chat model is asked."""
 
-from collections.abc import Iterator
-
 import pandas as pd
 
 from poi_dagster.assets.data import DATA
@@ -9,22 +7,20 @@ from poi_dagster.assets.inputs import Splits
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import plain_text
 from poi_dagster.generative.readiness import GIB
-from poi_dagster.orchestration.costs import Cost, costs, device_speed
+from poi_dagster.orchestration.costs import costs, device_speed
 from poi_dagster.orchestration.preflight import check_machine, unreachable_models
 from poi_dagster.project import current_project, open_home
 from poi_dagster.readers.databases import read_once
 from poi_dagster.settings.city import Choices
 from poi_dagster.store.building import trial_reading
 from poi_dagster.store.context import Context
-from poi_dagster.store.plan import Plan
 from poi_dagster.store.registration import changed_choices
 
 
 @read_once()
-def print_plan(city: str, changes: Choices, like: str | None, named_methods: str | None) -> None:
+def print_plan(city: str, changes: Choices, like: str | None, names: str | None) -> None:
     home, project = open_home(), current_project()
     plan = project.plan(home, city, changed_choices(home, city, changes, like))
-    names = None if named_methods is None else [name.strip() for name in named_methods.split(",")]
     targets = project.assets_for(plan, project.chosen_methods(plan, names))
     wanted = {*plan.stale(targets), *filter(plan.is_unfinished, plan.needs(targets))}
     if not (stale := [key for key in plan.graph if key in wanted]):
@@ -39,23 +35,21 @@ def print_plan(city: str, changes: Choices, like: str | None, named_methods: str
     counts = ", ".join(f"{len(examples):,} {split}" for split, examples in splits.items())
     print(f"{city}: preset {plan.settings.preset}, protocol {plan.settings.protocol}; queries: {counts}")
     print(f"A run would build {', '.join(stale)}.")
-    if found:
+    if len(found):
         print(f"\n{plain_text(_table(found))}\n")
         print(f"All of this is rough. Times are for {device_speed(plan.settings.hardware)[2]}.")
         print(
             "They leave out the chat model's time, and the other assets, which take seconds or a few minutes."
         )
-    for fault in _faults(plan, stale):
+    try:
+        check_machine(plan, stale)
+    except PoiError as error:
+        print(f"A run would fail here: {error}")
+    for fault in dict.fromkeys(unreachable_models(plan, stale).values()):
         print(f"A run would fail here: {fault}")
 
 
-def _table(found: dict[str, Cost]) -> pd.DataFrame:
-    numbers = pd.DataFrame(
-        [[c.tokens.trained, c.tokens.read, c.llm_calls, c.disk_bytes, c.seconds] for c in found.values()],
-        list(found),
-        ["training tokens", "other tokens", "LLM calls", "disk", "time"],
-        float,
-    )
+def _table(numbers: pd.DataFrame) -> pd.DataFrame:
     numbers.loc["total"] = numbers.sum(skipna=False)
     shown = numbers.map("{:,.0f}".format).assign(
         disk=numbers["disk"].map(lambda size: f"{size / GIB:.1f} GiB"), time=numbers["time"].map(_duration)
@@ -67,11 +61,3 @@ def _duration(seconds: float) -> str:
     if seconds >= 2 * 3600:
         return f"{seconds / 3600:.1f} h"
     return f"{seconds / 60:.0f} min" if seconds >= 120 else f"{seconds:.0f} s"
-
-
-def _faults(plan: Plan, stale: list[str]) -> Iterator[str]:
-    try:
-        check_machine(plan, stale)
-    except PoiError as error:
-        yield str(error)
-    yield from dict.fromkeys(unreachable_models(plan, stale).values())

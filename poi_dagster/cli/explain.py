@@ -7,9 +7,7 @@ from poi_dagster.serving.explain import explanation
 
 
 def print_explanation(city: str, method: str, query_id: int) -> None:
-    served = ServedCity.open(city)
-    # As it was scored: without the texts of later refreshes, which know more than a held-out query may.
-    scored = ServedCity(served.home, city, served.release.model_copy(update={"refreshed": {}}))
+    scored = ServedCity.open(city).as_scored
     scored.scored(method)
     held_out = scored.data.held_out
     for examples in held_out.values():

@@ -1,8 +1,7 @@
 """Copies tables and the report out of the store."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +10,7 @@ import pyarrow.parquet as pq
 from poi_dagster.assets.generative import read_ids
 from poi_dagster.checkins.checkin import checkin_table
 from poi_dagster.checkins.questions import Question
-from poi_dagster.cli.results import served_city
+from poi_dagster.cli.results import kind_of, replacing_output, served_city
 from poi_dagster.common.files import replacing
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
@@ -40,11 +39,7 @@ def export_asset(name: str, asset: str, file: Path, question: Question | None) -
         return _export_benchmark(served_city(name), file, question)
     if asset == "ranker_model":
         return _export_ranker(served_city(name), file)
-    kind = file.suffix.lower()
-    if kind not in WRITERS and (kind, asset) != (".jsonl", "rrf_samples"):
-        raise PoiError(
-            f"{file} is not a kind of file that {asset} is written as; end it in {', '.join(WRITERS)}."
-        )
+    kind = kind_of(file, [*WRITERS, ".jsonl"] if asset == "rrf_samples" else WRITERS, asset)
     city = served_city(name)
     with replacing_output([city], file) as draft:
         if kind == ".jsonl":
@@ -103,16 +98,13 @@ def _table(city: ServedCity, asset: str, asked: Question | None, for_people: boo
     if family not in table_names(city.project) or not (asset == family or asset in graph or city.has(asset)):
         raise PoiError(f"'{asset}' is not a table; choose from {', '.join(table_names(city.project))}.")
     question = asked or city.questions[0]
+    if asset == "leaderboard" and for_people:
+        return tables.leaderboard_table(city.metrics_on(question), question)
     if asset == "leaderboard":
-        metrics = city.metrics_on(question)
-        return (
-            tables.leaderboard_table(metrics, question) if for_people else metrics[metrics["slice"] == "all"]
-        )
+        return city.metrics_on(question).query("slice == 'all'")
     if family in ("predictions", "metrics"):
-        parts = [
-            getattr(city.scores(name, question), family) for name in ([method] if method else city.methods)
-        ]
-        return pd.concat(parts, ignore_index=True)
+        scores = (city.scores(name, question) for name in ([method] if method else city.methods))
+        return pd.concat([getattr(found, family) for found in scores], ignore_index=True)
     if asset == "ablations":
         raise PoiError(
             f"Name one table of ablations: {', '.join(k for k in graph if k.startswith('ablations/'))}."
@@ -125,9 +117,7 @@ def _table(city: ServedCity, asset: str, asked: Question | None, for_people: boo
         return city.context.call(all_hotspots).drop(columns="inputs")
     table = city.newest(asset).table().drop(columns=["inputs", "tokens", "seen_until"], errors="ignore")
     if asset == "rrf_samples":
-        table["places"] = [
-            json.dumps(city.data.catalog.poi_ids[places].tolist()) for places in table["places"]
-        ]
+        table["places"] = [json.dumps(city.data.catalog.poi_ids[one].tolist()) for one in table["places"]]
     return tables.ablation_table(table) if family == "ablations" and for_people else table
 
 
@@ -137,23 +127,7 @@ def _write_conversations(city: ServedCity, file: Path) -> None:
 
     settings, names = city.settings.comapoi, city.context.call(read_ids).table["semantic_id"].tolist()
     examples = city.data.train_examples(sampling_of(city.settings, "comapoi"))
-    lessons = city.require("rrf_samples").table()
+    lessons, retriever = city.require("rrf_samples").table(), city.context.call(load_retriever)
     with file.open("w", encoding="utf-8") as lines:
-        for record in chat_records(
-            examples, city.context.call(load_retriever), lessons, names.__getitem__, settings.history
-        ):
+        for record in chat_records(examples, retriever, lessons, names.__getitem__, settings.history):
             lines.write(json.dumps(record, ensure_ascii=False) + "\n")
-
-
-@contextmanager
-def replacing_output(cities: list[ServedCity], file: Path) -> Iterator[Path]:
-    """A draft that takes the file's place only when it is whole, and never the place of a city's source."""
-    for city in cities:
-        source = city.settings.source
-        paths = filter(None, (source.checkins, source.places, source.events, city.settings.model_file))
-        if file.resolve() in [(city.home.path / path).resolve() for path in paths]:
-            raise PoiError(f"{file} is a source of {city.city}, and would be lost; choose another name.")
-    if not file.parent.is_dir():
-        raise PoiError(f"The folder {file.parent} does not exist; create it, or choose another.")
-    with replacing(file) as draft:
-        yield draft

@@ -15,13 +15,8 @@ from poi_dagster.store.building import trial_reading
 WEEKS = 8
 
 
-def print_live_metrics(
-    name: str, as_json: bool, compare: str | None, asked: Question | None, release: int | None
-) -> None:
-    if compare:
-        raise PoiError("--compare is for the test split; leave out either it or --live.")
-    city = ServedCity.open(name, release=release)
-    question = asked or city.questions[0]
+def print_live_metrics(city: ServedCity, as_json: bool, asked: Question | None) -> None:
+    name, question = city.city, asked or city.questions[0]
     methods = [m for m in by_validation(city.metrics, question) if m in city.project.methods]
     with trial_reading(city.project.plan(city.home, name), ["checkins"]) as now:
         examples = later_examples(city, now.require("checkins").table()).asking(question)
@@ -39,8 +34,7 @@ def print_live_metrics(
     table = rows.assign(cell=with_interval(rows)).pivot(index="method", columns="split", values="cell")
     table = table.reindex(methods, columns=["test", "live"]).fillna("not scored")
     days = pd.Series(examples.timeline.rows["local_time"].to_numpy()[examples.rows], examples.ids)
-    synthetic = " (synthetic)" if city.settings.source.synthetic else ""
-    print(f"{name}{synthetic}: release {city.release.number}, {metric.upper()} on the question {question}")
+    print(f"{city.title}: release {city.release.number}, {metric.upper()} on the question {question}")
     print(
         f"{len(examples):,} later check-ins, {days.min():%Y-%m-%d} to {days.max():%Y-%m-%d}, with 95% intervals\n"
     )

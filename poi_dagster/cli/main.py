@@ -7,21 +7,9 @@ import os
 import sys
 from functools import cache
 
-import typer
-
-from poi_dagster.cli.commands import answering, building, results, upkeep
+from poi_dagster.cli.commands import app
 from poi_dagster.common.progress import log
 from poi_dagster.errors import DISK_IS_FULL, PoiError, is_disk_full
-
-app = typer.Typer(
-    help="Next-place recommendation. Everything is kept under POI_HOME (default: .poi).",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for group in (building, answering, results, upkeep):
-    app.add_typer(group.app)
 
 
 @cache

@@ -52,8 +52,7 @@ def train(
                 source[name] = str(_saved(given, name, copies))
             elif given is not None:
                 source[name] = str(given)
-        named = methods if methods is None or isinstance(methods, str) else ",".join(methods)
-        run_city(city, merged(settings, {"source": source}), None, named)
+        run_city(city, merged(settings, {"source": source}), None, methods)
     except PoiError as error:
         message = re.sub(rf"{re.escape(str(copies))}.\w+-\w+\.parquet", "the DataFrame", str(error))
         raise PoiError(_with_keywords(message)) from None
@@ -81,9 +80,8 @@ def _saved(frame: pd.DataFrame, name: str, folder: Path) -> Path:
     """Named by its content, so that a table that cannot be read does not replace one that could."""
     cells = frame_grid(frame, name).cells
     # Parquet needs one type in a column, and one column to a name.
-    cells = cells.set_axis(
-        [f"{h} ({p + 1})" if h in cells.columns[:p] else h for p, h in enumerate(cells)], axis=1
-    )
+    headers = [f"{h} ({p + 1})" if h in cells.columns[:p] else h for p, h in enumerate(cells)]
+    cells = cells.set_axis(headers, axis=1)
     cells = pd.DataFrame({header: as_text(c) if c.dtype.kind == "O" else c for header, c in cells.items()})
     folder.mkdir(parents=True, exist_ok=True)
     file = folder / f"{name}-{content_digest(cells)[:8]}.parquet"

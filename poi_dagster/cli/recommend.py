@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from poi_dagster.cli.results import print_json
+from poi_dagster.cli.results import kind_of, print_json, replacing_output
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import plain_text, printable, spreadsheet_safe
@@ -38,13 +38,10 @@ def parse_position(text: str | None, option: str) -> tuple[float, float] | None:
 
 def write_recommendations(batches: Iterable[pd.DataFrame], city: str, file: Path) -> None:
     """One batch is in memory at a time. The file is replaced only once it is whole."""
-    from poi_dagster.cli.export import replacing_output  # slow to import
-
     writers = {".csv": _write_csv, ".parquet": _write_parquet, ".jsonl": _write_lines}
-    if file.suffix.lower() not in writers:
-        raise PoiError(f"{file} is not a kind of file that --out writes; end it in {', '.join(writers)}.")
+    write = writers[kind_of(file, writers, "an answer")]
     with replacing_output([ServedCity.open(city)], file) as draft:
-        writers[file.suffix.lower()](_with_rows(batches), draft)
+        write(_with_rows(batches), draft)
     log.info("Wrote %s", file)
 
 
@@ -96,18 +93,11 @@ def print_recommendations(table: pd.DataFrame, as_json: bool) -> None:
         return print_json(table)
     if table.empty:
         return print("No place that may be offered meets these filters.")
-    print(
-        f"Method: {', '.join(table['method'].unique())}{' (synthetic city)' if 'synthetic' in table else ''}"
-    )
+    print(f"Method: {', '.join(table['method'].unique())}" + " (synthetic city)" * ("synthetic" in table))
     for title, value in table["context"][0].items() if "context" in table else ():
-        text = (
-            f"[{value['writer']}] {value['text']}" if isinstance(value, dict) else "; ".join(value) or "none"
-        )
-        print(
-            textwrap.fill(
-                printable(f"{title.replace('_', ' ').capitalize()}: {text}"), 110, subsequent_indent="  "
-            )
-        )
+        text = f"[{value['writer']}] {value['text']}" if isinstance(value, dict) else "; ".join(value)
+        line = printable(f"{title.replace('_', ' ').capitalize()}: {text or 'none'}")
+        print(textwrap.fill(line, 110, subsequent_indent="  "))
     shown = table.assign(
         place=table["name"].where(table["name"] != "", table["category"]),
         probability=table["probability"].map("{:.1%}".format),

@@ -1,10 +1,14 @@
-"""Prints leaderboards and metrics."""
+"""Prints leaderboards and metrics, and has what the other commands need to give their results."""
 
 import json
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import pandas as pd
 
 from poi_dagster.checkins.questions import MEANINGS, Question
+from poi_dagster.common.files import replacing
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.metrics import difference_table
@@ -27,31 +31,50 @@ from poi_dagster.store.releases import Releases
 def served_city(name: str, release: int | None = None) -> ServedCity:
     """By default the release in service, with a word if there are newer results, sources or settings."""
     city = ServedCity.open(name, release=release)
-    if release:
-        return city
-    if newer := Releases(city.home, name).newer():
+    if not release and (note := _what_is_newer(city)):
+        log.warning("%s", note)
+    return city
+
+
+def _what_is_newer(city: ServedCity) -> str | None:
+    if newer := Releases(city.home, city.city).newer():
         state = "is held back" if newer[-1].held else "was rolled back"
-        log.warning(
-            "These results are of release %d. Release %d %s.", city.release.number, newer[-1].number, state
-        )
-        return city
+        return f"These results are of release {city.release.number}. Release {newer[-1].number} {state}."
     try:
-        plan = city.project.plan(city.home, name)
+        plan = city.project.plan(city.home, city.city)
     except PoiError as error:
-        log.warning("These results are from the last run. Since then: %s", error)
-        return city
+        return f"These results are from the last run. Since then: {error}"
     keys = [key for method in city.methods if (key := f"metrics/{method}") in plan.graph]
     if any(plan.ref(key) != city.release.artifacts[key] for key in keys):
-        log.warning(
-            "A source, a setting or the code has changed since these results; `poi run %s` rebuilds them.",
-            name,
-        )
-    return city
+        return f"A source, a setting or the code has changed since these results; `poi run {city.city}` rebuilds them."
+    return None
 
 
 def print_json(table: pd.DataFrame) -> None:
     rows = table.astype(object).where(table.notna(), None).to_dict("records")  # type: ignore[call-overload]
     print(json.dumps(rows, indent=1, default=lambda time: time.isoformat()))
+
+
+def kind_of(file: Path, kinds: Collection[str], what: str) -> str:
+    if file.suffix.lower() not in kinds:
+        raise PoiError(
+            f"{file} is not a kind of file that {what} is written as; end it in {', '.join(kinds)}."
+        )
+    return file.suffix.lower()
+
+
+@contextmanager
+def replacing_output(cities: list[ServedCity], file: Path) -> Iterator[Path]:
+    """A draft that takes the file's place only when it is whole, and never the place of a city's source."""
+    for city in cities:
+        source = city.settings.source
+        paths = filter(None, (source.checkins, source.places, source.events, city.settings.model_file))
+        if file.resolve() in [(city.home.path / path).resolve() for path in paths]:
+            raise PoiError(f"{file} is a source of {city.city}, and would be lost; choose another name.")
+    if not file.parent.is_dir():
+        raise PoiError(f"The folder {file.parent} does not exist; create it, or choose another.")
+    with replacing(file) as draft:
+        yield draft
 
 
 def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slices: bool = False) -> None:
@@ -61,15 +84,13 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slic
     published = published_results(settings.source.built_in, settings.protocol).rename(columns=str.upper)
     published = published if question == questions[0] else published.head(0)
     if len(published):
-        table = pd.concat(
-            [table, published.rename(index="{} (published)".format).reset_index(names="method")]
-        )
+        named = published.rename(index="{} (published)".format)
+        table = pd.concat([table, named.reset_index(names="method")])
     about = [f"protocol {settings.protocol}", f"history {settings.history}", f"preset {settings.preset}"]
-    about += [f"trained on {settings.trained_on}"] if settings.trained_on else []
-    about += (
-        ["fine-tuned here"] if settings.trained_on and city.facts("ranker_model").get("fine_tuned") else []
-    )
-    print(f"{city.city}{' (synthetic)' if settings.source.synthetic else ''}: {', '.join(about)}")
+    if settings.trained_on:
+        about.append(f"trained on {settings.trained_on}")
+        about += ["fine-tuned here"] if city.facts("ranker_model").get("fine_tuned") else []
+    print(f"{city.title}: {', '.join(about)}")
     counts = metrics.query("split == 'test' and slice == 'all'").groupby("question")["n"].max()
     print(f"{counts.get(question, 0):,} test queries, best on validation first, with 95% intervals\n")
     if not asked:
@@ -78,10 +99,7 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slic
     print(plain_text(table), end="\n\n")
     if with_slices and question in counts:
         print(plain_text(slices_table(metrics, question)), end="\n\n")
-    lines = [
-        timing_line(city.require("timing").table()),
-        *filter(None, [calibration_line(metrics, question)]),
-    ]
+    lines = [timing_line(city.require("timing").table()), calibration_line(metrics, question)]
     lines += provenance_lines(metrics)
     if entered := [name for name, answered in city.entries if answered == question]:
         lines.append(f"Scored from a file of predictions, and not checked for leaks: {', '.join(entered)}.")
@@ -101,41 +119,27 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slic
         lines.append(
             "Published rows are the papers' own, on data that differs from this run's: see `poi report`."
         )
-    print("\n".join(lines), end="\n" if lines else "")
+    print("\n".join(filter(None, lines)))
 
 
-def print_metrics(
-    name: str, as_json: bool, compare: str | None, asked: Question | None, release: int | None
-) -> None:
-    city = served_city(name, release)
+def print_metrics(city: ServedCity, as_json: bool, compare: str | None, asked: Question | None) -> None:
     question = asked or city.questions[0]
-    if compare is None:
-        return (
-            print_json(city.metrics_on(question))
-            if as_json
-            else print_leaderboard(city, asked, with_slices=True)
-        )
-    methods = [method.strip() for method in compare.split(",")]
-    if len(methods) != 2:
+    methods = [] if compare is None else [method.strip() for method in compare.split(",")]
+    if len(methods) not in (0, 2):
         raise PoiError(f"--compare takes two methods, not '{compare}'; write it like --compare ranker,habit.")
-    return print_difference(city, methods[0], methods[1], question, as_json)
+    if methods:
+        return print_difference(city, methods, question, as_json)
+    if as_json:
+        return print_json(city.metrics_on(question))
+    return print_leaderboard(city, asked, with_slices=True)
 
 
-def print_difference(
-    city: ServedCity, one: str, other: str, question: Question, as_json: bool = False
-) -> None:
-    name, methods = city.city, (one, other)
-    table = difference_table(
-        " - ".join(methods), *(city.scores(method, question).outcomes for method in methods)
-    )
+def print_difference(city: ServedCity, methods: list[str], question: Question, as_json: bool = False) -> None:
+    table = difference_table(" - ".join(methods), *(city.scores(m, question).outcomes for m in methods))
     if as_json:
         return print_json(table)
     rows = table[(table["split"] == "test") & table["metric"].isin(HEADLINE[::2])]
-    wide = rows.assign(cell=with_interval(rows, sign="+")).pivot(
-        index="slice", columns="metric", values="cell"
-    )
-    synthetic = " (synthetic)" if city.settings.source.synthetic else ""
-    print(
-        f"{name}{synthetic}: {methods[0]} minus {methods[1]} on the test split of {question}, with 95% intervals"
-    )
+    rows = rows.assign(cell=with_interval(rows, sign="+"))
+    wide = rows.pivot(index="slice", columns="metric", values="cell")
+    print(f"{city.title}: {' minus '.join(methods)} on the test split of {question}, with 95% intervals")
     return print(plain_text(wide.loc[rows["slice"].unique()].rename(columns=str.upper).reset_index()))

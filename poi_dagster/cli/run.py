@@ -6,7 +6,6 @@ import dagster as dg
 
 from poi_dagster.assets.ablations import ablation_rows
 from poi_dagster.assets.data import DATA
-from poi_dagster.cli.cities import remove_city
 from poi_dagster.cli.results import print_leaderboard
 from poi_dagster.cli.running import Runs, running
 from poi_dagster.common.progress import log
@@ -15,9 +14,10 @@ from poi_dagster.evaluation.tables import ablation_table, plain_text
 from poi_dagster.evaluation.variants import Variant
 from poi_dagster.live.forgotten import carry_over
 from poi_dagster.orchestration import requests
+from poi_dagster.orchestration.erasure import remove_city
 from poi_dagster.orchestration.history import RELEASE
 from poi_dagster.orchestration.preflight import check_machine, unreachable_models
-from poi_dagster.project import current_project, open_home
+from poi_dagster.project import Names, current_project, open_home
 from poi_dagster.readers.databases import read_once
 from poi_dagster.resources.store import VARIANT_TAG
 from poi_dagster.serving.city import ServedCity
@@ -29,12 +29,9 @@ from poi_dagster.store.resuming import resumed
 
 
 @read_once()
-def run_city(
-    city: str, changes: Choices, like: str | None, named_methods: str | None, hold: bool = False
-) -> None:
+def run_city(city: str, changes: Choices, like: str | None, names: Names, hold: bool = False) -> None:
     home, project = open_home(), current_project()
     plan = project.plan(home, city, changed_choices(home, city, changes, like))
-    names = None if named_methods is None else [name.strip() for name in named_methods.split(",")]
     methods = project.chosen_methods(plan, names)
     with running(home, city) as runs, home.lock(city, "command"):
         is_new = city not in home.registered()
@@ -42,7 +39,7 @@ def run_city(
             if like:
                 carry_over(home, like, city)
                 plan = project.plan(home, city, plan.choices)
-            read = _after(runs.require(requests.request(plan, plan.needs(DATA))))
+            read = requests.plan_of(runs.require(requests.request(plan, plan.needs(DATA))))
         except PoiError:
             if is_new and city not in home.cities():
                 remove_city(runs.instance, home, city)
@@ -51,12 +48,8 @@ def run_city(
         if is_new or not hold:
             home.save_choices(city, plan.choices)
         plan = resumed(read, project.assets_for(read, methods))
-        keys = [
-            key
-            for key in project.assets_for(plan, methods)
-            if plan is not read or key not in plan.needs(DATA)
-        ]
-        _build(runs, plan, keys, hold)
+        done = plan.needs(DATA) if plan is read else []
+        _build(runs, plan, [key for key in project.assets_for(plan, methods) if key not in done], hold)
         plan.look_again()
         if (results := plan.release()).methods:
             print_leaderboard(ServedCity(home, city, results))
@@ -70,14 +63,10 @@ def _build(runs: Runs, plan: Plan, keys: list[str], hold: bool) -> None:
     runs.failures |= unreachable_models(plan, plan.stale(keys))
     for key, cause in runs.failures.items():
         log.warning("%s will not be built: %s", key, cause)
-    keys = requests.without(plan, keys, runs.failures)
-    if runs.failures and not plan.release().methods and not any(key.startswith("metrics/") for key in keys):
-        return
-    following: dg.RunRequest | None = requests.request(
-        plan, [*keys, RELEASE], hold=hold, may_drop=not runs.failures
-    )
-    while following:
-        following = requests.after_failure(current_project(), runs.instance, runs.execute(following))
+    if (left := requests.without(plan, keys, runs.failures)) is not None:
+        run = runs.execute(requests.request(plan, [*left, RELEASE], hold=hold, may_drop=not runs.failures))
+        while following := requests.after_failure(runs.instance, run):
+            run = runs.execute(following)
 
 
 @read_once()
@@ -99,7 +88,7 @@ def promote_release(city: str, number: int | None, rolls_back: bool = False) -> 
     before = releases.require() if rolls_back else releases.served_or_latest()
     if before and rolls_back and not (number := number or before.previous):
         raise PoiError(f"{city} keeps no release from before its release {before.number}.")
-    release = releases.require(number) if number else releases.newest_held()
+    release = releases.to_promote(number)
     with running(releases.home, city) as runs:
         config = {"ops": {RELEASE: {"config": {"number": release.number}}}}
         runs.require(dg.RunRequest(partition_key=city, run_config=config), "promote")
@@ -119,11 +108,10 @@ def ablate_city(city: str, method: str, row: str | None = None) -> None:
     with running(home, city) as runs, home.lock(city, "command"):
         while following := requests.for_ablation(plan, method, variants):
             log.info("Ablation: %s", following.tags.get(VARIANT_TAG, "full"))
-            plan = plan.under(versions=_after(runs.require(following)).versions)
+            plan = plan.under(versions=requests.plan_of(runs.require(following)).versions)
         if row is None:
-            runs.require(requests.for_ablation_table(project, plan, method))
-    synthetic = " (synthetic)" if plan.settings.source.synthetic else ""
-    print(f"{city}{synthetic}: {method} on the test split. Changes are paired, with 95% intervals.")
+            runs.require(requests.for_ablation_table(plan, method))
+    print(f"{plan.title}: {method} on the test split. Changes are paired, with 95% intervals.")
     print(plain_text(ablation_table(ablation_rows(plan, f"metrics/{method}", variants))))
 
 
@@ -134,13 +122,7 @@ def build_variant(plan: Plan, name: str, keys: Sequence[str]) -> Plan:
         return plan
     log.info("Building %s with %s", plan.city, name)
     with running(plan.home, plan.city) as runs:
-        return _after(runs.require(requests.request(plan, plan.needs(keys), {VARIANT_TAG: name})))
-
-
-def _after(run: dg.DagsterRun) -> Plan:
-    plan = requests.plan_of(current_project(), run)
-    assert plan
-    return plan
+        return requests.plan_of(runs.require(requests.request(plan, plan.needs(keys), {VARIANT_TAG: name})))
 
 
 def _full_and(row: str, variants: list[Variant]) -> list[Variant]:

@@ -21,6 +21,8 @@ from poi_dagster.resources.failures import COMMAND_TAG
 from poi_dagster.store.home import Home
 from poi_dagster.store.pruning import disk_budget
 
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
 
 @dataclass
 class Runs:
@@ -34,10 +36,7 @@ class Runs:
         # Standard output is for results, whatever a library prints.
         with warnings.catch_warnings(action="ignore", category=dg.BetaWarning), redirect_stdout(sys.stderr):
             result = _job(current_project(), job).execute_in_process(
-                run_config={
-                    "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
-                    **request.run_config,
-                },
+                run_config={**QUIET, **request.run_config},
                 instance=self.instance,
                 partition_key=request.partition_key,
                 asset_selection=request.asset_selection,
@@ -69,12 +68,13 @@ def running(home: Home, city: str) -> Iterator[Runs]:
             yield Runs(instance)
         finally:
             if city in home.cities():
-                show_city(instance, current_project(), home, city)
+                show_city(instance, home, city)
 
 
 @cache
 def _job(project: Project, name: str) -> dg.JobDefinition:
-    return build_definitions(project=project).resolve_job_def(name)
+    """The definitions are of the current project, which POI_METHODS may change between two calls."""
+    return build_definitions().resolve_job_def(name)
 
 
 def _cause(key: str, failure: Any) -> str:

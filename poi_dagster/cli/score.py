@@ -36,18 +36,14 @@ def score_file(city_name: str, file: Path, asked: Question | None, as_json: bool
         return print_json(metrics)
     city = ServedCity(city.home, city.city, city.release)
     print_leaderboard(city, question, with_slices=True)
-    best = next(
-        method for method in by_validation(city.metrics_on(question), question) if method in city.methods
-    )
+    best = next(m for m in by_validation(city.metrics_on(question), question) if m in city.methods)
     print()
-    return print_difference(city, name, best, question)
+    return print_difference(city, [name, best], question)
 
 
 def remove_entry(city_name: str, file: Path, asked: Question | None) -> None:
     city, name = ServedCity.open(city_name), _name_of(file)
-    refs = [
-        ref for (entry, question), ref in city.entries.items() if entry == name and asked in (None, question)
-    ]
+    refs = [ref for (entry, on), ref in city.entries.items() if entry == name and asked in (None, on)]
     if not refs:
         known = ", ".join(dict.fromkeys(entry for entry, _ in city.entries)) or "none"
         raise PoiError(f"{city_name} has no such entry as '{name}' (it has {known}).")

@@ -1,9 +1,12 @@
 """Tries the chat model on one person, before a whole city is paid for."""
 
 import time
-from dataclasses import dataclass
+from collections import Counter
 
 from poi_dagster.checkins.query import Query
+from poi_dagster.common.progress import Tally
+from poi_dagster.errors import PoiError
+from poi_dagster.evaluation.tables import printable
 from poi_dagster.methods.aware.agent import Agent
 from poi_dagster.methods.aware.hotspots import request_for
 from poi_dagster.methods.aware.settings import Hotspots
@@ -12,38 +15,37 @@ from poi_dagster.methods.comapoi.profiler import Profiler, chat_writer
 from poi_dagster.methods.comapoi.wording import TITLES
 from poi_dagster.services.chat.model import Chat
 from poi_dagster.services.evidence.archive import Archive
+from poi_dagster.serving.city import ServedCity
+from poi_dagster.settings.city import Choices, merged, resolve
 
 
-@dataclass(frozen=True)
-class Trial:
-    texts: dict[str, Note]
-    """By title. One that the model failed to write is the rules', and marked so."""
-    counts: dict[str, int]
-    failures: list[str]
-    seconds: float
-
-    @property
-    def passed(self) -> bool:
-        return not self.failures
-
-    def __str__(self) -> str:
-        calls, cached, sent, written = (
-            self.counts.get(f"llm_{name}", 0)
-            for name in ("calls", "cached", "prompt_tokens", "completion_tokens")
-        )
-        lines = [f"{title}, by {note.writer}:\n{note.text}\n" for title, note in self.texts.items()]
-        lines.append(
-            f"{calls} calls and {cached} cached answers in {self.seconds:.1f} s; "
-            f"{sent:,} tokens sent and {written:,} written."
-        )
-        return "\n".join(lines + [f"No usable answer: {cause}." for cause in self.failures])
+def try_on_user(city: str, user_id: str, changes: Choices) -> None:
+    """Prints what the chat model writes for the user's next query. Its answers are cached as in a run."""
+    served = ServedCity.open(city)
+    settings, present = resolve(merged(served.home.choices(city), changes)), served.present()
+    if not settings.llm.model:
+        raise PoiError("There is no chat model to try; set llm.model (and llm.url) in a --config file.")
+    if user_id not in present.user_ids:
+        raise PoiError(f"{city} has no user '{user_id}'; `poi export {city} checkins FILE` lists them.")
+    query = present.for_method(present.query(user_id, present.visits(user_id)))
+    chat = Chat(settings.llm, served.home.cache("llm", city), Tally())
+    text = try_chat_model(query, chat, Archive(served.newest("events").table()), settings.aware.hotspots)
+    print("\n".join(map(printable, text.split("\n"))))
+    if chat.failures.counts():
+        raise PoiError(f"{settings.llm.model} did not write every text; the lines above say why.")
 
 
-def try_chat_model(query: Query, chat: Chat, archive: Archive, settings: Hotspots) -> Trial:
-    """Has the model write the query's hotspot text, profile and pattern, as a run would. The web is not searched."""
+def try_chat_model(query: Query, chat: Chat, archive: Archive, settings: Hotspots) -> str:
+    """The query's hotspot text, profile and pattern as in a run, and their cost. The web is not searched."""
     start = time.monotonic()
     hotspot = Agent(settings, archive, chat, None).write(request_for(query, query.history, settings).subject)
     profiler = Profiler("llm", chat_writer(chat), chat.tally)
     texts = {"Hotspot text": Note(hotspot.text, hotspot.writer)}
     texts |= {TITLES[horizon]: profiler.notes([query], horizon)[0] for horizon in HORIZONS}
-    return Trial(texts, chat.tally.counts(), list(chat.failures.counts()), time.monotonic() - start)
+    lines = [f"{title}, by {note.writer}:\n{note.text}\n" for title, note in texts.items()]
+    counts, seconds = Counter(chat.tally.counts()), time.monotonic() - start
+    lines.append(
+        f"{counts['llm_calls']} calls and {counts['llm_cached']} cached answers in {seconds:.1f} s; "
+        f"{counts['llm_prompt_tokens']:,} tokens sent and {counts['llm_completion_tokens']:,} written."
+    )
+    return "\n".join(lines + [f"No usable answer: {cause}." for cause in chat.failures.counts()])

@@ -48,14 +48,12 @@ class Corrections:
         for _, poi_id, fields in self._of("place"):
             places[poi_id] = places.get(poi_id, {}) | fields
         if places:
-            put = pd.DataFrame(
-                list(places.values()), pd.Index(places, name="poi_id"), [*PLACE_FIELDS, *FLAGS], object
-            )
-            both = put if listed is None else put.combine_first(listed.astype(object))
-            both = both.reindex(put.index if listed is None else listed.index.union(put.index, sort=False))
-            listed = (
-                both[PLACE_FIELDS].astype({"latitude": float, "longitude": float}).join(both[FLAGS].eq(True))
-            )
+            index = pd.Index(places, name="poi_id")
+            put = pd.DataFrame(list(places.values()), index, [*PLACE_FIELDS, *FLAGS], object)
+            if listed is not None:
+                put = put.combine_first(listed.astype(object)).reindex(listed.index.union(index, sort=False))
+            details = put[PLACE_FIELDS].astype({"latitude": float, "longitude": float})
+            listed = details.join(put[FLAGS].eq(True))
             checkins = with_details_of(listed, checkins)
         return self._without_deleted(checkins), listed
 

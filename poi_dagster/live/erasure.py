@@ -51,7 +51,10 @@ def start_forgetting(home: Home, city: str, user_id: str, only_history: bool) ->
     """Takes the user, or their past, out of every later answer. Returns their id as the city spells it."""
     for spelled in dict.fromkeys([user_id.strip(), as_id(user_id)]):
         if (latest := _latest_checkin(home, city, spelled)) is not None:
-            record_forgotten(home, city, spelled, max(latest, int(time.time())) if only_history else None)
+            until = max(latest, int(time.time())) if only_history else None
+            if until is not None:
+                Received(home, city).delete(spelled, EVER, until)
+            record_forgotten(home, city, spelled, until)
             return spelled
     raise UnknownUser(
         f"{city} has no user '{user_id}', in its source or in anything stored; check the id.", "user_id"
@@ -63,11 +66,8 @@ def _latest_checkin(home: Home, city: str, user_id: str) -> int | None:
     times = [0] * (user_id in Forgotten.read(home, city)) + [Received(home, city).latest_of(user_id)]
     tables = [table for _, table in _stored(home, city, "checkins")]
     source = resolve(home.choices(city)).source
-    if (
-        source.checkins
-        and not any(times)
-        and not any((table["user_id"] == user_id).any() for table in tables)
-    ):
+    is_stored = any(times) or any((table["user_id"] == user_id).any() for table in tables)
+    if source.checkins and not is_stored:
         try:
             tables.append(read_city(source, home.path).checkins)
         except PoiError:
@@ -134,9 +134,7 @@ class Erasure:
         if manifest is None or (ref.key == "report" and ref not in self._pinned_with):
             return self.store.remove(ref)
         changed, names = manifest.model_copy(deep=True), []
-        changed.previews = {
-            title: text for title, text in manifest.previews.items() if not shows_a_user(title, text)
-        }
+        changed.previews = {name: md for name, md in manifest.previews.items() if not shows_a_user(name, md)}
         has_tables = not manifest.files or any(name.endswith(".parquet") for name in manifest.files)
         folder = self.store.folder(ref) if has_tables else self.store.path(ref)
         for draft in folder.rglob(".*.draft"):
@@ -150,12 +148,10 @@ class Erasure:
                 if owner or ref.key == "poi_catalog":
                     return self.store.remove(ref)  # It is damaged, so it cannot be cleaned, nor used.
                 continue
-            is_catalog = ref.key == "poi_catalog"
-            kept = (
-                _without_places(table, own_places)
-                if is_catalog
-                else self._without_them(table, owner, ref, manifest)
-            )
+            if ref.key == "poi_catalog":
+                kept = _without_places(table, own_places)
+            else:
+                kept = self._without_them(table, owner, ref, manifest)
             metadata = kept.schema.metadata or {}
             if kept is not table:
                 with replacing(file) as draft:
@@ -174,15 +170,11 @@ class Erasure:
         if owner == EVERY_ROW:
             is_theirs = np.ones(len(table), bool)
         elif owner == "query_id" and owner in columns:
-            made_from = [made for made in manifest.inputs if made.key == "trajectories"]
-            version = next(
-                filter(self._their_queries.__contains__, [*made_from, self._pinned_with.get(ref)]), None
-            )
+            made_from = (*manifest.inputs, self._pinned_with.get(ref))
+            version = next(filter(self._their_queries.__contains__, made_from), None)
             is_theirs = np.isin(table["query_id"].to_numpy(), self._their_queries[version])
         elif "user_id" in columns:
-            is_theirs = self._is_theirs(
-                table.select([n for n in columns if n in ("user_id", "time")]).to_pandas()
-            )
+            is_theirs = self._is_theirs(table.select(list({"user_id", "time"} & set(columns))).to_pandas())
         else:
             return table
         if not is_theirs.any():

@@ -43,16 +43,14 @@ class Forgotten:
             ) from None
 
     def __contains__(self, user_id: str) -> bool:
-        return bool(self.hashes) and any(
-            _hash(city, user_id) in self.hashes for city in (self.city, *self.origins)
-        )
-
-    def among(self, user_ids: pd.Series) -> pd.Series:
-        """Whether each is forgotten."""
-        return user_ids.isin([user_id for user_id in user_ids.unique() if str(user_id) in self])
+        cities = (self.city, *self.origins) if self.hashes else ()
+        return any(_hash(city, user_id) in self.hashes for city in cities)
 
     def left_out_of(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table[~self.among(table["user_id"])].reset_index(drop=True) if self.hashes else table
+        if not self.hashes:
+            return table
+        theirs = [user_id for user_id in table["user_id"].unique() if str(user_id) in self]
+        return table[~table["user_id"].isin(theirs)].reset_index(drop=True)
 
     def erased_until(self, user_id: str) -> float:
         """The last second of the user's that no file may keep."""
@@ -67,15 +65,8 @@ class Forgotten:
         write_json(home.folder(self.city) / RECORD, record)
 
 
-def record_forgotten(home: Home, city: str, user_id: str, until: int | None = None) -> None:
-    """Takes the user out of every later answer, or only their check-ins up to `until`.
-
-    `Erasure` then takes them out of the files.
-    """
-    from poi_dagster.live.received import Received  # SQLAlchemy is slow to import
-
-    if until is not None:
-        Received(home, city).delete(user_id, EVER, until)
+def record_forgotten(home: Home, city: str, user_id: str, until: int | None) -> None:
+    """Marks the user, or only their check-ins up to `until`, for `Erasure` to take out of the files."""
     with home.lock(city, "forgotten"):
         now, hashed = Forgotten.read(home, city), _hash(city, user_id)
         if until is None:
@@ -93,14 +84,13 @@ def record_erased(home: Home, erased: Forgotten) -> None:
 
 def carry_over(home: Home, origin: str, city: str) -> None:
     """Gives a city that is made like another that one's forgotten users and corrections."""
-    from poi_dagster.live.received import Received
+    from poi_dagster.live.received import Received  # SQLAlchemy is slow to import
 
     theirs = Forgotten.read(home, origin)
     with home.lock(city, "forgotten"):
         if theirs.hashes - (own := Forgotten.read(home, city)).hashes:
-            replace(
-                own, hashes=own.hashes | theirs.hashes, origins=own.origins | theirs.origins | {origin}
-            ).save(home)
+            origins = own.origins | theirs.origins | {origin}
+            replace(own, hashes=own.hashes | theirs.hashes, origins=origins).save(home)
         Received(home, city).adopt(Received(home, origin).corrections())
 
 

@@ -30,13 +30,12 @@ def column_faults(kinds: Mapping[str, str], table: pd.DataFrame) -> list[str]:
     """The names of the columns that are not of their kind. No value is given, since it may be a person's."""
     faults = []
     for name, kind in kinds.items():
+        column = table.filter([name])
+        # The library checks a split row by row.
+        column = column.drop_duplicates() if kind == "split" else column
         try:
             with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-                # The library checks a split row by row.
-                column = table.filter([name])
-                validate_constraints(
-                    column.drop_duplicates() if kind == "split" else column, [_KINDS[kind](name)]
-                )
+                validate_constraints(column, [_KINDS[kind](name)])
         except ConstraintViolationException:
             faults.append(f"{name} is not {kind}")
     return faults

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cache
-from itertools import chain
+from typing import NamedTuple
 
+import pandas as pd
 import torch
 import transformers
 
@@ -14,11 +14,9 @@ from poi_dagster.errors import PoiError
 from poi_dagster.generative.devices import device_for, uses_bf16
 from poi_dagster.generative.models import keep_first_layers
 from poi_dagster.generative.readiness import BACKBONE_METHODS, METHOD_OF
-from poi_dagster.methods.aware.agent import CALLS_PER_TEXT
-from poi_dagster.methods.aware.hotspots import period_of
 from poi_dagster.orchestration.token_counts import TokenCounter, Tokens
 from poi_dagster.settings.city import Settings
-from poi_dagster.settings.training import SMALL, Generator, Hardware, Training
+from poi_dagster.settings.training import SMALL, Hardware, Training
 
 H100_FLOPS = 989e12
 SHARE_OF_PEAK = {"cpu": 0.7, "cuda": 0.4}
@@ -27,53 +25,30 @@ CPU_SECONDS_PER_TOKEN = 10e-6
 """Spent around the model's layers. For the small model it is nearly all."""
 
 
-@dataclass(frozen=True)
-class Cost:
-    tokens: Tokens
-    llm_calls: int
-    """At least, if none is cached."""
-    disk_bytes: float | None
-    seconds: float | None
-    """Without the chat model's time. This and the disk are None if the model's size cannot be read."""
-
-
-@dataclass(frozen=True)
-class ModelSize:
+class ModelSize(NamedTuple):
     parameters: int
     in_layers: int
     """The parameters that every token goes through."""
     per_lora_rank: int
 
 
-def costs(settings: Settings, splits: Mapping[str, Examples], keys: Iterable[str]) -> dict[str, Cost]:
-    """For those of the assets `keys` that run a language model. `splits` has train, validation and test."""
-    counter, found = TokenCounter(settings, splits), {}
-    comapoi_stages = cache(counter.comapoi)
+def costs(settings: Settings, splits: Mapping[str, Examples], keys: Iterable[str]) -> pd.DataFrame:
+    """A row for each of the assets `keys` that runs a language model. `splits` has train, validation and test.
+
+    The calls are the fewest, if none is cached. Bytes and seconds are missing if the model's size cannot be read.
+    """
+    counter, rows = TokenCounter(settings, splits), {}
     for key in filter(METHOD_OF.__contains__, keys):
-        own = getattr(settings, METHOD_OF[key])
-        if key in BACKBONE_METHODS:
-            tokens = counter.tuning("backbone") if own.from_backbone else Tokens()
-        elif key in ("sid_lora", "aware_lora"):
-            tokens = counter.tuning(METHOD_OF[key])
-        elif key in ("predictions/sid", "predictions/aware"):
-            tokens = counter.answering(METHOD_OF[key])
-        elif key in ("hotspot_texts", "rrf_samples") or own.agents == "chat":
-            tokens = Tokens()
-        else:
-            stage = {"comapoi_loras": "tuning", "candidate_sets": "sets", "predictions/comapoi": "answers"}
-            tokens = comapoi_stages()[stage.get(key, "notes")]
-        size = model_size(own, settings)
-        found[key] = Cost(
-            tokens,
-            _llm_calls(key, settings, counter),
-            disk_bytes(key, settings, size) if size else None,
-            _seconds(tokens, size, settings.hardware) if size else None,
-        )
-    return found
+        tokens, size = counter.tokens(key), model_size(key, settings)
+        disk, seconds = size and disk_bytes(key, settings, size), size and _seconds(tokens, size, settings)
+        rows[key] = tokens.trained, tokens.read, counter.llm_calls(key), disk, seconds
+    columns = ["training tokens", "other tokens", "LLM calls", "disk", "time"]
+    return pd.DataFrame(list(rows.values()), list(rows), columns, float)
 
 
-def model_size(own: Generator, settings: Settings) -> ModelSize | None:
-    """None if the model's configuration cannot be fetched, which `check_model` reports."""
+def model_size(key: str, settings: Settings) -> ModelSize | None:
+    """Of the asset's model. None if its configuration cannot be fetched, which `check_model` reports."""
+    own = getattr(settings, METHOD_OF[key])
     if own.model != SMALL:
         try:
             return _pretrained_size(own.model, own.layers)
@@ -113,26 +88,9 @@ def disk_bytes(key: str, settings: Settings, size: ModelSize) -> float:
     return count * adapter(getattr(settings, METHOD_OF[key]).training)
 
 
-def _llm_calls(key: str, settings: Settings, counter: TokenCounter) -> int:
-    hotspots, own = settings.aware.hotspots, settings.comapoi
-    chat_writes_notes = settings.writer(own.profiler) == "llm"
-    if key == "hotspot_texts" and settings.writer(hotspots.writer) == "llm" and hotspots.knowledge != "none":
-        asked = chain(counter.train_queries("aware"), counter.splits["validation"], counter.splits["test"])
-        return CALLS_PER_TEXT[0] * len(
-            {(query.user_id, period_of(query.local_now, hotspots)) for query in asked}
-        )
-    if key == "rrf_samples" and settings.writer(own.teacher) == "llm":
-        return own.teacher_offers * len(counter.train_queries("comapoi"))
-    if key == "comapoi_loras" and chat_writes_notes and own.reads_notes:
-        return 2 * len(counter.train_queries("comapoi"))
-    if key in ("user_profiles", "mobility_patterns") and chat_writes_notes:
-        return counter.held_out
-    return 4 * counter.held_out if key == "candidate_sets" and own.agents == "chat" else 0
-
-
-def _seconds(tokens: Tokens, size: ModelSize, hardware: Hardware) -> float:
+def _seconds(tokens: Tokens, size: ModelSize, settings: Settings) -> float:
     """A pass costs 2 operations a parameter and token. LoRA adds one back, and checkpointing one more."""
-    kind, flops, _ = device_speed(hardware)
+    kind, flops, _ = device_speed(hardware := settings.hardware)
     trained = (2 + hardware.gradient_checkpointing) * tokens.trained / (hardware.processes * hardware.nodes)
     per_token = 2 * size.in_layers / (SHARE_OF_PEAK[kind] * flops) + CPU_SECONDS_PER_TOKEN * (kind == "cpu")
     return (trained + tokens.read) * per_token

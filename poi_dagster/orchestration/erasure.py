@@ -1,11 +1,13 @@
-"""Takes what may show one person out of Dagster's history. The runs and their figures stay.
+"""Deletes a city, or takes what may show one person out of Dagster's history.
 
-Dagster has no call that changes an event, so this edits its tables, in SQLite and PostgreSQL alike.
+Dagster has no call that changes an event or wipes a partition, so this edits its tables, in SQLite and PostgreSQL.
 """
 
 import json
 import re
+import shutil
 import sqlite3
+import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from functools import partial
@@ -14,24 +16,59 @@ from typing import Any
 import dagster as dg
 import sqlalchemy as sa
 from dagster._core.instance import RUNLESS_RUN_ID
-from dagster._core.storage.event_log.schema import AssetKeyTable, SqlEventLogStorageTable
+from dagster._core.storage.event_log import schema
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 
 from poi_dagster.errors import PoiError
 from poi_dagster.live.erasure import shows_a_user
 from poi_dagster.live.forgotten import Forgotten
+from poi_dagster.live.received import Received
+from poi_dagster.orchestration.history import CITIES, execute_sql
+from poi_dagster.resources.store import CITY_TAG
+from poi_dagster.settings.city import BUILT_IN_CITIES
+from poi_dagster.store.home import Home
 
-_EVENTS, _LATEST = SqlEventLogStorageTable.c, AssetKeyTable.c
+_EVENTS, _LATEST = schema.SqlEventLogStorageTable.c, schema.AssetKeyTable.c
 Column = tuple[sa.Column, sa.ColumnElement[bool]]
 """A column of JSON, and which of its rows to look at."""
 
 
+def remove_city(instance: dg.DagsterInstance, home: Home, city: str) -> None:
+    received = Received(home, city)
+    # A running service stops taking the city's check-ins, and then has no folder to write to.
+    (home.folder(city) / "choices.json").unlink(missing_ok=True)
+    home.folder(city).rename(home.path / f".deleted-{uuid.uuid4().hex}")
+    received.delete_all()
+    home.store.remove_city(city)
+    (home.path / "reports" / f"{city}.html").unlink(missing_ok=True)
+    for folder in home.path.glob(".deleted-*"):
+        shutil.rmtree(folder, ignore_errors=True)
+    for run in instance.get_runs(dg.RunsFilter(tags={CITY_TAG: city})):
+        instance.delete_run(run.run_id)
+    events, tags = schema.SqlEventLogStorageTable, schema.AssetEventTagsTable
+    checks, assets = schema.AssetCheckExecutionsTable, schema.AssetKeyTable
+    its_events = sa.select(events.c.id).where(events.c.partition == city)
+    is_latest = assets.c.last_materialization.contains(f'"partition": "{city}"', autoescape=True)
+    execute_sql(
+        instance,
+        tags.delete().where(tags.c.event_id.in_(its_events)),
+        events.delete().where(events.c.partition == city),
+        checks.delete().where(checks.c.partition == city),
+        assets.update().where(is_latest).values(last_materialization=None, last_run_id=None),
+        assets.update().values(cached_status_data=None),
+    )
+    if city not in BUILT_IN_CITIES:
+        instance.delete_dynamic_partition(str(CITIES.name), city)
+    # This also clears the databases' free space.
+    erase_history(instance, [city], Forgotten(city))
+
+
 def erase_history(instance: dg.DagsterInstance, cities: list[str], forgotten: Forgotten) -> None:
-    """A sample does not say whose it is, so all of these cities' samples go."""
+    """A sample does not say whose it is, so all of these cities' samples go. The runs and their figures stay."""
     storage = instance.event_log_storage
     if not isinstance(storage, SqlEventLogStorage):
         raise PoiError("Dagster's history is not in SQLite or PostgreSQL; delete the city's runs in the UI.")
-    runs = instance.get_run_ids(dg.RunsFilter(tags={"dagster/partition": cities}))
+    runs = instance.get_run_ids(dg.RunsFilter(tags={CITY_TAG: cities}))
     of_runs = _EVENTS.run_id.in_(sa.bindparam("runs", runs, expanding=True, literal_execute=True))
     of_cities = sa.or_(*(_LATEST.last_materialization.contains(f'"partition": "{city}"') for city in cities))
     in_index = [
@@ -51,13 +88,10 @@ def _erase(
         for column, chosen in columns:
             table = column.table
             may_show = sa.or_(*(column.contains(text) for text in ("MarkdownMetadata", "Failure", "Error")))
-            for row_id, text in connection.execute(
-                sa.select(table.c.id, column).where(chosen, may_show)
-            ).all():
+            rows = connection.execute(sa.select(table.c.id, column).where(chosen, may_show)).all()
+            for row_id, text in rows:
                 if (clean := _cleaned(event := json.loads(text), forgotten)) != event:
-                    connection.execute(
-                        table.update().where(table.c.id == row_id).values({column: json.dumps(clean)})
-                    )
+                    connection.execute(table.update().filter_by(id=row_id), {column.name: json.dumps(clean)})
                     changed.add(table.name)
         url = connection.engine.url
         # Until it is vacuumed, a database keeps the old rows in its free space. FULL would hold up every run.

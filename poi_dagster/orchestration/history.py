@@ -4,11 +4,10 @@ Dagster knows only what its runs did. It does not see a file or a setting change
 become current again, and its own stale marks reach only one asset downstream. `show_city` tells it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import dagster as dg
-import sqlalchemy as sa
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as CheckTarget,
 )
@@ -17,12 +16,12 @@ from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 
 from poi_dagster.common.files import digest
 from poi_dagster.errors import PoiError
-from poi_dagster.orchestration.metadata import Shown, artifact_shown, city_shown, release_shown
-from poi_dagster.project import Project
+from poi_dagster.orchestration.metadata import Faults, Shown, artifact_shown, city_shown, release_shown
+from poi_dagster.project import current_project
 from poi_dagster.resources.failures import for_the_ui
+from poi_dagster.resources.store import CITY_TAG
 from poi_dagster.store.artifacts import Ref
 from poi_dagster.store.home import Home
-from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import Releases
 
 CITIES = dg.DynamicPartitionsDefinition(name="city")
@@ -37,14 +36,15 @@ def asset_key(key: str) -> dg.AssetKey:
     return dg.AssetKey(key.split("/"))
 
 
-def check_result(key: str, name: str, faults: list[str], only_warns: bool) -> dg.AssetCheckResult:
-    return dg.AssetCheckResult(
-        asset_key=asset_key(key),
-        check_name=name,
-        passed=not faults,
-        severity=dg.AssetCheckSeverity.WARN if only_warns else dg.AssetCheckSeverity.ERROR,
-        metadata={"at_fault": dg.MetadataValue.json(faults[:100])} if faults else {},
-    )
+def check_fields(key: dg.AssetKey, name: str, found: Faults, warnings: Collection[str]) -> dict[str, Any]:
+    """Of a check's result, whether a run reports it or not."""
+    return {
+        "asset_key": key,
+        "check_name": name,
+        "passed": not found[name],
+        "severity": dg.AssetCheckSeverity.WARN if name in warnings else dg.AssetCheckSeverity.ERROR,
+        "metadata": {"at_fault": dg.MetadataValue.json(found[name][:100])} if found[name] else {},
+    }
 
 
 def provenance(code_version: str, inputs: Iterable[str]) -> dict[str, str]:
@@ -55,11 +55,15 @@ def provenance(code_version: str, inputs: Iterable[str]) -> dict[str, str]:
     return tags
 
 
-def release_inputs(project: Project) -> list[str]:
-    return ["report", "latest_texts", *(key for key in project.graph if key.startswith("ablations/"))]
+def release_inputs() -> list[str]:
+    return [
+        "report",
+        "latest_texts",
+        *(key for key in current_project().graph if key.startswith("ablations/")),
+    ]
 
 
-def show_city(instance: dg.DagsterInstance, project: Project, home: Home, city: str, seen: str = "") -> str:
+def show_city(instance: dg.DagsterInstance, home: Home, city: str, seen: str = "") -> str:
     """Writes an event for each asset that the UI shows wrongly, and scans no database that a run has scanned.
 
     It returns a digest of the city's state, and does nothing if that is `seen`. A source's version is no part of the
@@ -67,20 +71,19 @@ def show_city(instance: dg.DagsterInstance, project: Project, home: Home, city: 
     """
     history, release = _History(instance, city), release_shown(home, city)
     try:
-        plan = Plan(project.graph, home, city, home.choices(city), scan_after=NEVER)
-        about, found = city_shown(project, plan), {key: plan.find(key) for key in plan.graph}
+        plan = current_project().plan(home, city, scan_after=NEVER)
+        about, found = city_shown(plan), {key: plan.find(key) for key in plan.graph}
     except PoiError as error:
         about, found = Shown(digest(str(error)), {"stale": "unknown", "problem": for_the_ui(str(error))}), {}
-    runs = instance.get_run_ids(dg.RunsFilter(tags={"dagster/partition": city}), limit=1)
+    runs = instance.get_run_ids(dg.RunsFilter(tags={CITY_TAG: city}), limit=1)
     state = digest([about.version, release.version, runs, [a and a.ref for a in found.values()]])
     if state == seen:
         return state
     history.show(CITY, about)
     served = Releases(home, city).served_or_latest()
     for name, version in plan.versions.items() if found else ():
-        history.show(
-            f"sources/{name}", Shown(version or UNNEEDED, {"status": "present" if version else "absent"})
-        )
+        status = "present" if version else "absent"
+        history.show(f"sources/{name}", Shown(version or UNNEEDED, {"status": status}))
     for key, artifact in found.items():
         asset, inputs = plan.graph[key], plan.graph[key].upstream
         if artifact:
@@ -99,7 +102,7 @@ def show_city(instance: dg.DagsterInstance, project: Project, home: Home, city: 
             continue
         history.show(key, shown, provenance(asset.code_version, inputs), asset.warnings)
     if Releases(home, city).all():
-        history.show(RELEASE, release, provenance("", release_inputs(project)), release.checks)
+        history.show(RELEASE, release, provenance("", release_inputs()), release.checks)
     return state
 
 
@@ -108,43 +111,26 @@ class _History:
 
     def __init__(self, instance: dg.DagsterInstance, city: str) -> None:
         self.instance, self.city = instance, city
-        failed = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], tags={"dagster/partition": city})
+        failed = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE], tags={CITY_TAG: city})
         self._has_failed_runs = instance.get_runs_count(failed) > 0
 
-    def show(
-        self, key: str, shown: Shown, tags: dict[str, str] | None = None, warnings: Iterable[str] = ()
-    ) -> None:
+    def show(self, key: str, shown: Shown, tags: Mapping[str, str] = {}, warns: Collection[str] = ()) -> None:
         """Makes this the asset's latest materialization, unless it is and no run has failed since."""
         wanted = [shown.version, *map(shown.metadata.get, ("fingerprint", "state"))]
         if self._shown(key) == wanted and not self._has_failed(key):
             return
-        tags = (tags or {}) | {DATA_VERSION: shown.version}
+        asset, tags = asset_key(key), {**tags, DATA_VERSION: shown.version}
         metadata = dict(sorted(shown.metadata.items(), key=lambda item: item[0] not in ("state", "status")))
-        self.instance.report_runless_asset_event(
-            dg.AssetMaterialization(asset_key(key), None, metadata, self.city, tags)
-        )
-        record, checks = self._latest(key), schema.AssetCheckExecutionsTable.c
+        report = self.instance.report_runless_asset_event
+        report(dg.AssetMaterialization(asset, None, metadata, self.city, tags))
+        record, checks = self._latest(key), schema.AssetCheckExecutionsTable
         # Dagster has room for only one result of a check and partition that no run made.
-        its_own = (checks.asset_key == asset_key(key).to_string()) & (checks.partition == self.city)
-        _execute(
-            self.instance, [schema.AssetCheckExecutionsTable.delete().where(its_own, checks.run_id == "")]
-        )
-        for name, faults in shown.checks.items():
-            result = check_result(key, name, faults, name in warnings)
-            target = CheckTarget(
-                storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
-            )
-            self.instance.report_runless_asset_event(
-                dg.AssetCheckEvaluation(
-                    asset_key(key),
-                    name,
-                    result.passed,
-                    result.metadata,
-                    target,
-                    result.severity,
-                    partition=self.city,
-                )
-            )
+        its_own = (checks.c.asset_key == asset.to_string()) & (checks.c.partition == self.city)
+        execute_sql(self.instance, checks.delete().where(its_own, checks.c.run_id == ""))
+        target = CheckTarget(storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp)
+        for name in shown.checks:
+            fields = check_fields(asset, name, shown.checks, warns)
+            report(dg.AssetCheckEvaluation(**fields, target_materialization_data=target, partition=self.city))
 
     def stale_version(self, key: str) -> list[Any] | None:
         """For an asset that is not current, the version that is shown, unless it is red or was never built."""
@@ -169,27 +155,7 @@ class _History:
         return bool(found and (status := found[self.city]) and status.value == "FAILED")
 
 
-def forget_city(instance: dg.DagsterInstance, city: str, keep_partition: bool) -> None:
-    """Deletes the city's runs and events. Dagster has no call that wipes one partition, so this edits its tables."""
-    for run in instance.get_runs(dg.RunsFilter(tags={"dagster/partition": city})):
-        instance.delete_run(run.run_id)
-    events, tags = schema.SqlEventLogStorageTable, schema.AssetEventTagsTable
-    checks, assets = schema.AssetCheckExecutionsTable, schema.AssetKeyTable
-    its_events = sa.select(events.c.id).where(events.c.partition == city)
-    is_latest = assets.c.last_materialization.contains(f'"partition": "{city}"', autoescape=True)
-    statements = [
-        tags.delete().where(tags.c.event_id.in_(its_events)),
-        events.delete().where(events.c.partition == city),
-        checks.delete().where(checks.c.partition == city),
-        assets.update().where(is_latest).values(last_materialization=None, last_run_id=None),
-        assets.update().values(cached_status_data=None),
-    ]
-    _execute(instance, statements)
-    if not keep_partition:
-        instance.delete_dynamic_partition(str(CITIES.name), city)
-
-
-def _execute(instance: dg.DagsterInstance, statements: Iterable[Any]) -> None:
+def execute_sql(instance: dg.DagsterInstance, *statements: Any) -> None:
     if isinstance(storage := instance.event_log_storage, SqlEventLogStorage):
         with storage.index_connection() as connection:
             for statement in statements:

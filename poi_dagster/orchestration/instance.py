@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import ExitStack, suppress
 from importlib.resources import files
 
 import dagster as dg
@@ -40,16 +41,11 @@ def serve_ui(port: int) -> None:
         [sys.executable, "-m", "dagster._daemon", "run", *code],
     ]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    services = [subprocess.Popen(command, env=environment) for command in commands]
-    log.info("The UI is starting at http://127.0.0.1:%d. Ctrl-C stops it.", port)
-    try:
+    with ExitStack() as running, suppress(KeyboardInterrupt):
+        services = [running.enter_context(subprocess.Popen(command, env=environment)) for command in commands]
+        for service in services:
+            running.callback(service.terminate)
+        log.info("The UI is starting at http://127.0.0.1:%d. Ctrl-C stops it.", port)
         while all(service.poll() is None for service in services):
             time.sleep(0.5)
         raise PoiError(f"The UI stopped; the lines above say why. If port {port} is taken, use --port.")
-    except KeyboardInterrupt:
-        pass
-    finally:
-        for service in services:
-            service.terminate()
-        for service in services:
-            service.wait()

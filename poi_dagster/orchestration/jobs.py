@@ -8,9 +8,8 @@ from poi_dagster.common.progress import log
 from poi_dagster.live.forgotten import carry_over
 from poi_dagster.orchestration.config import config_of
 from poi_dagster.orchestration.history import CITIES, RELEASE
-from poi_dagster.orchestration.steps import logging_to
-from poi_dagster.project import Project, open_home
-from poi_dagster.resources.failures import plain_failures
+from poi_dagster.project import current_project, open_home
+from poi_dagster.resources.failures import reported
 from poi_dagster.settings.city import Settings, merged
 from poi_dagster.settings.source import FILES
 from poi_dagster.store.building import trial_reading
@@ -44,32 +43,33 @@ build = dg.define_asset_job(
     dg.AssetSelection.all(),
     description="Runs the part of the graph that a command, a schedule or a sensor has asked for.",
 )
+ASSET_JOBS = [retrain, refresh, promote, ablate, build]
 
 
-def configure_city_job(project: Project) -> dg.JobDefinition:
-    def source(about: str) -> dg.Field:
-        return dg.Field(dg.Noneable(str), is_required=False, description=f"{about} An empty text forgets it.")
+def configure_city_job() -> dg.JobDefinition:
+    def text(about: str) -> dg.Field:
+        return dg.Field(dg.Noneable(str), is_required=False, description=about)
+
+    project = current_project()
+    sources = {
+        "checkins": "A file, a folder or a database URL, as the machine that runs Dagster reaches it.",
+        "places": "Names, addresses, categories or positions by place id.",
+        "events": "Dated events, as a table or iCalendar.",
+    }
+    settings = config_of(Settings, project.settings)
 
     @dg.op(
         config_schema={
             "city": dg.Field(str, "mycity", description="Lower-case letters, digits, - and _."),
-            "checkins": source(
-                "A file, a folder or a database URL, as the machine that runs Dagster reaches it."
-            ),
-            "places": source("Names, addresses, categories or positions by place id."),
-            "events": source("Dated events, as a table or iCalendar."),
-            "like": dg.Field(
-                dg.Noneable(str), is_required=False, description="Start from that city's choices."
-            ),
-            "settings": dg.Field(
-                config_of(Settings, project.settings), is_required=False, description="As in a config file."
-            ),
+            **{name: text(f"{about} An empty text forgets it.") for name, about in sources.items()},
+            "like": text("Start from that city's choices."),
+            "settings": dg.Field(settings, is_required=False, description="As in a config file."),
         }
     )
     def save_city(context: dg.OpExecutionContext) -> None:
         config, city = context.op_config, context.op_config["city"]
         files = {name: config[name] for name in FILES if config.get(name) is not None}
-        with plain_failures(context.run), logging_to(context.log):
+        with reported(context.run, context.log):
             home, changes = open_home(), merged(config.get("settings", {}), {"source": files})
             plan = project.plan(home, city, changed_choices(home, city, changes, config.get("like")))
             # The city keeps the choices that it had unless its data can be read under the new ones.
@@ -83,17 +83,14 @@ def configure_city_job(project: Project) -> dg.JobDefinition:
         context.instance.add_dynamic_partitions(str(CITIES.name), [city])
         context.log.info(f"{city} now has:\n{yaml.safe_dump(plan.choices)}")
 
-    @dg.job(
+    return dg.GraphDefinition("configure_city", node_defs=[save_city]).to_job(
         description="Registers a city, or changes its sources or settings, once its data can be read with them.",
         config={"ops": {"save_city": {"config": {"city": "mycity", "checkins": None, "settings": {}}}}},
     )
-    def configure_city() -> None:
-        save_city()
-
-    return configure_city
 
 
-def build_city_job(project: Project) -> dg.JobDefinition:
+def build_city_job() -> dg.JobDefinition:
+    project = current_project()
     method = dg.Enum("Method", list(map(dg.EnumValue, project.methods)))
     template = {"city": "demo", "methods": ["frequent", "habit", "ranker"], "hold": False}
 
@@ -106,18 +103,14 @@ def build_city_job(project: Project) -> dg.JobDefinition:
     )
     def build_methods(context: dg.OpExecutionContext) -> None:
         config = context.op_config
-        with plain_failures(context.run):
+        with reported(context.run, context.log):
             methods = project.chosen_methods(project.plan(open_home(), config["city"]), config.get("methods"))
         context.log.info(
             f"The sensor `continue_builds` now starts a run of the job `build` for {', '.join(methods)}. "
             "Follow it, or terminate it, under Runs."
         )
 
-    @dg.job(
+    return dg.GraphDefinition("build_city", node_defs=[build_methods]).to_job(
         description="Asks for a run that builds the methods you choose, as `poi run` does. It starts within seconds.",
         config={"ops": {"build_methods": {"config": template}}},
     )
-    def build_city() -> None:
-        build_methods()
-
-    return build_city

@@ -1,7 +1,6 @@
 """What the UI shows of an asset. Dagster keeps all of it for good, so none of it names a user."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import dagster as dg
 import pandas as pd
@@ -11,35 +10,33 @@ from poi_dagster.assets.results import results_of
 from poi_dagster.common.files import digest
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import fenced, markdown, questions_table
-from poi_dagster.project import Project
+from poi_dagster.project import current_project
 from poi_dagster.serving.city import ServedCity
 from poi_dagster.store.artifacts import Manifest, Ref
 from poi_dagster.store.home import Home
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import Release, Releases
 
+Faults = dict[str, list[str]]
+"""What each check found at fault."""
 
-@dataclass(frozen=True)
-class Shown:
+
+class Shown(NamedTuple):
     """One materialization."""
 
     version: str
     metadata: dict[str, Any]
-    checks: dict[str, list[str]] = field(default_factory=dict)
-    """What each found at fault."""
+    checks: Faults = {}
 
 
 def artifact_shown(ref: Ref, manifest: Manifest, city: str) -> Shown:
-    facts = {
-        name: dg.MetadataValue.json(v) if isinstance(v, dict | list) else v
-        for name, v in manifest.facts.items()
-    }
+    facts = manifest.facts | ({"notes": manifest.notes} if manifest.notes else {})
+    facts = {name: dg.MetadataValue.json(v) if isinstance(v, dict | list) else v for name, v in facts.items()}
     if "rows" in facts:
         facts["dagster/partition_row_count"] = facts.pop("rows")
     shown: dict[str, Any] = {"fingerprint": ref.fingerprint, "seconds": round(manifest.seconds, 2)}
     shown |= {} if ref.city == city else {"status": f"taken from {ref.city}"}
     shown |= facts | {name: dg.MetadataValue.md(text) for name, text in manifest.previews.items()}
-    shown |= {"notes": dg.MetadataValue.json(manifest.notes)} if manifest.notes else {}
     return Shown(manifest.content or ref.fingerprint, shown, manifest.checks)
 
 
@@ -66,9 +63,9 @@ def release_shown(home: Home, city: str) -> Shown:
     )
 
 
-def city_shown(project: Project, plan: Plan) -> Shown:
+def city_shown(plan: Plan) -> Shown:
     """Of the methods that the city has: one that was never asked for is not stale."""
-    targets = results_of(project.usual_methods(plan))
+    targets = results_of(current_project().usual_methods(plan))
     to_build, store = plan.stale(targets), plan.home.store
     states = {
         key: "current" if key not in to_build else "stale" if store.versions(plan.city, key) else "not built"
@@ -77,9 +74,7 @@ def city_shown(project: Project, plan: Plan) -> Shown:
     settings = yaml.safe_dump(plan.settings.model_dump(mode="json"), sort_keys=False)
     metadata = {
         "stale": ", ".join(key for key, state in states.items() if state == "stale") or "nothing",
-        "assets": dg.MetadataValue.md(
-            markdown(pd.DataFrame({"asset": states.keys(), "state": states.values()}))
-        ),
+        "assets": dg.MetadataValue.md(markdown(pd.DataFrame(states.items(), columns=["asset", "state"]))),
         "settings": dg.MetadataValue.md(fenced(settings)),
     }
     return Shown(digest([states, settings]), metadata)

@@ -9,18 +9,11 @@ import dagster as dg
 from poi_dagster.assets.sources import SERVED
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
-from poi_dagster.orchestration.history import (
-    CITIES,
-    RELEASE,
-    asset_key,
-    check_result,
-    provenance,
-    release_inputs,
-)
+from poi_dagster.orchestration.history import CITIES, RELEASE, asset_key, provenance, release_inputs
 from poi_dagster.orchestration.metadata import release_shown
-from poi_dagster.orchestration.steps import check_specs, found_by_checks, logging_to
-from poi_dagster.project import Project, open_home
-from poi_dagster.resources.failures import plain_failures
+from poi_dagster.orchestration.steps import check_results, check_specs, last_found
+from poi_dagster.project import open_home
+from poi_dagster.resources.failures import reported
 from poi_dagster.resources.store import STORE, CityStore
 from poi_dagster.services import default_services
 from poi_dagster.serving.city import ServedCity
@@ -41,17 +34,13 @@ CONFIG = {
 }
 
 
-def release_asset(project: Project) -> dg.AssetsDefinition:
-    deps = release_inputs(project)
+def release_asset() -> dg.AssetsDefinition:
+    out = dg.AssetOut(key=RELEASE, group_name="serving", dagster_type=dg.Nothing, is_required=False)
 
     @dg.multi_asset(
-        outs={
-            "result": dg.AssetOut(
-                key=RELEASE, group_name="serving", dagster_type=dg.Nothing, is_required=False
-            )
-        },
+        outs={"result": out},
         can_subset=True,
-        deps=list(map(asset_key, deps)),
+        deps=list(map(asset_key, release_inputs())),
         partitions_def=CITIES,
         config_schema=CONFIG,
         check_specs=check_specs(RELEASE, ["nothing_held"]),
@@ -60,18 +49,16 @@ def release_asset(project: Project) -> dg.AssetsDefinition:
     def release(context: dg.AssetExecutionContext) -> Iterator[Any]:
         """What the city serves, with its scores. New results go into service unless a comparison holds them back."""
         if not context.selected_asset_keys:
-            found = found_by_checks(context, lambda home, city: release_shown(home, city).checks)
-            yield from (check_result(RELEASE, name, faults, True) for name, faults in found.items())
+            found = last_found(context, lambda home, city: release_shown(home, city).checks)
+            yield from check_results(context, found, warnings=found)
             return
         store: CityStore = getattr(context.resources, STORE)
-        city, job, config = (
-            context.partition_key,
-            context.run.job_name,
-            context.op_execution_context.op_config,
-        )
-        with plain_failures(context.run), logging_to(context.log):
+        city, job = context.partition_key, context.run.job_name
+        config = context.op_execution_context.op_config
+        with reported(context.run, context.log):
             if job == "promote":
-                promote(Releases(open_home(), city), config["number"])
+                with (releases := Releases(open_home(), city)).lock():
+                    releases.promote(releases.to_promote(config["number"]))
             elif job == "refresh" and store.plan(city).can_train:
                 serve_refresh(store.plan(city))
             else:
@@ -79,12 +66,11 @@ def release_asset(project: Project) -> dg.AssetsDefinition:
                 cause = "schedule" if "dagster/schedule_name" in context.run.tags else "run"
                 offer(store.plan(city), cause, config["hold"], config["may_drop"], services)
                 if job != "refresh":
-                    keep_within_budget(project.graph, open_home(), city)
+                    keep_within_budget(store.plan(city).graph, open_home(), city)
             shown = release_shown(open_home(), city)
-        tags = provenance("", deps)
+        tags = provenance("", release_inputs())
         yield dg.Output(None, "result", shown.metadata, dg.DataVersion(shown.version), tags=tags)
-        if context.selected_asset_check_keys:
-            yield check_result(RELEASE, "nothing_held", shown.checks["nothing_held"], True)
+        yield from check_results(context, shown.checks, warnings=shown.checks)
 
     return release
 
@@ -106,9 +92,8 @@ def offer(plan: Plan, cause: str, hold: bool, may_drop: bool, services: Mapping[
         if served and all(served.refreshed.get(key) == release.artifacts.get(key) for key in REFRESHED[:2]):
             release.refreshed = served.refreshed
         # A trial that changes nothing must not change the settings that are served either.
-        release = (
-            served if hold and served and served.artifacts == release.artifacts else releases.publish(release)
-        )
+        unchanged = served if hold and served and served.artifacts == release.artifacts else None
+        release = unchanged or releases.publish(release)
     record_end(plan)
     if release.held:
         log.warning(
@@ -138,8 +123,3 @@ def serve_refresh(plan: Plan) -> None:
             for older in releases.all():
                 if older.number == served.previous and older.cause == served.cause == "refresh":
                     remove_refresh(plan, older)
-
-
-def promote(releases: Releases, number: int | None) -> None:
-    with releases.lock():
-        releases.promote(releases.require(number) if number else releases.newest_held())

@@ -1,9 +1,7 @@
 """Makes a Dagster asset of each declared one, with the edges, resources and code version of its declaration."""
 
-import logging
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,32 +9,25 @@ import dagster as dg
 
 from poi_dagster.common.progress import log
 from poi_dagster.orchestration.columns import column_faults, shown_schema
-from poi_dagster.orchestration.history import CITIES, CITY, UNNEEDED, artifact_shown, asset_key, check_result
+from poi_dagster.orchestration.history import CITIES, CITY, UNNEEDED, asset_key, check_fields
+from poi_dagster.orchestration.metadata import Faults, artifact_shown
 from poi_dagster.orchestration.preflight import check_before_step
-from poi_dagster.project import Project, open_home
-from poi_dagster.resources.failures import COMMAND_TAG, plain_failures
-from poi_dagster.resources.store import STORE, CityStore, selected_keys
+from poi_dagster.project import current_project, open_home
+from poi_dagster.resources.failures import COMMAND_TAG, reported
+from poi_dagster.resources.store import STORE, selected_keys
 from poi_dagster.store.building import Built, CheckFailed, build
 from poi_dagster.store.declarations import Asset, sources_of
 from poi_dagster.store.home import Home
 
 
-def dagster_assets(project: Project) -> list[dg.AssetsDefinition | dg.AssetSpec]:
+def dagster_assets() -> Iterator[dg.AssetsDefinition | dg.AssetSpec]:
+    graph, spec = current_project().graph, partial(dg.AssetSpec, group_name="sources", partitions_def=CITIES)
     about = "A city's settings, and which of its assets are current. The job `configure_city` changes the settings."
-    outside = {CITY: about} | {f"sources/{source.name}": source.about for source in sources_of(project.graph)}
-    return [
-        *(
-            dg.AssetSpec(
-                asset_key(key),
-                deps=[CITY] * (key != CITY),
-                description=about,
-                group_name="sources",
-                partitions_def=CITIES,
-            )
-            for key, about in outside.items()
-        ),
-        *(_dagster_asset(asset, position) for position, asset in enumerate(project.graph.values())),
-    ]
+    yield spec(CITY, description=about)
+    for source in sources_of(graph):
+        yield spec(["sources", source.name], deps=[CITY], description=source.about)
+    for position, asset in enumerate(graph.values()):
+        yield _dagster_asset(asset, position)
 
 
 def check_specs(key: str, names: Iterable[str]) -> list[dg.AssetCheckSpec]:
@@ -44,18 +35,22 @@ def check_specs(key: str, names: Iterable[str]) -> list[dg.AssetCheckSpec]:
         return [dg.AssetCheckSpec(name, asset=asset_key(key), partitions_def=CITIES) for name in names]
 
 
-def found_by_checks(
-    context: dg.AssetExecutionContext, checks_of: Callable[[Home, str], dict[str, list[str]]]
-) -> dict[str, list[str]]:
+def check_results(context: Any, found: Faults, warnings: Collection[str]) -> Iterator[dg.AssetCheckResult]:
+    for check in context.selected_asset_check_keys:
+        if check.name in found:
+            yield dg.AssetCheckResult(**check_fields(check.asset_key, check.name, found, warnings))
+
+
+def last_found(context: dg.AssetExecutionContext, checks_of: Callable[[Home, str], Faults]) -> Faults:
     """Checks run when an asset is built, so a run of checks alone repeats what they found, in its city or in all."""
-    home, found = open_home(), dict[str, list[str]]()
+    home, found = open_home(), Faults()
     for city in [context.partition_key] if context.has_partition_key else home.registered():
         for name, faults in checks_of(home, city).items():
             found.setdefault(name, []).extend(f"{city}: {fault}" for fault in faults)
     return found
 
 
-def _stored_checks(key: str, home: Home, city: str) -> dict[str, list[str]]:
+def _stored_checks(key: str, home: Home, city: str) -> Faults:
     return stored.manifest.checks if (stored := home.store.newest(city, key)) else {}
 
 
@@ -88,24 +83,18 @@ def _dagster_asset(asset: Asset, position: int) -> dg.AssetsDefinition:
         can_subset=bool(checks),
     )
     def step(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        def results(found: dict[str, list[str]]) -> Iterator[dg.AssetCheckResult]:
-            for name in found.keys() & {check.name for check in context.selected_asset_check_keys}:
-                yield check_result(asset.key, name, found[name], name in asset.warnings)
-
-        store: CityStore = getattr(context.resources, STORE)
+        results = partial(check_results, context, warnings=asset.warnings)
         if key not in context.selected_asset_keys:
-            yield from results(found_by_checks(context, partial(_stored_checks, asset.key)))
+            yield from results(last_found(context, partial(_stored_checks, asset.key)))
             return
-        with plain_failures(context.run), logging_to(context.log):
-            plan = store.plan(context.partition_key)
-            if reason := store.project.why_unneeded(plan, asset.key):
+        with reported(context.run, context.log):
+            project, plan = current_project(), getattr(context.resources, STORE).plan(context.partition_key)
+            if reason := project.why_unneeded(plan, asset.key):
                 yield dg.Output(None, "result", {"status": f"not built: {reason}"}, dg.DataVersion(UNNEEDED))
                 return
             # A command has made these checks before its run.
             if COMMAND_TAG not in context.run.tags:
-                check_before_step(
-                    plan, asset.key, store.project.needed(plan, selected_keys(store.project, context.run))
-                )
+                check_before_step(plan, asset.key, project.needed(plan, selected_keys(context.run)))
             services = {name: getattr(context.resources, name) for name in asset.resources}
             try:
                 result = build(plan, asset.key, services, column_faults)
@@ -120,18 +109,3 @@ def _dagster_asset(asset: Asset, position: int) -> dg.AssetsDefinition:
         yield from results(shown.checks)
 
     return step
-
-
-@contextmanager
-def logging_to(run_log: logging.Logger) -> Iterator[None]:
-    class Forward(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            run_log.log(max(record.levelno, logging.INFO), record.getMessage())
-
-    handler = Forward()
-    log.setLevel(logging.DEBUG)
-    log.addHandler(handler)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)

@@ -2,9 +2,11 @@
 
 import re
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import chain
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from poi_dagster.checkins.timeline import Examples
 from poi_dagster.generative.evidence import FOR_NEW_MODELS
 from poi_dagster.generative.prefix_tree import PrefixTree
 from poi_dagster.generative.prompts import Prompter
+from poi_dagster.generative.readiness import BACKBONE_METHODS, METHOD_OF
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.sampling import sampling_of, train_queries
 from poi_dagster.generative.semantic_ids import Codebook, SemanticIds
@@ -22,6 +25,8 @@ from poi_dagster.generative.sid import HistoryPrompter
 from poi_dagster.generative.tokens import BLANK, TOKENS
 from poi_dagster.generative.tuning_samples import adapter_samples, backbone_samples
 from poi_dagster.generative.vocabulary import Vocabulary
+from poi_dagster.methods.aware.agent import CALLS_PER_TEXT
+from poi_dagster.methods.aware.hotspots import period_of
 from poi_dagster.methods.aware.prompt import AwarePrompter
 from poi_dagster.methods.aware.writers import NO_HOTSPOT, Hotspot
 from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Note
@@ -71,6 +76,7 @@ class TokenCounter:
         self.settings, self.splits, self.vocabulary = settings, splits, RoughVocabulary()
         self.held_out = len(splits["validation"]) + len(splits["test"])
         self.catalog = splits["train"].timeline.catalog
+        self.some_queries = splits["validation"].sample(OTHER_QUERIES_COUNTED, 0)
 
     @cached_property
     def ids(self) -> SemanticIds:
@@ -81,13 +87,40 @@ class TokenCounter:
         nothing = np.empty(0, np.float32)
         return SemanticIds(pd.DataFrame({"semantic_id": names}), Codebook(nothing, nothing))
 
-    def train_queries(self, purpose: str) -> Examples:
+    def tokens(self, key: str) -> Tokens:
+        """Of an asset that runs a language model."""
+        method = METHOD_OF[key]
+        if key in BACKBONE_METHODS:
+            return self._tuning("backbone") if getattr(self.settings, method).from_backbone else Tokens()
+        if key == f"{method}_lora":
+            return self._tuning(method)
+        if method == "comapoi":
+            return Tokens() if self.settings.comapoi.agents == "chat" else self._comapoi.get(key, Tokens())
+        if key == "hotspot_texts":
+            return Tokens()
+        # As if no held-out query shared a prefix with another.
+        prompter = self._prompter(method)
+        return Tokens(read=self.held_out * (self._mean(prompter) + _beam_tokens(prompter.settings)))
+
+    def llm_calls(self, key: str) -> int:
+        hotspots, own, writer = self.settings.aware.hotspots, self.settings.comapoi, self.settings.writer
+        if key == "hotspot_texts" and writer(hotspots.writer) == "llm" and hotspots.knowledge != "none":
+            asked = chain(self._train_queries("aware"), self.splits["validation"], self.splits["test"])
+            return CALLS_PER_TEXT[0] * len({(q.user_id, period_of(q.local_now, hotspots)) for q in asked})
+        if key == "rrf_samples" and writer(own.teacher) == "llm":
+            return own.teacher_offers * len(self._train_queries("comapoi"))
+        if key == "comapoi_loras" and writer(own.profiler) == "llm" and own.reads_notes:
+            return 2 * len(self._train_queries("comapoi"))
+        if key in ("user_profiles", "mobility_patterns") and writer(own.profiler) == "llm":
+            return self.held_out
+        return 4 * self.held_out if key == "candidate_sets" and own.agents == "chat" else 0
+
+    def _train_queries(self, purpose: str) -> Examples:
         return train_queries(self.splits["train"], sampling_of(self.settings, purpose), self.settings.seed)
 
-    def tuning(self, purpose: str) -> Tokens:
+    def _tuning(self, purpose: str) -> Tokens:
         """Of `backbone`, `sid` or `aware`."""
-        settings, train = self.settings, self.train_queries(purpose)
-        prompter = self._prompter(purpose)
+        settings, train, prompter = self.settings, self._train_queries(purpose), self._prompter(purpose)
         # Prose queries come in a random order of windows, and neighbours must stay together to share tokens.
         counted = (
             train.take(slice(TRAIN_QUERIES_COUNTED))
@@ -102,40 +135,28 @@ class TokenCounter:
             samples, _ = adapter_samples(counted, counted, prompter)
         lengths = [sample.length for sample in samples] or [0]
         count = len(lengths) * len(train) / max(len(counted), 1)
-        return self._training(
-            getattr(settings, purpose).training, count, float(np.mean(lengths)), self._mean(prompter)
-        )
+        training = getattr(settings, purpose).training
+        return self._training(training, count, fmean(lengths), self._mean(prompter))
 
-    def answering(self, method: str) -> Tokens:
-        """Of `sid` or `aware` on every held-out query, as if none shared a prefix."""
-        prompter = self._prompter(method)
-        return Tokens(read=self.held_out * (self._mean(prompter) + _beam_tokens(prompter.settings)))
-
-    def comapoi(self) -> dict[str, Tokens]:
-        """By stage: `tuning`, `notes` for one horizon, `sets` and `answers`."""
-        own, train = self.settings.comapoi, len(self.train_queries("comapoi"))
-        prompts, briefs = (
-            AgentPrompts(own, self.vocabulary, self.ids),
-            list(map(self._brief, self._some_queries())),
-        )
+    @cached_property
+    def _comapoi(self) -> dict[str, Tokens]:
+        """By asset."""
+        own, train = self.settings.comapoi, len(self._train_queries("comapoi"))
+        prompts = AgentPrompts(own, self.vocabulary, self.ids)
+        briefs = list(map(self._brief, self.some_queries))
 
         def mean(prompts_of: Callable[[Brief], list[Prompt]]) -> float:
-            return float(np.mean([_shared_length(prompts_of(brief)) for brief in briefs]))
+            return fmean(_shared_length(prompts_of(brief)) for brief in briefs)
 
         writes, refines = own.profiler == "adapter", own.forecaster == "refine"
-        note = (
-            mean(lambda b: [prompts.profiler(b.query, h) for h in HORIZONS]) / 2 + WRITTEN_NOTE_TOKENS
-            if writes
-            else 0
-        )
-        spelling = (
-            0 if own.prompt != "prose" else 2 * (ID_TOKENS - 1) * np.mean([len(b.pool) for b in briefs])
-        )
-        sets = (mean(lambda b: [prompts.forecaster(b, h) for h in HORIZONS]) + float(spelling)) * refines
-        one_set, answer = (
-            mean(lambda b: [prompts.forecaster(b, "long_term")]),
-            mean(lambda b: [prompts.predictor(b)]),
-        )
+        note, spelling = 0.0, 0.0
+        if writes:
+            note = mean(lambda b: [prompts.profiler(b.query, h) for h in HORIZONS]) / 2 + WRITTEN_NOTE_TOKENS
+        if own.prompt == "prose":
+            spelling = 2 * (ID_TOKENS - 1) * fmean(len(brief.pool) for brief in briefs)
+        sets = (mean(lambda b: [prompts.forecaster(b, h) for h in HORIZONS]) + spelling) * refines
+        one_set = mean(lambda b: [prompts.forecaster(b, "long_term")])
+        answer = mean(lambda b: [prompts.predictor(b)])
         early, checked = train / EARLY_SHARE * (writes or refines), self._validation_count(own.training)
         tuning = self._training(own.training, 2 * early, note, 2 * note) if writes else Tokens()
         tuning += self._training(own.training, early, one_set, one_set) if refines else Tokens()
@@ -147,16 +168,13 @@ class TokenCounter:
         both = mean(lambda b: [prompts.predictor(b), prompts.predictor(replace(b, sets={}))])
         # Answers in words are kept, so scoring finds them ready.
         again = 0 if own.prompt != "compact" else sets + answer + _beam_tokens(own)
-        stages = {"notes": note, "sets": sets + both + 2 * _beam_tokens(own), "answers": again}
-        return {"tuning": tuning} | {name: Tokens(read=self.held_out * size) for name, size in stages.items()}
+        read = {"candidate_sets": sets + both + 2 * _beam_tokens(own), "predictions/comapoi": again}
+        read |= {"user_profiles": note, "mobility_patterns": note}
+        return {"comapoi_loras": tuning} | {key: Tokens(read=self.held_out * n) for key, n in read.items()}
 
-    def _training(
-        self, training: Training, samples: float, length: float, validation_length: float
-    ) -> Tokens:
+    def _training(self, training: Training, samples: float, length: float, checked_length: float) -> Tokens:
         seen = min(training.epochs * samples, (training.max_steps or np.inf) * training.batch_size)
-        return Tokens(
-            seen * length, training.checkpoints * self._validation_count(training) * validation_length
-        )
+        return Tokens(seen * length, training.checkpoints * self._validation_count(training) * checked_length)
 
     def _validation_count(self, training: Training) -> int:
         return min(training.validation_samples, len(self.splits["validation"]))
@@ -169,19 +187,15 @@ class TokenCounter:
         shown = NO_HOTSPOT if hotspots.knowledge == "none" else text
         return AwarePrompter(self.settings.aware, self.vocabulary, self.ids, lambda query: shown)
 
-    def _some_queries(self) -> Iterable[Query]:
-        return self.splits["validation"].sample(OTHER_QUERIES_COUNTED, 0)
-
     def _mean(self, prompter: Prompter) -> float:
-        return float(np.mean([len(prompter(query).tokens) for query in self._some_queries()]))
+        return fmean(len(prompter(query).tokens) for query in self.some_queries)
 
     def _brief(self, query: Query) -> Brief:
         """With any places for candidates, since only their number matters."""
         own, fitted = self.settings.comapoi, self.catalog.fitted_count
         places = np.arange(min(own.initial_candidates, fitted), dtype=np.int32)
-        brief = Retriever(np.broadcast_to(places, (fitted, len(places))), len(places), own.own_candidates)(
-            query
-        )
+        everywhere = np.broadcast_to(places, (fitted, len(places)))
+        brief = Retriever(everywhere, len(places), own.own_candidates)(query)
         written = " word" * WRITTEN_NOTE_TOKENS if own.profiler == "adapter" else ""
         notes = {
             h: Note(written or (short_note if own.has_short_notes else note_facts)(query, h), "rules")

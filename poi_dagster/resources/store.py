@@ -1,19 +1,19 @@
 """The artifact store, as Dagster's IO manager."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 import dagster as dg
 
-from poi_dagster.project import Project, open_home
-from poi_dagster.resources.failures import plain_failures
+from poi_dagster.project import current_project, open_home
+from poi_dagster.resources.failures import reported
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.building import Built
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.resuming import record_start, resumed
 
-STORE = "store"
+STORE, CITY_TAG = "store", "dagster/partition"
 VERSIONS_TAG, LOCK_TAG, VARIANT_TAG = ".dagster/poi_versions", ".dagster/poi_lock", "poi/variant"
 """On a run: the versions of the sources that it read, the city's lock that it holds, and the variant that it builds."""
 CONFIG = {
@@ -27,9 +27,9 @@ CONFIG = {
 class CityStore(dg.IOManager):
     """Holds the run's plan, which says where each input is, and stores each output under its fingerprint."""
 
-    def __init__(self, project: Project, context: dg.InitResourceContext, held: ExitStack) -> None:
+    def __init__(self, context: dg.InitResourceContext, held: ExitStack) -> None:
         assert context.run and context.instance
-        self.project, self.run, self._instance, self._held = project, context.run, context.instance, held
+        self.run, self._instance, self._held = context.run, context.instance, held
         self._config = context.resource_config
         self._plan: Plan | None = None
 
@@ -43,22 +43,22 @@ class CityStore(dg.IOManager):
                 close_killed_runs(self._instance, city, lock)
                 self._instance.add_run_tags(self.run.run_id, {LOCK_TAG: lock})
                 held.callback(self._instance.add_run_tags, self.run.run_id, {LOCK_TAG: "released"})
-                plan = self.project.plan(home, city, **self._config)
+                plan = current_project().plan(home, city, **self._config)
                 if lock == "build" and "versions" not in self._config:
-                    plan = resumed(plan, selected_keys(self.project, self.run))
+                    plan = resumed(plan, selected_keys(self.run))
                 self._note_versions(plan)
                 self._held.push(held.pop_all())
             self._plan = plan
         return self._plan
 
     def load_input(self, context: dg.InputContext) -> Artifact | None:
-        with plain_failures(self.run):
+        with reported(self.run, context.log):
             return self.plan(context.partition_key).find(context.asset_key.to_user_string())
 
     def handle_output(self, context: dg.OutputContext, obj: Built | Artifact | None) -> None:
         """None stands for an asset that the city does not need, and an `Artifact` for one that was current."""
         if isinstance(obj, Built):
-            with plain_failures(self.run):
+            with reported(self.run, context.log):
                 obj.store(plan := self.plan(context.partition_key))
                 if plan.graph[obj.ref.key].sources:
                     self._note_versions(plan)
@@ -69,27 +69,22 @@ class CityStore(dg.IOManager):
             record_start(plan, resumable=VARIANT_TAG not in self.run.tags)
 
 
-def store_io_manager(project: Project) -> dg.IOManagerDefinition:
-    @dg.io_manager(CONFIG, "Artifacts by fingerprint, under POI_HOME or at POI_ARTIFACT_URL.")  # type: ignore[arg-type]
-    def store(context: dg.InitResourceContext) -> Iterator[CityStore]:
-        with ExitStack() as held:
-            yield CityStore(project, context, held)
-
-    return store
+@dg.io_manager(CONFIG, "Artifacts by fingerprint, under POI_HOME or at POI_ARTIFACT_URL.")  # type: ignore[arg-type]
+def store(context: dg.InitResourceContext) -> Iterator[CityStore]:
+    with ExitStack() as held:
+        yield CityStore(context, held)
 
 
-def selected_keys(project: Project, run: dg.DagsterRun) -> list[str]:
+def selected_keys(run: dg.DagsterRun) -> list[str]:
     """The declared assets that the run covers."""
     chosen = {key.to_user_string() for key in run.asset_selection or ()}
     steps = {key.replace("__", "/") for key in run.step_keys_to_execute or ()}
-    return [key for key in project.graph if key in (chosen or steps or project.graph)]
+    return [key for key in current_project().graph if not (chosen or steps) or key in (chosen or steps)]
 
 
-def runs_holding(instance: dg.DagsterInstance, city: str, lock: str) -> list[dg.DagsterRun]:
+def runs_holding(instance: dg.DagsterInstance, city: str, lock: str) -> Sequence[dg.DagsterRun]:
     statuses = [dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
-    return list(
-        instance.get_runs(dg.RunsFilter(statuses=statuses, tags={"dagster/partition": city, LOCK_TAG: lock}))
-    )
+    return instance.get_runs(dg.RunsFilter(statuses=statuses, tags={CITY_TAG: city, LOCK_TAG: lock}))
 
 
 def close_killed_runs(instance: dg.DagsterInstance, city: str, lock: str) -> None:

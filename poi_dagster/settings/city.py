@@ -40,6 +40,14 @@ class Scoring(Section):
     test_queries: PositiveInt | None = 20_000
 
 
+_WHOLE = {"scoring": dict.fromkeys(Scoring.model_fields)}
+_OF_PROTOCOLS: dict[str, Choices] = {
+    "last30": _WHOLE,
+    "llm4poi": _WHOLE | {"history": "train", "ranker": {"samples": 80_000, "new_candidates": 56}},
+}
+"""The papers score every query. On llm4poi's validation queries, the ranker gains from more samples and candidates."""
+
+
 class Ablations(Section):
     set_sizes: tuple[PositiveInt, ...] = (5, 10, 50)
     backbones: tuple[str, ...] = ()
@@ -114,9 +122,8 @@ class Settings(Section):
 
     @property
     def fine_tunes(self) -> bool:
-        return bool(self.trained_on) and (
-            not self.trained_on_city if self.fine_tune is None else self.fine_tune
-        )
+        wanted = not self.trained_on_city if self.fine_tune is None else self.fine_tune
+        return bool(self.trained_on and wanted)
 
     def writer(self, choice: str) -> str:
         return choice if choice != "auto" else "llm" if self.llm.model else "rules"
@@ -148,36 +155,21 @@ def merged(base: Choices, changes: Choices) -> Choices:
 
 
 def resolve(choices: Choices) -> Settings:
-    """Defaults, then the preset, then the user's choices."""
+    """Defaults, then the protocol's, then the preset, then the user's choices."""
     preset = choices.get("preset")
-    has_file = preset in ("quick", "pretrained", "paper")
-    preset_file = files(__package__) / f"{preset}.yaml" if has_file else None
-    chosen = merged(yaml.safe_load(preset_file.read_text("utf-8")) if preset_file else {}, choices)
+    if preset in ("quick", "pretrained", "paper"):
+        choices = merged(yaml.safe_load((files(__package__) / f"{preset}.yaml").read_text("utf-8")), choices)
+    source = choices.get("source")
+    is_benchmark = isinstance(source, dict) and source.get("built_in") in ("nyc", "tky", "ca")
+    protocol = choices.get("protocol", "llm4poi" if is_benchmark else "temporal")
+    defaults = merged(Settings().model_dump(), _OF_PROTOCOLS.get(str(protocol), {}))
     try:
-        settings = Settings(**merged(Settings().model_dump(), chosen))
+        settings = Settings(**merged(defaults | {"protocol": protocol}, choices))
     except ValidationError as error:
         first = error.errors()[0]
-        cause = (
-            "no such setting"
-            if first["type"] == "extra_forbidden"
-            else first["msg"].removeprefix("Value error, ")
-        )
-        raise PoiError(
-            f"Setting {'.'.join(map(str, first['loc']))}: {cause}; see docs/reference.md."
-        ) from None
-    if "protocol" not in choices and settings.source.built_in in ("nyc", "tky", "ca"):
-        settings = settings.model_copy(update={"protocol": "llm4poi"})
-    if "history" not in choices and settings.protocol == "llm4poi":
-        settings = settings.model_copy(update={"history": "train"})
-    if settings.protocol != "temporal":
-        # The papers score every query of their protocols.
-        whole = dict.fromkeys(Scoring.model_fields) | chosen.get("scoring", {})
-        settings = settings.model_copy(update={"scoring": Scoring(**whole)})
-    if settings.protocol == "llm4poi":
-        # On this protocol's validation queries, the ranker gains from more of both.
-        larger = {"samples": 80_000, "new_candidates": 56}
-        unset = {name: value for name, value in larger.items() if name not in chosen.get("ranker", {})}
-        settings = settings.model_copy(update={"ranker": settings.ranker.model_copy(update=unset)})
+        cause = "no such setting" if first["type"] == "extra_forbidden" else first["msg"]
+        name, cause = ".".join(map(str, first["loc"])), cause.removeprefix("Value error, ")
+        raise PoiError(f"Setting {name}: {cause}; see docs/reference.md.") from None
     _refuse_conflicts(settings)
     return settings
 
@@ -193,11 +185,8 @@ def _refuse_conflicts(settings: Settings) -> None:
     comapoi = settings.comapoi
     if settings.protocol == "last30" and settings.history == "train":
         raise PoiError("Under last30 a query sees all of its user's earlier check-ins; use --history all.")
-    wants_llm = (
-        "llm" in (settings.aware.hotspots.writer, comapoi.profiler, comapoi.teacher)
-        or comapoi.agents == "chat"
-    )
-    if wants_llm and not settings.llm.model:
+    writers = (settings.aware.hotspots.writer, comapoi.profiler, comapoi.teacher)
+    if ("llm" in writers or comapoi.agents == "chat") and not settings.llm.model:
         raise PoiError("These settings need a chat model; set llm.model (and llm.url) in a --config file.")
     if settings.web.enabled and settings.writer(settings.aware.hotspots.writer) != "llm":
         raise PoiError("Only the llm writer can read the web; set llm.model, or switch web.enabled off.")

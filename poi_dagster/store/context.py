@@ -33,6 +33,11 @@ class View(ABC):
         """What assets have worked out and may share. A key must name all that its value was made from."""
         return {}
 
+    @property
+    def title(self) -> str:
+        """The city's name, as it stands over its figures."""
+        return self.city + " (synthetic)" * self.settings.source.synthetic
+
     @abstractmethod
     def find(self, key: str) -> Artifact | None: ...
 

@@ -53,10 +53,7 @@ class Home:
                 (self.path / name).mkdir(0o700, exist_ok=True)
                 _made_private(self.path / name)
         if not (self.path / "format.json").exists():
-            self.mark_current()
-
-    def mark_current(self) -> None:
-        write_json(self.path / "format.json", FORMAT)
+            write_json(self.path / "format.json", FORMAT)
 
     def folder(self, city: str) -> Path:
         return self.path / "cities" / checked_name(city)

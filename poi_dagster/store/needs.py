@@ -177,18 +177,6 @@ def Cache(name: str) -> Provided:
     return Provided(lambda context: context.view.home.cache(name, context.view.city))
 
 
-def FromTrainedOn(key: str) -> DataSource:
-    """An asset of the one city that this city is trained on; None if there is no such city."""
-
-    def read(view: "View") -> Artifact | None:
-        return view.trained_on[0].find(key) if view.settings.trained_on_city else None
-
-    about = f"The {key} that is served by the city which `trained_on` names."
-    return DataSource(
-        f"trained_on_{key}", about, lambda view: found.version if (found := read(view)) else None, read
-    )
-
-
 Out = Annotated[Path, Provided(attrgetter("out"))]
 """An empty folder. What an asset writes there is stored with it."""
 Work = Annotated[Path, Provided(attrgetter("work"))]

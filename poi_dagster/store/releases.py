@@ -120,7 +120,10 @@ class Releases:
             raise PoiError(f"{self.city} has only held results; serve them with: poi promote {self.city}")
         raise PoiError(f"{self.city} has no results yet; build them with: poi run {self.city}")
 
-    def newest_held(self) -> Release:
+    def to_promote(self, number: int | None) -> Release:
+        """That release; by default, the newest that is held."""
+        if number:
+            return self.require(number)
         if held := [release for release in self.newer() if release.held]:
             return held[-1]
         self.require()
@@ -145,7 +148,7 @@ class Releases:
             write_json(self.pointer, {"release": release.number})
         return release
 
-    def promote(self, release: Release) -> Release:
+    def promote(self, release: Release) -> None:
         """Serves a recorded release: one that is held, or one that was served before."""
         for ref in sorted(release.refs):
             self.home.store.require(ref)
@@ -155,7 +158,6 @@ class Releases:
             self.save(release)
             self.home.save_choices(self.city, release.choices)
         write_json(self.pointer, {"release": release.number})
-        return release
 
     def save(self, release: Release) -> None:
         write_json(self.folder / f"{release.number}.json", release.model_dump(mode="json"))

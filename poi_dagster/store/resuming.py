@@ -47,19 +47,15 @@ def resumed(plan: Plan, targets: Iterable[str]) -> Plan:
     needed = plan.needs(targets)
     for _, record in _records(plan):
         earlier = plan.under(versions=record["versions"])
-        trained = [
-            key for key in _trained(earlier, record) if key in needed and earlier.ref(key) != plan.ref(key)
-        ]
+        trained = [k for k in _trained(earlier, record) if k in needed and earlier.ref(k) != plan.ref(k)]
         if trained and earlier.has("checkins"):
             with trial_reading(plan, ["checkins"]) as now:
-                is_kept = share_kept(earlier.require("checkins"), now.require("checkins")) >= LEAST_SHARE_KEPT
-            if is_kept:
-                log.info("%s was interrupted, so this run keeps to the data that it began with.", trained[-1])
+                share, key = share_kept(earlier.require("checkins"), now.require("checkins")), trained[-1]
+            if share >= LEAST_SHARE_KEPT:
+                log.info("%s was interrupted, so this run keeps to the data that it began with.", key)
                 log.info("The next run takes in what has come since.")
                 return earlier
-            log.info(
-                "The check-ins have been changed since %s was interrupted, so it starts again.", trained[-1]
-            )
+            log.info("The check-ins have been changed since %s was interrupted, so it starts again.", key)
     return plan
 
 

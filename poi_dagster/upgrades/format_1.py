@@ -6,15 +6,14 @@ city's old record goes only once its release is written, so a migration that is 
 
 import json
 import shutil
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from poi_dagster.assets.data import DATA
 from poi_dagster.assets.evaluation import OUTCOMES, cost_of
 from poi_dagster.assets.generative import BACKBONES, backbone_key
 from poi_dagster.assets.inputs import Splits
@@ -34,7 +33,7 @@ from poi_dagster.store.artifacts import TABLE, Artifact, Ref, file_list
 from poi_dagster.store.context import Context
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Release, Releases, ReleaseView
-from poi_dagster.upgrades.settings import upgraded
+from poi_dagster.upgrades.settings import upgrade
 
 OLD_RECORD = "served.json"
 STAGES = {
@@ -64,88 +63,73 @@ def migrate(home: Home) -> None:
 
 class CityMigration:
     def __init__(self, home: Home, city: str, record: dict[str, Any]) -> None:
-        self.home, self.city, settings = (
-            home,
-            city,
-            Settings.model_validate(upgraded(record["settings"], 1, True)),
-        )
+        upgrade(record["settings"], 1, are_resolved=True)
+        self.store, self.city, settings = home.store, city, Settings.model_validate(record["settings"])
         # Format 1 told every protocol but last30 the time, and scored that one question.
         self.question = Question.of(time_given=settings.protocol != "last30")
         questions = (self.question, *(other for other in QUESTIONS if other != self.question))
-        release = Release(
+        self.release = Release(
             cause="migration",
             choices=home.choices(city),
             settings=settings,
             questions=questions,
-            artifacts={},
-        )
-        release.refreshed = self._stored(record["refreshed"])
-        # The old report and leaderboard are made again from the metrics: the report showed single users' visits.
-        release.artifacts = self._stored(
-            {k: v for k, v in record["fingerprints"].items() if k not in ("report", "leaderboard")}
+            # The old report and leaderboard are made again from the metrics: the report showed single users' visits.
+            artifacts=self._stored(record["fingerprints"], but=("report", "leaderboard")),
+            refreshed=self._stored(record["refreshed"]),
         )
         if settings.trained_on and (other := Releases(home, settings.trained_on).served()):
-            release.settings = with_models_of(settings, other.settings)
-            release.artifacts |= {
-                key: ref for key, ref in other.artifacts.items() if key in TRAINED_ELSEWHERE
-            }
-        self.release = release
-        self.view = ReleaseView(home, city, release)
+            self.release.settings = with_models_of(settings, other.settings)
+            self.release.artifacts |= {k: ref for k, ref in other.artifacts.items() if k in TRAINED_ELSEWHERE}
+        self.view = ReleaseView(home, city, self.release)
 
     def run(self) -> None:
         view = self.view
-        for ref in self.release.refs:
-            if ref.city == self.city:
-                self._complete_manifest(ref)
-        self._store_again("poi_catalog", self._catalog)
+        with self._stored_again("poi_catalog") as (old, out):
+            catalog = with_list(old.table(), None, view.require("checkins").table())
+            catalog.to_parquet(out / TABLE, index=False)
         if view.has("ranker_model") and not view.settings.trained_on:
-            self._store_again("ranker_model", self._ranker)
+            with self._stored_again("ranker_model") as (_, out):
+                self._describe_ranker(out)
         for key in {backbone_key(view.settings, method) for method in BACKBONES}:
             if view.has(key) and not view.settings.trained_on:
-                self._store_again(key, self._backbone)
+                # Format 1 did not name the features of a compact prompt. They were those that a new model has.
+                with self._stored_again(key) as (_, out):
+                    FOR_NEW_MODELS.save(out)
         data = Context(view, {}).call(Splits)
         held_out = {split: examples.asking(self.question) for split, examples in data.held_out.items()}
-        self._store_timing(held_out)
+        queries = self.release.artifacts["queries"]
+        ref = Ref(self.city, "timing", digest(["format 1", "timing", queries.fingerprint]))
+        self.release.artifacts["timing"] = self.store.publish_tables(ref, {TABLE: timing_table(held_out)}).ref
         for method in self.release.methods:
-            self._store_again(f"metrics/{method}", partial(self._metrics, method))
-            self._store_again(f"predictions/{method}", partial(self._predictions, method, held_out))
-        releases = Releases(self.home, self.city)
-        with releases.lock():
+            self._store_metrics(method)
+            self._store_predictions(method, held_out)
+        with (releases := Releases(view.home, self.city)).lock():
             releases.publish(self.release)
 
-    def _stored(self, fingerprints: dict[str, str]) -> dict[str, Ref]:
-        refs = {key: Ref(self.city, key, fingerprint) for key, fingerprint in fingerprints.items()}
-        return {key: ref for key, ref in refs.items() if self.home.store.manifest(ref)}
+    def _stored(self, fingerprints: dict[str, str], but: tuple[str, ...] = ()) -> dict[str, Ref]:
+        """Those that are still there. Their manifests gain what format 1 left out."""
+        refs = {}
+        for key, fingerprint in fingerprints.items():
+            if key not in but and (manifest := self.store.manifest(ref := Ref(self.city, key, fingerprint))):
+                if key in LANGUAGE_MODELS:
+                    manifest.facts["trained_without_time"] = self.question == "next"
+                # The old previews held rows of single users.
+                manifest.previews.pop("preview", None)
+                manifest.files = file_list(self.store.folder(ref))
+                self.store.rewrite_manifest(ref, manifest)
+                refs[key] = ref
+        return refs
 
-    def _complete_manifest(self, ref: Ref) -> None:
-        store = self.home.store
-        if (manifest := store.manifest(ref)) is None:
-            return
-        if ref.key in LANGUAGE_MODELS:
-            manifest.facts["trained_without_time"] = self.question == "next"
-        # The old previews held rows of single users.
-        manifest.previews.pop("preview", None)
-        manifest.files = file_list(store.folder(ref))
-        store.rewrite_manifest(ref, manifest)
-
-    def _store_again(self, key: str, rewrite: Callable[[Artifact, Path], dict[str, Any]]) -> None:
-        """`rewrite` changes a copy of the artifact's folder, and gives the facts to add."""
+    @contextmanager
+    def _stored_again(self, key: str) -> Iterator[tuple[Artifact, Path]]:
+        """The artifact, whose facts may be changed, and a copy of its folder. They take its place in the release."""
         old = self.view.require(key)
         ref = old.ref._replace(fingerprint=digest(["format 1", old.ref.fingerprint]))
-        with self.home.store.draft(self.city, key) as draft:
-            shutil.copytree(old.folder, draft, dirs_exist_ok=True)
-            changes = {"facts": old.facts | rewrite(old, draft), "fingerprint": ref.fingerprint}
-            self.release.artifacts[key] = self.home.store.publish(
-                ref, draft, old.manifest.model_copy(update=changes)
-            ).ref
+        with self.store.draft(self.city, key) as draft:
+            yield old, shutil.copytree(old.folder, draft, dirs_exist_ok=True)
+            self.release.artifacts[key] = self.store.publish(ref, draft, old.manifest).ref
 
-    def _catalog(self, old: Artifact, out: Path) -> dict[str, Any]:
-        with_list(old.table(), None, self.view.require("checkins").table()).to_parquet(
-            out / TABLE, index=False
-        )
-        return {}
-
-    def _ranker(self, old: Artifact, out: Path) -> dict[str, Any]:
+    def _describe_ranker(self, out: Path) -> None:
         from safetensors import safe_open
 
         from poi_dagster.methods.ranker.model import DESCRIPTION_FILE, WEIGHTS_FILE
@@ -155,67 +139,41 @@ class CityMigration:
         shape = self.view.settings.ranker.model_dump(include={"members", "own_candidates", "new_candidates"})
         description = {"features": features, "trained_without_time": self.question == "next", **shape}
         (out / DESCRIPTION_FILE).write_text(json.dumps(description), "utf-8")
-        return {}
 
-    def _backbone(self, old: Artifact, out: Path) -> dict[str, Any]:
-        """Format 1 did not name the features of a compact prompt. They were those that a new model has."""
-        FOR_NEW_MODELS.save(out)
-        return {}
-
-    def _store_timing(self, held_out: dict[str, Examples]) -> None:
-        queries = self.view.require("queries")
-        ref = Ref(self.city, "timing", digest(["format 1", "timing", queries.ref.fingerprint]))
-        self.release.artifacts["timing"] = self.home.store.publish_tables(
-            ref, {TABLE: timing_table(held_out)}
-        ).ref
-
-    def _metrics(self, method: str, old: Artifact, out: Path) -> dict[str, Any]:
-        for file in (TABLE, OUTCOMES):
-            table = old.table(file)
-            table.insert(1, "question", str(self.question))
-            table.to_parquet(out / file, index=False)
+    def _store_metrics(self, method: str) -> None:
         keys = [f"predictions/{method}", *STAGES.get(method, [])]
         keys += [backbone_key(self.view.settings, method)] if method in BACKBONES else []
-        stages = [found for key in keys if key not in DATA and (found := self.view.find(key))]
-        facts = {"cost": cost_of([found.manifest for found in stages if found.ref.city == self.city])}
-        if method == "comapoi":
-            return facts | {"candidates": self.view.require("candidate_sets").facts["analysis"]}
-        return facts | ({"fusion": self.view.require("fused_model").facts} if method == "fused" else {})
+        stages = [one.manifest for one in map(self.view.find, keys) if one and one.ref.city == self.city]
+        with self._stored_again(f"metrics/{method}") as (old, out):
+            for file in (TABLE, OUTCOMES):
+                table = old.table(file)
+                table.insert(1, "question", str(self.question))
+                table.to_parquet(out / file, index=False)
+            old.facts["cost"] = cost_of(stages)
+            if method == "comapoi":
+                old.facts["candidates"] = self.view.require("candidate_sets").facts["analysis"]
+            if method == "fused":
+                old.facts["fusion"] = self.view.require("fused_model").facts
 
-    def _predictions(
-        self, method: str, held_out: dict[str, Examples], old: Artifact, out: Path
-    ) -> dict[str, Any]:
+    def _store_predictions(self, method: str, held_out: dict[str, Examples]) -> None:
         """Format 1 had no probabilities. They are calibrated on the validation answers that it stored."""
-        table = old.table()
-        rankings = {split: self._rankings(method, table, examples) for split, examples in held_out.items()}
-        examples, answers = held_out["validation"], rankings["validation"]
-        calibration = calibrate(
-            prediction_table("", Question.NEXT, examples, answers),
-            list(map(user_traits, examples)),
-            [r.shares for r in answers],
-        )
-        chances = {
-            (query_id, rank): chance
-            for split, examples in held_out.items()
-            for query_id, query, ranking in zip(examples.ids, examples, rankings[split], strict=True)
-            for rank, chance in enumerate(
-                probabilities(calibration, user_traits(query), [ranking.shares]), start=1
-            )
-        }
-        table.insert(1, "question", str(self.question))
-        table["probability"] = [
-            chances.get(key, 0.0) for key in zip(table["query_id"], table["rank"], strict=True)
-        ]
-        table.to_parquet(out / TABLE, index=False)
-        return {"questions": [self.question], "calibrations": {self.question: calibration}}
+        with self._stored_again(f"predictions/{method}") as (old, out):
+            stored, parts = old.table(), []
+            for split in ("validation", "test"):
+                rankings = self._rankings(method, stored, held_out[split])
+                table = prediction_table(method, self.question, held_out[split], rankings)
+                traits, shares = list(map(user_traits, held_out[split])), [r.shares for r in rankings]
+                if split == "validation":
+                    calibration = calibrate(table, traits, shares)
+                parts.append(table.assign(probability=probabilities(calibration, traits, shares)))
+            pd.concat(parts).to_parquet(out / TABLE, index=False)
+            old.facts.update(questions=[self.question], calibrations={self.question: calibration})
 
     def _rankings(self, method: str, table: pd.DataFrame, examples: Examples) -> list[Ranking]:
         by_query = table.groupby("query_id").indices
         poi_ids, scores = table["poi_id"].to_numpy(), table["score"].to_numpy()
-        are_logs = method not in BASELINES and (
-            method != "comapoi" or self.view.settings.comapoi.agents != "chat"
-        )
-        rankings = []
+        is_by_chat = method == "comapoi" and self.view.settings.comapoi.agents == "chat"
+        are_logs, rankings = method not in BASELINES and not is_by_chat, []
         for query_id, query in zip(examples.ids, examples, strict=True):
             rows = by_query[query_id][:RANKS]
             # A count's share is of all that the method proposed, and only the first 20 were stored.

@@ -2,6 +2,7 @@
 
 import shutil
 
+from poi_dagster.common.files import write_json
 from poi_dagster.store.artifacts import TABLE
 from poi_dagster.store.declarations import EVERY_ROW
 from poi_dagster.store.home import FORMAT, Home, held
@@ -30,7 +31,7 @@ def upgrade(home: Home) -> None:
         for folder in home.path.glob("cache/llm/[0-9a-f][0-9a-f]"):
             shutil.rmtree(folder)
         home.create()
-        home.mark_current()
+        write_json(home.path / "format.json", FORMAT)
 
 
 def _from_format_2(home: Home, city: str) -> None:

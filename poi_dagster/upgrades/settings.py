@@ -1,6 +1,5 @@
 """Brings stored settings up to `SETTINGS_VERSION`, so that renaming or removing one cannot break a release."""
 
-import copy
 from collections.abc import Callable
 
 from poi_dagster.common.files import read_json, write_json
@@ -25,11 +24,9 @@ A release's settings are resolved: they have every value. What a user chose has 
 """
 
 
-def upgraded(settings: Choices, version: int, are_resolved: bool) -> Choices:
-    settings = copy.deepcopy(settings)
+def upgrade(settings: Choices, version: int, are_resolved: bool) -> None:
     for step in range(version, SETTINGS_VERSION):
         STEPS[step](settings, are_resolved)
-    return settings
 
 
 def migrate(home: Home) -> None:
@@ -39,9 +36,7 @@ def migrate(home: Home) -> None:
         except DamagedFile:
             continue  # Whatever needs it will name it.
         if (version := record.pop("settings_version", 1)) < SETTINGS_VERSION:
-            if file.name == "choices.json":
-                record = upgraded(record, version, are_resolved=False)
-            else:
-                record["choices"] = upgraded(record["choices"], version, are_resolved=False)
-                record["settings"] = upgraded(record["settings"], version, are_resolved=True)
+            is_release = file.name != "choices.json"
+            upgrade(record["choices"] if is_release else record, version, are_resolved=False)
+            upgrade(record["settings"] if is_release else {}, version, are_resolved=True)
             write_json(file, record | {"settings_version": SETTINGS_VERSION})

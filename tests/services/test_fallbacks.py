@@ -54,11 +54,12 @@ def test_they_are_marked_counted_and_asked_for_again(server, new_chat, examples,
 
 def test_a_trial_on_one_person_shows_the_texts_or_the_cause(server, new_chat, examples):
     def trial():
-        return try_chat_model(examples[0], new_chat(), Archive(simulated().events), Hotspots())
+        text = try_chat_model(examples[0], chat := new_chat(), Archive(simulated().events), Hotspots())
+        return text, not chat.failures.counts()
 
     server.script(THINKING)
-    failed = trial()
-    assert not failed.passed and "was cut off while the model was thinking" in str(failed)
+    text, passed = trial()
+    assert not passed and "was cut off while the model was thinking" in text
     server.answer = obliging_model
-    passed = trial()
-    assert passed.passed and "Pattern, by llm:\nThey like coffee" in str(passed) and "4 calls" in str(passed)
+    text, passed = trial()
+    assert passed and "Pattern, by llm:\nThey like coffee" in text and "4 calls" in text
