@@ -18,10 +18,6 @@ app = typer.Typer(
 City = Annotated[str, typer.Argument(metavar="CITY")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ASKED = "Default: the protocol's own. A slow method is scored now."
-AskedQuestion = Annotated[
-    Question | None,
-    typer.Option(help="Default: the protocol's own. A slow method is scored now.", show_default=False),
-]
 
 
 def option(about: str, metavar: str | None = None, *names: str) -> Any:

@@ -35,7 +35,7 @@ from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Releases
 
 COARSE_DECIMALS = 2
-_MARK = b"poi_erased"
+MARK = b"poi_erased"
 """In a rewritten table's metadata, so that its new checksum is not taken for damage."""
 _LAST = {"trajectories": 1, "checkins": 2}
 """What is done to the other tables is worked out from these."""
@@ -155,8 +155,8 @@ class Erasure:
             metadata = kept.schema.metadata or {}
             if kept is not table:
                 with replacing(file) as draft:
-                    pq.write_table(kept.replace_schema_metadata(metadata | {_MARK: b"yes"}), draft)
-            if kept is not table or (_MARK in metadata and manifest.files.get(name) != file_entry(file)):
+                    pq.write_table(kept.replace_schema_metadata(metadata | {MARK: b"yes"}), draft)
+            if kept is not table or (MARK in metadata and manifest.files.get(name) != file_entry(file)):
                 names.append(name)
                 changed.files |= {name: file_entry(file)} if manifest.files else {}
                 if name == TABLE and ref.key in ("checkins", "received_checkins"):

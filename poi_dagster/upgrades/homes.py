@@ -1,9 +1,19 @@
 """Brings a POI_HOME up to the current format. Each step skips what is done, so it can be cut short and run again."""
 
+import json
 import shutil
+from contextlib import suppress
+from pathlib import Path
 
-from poi_dagster.common.files import write_json
-from poi_dagster.store.artifacts import TABLE
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from poi_dagster.common.files import replacing, write_json
+from poi_dagster.errors import PoiError
+from poi_dagster.live.erasure import MARK
+from poi_dagster.live.forgotten import Forgotten
+from poi_dagster.store.artifacts import TABLE, file_entry
 from poi_dagster.store.declarations import EVERY_ROW
 from poi_dagster.store.home import FORMAT, Home, held
 from poi_dagster.store.releases import Releases
@@ -46,3 +56,39 @@ def _from_format_2(home: Home, city: str) -> None:
             trained[str(release.artifacts)] = release.number
         elif release.refresh_of is None:
             releases.save(release.model_copy(update={"refresh_of": trained.get(str(release.artifacts))}))
+    with suppress(PoiError):  # Whatever needs a damaged record will name it.
+        if Forgotten.read(home, city).pending:
+            _undo_renumbering(home, city)
+
+
+def _undo_renumbering(home: Home, city: str) -> None:
+    """Format 2 erased a user by renumbering each table's queries, and `trajectories` last, which the ids are rows of.
+
+    If that was cut short, the tables get their ids back. The next erasure then finishes the work.
+    """
+    store, releases = home.store, [release.artifacts for release in Releases(home, city).all()]
+    # An entry, or a question that was asked later, has the fingerprint of what it was made from.
+    pinned = {ref.fingerprint: one.get("trajectories") for one in releases for ref in one.values()}
+    for ref in store.sizes(city):
+        manifest = store.manifest(ref)
+        inputs = {one.key: one for one in manifest.inputs} if manifest else {}
+        if manifest and (trajectories := inputs.get("trajectories") or pinned.get(ref.fingerprint)):
+            for file in store.folder(ref).glob("*.parquet"):
+                with suppress(pa.ArrowException, FileNotFoundError):  # An erasure removes what is damaged.
+                    if _restore_ids(file, store.folder(trajectories) / TABLE, city):
+                        manifest.files |= {file.name: file_entry(file)} if manifest.files else {}
+                        store.rewrite_manifest(ref, manifest, [file.name])
+
+
+def _restore_ids(file: Path, trajectories: Path, city: str) -> bool:
+    table = pq.read_table(file)
+    metadata = table.schema.metadata or {}
+    # Format 2's mark is a list of the hashes of the users whom the ids no longer count.
+    if "query_id" not in table.column_names or not metadata.get(MARK, b"").startswith(b"["):
+        return False
+    rows = pd.read_parquet(trajectories, columns=["user_id"]).reset_index(names="id")
+    ids = pa.array(Forgotten(city, frozenset(json.loads(metadata[MARK]))).left_out_of(rows)["id"])
+    table = table.set_column(table.column_names.index("query_id"), "query_id", ids.take(table["query_id"]))
+    with replacing(file) as draft:
+        pq.write_table(table.replace_schema_metadata(metadata | {MARK: b"yes"}), draft)
+    return True

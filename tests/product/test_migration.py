@@ -44,16 +44,27 @@ if json.loads((home / "format.json").read_text())["version"] > 1:
 poi("export", "town", "predictions", home / "predictions.parquet", home=home)
 (home / "figures.json").write_text(json.dumps({c: poi_json("metrics", c, home=home) for c in ("town", "away")}))
 """
+KILLED_IN_ERASING = """
+import os, sys
+from poi_dagster.store.artifacts import Store
+from tests.support.commands import poi
+
+rewrite = Store.rewrite_manifest
+Store.rewrite_manifest = lambda store, ref, *rest: (
+    os._exit(0) if ref.key == "queries" else rewrite(store, ref, *rest)
+)
+poi("forget", "town", "user-28", home=sys.argv[1])
+"""
 
 
-def build_with(commit, home):
+def run_with(commit, script, home):
     archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=False)
     if archive.returncode:
         pytest.skip(f"this checkout has no commit {commit}")
     with tempfile.TemporaryDirectory() as code, tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(code, filter="data")
         environment = os.environ | {"PYTHONPATH": code}
-        subprocess.run([sys.executable, "-c", BUILD, home], cwd=code, env=environment, check=True)
+        subprocess.run([sys.executable, "-c", script, home], cwd=code, env=environment, check=True)
 
 
 @pytest.fixture(scope="module", params=FORMATS)
@@ -63,7 +74,7 @@ def commit(request):
 
 @pytest.fixture(scope="module")
 def as_built(commit, built_once):
-    home = built_once(commit, lambda home: build_with(commit, home))
+    home = built_once(commit, lambda home: run_with(commit, BUILD, home))
     assert json.loads((home / "format.json").read_text()) == {"version": FORMATS[commit]}
     return home
 
@@ -135,6 +146,20 @@ def test_a_user_can_be_forgotten_and_the_city_built_again(as_built, commit, own_
     poi("run", "town", "--methods", "frequent", "--hold")
     assert [row["methods"] for row in poi_json("releases", "town") if row["held"]] == [["frequent"]]
     assert files_with(own_home, user_id) == ["away.csv", "checkins.csv"]
+
+
+@pytest.mark.parametrize("commit", ["81d28f1"], indirect=True)
+def test_an_erasure_that_the_earlier_release_left_halfway_is_finished(as_built, commit, own_home):
+    shutil.copytree(as_built, own_home, ignore=shutil.ignore_patterns("predictions.parquet", "away"))
+    (file,) = own_home.glob("artifacts/town/queries/*/table.parquet")
+    others = pd.read_parquet(file).query("user_id != 'user-28'").drop(columns="query_id")
+    run_with(commit, KILLED_IN_ERASING, own_home)
+    assert any("/trajectories/" in name for name in files_with(own_home, "user-28"))
+    assert_queries_are_whole("town")
+    poi("forget", "town", "user-28")
+    assert files_with(own_home, "user-28") == ["away.csv", "checkins.csv"]
+    assert_queries_are_whole("town")
+    assert pd.read_parquet(file).drop(columns="query_id").equals(others.reset_index(drop=True))
 
 
 def test_cached_replies_that_have_no_owner_and_so_cannot_be_forgotten_are_removed(own_home):
