@@ -347,17 +347,12 @@ def doctor(
     user: str | None = option("Instead, have the chat model write this user's texts.", "ID"),
 ) -> None:
     """Check the install, models, device, endpoint and disk."""
+    from poi_dagster.cli.doctor import examine
+    from poi_dagster.cli.trial import try_on_user
     from poi_dagster.store.registration import read_config
 
     changes = read_config(config) if config else {}
-    if user is None:
-        from poi_dagster.cli.doctor import examine
-
-        examine(city, changes)
-    else:
-        from poi_dagster.cli.trial import try_on_user
-
-        try_on_user(city or "demo", user, changes)
+    examine(city, changes) if user is None else try_on_user(city or "demo", user, changes)
 
 
 def _columns(pairs: list[str] | None, option: str) -> dict[str, str] | None:

@@ -1,16 +1,17 @@
 """Executes a command's Dagster runs in its own process."""
 
+import shutil
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
 
 import dagster as dg
 
-from poi_dagster.cli.disk import one_line_if_disk_fills
 from poi_dagster.errors import DISK_IS_FULL, PoiError
 from poi_dagster.orchestration import requests
 from poi_dagster.orchestration.definitions import build_definitions
@@ -21,6 +22,8 @@ from poi_dagster.resources.failures import COMMAND_TAG
 from poi_dagster.store.home import Home
 from poi_dagster.store.pruning import disk_budget
 
+LEAST_FREE_BYTES = 10**7
+"""With less, Dagster cannot even record that a run failed."""
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -62,7 +65,7 @@ class Runs:
 def running(home: Home, city: str) -> Iterator[Runs]:
     disk_budget()  # A mistake in it is found before the training, not after.
     home.create()
-    with one_line_if_disk_fills(home.path), open_instance(home) as instance:
+    with _one_line_if_disk_fills(home.path), open_instance(home) as instance:
         instance.add_dynamic_partitions(str(CITIES.name), [city])
         try:
             yield Runs(instance)
@@ -84,3 +87,34 @@ def _cause(key: str, failure: Any) -> str:
         return str(failure.user_failure_data.description)
     error = failure.error.cause or failure.error
     return f"{key} failed ({error.message.strip().splitlines()[0]}); `poi ui` has the traceback."
+
+
+@contextmanager
+def _one_line_if_disk_fills(folder: Path) -> Iterator[None]:
+    """Dagster's database calls a full disk an I/O error, and prints each write that fails."""
+    if _is_full(folder):
+        raise PoiError(DISK_IS_FULL)
+    try:
+        with redirect_stderr(_SilentWhenFull(sys.stderr, folder)):
+            yield
+    except Exception:
+        if _is_full(folder):
+            raise PoiError(DISK_IS_FULL) from None
+        raise
+
+
+class _SilentWhenFull:
+    def __init__(self, stream: TextIO, folder: Path) -> None:
+        self._stream, self._folder = stream, folder
+
+    def write(self, text: str) -> int:
+        # A library may keep this stream after the command, and after the folder, has gone.
+        is_silent = self._folder.exists() and _is_full(self._folder)
+        return len(text) if is_silent else self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _is_full(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free < LEAST_FREE_BYTES

@@ -86,8 +86,12 @@ class Erasure:
             for release in Releases(home, self.city).all()
             for ref in release.artifacts.values()
         }
-        self._their_queries: dict[Ref | None, NDArray[np.int64]] = {}
+        self._their_queries: dict[Ref | None, NDArray[np.int64]] = {None: np.empty(0, np.int64)}
         """By version of `trajectories`. Under None, those of every version whose ids are not row numbers."""
+        for ref, table in _stored(home, self.city, "trajectories"):
+            theirs = self._their_queries[ref] = (ids := query_ids(table))[self._is_theirs(table)]
+            if not are_row_numbers(ids):
+                self._their_queries[None] = np.append(self._their_queries[None], theirs)
 
     def run(self) -> None:
         received, folder = Received(self.home, self.city), self.home.folder(self.city)
@@ -100,7 +104,6 @@ class Erasure:
             # A run that was in progress may have cached more since they were forgotten.
             for user_id in table.loc[is_theirs, "user_id"].unique():
                 self.home.cache("llm", self.city).forget(user_id)
-        self._find_their_queries()
         for ref in sorted(self.store.sizes(self.city), key=lambda ref: _LAST.get(ref.key, 0)):
             self._erase_artifact(ref, theirs - others)
         # A shared store's cache on this machine may hold versions that the store no longer has.
@@ -113,14 +116,6 @@ class Erasure:
         (self.home.path / "reports" / f"{self.city}.html").unlink(missing_ok=True)
         self._erase_copies(folder / "sources")
         write_json(folder / ERASED, {})
-
-    def _find_their_queries(self) -> None:
-        hashed = [np.empty(0, np.int64)]
-        for ref, table in _stored(self.home, self.city, "trajectories"):
-            ids = query_ids(table)
-            self._their_queries[ref] = ids[self._is_theirs(table)]
-            hashed += [] if are_row_numbers(ids) else [self._their_queries[ref]]
-        self._their_queries[None] = np.concatenate(hashed)
 
     def _is_theirs(self, table: pd.DataFrame) -> NDArray[np.bool_]:
         users, names = pd.factorize(table["user_id"], use_na_sentinel=False)

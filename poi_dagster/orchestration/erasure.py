@@ -48,13 +48,12 @@ def remove_city(instance: dg.DagsterInstance, home: Home, city: str) -> None:
     events, tags = schema.SqlEventLogStorageTable, schema.AssetEventTagsTable
     checks, assets = schema.AssetCheckExecutionsTable, schema.AssetKeyTable
     its_events = sa.select(events.c.id).where(events.c.partition == city)
-    is_latest = assets.c.last_materialization.contains(f'"partition": "{city}"', autoescape=True)
     execute_sql(
         instance,
         tags.delete().where(tags.c.event_id.in_(its_events)),
         events.delete().where(events.c.partition == city),
         checks.delete().where(checks.c.partition == city),
-        assets.update().where(is_latest).values(last_materialization=None, last_run_id=None),
+        assets.update().where(_is_latest_of(city)).values(last_materialization=None, last_run_id=None),
         assets.update().values(cached_status_data=None),
     )
     if city not in BUILT_IN_CITIES:
@@ -70,14 +69,15 @@ def erase_history(instance: dg.DagsterInstance, cities: list[str], forgotten: Fo
         raise PoiError("Dagster's history is not in SQLite or PostgreSQL; delete the city's runs in the UI.")
     runs = instance.get_run_ids(dg.RunsFilter(tags={CITY_TAG: cities}))
     of_runs = _EVENTS.run_id.in_(sa.bindparam("runs", runs, expanding=True, literal_execute=True))
-    of_cities = sa.or_(*(_LATEST.last_materialization.contains(f'"partition": "{city}"') for city in cities))
-    in_index = [
-        (_EVENTS.event, of_runs | _EVENTS.partition.in_(cities)),
-        (_LATEST.last_materialization, of_cities),
-    ]
-    _erase(storage.index_connection, in_index, forgotten)
+    events = _EVENTS.event, of_runs | _EVENTS.partition.in_(cities)
+    latest = _LATEST.last_materialization, sa.or_(*map(_is_latest_of, cities))
+    _erase(storage.index_connection, [events, latest], forgotten)
     for run_id in [*runs, RUNLESS_RUN_ID] if storage.is_run_sharded else ():
-        _erase(partial(storage.run_connection, run_id), in_index[:1], forgotten)
+        _erase(partial(storage.run_connection, run_id), [events], forgotten)
+
+
+def _is_latest_of(city: str) -> sa.ColumnElement[bool]:
+    return _LATEST.last_materialization.contains(f'"partition": "{city}"', autoescape=True)
 
 
 def _erase(

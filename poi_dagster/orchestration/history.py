@@ -4,6 +4,7 @@ Dagster knows only what its runs did. It does not see a file or a setting change
 become current again, and its own stale marks reach only one asset downstream. `show_city` tells it.
 """
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -29,7 +30,6 @@ CITY, RELEASE = "city", "release"
 DATA_VERSION = "dagster/data_version"
 UNNEEDED = "none"
 """The data version of an asset that its city has no use for."""
-NEVER = float("inf")
 
 
 def asset_key(key: str) -> dg.AssetKey:
@@ -71,7 +71,7 @@ def show_city(instance: dg.DagsterInstance, home: Home, city: str, seen: str = "
     """
     history, release = _History(instance, city), release_shown(home, city)
     try:
-        plan = current_project().plan(home, city, scan_after=NEVER)
+        plan = current_project().plan(home, city, scan_after=math.inf)
         about, found = city_shown(plan), {key: plan.find(key) for key in plan.graph}
     except PoiError as error:
         about, found = Shown(digest(str(error)), {"stale": "unknown", "problem": for_the_ui(str(error))}), {}

@@ -9,7 +9,6 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -55,17 +54,6 @@ class Built:
         plan.look_again()
 
 
-class BuildContext(Context):
-    def __init__(self, plan: Plan, key: str, out: Path, services: Mapping[str, Any]) -> None:
-        super().__init__(plan, services)
-        self.out, self.work_folder = out, plan.work_folder(key)
-
-    @cached_property
-    def work(self) -> Path:
-        self.work_folder.mkdir(parents=True, exist_ok=True)
-        return self.work_folder
-
-
 def build(plan: Plan, key: str, services: Mapping[str, Any], column_faults: ColumnFaults) -> Built | Artifact:
     """The stored artifact, if it is current and cannot be bettered. `services` are by resource key."""
     asset, stored, started = plan.graph[key], plan.find(key), time.time()
@@ -78,7 +66,9 @@ def build(plan: Plan, key: str, services: Mapping[str, Any], column_faults: Colu
     log.info("Building %s%s", key, " again, for what the chat model failed to write" if stored else "")
     with ExitStack() as held:
         draft = held.enter_context(plan.home.store.draft(plan.city, key))
-        context = BuildContext(plan, key, draft, services)
+        context = Context(plan, services, out=draft, work=(work := plan.work_folder(key)))
+        if asset.has_checkpoints:
+            work.mkdir(parents=True, exist_ok=True)
         with _noting_versions(plan, key):
             output = context.call(asset.function)
         if output.table is not None:
@@ -104,7 +94,7 @@ def build(plan: Plan, key: str, services: Mapping[str, Any], column_faults: Colu
             personal=dict(asset.personal),
             inputs=read,
         )
-        return Built(ref, draft, manifest, context.work_folder, held.pop_all())
+        return Built(ref, draft, manifest, work, held.pop_all())
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from poi_dagster.common.progress import Tally
@@ -60,10 +61,10 @@ class View(ABC):
 
 
 class Context:
-    """Hands out one view's artifacts and settings, and the services, which are by resource key."""
+    """Hands out one view's artifacts and settings, the services by resource key, and a build's folders."""
 
-    def __init__(self, view: View, services: Mapping[str, Any]) -> None:
-        self.view, self.services, self.tally = view, services, Tally()
+    def __init__(self, view: View, services: Mapping[str, Any], **folders: Path) -> None:
+        self.view, self.services, self.folders, self.tally = view, services, folders, Tally()
         self._results: dict[Callable[..., Any], Any] = {}
 
     def call(self, function: Callable[..., T], **given: Any) -> T:

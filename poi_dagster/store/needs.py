@@ -177,9 +177,9 @@ def Cache(name: str) -> Provided:
     return Provided(lambda context: context.view.home.cache(name, context.view.city))
 
 
-Out = Annotated[Path, Provided(attrgetter("out"))]
+Out = Annotated[Path, Provided(lambda context: context.folders["out"])]
 """An empty folder. What an asset writes there is stored with it."""
-Work = Annotated[Path, Provided(attrgetter("work"))]
+Work = Annotated[Path, Provided(lambda context: context.folders["work"])]
 """A folder that outlives a killed run, so that the next one resumes. It goes once the asset is stored."""
 Counts = Annotated[Tally, Provided(attrgetter("tally"))]
 """Calls, failures and repairs, which become facts of the asset."""

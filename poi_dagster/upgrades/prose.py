@@ -11,5 +11,6 @@ def register() -> None:
 
 
 def _class_of(wording: int, current: type) -> type:
-    """The module is slow to import, and few homes need it."""
-    return import_module(f"{__package__}.prose_v{wording}").CLASSES[current]
+    """The subclass in that wording's module, which is slow to import, and which few homes need."""
+    module = import_module(f"{__package__}.prose_v{wording}")
+    return next(one for one in list[type](current.__subclasses__()) if one.__module__ == module.__name__)

@@ -95,13 +95,6 @@ class AgentPromptsV1(AgentPrompts):
         return fitted(self.vocabulary, head, lines, tail, self.settings.max_tokens)
 
 
-CLASSES: dict[type, type] = {
-    HistoryPrompter: HistoryPrompterV1,
-    AwarePrompter: AwarePrompterV1,
-    AgentPrompts: AgentPromptsV1,
-}
-
-
 def _facts(query: Query, horizon: Horizon) -> str:
     return facts(long_history(query) if horizon == "long_term" else current_trajectory(query), query.catalog)
 

@@ -126,13 +126,6 @@ class AgentPromptsV2(AgentPrompts):
         return [part for p in order for part in (self.ids.of(p), f" {visits[p]}\n" if visits[p] else "\n")]
 
 
-CLASSES: dict[type, type] = {
-    HistoryPrompter: HistoryPrompterV2,
-    AwarePrompter: AwarePrompterV2,
-    AgentPrompts: AgentPromptsV2,
-}
-
-
 def _is_brief(prompts: Prompts) -> bool:
     return bool(prompts.settings.retired.get("detail") == "brief")
 
