@@ -14,11 +14,12 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from poi_dagster.generative.devices import device_for, device_held
-from poi_dagster.generative.models import create_base, vocabulary_of
+from poi_dagster.generative.models import create_base
 from poi_dagster.generative.packing import Packer
 from poi_dagster.generative.samples import Prompt, Sample, write_samples
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.training.job import Job
+from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.settings.training import Hardware, SmallModel, Training
 
 PLACES, CATEGORIES, ANSWERS, TEXT_TOKENS = 1000, 20, 10, 24
@@ -88,7 +89,7 @@ def random_workload(
     _save_random_model(shape, hardware, folder / "model")
     create_base(str(folder / "model"), SmallModel(), [], 0, folder / "base")
     shutil.rmtree(folder / "model")
-    random, vocabulary = np.random.default_rng(0), vocabulary_of(folder / "base")
+    random, vocabulary = np.random.default_rng(0), Vocabulary(folder / "base")
     ids = _random_ids(random)
     ids.save(folder)
     words = random.integers(1, shape.words, (training.batch_size, length, 1), np.int32)

@@ -13,6 +13,7 @@ from poi_dagster.assets.sources import OTHER_IDS
 from poi_dagster.assets.tuning import Tuning, stored_samples
 from poi_dagster.generative.sampling import Sampling
 from poi_dagster.generative.semantic_ids import SemanticIds
+from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.settings.city import Settings
 from poi_dagster.settings.training import SMALL, Backbone, Generator, Hardware, SmallModel, Training
 from poi_dagster.store.artifacts import Artifact
@@ -133,7 +134,7 @@ def _backbone(method: str) -> Asset:
         out: Out,
     ) -> AssetOutput:
         from poi_dagster.generative import sid
-        from poi_dagster.generative.models import create_base, vocabulary_of
+        from poi_dagster.generative.models import create_base
         from poi_dagster.generative.tuning_samples import backbone_samples
 
         base, training = work / "base", settings.training
@@ -146,7 +147,7 @@ def _backbone(method: str) -> Asset:
             shutil.copytree(base, out, dirs_exist_ok=True)
             return AssetOutput(facts={"steps": 0, **tuner.facts})
         splits = data.train_examples(sampling), data.validation_examples(training.validation_samples)
-        prompter = sid.HistoryPrompter(prompts, vocabulary_of(base), ids)
+        prompter = sid.HistoryPrompter(prompts, Vocabulary(base), ids)
         samples = stored_samples(work, *backbone_samples(*splits, prompter, settings.alignment))
         return tuner.tune(
             key,

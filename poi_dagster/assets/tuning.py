@@ -36,7 +36,7 @@ def stored_samples(folder: Path, train: Iterable[Sample], validation: Iterable[S
 def sample_prompt(samples: Path, backbone: Path) -> dict[str, str]:
     if (sample := next(read_samples(samples / VALIDATION), None)) is None:
         return {}
-    return {"sample_prompt": fenced(Vocabulary(backbone / "tokenizer.json").show(sample.prompt.tokens))}
+    return {"sample_prompt": fenced(Vocabulary(backbone).show(sample.prompt.tokens))}
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from poi_dagster.evaluation.benchmark import benchmark_tables
 from poi_dagster.live.forgotten import Forgotten
 from poi_dagster.live.received import Received
 from poi_dagster.methods.aware.assets import all_hotspots
-from poi_dagster.methods.comapoi.retrieval_assets import load_retriever
+from poi_dagster.methods.comapoi.retrieval import load_retriever
 from poi_dagster.methods.ranker.assets import load_ranker
 from poi_dagster.project import Project
 from poi_dagster.serving.city import ServedCity

@@ -1,6 +1,6 @@
 """Ranking metrics, slices and paired differences."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from poi_dagster.checkins.geo import distance_km, to_points
 from poi_dagster.checkins.questions import Question
+from poi_dagster.checkins.recommender import Ranking
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.evaluation.bootstrap import Bootstrap, Estimate
 
@@ -59,6 +60,11 @@ METRICS: dict[str, Callable[[Ranks], Ranks]] = {
     **{f"ndcg@{k}": partial(ndcg, k=k) for k in (5, 10, 20)},
     "mrr@10": partial(reciprocal_rank, k=10),
 }
+
+
+def true_ranks(rankings: Sequence[Ranking], examples: Examples) -> Ranks:
+    pairs = zip(rankings, examples.timeline.rows["poi_id"].iloc[examples.rows], strict=True)
+    return np.array([one.poi_ids.index(true) + 1 if true in one.poi_ids else np.inf for one, true in pairs])
 
 
 def outcome_table(

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from poi_dagster.checkins.geo import distance_km
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import DAY, HOUR, hour_of, weekday_of
-from poi_dagster.features.pool import columns_of
-from poi_dagster.generative.pointing import Block, Listing, assembled
+from poi_dagster.generative.pointing import Block, Listing, assembled, columns_of
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.tokens import Bucketer, marker
@@ -17,27 +16,23 @@ from poi_dagster.generative.vocabulary import Vocabulary
 
 _VISIT = Bucketer("age", "steps_back", "clock_apart", "day_match", "pause", "km_last")
 _NOW = Bucketer("clock", "weekday", "gap_now")
-_bucketer, _columns = cache(Bucketer), cache(columns_of)
+_bucketer = cache(Bucketer)
 
 
-class Compact:
-    def __init__(self, vocabulary: Vocabulary, ids: SemanticIds) -> None:
-        self.vocabulary, self.ids = vocabulary, ids
-
-    def __call__(self, listing: Listing) -> Prompt:
-        query, blocks = listing.query, list[Block]()
-        if listing.history:
-            offered = query.history.place[-listing.history :] if listing.offers_history else None
-            blocks.append((_visit_rows(query, listing.history, self.ids), offered))
-        if found := listing.candidates:
-            features = self.vocabulary.evidence.features(*listing.evidence)
-            values = np.column_stack([found.features[:, _columns(features)], *listing.marks.values()])
-            # Only what a place is: its geography would let the model memorise it, and not carry to another city.
-            meaning = self.ids.of(found.places)[:, 2:4]
-            facts = _bucketer(*features, *listing.marks)(values)
-            blocks.append((_rows("candidate", meaning, facts), found.places))
-        prompt = assembled(*blocks, (_question_row(query, self.ids, listing.task), None))
-        return Prompt(self.vocabulary.own(prompt.tokens), prompt.listed)
+def compact_prompt(vocabulary: Vocabulary, ids: SemanticIds, listing: Listing) -> Prompt:
+    query, blocks = listing.query, list[Block]()
+    if listing.history:
+        offered = query.history.place[-listing.history :] if listing.offers_history else None
+        blocks.append((_visit_rows(query, listing.history, ids), offered))
+    if found := listing.candidates:
+        features = vocabulary.evidence.features(*listing.evidence)
+        values = np.column_stack([found.features[:, columns_of(*features)], *listing.marks.values()])
+        # Only what a place is: its geography would let the model memorise it, and not carry to another city.
+        meaning = ids.of(found.places)[:, 2:4]
+        facts = _bucketer(*features, *listing.marks)(values)
+        blocks.append((_rows("candidate", meaning, facts), found.places))
+    prompt = assembled(*blocks, (_question_row(query, ids, listing.task), None))
+    return Prompt(vocabulary.own(prompt.tokens), prompt.listed)
 
 
 def _visit_rows(query: Query, count: int, ids: SemanticIds) -> NDArray[np.int32]:

@@ -14,9 +14,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from poi_dagster.generative.decoding import Decoder
 from poi_dagster.generative.devices import device_for, device_held, frozen_loading, may_merge
-from poi_dagster.generative.models import POINTER_FILE, load_network, own_adapter, vocabulary_of
+from poi_dagster.generative.models import POINTER_FILE, load_network, own_adapter
 from poi_dagster.generative.network import Network
 from poi_dagster.generative.semantic_ids import SemanticIds
+from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.settings.training import Hardware
 
 # cuDNN's kernel is left out: it makes a new plan for every shape, and each step of a search has another.
@@ -42,12 +43,8 @@ class AdapterDecoders:
             if adapter not in self._loaded:
                 with device_held(self.hardware):
                     network, name = self._network(adapter)
-                self._loaded[adapter] = Decoder(
-                    network,
-                    vocabulary_of(self.backbone),
-                    self.ids,
-                    partial(self._running, name),
-                )
+                running = partial(self._running, name)
+                self._loaded[adapter] = Decoder(network, Vocabulary(self.backbone), self.ids, running)
             return self._loaded[adapter]
 
     def unload(self) -> None:
@@ -59,27 +56,21 @@ class AdapterDecoders:
 
     def _network(self, adapter: Path | None) -> tuple[Network, str | None]:
         """The network, and its adapter's name if that must be switched on."""
-        loading, device, name = frozen_loading(self.hardware), device_for(self.hardware), None
-        if adapter is None:
-            lm = load_network(self.backbone, **loading).lm
-        elif may_merge(self.hardware):
-            lm = PeftModel.from_pretrained(
-                load_network(self.backbone, **loading).lm, adapter
-            ).merge_and_unload()
-        else:
+        loading, name = frozen_loading(self.hardware), None
+        lm = self._shared if adapter and self._shared else load_network(self.backbone, **loading).lm
+        if adapter and may_merge(self.hardware):
+            lm = PeftModel.from_pretrained(lm, adapter).merge_and_unload()
+        elif adapter:
             name = f"adapter{len(self._loaded)}"
             options: dict[str, Any] = {"adapter_name": name, "autocast_adapter_dtype": False}
             if self._shared is None:
-                self._shared = PeftModel.from_pretrained(
-                    load_network(self.backbone, **loading).lm, adapter, **options
-                )
+                lm = self._shared = PeftModel.from_pretrained(lm, adapter, **options)
             else:
-                self._shared.load_adapter(adapter, **options)
-            lm = self._shared
+                lm.load_adapter(adapter, **options)
         network = Network(lm)
         network.pointer.load((adapter or self.backbone) / POINTER_FILE)
         network.pointer.to(loading["dtype"])
-        return network.to(device), name
+        return network.to(device_for(self.hardware)), name
 
     @contextmanager
     def _running(self, name: str | None) -> Iterator[None]:

@@ -11,7 +11,7 @@ The text and the question take a position for each token. A line takes one, whic
 The candidates come after the question, so that each can be read in the light of it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +20,7 @@ from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.query import Places, Query
 from poi_dagster.checkins.visits import WEEKDAYS, clock
 from poi_dagster.checkins.words import plain
-from poi_dagster.features.pool import columns_of
-from poi_dagster.generative.pointing import Block, Listing, assembled
+from poi_dagster.generative.pointing import Block, Listing, assembled, columns_of
 from poi_dagster.generative.prose import hour_words, wait_word
 from poi_dagster.generative.samples import DESCRIPTION_SLOTS, Prompt
 from poi_dagster.generative.semantic_ids import SemanticIds
@@ -50,8 +49,8 @@ class Lines:
         ]
         if found := listing.candidates:
             facts = vocabulary.evidence.facts_in_words(listing.evidence, query.time_given)
-            values = dict(zip(facts, found.features[:, columns_of(facts)].T, strict=True))
-            words = self._in_words(values | dict(listing.marks))
+            values = dict(zip(facts, found.features[:, columns_of(*facts)].T, strict=True))
+            words = [self._in_words(fact, value) for fact, value in {**values, **listing.marks}.items()]
             blocks.append((self._lines(query.catalog, found.places, *words), found.places))
         blocks.append((vocabulary.encode([LAST_WORDS[listing.task]])[None], None))
         room = max(self.max_tokens - sum(len(rows) for rows, _ in blocks), 2)
@@ -63,10 +62,8 @@ class Lines:
         described = self._summed([what_it_is(catalog, place) for place in places.tolist()], DESCRIPTION_SLOTS)
         return np.hstack([described, self.vocabulary.own(self.ids.of(places)), *words])
 
-    def _in_words(self, values: Mapping[str, NDArray]) -> list[NDArray[np.int32]]:
-        return [
-            self._words[fact][np.searchsorted(self._ladders[fact]["cuts"], values[fact])] for fact in values
-        ]
+    def _in_words(self, fact: str, values: NDArray) -> NDArray[np.int32]:
+        return self._words[fact][np.searchsorted(self._ladders[fact]["cuts"], values)]
 
     def _summed(self, texts: Sequence[str], slots: int | None = None) -> NDArray[np.int32]:
         """A position for each text. With `slots`, exactly that wide."""

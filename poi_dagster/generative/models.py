@@ -40,9 +40,8 @@ def create_base(
     if layers:
         keep_first_layers(lm, layers)
     offset = len(tokenizer)
-    if tokenizer.add_tokens(TOKENS, special_tokens=True) != len(TOKENS) or len(tokenizer) != offset + len(
-        TOKENS
-    ):
+    added = tokenizer.add_tokens(TOKENS, special_tokens=True)
+    if not added == len(TOKENS) == len(tokenizer) - offset:
         raise PoiError(
             f"The model '{name}' already has some of our tokens; name the model that it was made from."
         )
@@ -63,9 +62,8 @@ def create_base(
 
 def pretrained(name: str) -> tuple[Any, Any]:
     try:
-        return transformers.AutoModelForCausalLM.from_pretrained(
-            name
-        ), transformers.AutoTokenizer.from_pretrained(name)
+        lm = transformers.AutoModelForCausalLM.from_pretrained(name)
+        return lm, transformers.AutoTokenizer.from_pretrained(name)
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise PoiError(
@@ -124,14 +122,9 @@ def _new_embeddings(width: int) -> torch.Tensor:
     vectors = torch.randn(len(TOKENS), width)
     for name, scale in SCALES.items():
         waves = torch.cos(torch.linspace(0, torch.pi, scale.buckets)[:, None] * torch.arange(1, 4))
-        vectors[first_of(name) : first_of(name) + scale.buckets] = (waves / torch.arange(1, 4)) @ torch.randn(
-            3, width
-        )
+        start = first_of(name)
+        vectors[start : start + scale.buckets] = (waves / torch.arange(1, 4)) @ torch.randn(3, width)
     return vectors
-
-
-def vocabulary_of(backbone: Path) -> Vocabulary:
-    return Vocabulary(backbone / "tokenizer.json")
 
 
 def load_network(backbone: Path, **loading: Any) -> Network:
@@ -154,12 +147,12 @@ def add_lora(network: Network, training: Training, backbone: Path) -> None:
 
     If the backbone has an adapter, this one starts as a copy of it, and has at least its rank.
     """
-    lm, vocabulary, earlier = network.lm, vocabulary_of(backbone), own_adapter(backbone)
+    lm, vocabulary, earlier = network.lm, Vocabulary(backbone), own_adapter(backbone)
     before = LoraConfig.from_pretrained(earlier) if earlier else None
     names = {module: name for name, module in lm.named_modules()}
-    layers = [lm.get_input_embeddings()] + (
-        [] if lm.config.tie_word_embeddings else [lm.get_output_embeddings()]
-    )
+    layers = [lm.get_input_embeddings()]
+    if not lm.config.tie_word_embeddings:
+        layers.append(lm.get_output_embeddings())
     rows = list(range(vocabulary.offset, vocabulary.size))
     config = LoraConfig(
         r=max(training.lora_rank, before.r if before else 0),

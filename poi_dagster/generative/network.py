@@ -1,6 +1,7 @@
 """A Hugging Face causal LM that reads several tokens a position, and can copy a place from its prompt."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,14 @@ from torch.nn import functional
 
 from poi_dagster.generative.pointer import IMPOSSIBLE, Pointer
 from poi_dagster.generative.prefix_tree import depths
-from poi_dagster.generative.samples import DESCRIPTION_SLOTS, NOT_LISTED, RUNNERS_UP_SHARE, Prompt, Sample
+from poi_dagster.generative.samples import (
+    DESCRIPTION_SLOTS,
+    NOT_LISTED,
+    RUNNERS_UP_SHARE,
+    Prompt,
+    Sample,
+    padded,
+)
 from poi_dagster.generative.tokens import BLANK
 from poi_dagster.generative.trie import Trie
 
@@ -69,9 +77,6 @@ class Network(nn.Module):
             "attention_mask": ((node <= node[:, None]) & (node[:, None] < until[:, None, :]))[:, None],
         }
 
-    def length_for(self, tokens: int) -> int:
-        return bucketed(tokens) if self.device.type == "cuda" else tokens
-
     def id_logits(self, hidden: torch.Tensor, span: slice) -> torch.Tensor:
         """The logits of a range of our tokens. The whole vocabulary's would cost a fifth of a small model."""
         head = self.lm.get_output_embeddings()
@@ -84,12 +89,7 @@ class Network(nn.Module):
         )
 
     def padded(self, arrays: Sequence[NDArray[np.int32]], fill: int, length: int = 1) -> torch.Tensor:
-        """Arrays of different shapes as one tensor, at least `length` long in its second dimension."""
-        shape = np.max([array.shape for array in arrays], axis=0)
-        block = np.full((len(arrays), max(shape[0], length), *shape[1:]), fill, np.int64)
-        for row, array in zip(block, arrays, strict=True):
-            row[tuple(map(slice, array.shape))] = array
-        return torch.from_numpy(block).to(self.device)
+        return torch.from_numpy(padded(arrays, fill, length)).to(self.device)
 
     def point(
         self, hidden: torch.Tensor, prompts: Sequence[Prompt]
@@ -125,7 +125,8 @@ class Network(nn.Module):
             s.ends if s.is_pack else np.full(len(q), len(q), np.int32)
             for s, q in zip(samples, sequences, strict=True)
         ]
-        length = self.length_for(max(map(len, sequences)))
+        longest = max(map(len, sequences))
+        length = bucketed(longest) if self.device.type == "cuda" else longest
         branches = any(row.min() < len(row) for row in ends)
         hidden = self.hidden(
             self.padded(sequences, BLANK, length), **self.tree_inputs(ends, length) if branches else {}
@@ -133,13 +134,15 @@ class Network(nn.Module):
         _, pointing, listed = self.point(hidden, [sample.prompt for sample in samples])
         wanted = self.padded([s.places[:0] if s.is_pack else s.places for s in samples], NOT_LISTED - 1)
         losses = self._copy_loss(pointing, listed, wanted)
-        if self.is_sharded or not all(sample.is_pack for sample in samples):
-            losses = losses + self._spelling_loss(hidden, samples, answers, wanted, trie)
-        if self.is_sharded or any(sample.is_pack for sample in samples):
-            losses = losses + self._pack_loss(hidden, samples, trie)
+        losses = losses + self._id_loss(hidden, list(map(_with_states, samples, answers)), trie)
+        texts = [
+            answer[:0] if s.prompt.copies else answer for s, answer in zip(samples, answers, strict=True)
+        ]
+        if self.is_sharded or any(map(len, texts)):
+            losses = losses + self._text_loss(hidden, samples, self.padded(texts, BLANK))
         return losses
 
-    def _pack_loss(self, hidden: torch.Tensor, samples: Sequence[Sample], trie: Trie) -> torch.Tensor:
+    def _id_loss(self, hidden: torch.Tensor, samples: Sequence[Sample], trie: Trie) -> torch.Tensor:
         """Each id is scored as it is decoded, among the ids that exist."""
         columns = (
             np.repeat(np.arange(len(samples)), [len(sample.weights) for sample in samples]),
@@ -165,31 +168,14 @@ class Network(nn.Module):
         runners_up = found[:, 1:] / found[:, 1:].sum(-1, keepdim=True).clamp(min=1)
         return losses[:, 0] + RUNNERS_UP_SHARE * (losses[:, 1:] * runners_up).sum(-1)
 
-    def _spelling_loss(
-        self,
-        hidden: torch.Tensor,
-        samples: Sequence[Sample],
-        answers: list[NDArray[np.int32]],
-        wanted: torch.Tensor,
-        trie: Trie,
+    def _text_loss(
+        self, hidden: torch.Tensor, samples: Sequence[Sample], tokens: torch.Tensor
     ) -> torch.Tensor:
-        tokens = self.padded(answers, BLANK)
         row, step = (tokens != BLANK).nonzero(as_tuple=True)
         starts = torch.tensor([len(sample.prompt.tokens) - 1 for sample in samples], device=self.device)
         # Logits only where there is an answer: over a whole prompt they would cost more than the model.
-        states = hidden[row, starts[row] + step]
-        # Where a prompt lists places, an id is scored as it is decoded, among the ids that exist.
-        constrained = torch.tensor([sample.prompt.copies for sample in samples], device=self.device)[row]
-        free = ~constrained
-        losses = states.new_zeros(len(row), dtype=torch.float32)
-        if self.is_sharded or free.any():
-            logits = self.lm.get_output_embeddings()(states[free]).float()
-            losses[free] = functional.cross_entropy(logits, tokens[row, step][free], reduction="none")
-        for level in range(trie.depth):
-            at = constrained & (step == level)
-            losses[at] = -trie.log_prob_of(
-                self.id_logits(states[at], trie.span(level)), level, wanted[row[at], 0]
-            )
+        logits = self.lm.get_output_embeddings()(hidden[row, starts[row] + step]).float()
+        losses = functional.cross_entropy(logits, tokens[row, step], reduction="none")
         lengths = torch.tensor([max(len(sample.text), 1) for sample in samples], device=self.device)
         return losses.new_zeros(len(samples)).index_add(0, row, losses) / lengths
 
@@ -214,11 +200,16 @@ def bucketed(length: int) -> int:
 
 def _spelled_answer(sample: Sample, ids: NDArray[np.int64]) -> NDArray[np.int32]:
     """Nothing is spelled for a place that can be copied, or that has no id. A pack holds its own answers."""
-    if sample.is_pack:
-        return sample.text
-    if not len(sample.places) or sample.places[0] in sample.prompt.listed or sample.places[0] >= len(ids):
-        return sample.text
-    return ids[sample.places[0]]
+    first = sample.places[0] if len(sample.places) and not sample.is_pack else len(ids)
+    return sample.text if first >= len(ids) or first in sample.prompt.listed else ids[first]
+
+
+def _with_states(sample: Sample, answer: NDArray[np.int32]) -> Sample:
+    """Where a prompt lists places, an id that must be spelled is taught as those of a pack are."""
+    if not (sample.prompt.copies and len(answer)):
+        return sample
+    states = np.arange(len(answer), dtype=np.int32) + len(sample.prompt.tokens) - 1
+    return replace(sample, states=states, weights=np.ones(1, np.float32))
 
 
 def _with_answer(prompt: Prompt, answer: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -27,20 +27,14 @@ class Packer:
         """Neighbouring samples that start alike go into one pack. Those that ask for text come back as they are."""
         remaining = iter(samples)
         while chunk := list(islice(remaining, SORTED_TOGETHER)):
-            yield from (sample for sample in chunk if not self._can_pack(sample))
-            chunk = [sample for sample in chunk if self._spells(sample)]
+            yield from (sample for sample in chunk if not _can_pack(sample))
+            chunk = [sample for sample in chunk if _can_pack(sample) and sample.places[0] < len(self._ids)]
             for rows in groups([sample.prompt.tokens[:, 0] for sample in chunk], self._most):
                 yield self._pack([chunk[row] for row in rows], teach_history)
 
     def singly(self, samples: Iterable[Sample], teach_history: bool) -> Iterator[Sample]:
         """A pack for each sample, so that a batch holds as many questions as it has samples."""
         return (pack for sample in samples for pack in self([sample], teach_history))
-
-    def _can_pack(self, sample: Sample) -> bool:
-        return not sample.prompt.copies and len(sample.places) > 0
-
-    def _spells(self, sample: Sample) -> bool:
-        return self._can_pack(sample) and sample.places[0] < len(self._ids)
 
     def _pack(self, samples: Sequence[Sample], teach_history: bool) -> Sample:
         # Each lesson is what comes before an id, the id's place, and its weight.
@@ -78,3 +72,7 @@ class Packer:
                 if untimed and (path[start], place, False) not in lessons:
                     lessons[path[start], place, False] = np.append(tokens[:line], self._untimed), place, 1.0
         return list(lessons.values())
+
+
+def _can_pack(sample: Sample) -> bool:
+    return not sample.prompt.copies and len(sample.places) > 0

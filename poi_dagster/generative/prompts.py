@@ -1,11 +1,11 @@
 """What the makers of prompts share."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Generic, TypeVar
 
 from poi_dagster.checkins.query import Query
-from poi_dagster.generative.compact import Compact
+from poi_dagster.generative.compact import compact_prompt
 from poi_dagster.generative.lines import Lines
 from poi_dagster.generative.pointing import Listing
 from poi_dagster.generative.samples import Prompt
@@ -28,7 +28,7 @@ class Prompts(Generic[OwnSettings]):
         """Writes a prompt that lists places."""
         if self.settings.prompt == "lines":
             return Lines(self.vocabulary, self.ids, self.settings.max_tokens)
-        return Compact(self.vocabulary, self.ids)
+        return partial(compact_prompt, self.vocabulary, self.ids)
 
 
 class Prompter(Prompts[OwnSettings]):

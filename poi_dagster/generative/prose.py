@@ -72,10 +72,8 @@ def visit_lines(query: Query, start: int, ids: SemanticIds) -> list[Line]:
     points = catalog.points[history.place[max(start - 1, 0) :]]
     hops = distance_km(points[1:], points[:-1])[::-1]
     for row in range(start, len(history)):
-        place, hop = (
-            int(history.place[row]),
-            f", {distance_word(hops[len(history) - 1 - row])}" if row else "",
-        )
+        place = int(history.place[row])
+        hop = f", {distance_word(hops[len(history) - 1 - row])}" if row else ""
         after = f" {description(catalog, place)}{hop}\n"
         wait = history.time[row] - history.time[row - 1] if row else None
         lines.append(Line([_asking(wait, history.local[row])], place, [ids.of(place), after]))
@@ -83,11 +81,8 @@ def visit_lines(query: Query, start: int, ids: SemanticIds) -> list[Line]:
 
 
 def question(query: Query) -> str:
-    return (
-        _asking(query.waited if len(query.history) else None, query.local_now)
-        if query.time_given
-        else UNTIMED
-    )
+    wait = query.waited if len(query.history) else None
+    return _asking(wait, query.local_now) if query.time_given else UNTIMED
 
 
 def fitted(

@@ -1,24 +1,30 @@
 """A prompter and a decoder, as a method."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from poi_dagster.checkins.fusion_part import FROM_EACH_PART, Part, best_places, once_per_batch
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import RANKS, Recommender, Scored
-from poi_dagster.generative.decoding import Decoder
 from poi_dagster.generative.prompts import Prompter
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.showing import Section
 
+if TYPE_CHECKING:
+    from poi_dagster.generative.decoding import Decoder
+
 SHORTLIST = 100
 
 
+@dataclass(eq=False)
 class GenerativeRecommender(Recommender):
+    decoder: "Decoder"
+    prompter: Prompter
+    trained_without_time: bool
     gives_log_probabilities = is_slow = True
-
-    def __init__(self, decoder: Decoder, prompter: Prompter, trained_without_time: bool) -> None:
-        self.decoder, self.prompter, self.trained_without_time = decoder, prompter, trained_without_time
 
     def needs_time(self, query: Query) -> bool:
         return is_untrained_for(query, self.trained_without_time)
@@ -26,13 +32,17 @@ class GenerativeRecommender(Recommender):
     def workings(self, query: Query) -> list[Section]:
         return self.prompter.workings(query)
 
-    def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        return search(
-            self.decoder,
-            queries,
-            [self.prompter(query) for query in queries],
-            k,
-            self.prompter.settings.beams,
+    def propose(self, queries: Sequence[Query], k: int, prompts: Sequence[Prompt] = ()) -> list[Scored]:
+        prompts = prompts or list(map(self.prompter, queries))
+        return search(self.decoder, queries, prompts, k, self.prompter.settings.beams)
+
+    def part(self) -> Part:
+        """What it offers to `fused`."""
+        prompts = once_per_batch(lambda queries: list(map(self.prompter, queries)))
+        return Part(
+            lambda queries: best_places(queries, self.propose(queries, FROM_EACH_PART, prompts(queries))),
+            lambda queries, pools: self.decoder.score(prompts(queries), pools),
+            self.needs_time,
         )
 
 
@@ -42,7 +52,7 @@ def is_untrained_for(query: Query, trained_without_time: bool) -> bool:
 
 
 def search(
-    decoder: Decoder, queries: Sequence[Query], prompts: Sequence[Prompt], k: int, beams: int
+    decoder: "Decoder", queries: Sequence[Query], prompts: Sequence[Prompt], k: int, beams: int
 ) -> list[Scored]:
     """The decoder's likeliest places. A filter may allow none of them, so its shortlist is scored as well."""
     found = decoder.search(prompts, beams + max(k - RANKS, 0))

@@ -53,7 +53,7 @@ class Sample:
     ends: NDArray[np.int32] = field(default_factory=_nothing)
     """Only in a pack, whose prompt is a prefix tree and whose `places` each answer a question of their own."""
     states: NDArray[np.int32] = field(default_factory=_nothing)
-    """In a pack, for each place and then each level, the node that predicts that token of the id."""
+    """For each place that has a weight and then each level, the node that predicts that token of the id."""
     weights: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
     """In a pack, how much each place counts."""
 
@@ -70,14 +70,13 @@ class Sample:
         return len(self.prompt.tokens) + len(self.text)
 
 
-def stacked(blocks: Sequence[NDArray[np.int32]]) -> NDArray[np.int32]:
-    """Blocks of positions, one below the other, filled out to one width."""
-    rows = np.full((sum(map(len, blocks)), max(block.shape[1] for block in blocks)), BLANK, np.int32)
-    start = 0
-    for block in blocks:
-        rows[start : start + len(block), : block.shape[1]] = block
-        start += len(block)
-    return rows
+def padded(arrays: Sequence[NDArray], fill: float, length: int = 1) -> NDArray:
+    """Arrays of different shapes as one, of the type of `fill`, and at least `length` long in its second dimension."""
+    shape = np.max([array.shape for array in arrays], axis=0)
+    block = np.full((len(arrays), max(shape[0], length), *shape[1:]), fill)
+    for row, array in zip(block, arrays, strict=True):
+        row[tuple(map(slice, array.shape))] = array
+    return block
 
 
 _ANSWERS = ("places", "text", "ends", "states", "weights")
@@ -90,22 +89,15 @@ _SCHEMA = pa.schema(
 )
 
 
-def write_samples(samples: Iterable[Sample], path: Path) -> int:
-    count, remaining = 0, iter(samples)
+def write_samples(samples: Iterable[Sample], path: Path) -> None:
+    def row(sample: Sample) -> dict[str, object]:
+        tokens, answers = sample.prompt.tokens, {name: getattr(sample, name) for name in _ANSWERS}
+        return {"width": tokens.shape[1], "tokens": tokens.ravel(), "listed": sample.prompt.listed, **answers}
+
+    rows = map(row, samples)
     with pq.ParquetWriter(path, _SCHEMA) as writer:
-        while chunk := list(islice(remaining, 2048)):
-            rows = [
-                (
-                    s.prompt.tokens.shape[1],
-                    s.prompt.tokens.ravel(),
-                    s.prompt.listed,
-                    *(getattr(s, n) for n in _ANSWERS),
-                )
-                for s in chunk
-            ]
-            writer.write_table(pa.table([list(column) for column in zip(*rows, strict=True)], schema=_SCHEMA))
-            count += len(chunk)
-    return count
+        while chunk := list(islice(rows, 2048)):
+            writer.write_table(pa.Table.from_pylist(chunk, _SCHEMA))
 
 
 def read_samples(path: Path) -> Iterator[Sample]:

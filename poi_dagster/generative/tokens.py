@@ -75,7 +75,6 @@ class Bucketer:
     """Turns columns of values into tokens, one scale per column."""
 
     def __init__(self, *names: str) -> None:
-        self.names = names
         self._low, high, self._buckets = np.array([SCALES[name] for name in names], float).reshape(-1, 3).T
         self._step = (high - self._low) / self._buckets
         self._first = np.array([first_of(name) for name in names], np.int32)

@@ -18,12 +18,9 @@ class Trie:
         nodes = [np.zeros(self.size, np.int64)]
         for level, codes in enumerate((ids - self.first).T):
             width = codes.max() + 1
-            is_last = level == self.depth - 1
-            following = (
-                np.arange(self.size)
-                if is_last
-                else np.unique(nodes[-1] * width + codes, return_inverse=True)[1]
-            )
+            following = np.arange(self.size)
+            if level < self.depth - 1:
+                following = np.unique(nodes[-1] * width + codes, return_inverse=True)[1]
             table = np.full((nodes[-1].max() + 1, width), -1, np.int32)
             table[nodes[-1], codes] = following
             self.children.append(torch.tensor(table, device=device))

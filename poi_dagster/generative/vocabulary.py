@@ -21,9 +21,9 @@ _MISSING = -2
 class Vocabulary:
     """Text is encoded with special tokens off, so a place named like a token stays text."""
 
-    def __init__(self, tokenizer_file: Path) -> None:
-        self._folder = tokenizer_file.parent
-        self._tokenizer = Tokenizer.from_file(str(tokenizer_file))
+    def __init__(self, model: Path) -> None:
+        self._folder = model
+        self._tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
         self._tokenizer.encode_special_tokens = True
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()

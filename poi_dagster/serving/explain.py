@@ -1,5 +1,6 @@
 """One query's real prompts, texts, sets and answer, in words."""
 
+from collections.abc import Iterable
 from typing import Protocol, runtime_checkable
 
 from poi_dagster.checkins.query import Query
@@ -15,7 +16,7 @@ SHOWN = 5
 
 @runtime_checkable
 class ShowsWorkings(Protocol):
-    def workings(self, query: Query) -> list[Section]:
+    def workings(self, query: Query) -> Iterable[Section]:
         """The prompts and texts behind the answer."""
 
 

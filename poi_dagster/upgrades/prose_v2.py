@@ -84,7 +84,7 @@ class AwarePrompterV2(AwarePrompter):
             (max(source.published or datetime.min, source.start - ARRIVING), source.end, int(venue[0]))
             for source in hotspot.sources
             if source.start and source.end and source.latitude is not None and source.longitude is not None
-            if len(venue := venue_places(query, [(to_points(source.latitude, source.longitude), True)]))
+            if len(venue := venue_places(query, [to_points(source.latitude, source.longitude)]))
         ]
         venues = [
             [venue for start, end, venue in events if start <= now <= end] for now in map(clock, moments)

@@ -14,8 +14,7 @@ from poi_dagster.methods.comapoi import tools
 from poi_dagster.methods.comapoi.agents import ChatAgents, repaired
 from poi_dagster.methods.comapoi.brief import Brief
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
-from poi_dagster.methods.comapoi.retrieval import Retriever
-from poi_dagster.methods.comapoi.retrieval_assets import load_retriever
+from poi_dagster.methods.comapoi.retrieval import Retriever, load_retriever
 from poi_dagster.methods.comapoi.rrf import AgentSamples
 from poi_dagster.methods.comapoi.settings import Comapoi
 from poi_dagster.methods.comapoi.teacher import teach

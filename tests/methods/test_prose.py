@@ -13,12 +13,12 @@ from poi_dagster.common.progress import Tally
 from poi_dagster.errors import PoiError
 from poi_dagster.generative import prose, sid
 from poi_dagster.generative.decoders import AdapterDecoders
-from poi_dagster.generative.models import vocabulary_of
 from poi_dagster.generative.network import bucketed
 from poi_dagster.generative.packing import QUESTION_WEIGHT, Packer
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.sampling import sampling_of, train_queries
 from poi_dagster.generative.tokens import INDEX, SCALES_FILE
+from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.methods.aware.context import LATEST_LINES
 from poi_dagster.methods.aware.prompt import AwarePrompter
 from poi_dagster.methods.aware.settings import Aware
@@ -27,7 +27,6 @@ from poi_dagster.methods.comapoi.agents import AdapterAgents
 from poi_dagster.methods.comapoi.brief import HORIZONS, Brief
 from poi_dagster.methods.comapoi.profiler import Profiler
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
-from poi_dagster.methods.comapoi.remembering import RememberingAgents
 from poi_dagster.methods.comapoi.settings import Comapoi
 from poi_dagster.settings.city import resolve
 from poi_dagster.settings.training import Generator, Hardware
@@ -84,7 +83,7 @@ def test_a_pack_teaches_each_check_in_as_its_own_prompt_would(decoder, one_user,
 
 
 def test_agents_answer_from_what_they_kept_and_a_killed_run_goes_on(decoder, one_user, tmp_path, monkeypatch):
-    monkeypatch.setattr("poi_dagster.methods.comapoi.remembering.AT_A_TIME", 2)
+    monkeypatch.setattr("poi_dagster.methods.comapoi.agents.AT_A_TIME", 2)
     prompts = AgentPrompts(Comapoi(**PROSE, set_size=3), decoder.vocabulary, decoder.ids)
     places, asked = np.arange(6, dtype=np.int32), []
     briefs = [Brief(query, places, places) for query in one_user[:4]]
@@ -100,7 +99,7 @@ def test_agents_answer_from_what_they_kept_and_a_killed_run_goes_on(decoder, one
         return sets, [ranked.tolist() for ranked, _ in agents.predict(briefs, 20)]
 
     def remembering(version):
-        return RememberingAgents(AdapterAgents(prompts, decoder_of, True), DiskCache(tmp_path), version)
+        return AdapterAgents(prompts, decoder_of, True, DiskCache(tmp_path), version)
 
     with pytest.raises(KeyboardInterrupt):
         answers(remembering("one"))
@@ -199,7 +198,7 @@ def test_a_prompt_opens_with_the_models_bos_token(base, tmp_path):
     tokenizer.post_processor = processors.TemplateProcessing("<|end|> $A", special_tokens=[("<|end|>", 0)])
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     bare, marked = (
-        prose.fitted(vocabulary_of(f), "A", [], [], ["b"], 512).tokens[:, 0] for f in (base[0], tmp_path)
+        prose.fitted(Vocabulary(f), "A", [], [], ["b"], 512).tokens[:, 0] for f in (base[0], tmp_path)
     )
     assert marked.tolist() == [0, *bare]
 
@@ -214,7 +213,7 @@ def test_tokens_are_found_by_name_and_a_changed_meaning_is_refused(base, tmp_pat
     )
     (tmp_path / "tokenizer.json").write_text(json.dumps(stored))
     (tmp_path / SCALES_FILE).write_text(json.dumps({"clock": [0, 12, 24]}))
-    before, after = vocabulary_of(base[0]), vocabulary_of(tmp_path)
+    before, after = Vocabulary(base[0]), Vocabulary(tmp_path)
     swapped = np.array([INDEX["<a_1>"], INDEX["<ask>"]])
     assert after.own(swapped).tolist() == before.own(swapped[::-1]).tolist()
     for name in ("<visit>", "<clock_3>"):

@@ -10,7 +10,7 @@ from poi_dagster.methods.aware.settings import Hotspots
 from poi_dagster.methods.comapoi.agents import ChatAgents
 from poi_dagster.methods.comapoi.pipeline import Comapoi
 from poi_dagster.methods.comapoi.profiler import Profiler, chat_writer
-from poi_dagster.methods.comapoi.retrieval_assets import load_retriever
+from poi_dagster.methods.comapoi.retrieval import load_retriever
 from poi_dagster.services.chat.model import Chat, conversation
 from poi_dagster.services.evidence.archive import Archive
 from poi_dagster.settings.services import Llm

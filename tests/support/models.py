@@ -3,10 +3,11 @@
 import numpy as np
 
 from poi_dagster.generative import sid
-from poi_dagster.generative.models import create_base, vocabulary_of
+from poi_dagster.generative.models import create_base
 from poi_dagster.generative.samples import write_samples
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.training.job import Job
+from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.settings.training import Generator, Hardware, SmallModel, Training
 from tests.support.cities import examples_of
 
@@ -23,7 +24,7 @@ def untrained(folder, model="small", layers=None, catalog=None):
     (folder / "ids").mkdir()
     ids.save(folder / "ids")
     create_base(model, SmallModel(width=32), sid.tokenizer_texts(catalog), 0, folder / "base", layers)
-    vocabulary = vocabulary_of(folder / "base")
+    vocabulary = Vocabulary(folder / "base")
     return lambda prompt: sid.HistoryPrompter(Generator(prompt=prompt, history=6), vocabulary, ids)
 
 

@@ -19,7 +19,6 @@ from poi_dagster.generative.models import (
     load_network,
     merge_at_each_pass,
     save_network,
-    vocabulary_of,
 )
 from poi_dagster.generative.network import Network
 from poi_dagster.generative.samples import Sample, read_samples
@@ -28,6 +27,7 @@ from poi_dagster.generative.tokens import SCALES_FILE
 from poi_dagster.generative.training.engines import SingleDevice, micro_batches
 from poi_dagster.generative.training.job import Job, OnReport, Report
 from poi_dagster.generative.trie import Trie
+from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.settings.training import Training
 
 BATCHES_SORTED_TOGETHER = 16
@@ -43,7 +43,7 @@ def train(job: Job, on_report: OnReport, engine_type: type[SingleDevice] = Singl
     engine = engine_type(_trainable_network(job), job)
     if may_merge(job.hardware) and not engine.network.is_sharded:
         merge_at_each_pass(engine.network)
-    trie = Trie(vocabulary_of(job.base).own(SemanticIds.load(job.semantic_ids).tokens), engine.device)
+    trie = Trie(Vocabulary(job.base).own(SemanticIds.load(job.semantic_ids).tokens), engine.device)
     batches = schedule(samples, job.training, job.seed)
     history = read_history(job)
     if history:
@@ -164,10 +164,8 @@ def _weight(samples: Sequence[Sample]) -> float:
 
 def _checkpoint(engine: SingleDevice, job: Job, history: list[Report]) -> None:
     """The history is replaced last and names the files that count, so a kill at any point loses nothing."""
-    latest, chosen = (
-        job.work / f"step-{history[-1].step}",
-        job.work / f"best-{best(history).step}.safetensors",
-    )
+    latest = job.work / f"step-{history[-1].step}"
+    chosen = job.work / f"best-{best(history).step}.safetensors"
     latest.mkdir(parents=True, exist_ok=True)
     engine.save(latest)
     weights = engine.weights() if best(history) is history[-1] else None

@@ -1,28 +1,44 @@
 """Method `aware`: hotspot texts, prompts and the adapter."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any, cast
 
 import pandas as pd
 import pyarrow.parquet as pq
 
 from poi_dagster.assets.columns import TEXT
-from poi_dagster.assets.generative import Decoders, Ids, backbone_for
+from poi_dagster.assets.generative import Ids, backbone_for
 from poi_dagster.assets.inputs import Data, LatestTexts, OpenChat, chat_if, sampling_for
 from poi_dagster.assets.method import Method
 from poi_dagster.assets.tuning import TRAIN, VALIDATION, Tuning, sample_prompt, stored_samples
 from poi_dagster.checkins.fusion_part import Part
 from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.questions import Question
 from poi_dagster.common.cache import DiskCache
-from poi_dagster.evaluation.metrics import METRICS, outcome_table
-from poi_dagster.evaluation.predictions import prediction_table, rank_all
+from poi_dagster.evaluation.metrics import METRICS, true_ranks
+from poi_dagster.evaluation.predictions import rank_all
 from poi_dagster.evaluation.tables import sample_texts
+from poi_dagster.generative.recommender import GenerativeRecommender
 from poi_dagster.generative.sampling import Sampling
+from poi_dagster.generative.tuning_samples import adapter_samples
+from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.generative.wording import as_trained
 from poi_dagster.methods.aware.ablations import aware_variants
+from poi_dagster.methods.aware.agent import Agent
+from poi_dagster.methods.aware.events import events_part
+from poi_dagster.methods.aware.hotspots import (
+    HotspotLookup,
+    hotspot_table,
+    request_for,
+    requests_for,
+    texts_that_see_too_much,
+)
+from poi_dagster.methods.aware.prompt import AwarePrompter, ListOrder
+from poi_dagster.methods.aware.reading_lessons import with_reading_lessons
 from poi_dagster.methods.aware.settings import Aware, Hotspots
+from poi_dagster.methods.aware.writers import RulesWriter
+from poi_dagster.methods.sid.assets import Load, loader_of
 from poi_dagster.services.evidence.service import Evidence
 from poi_dagster.settings.city import Settings
 from poi_dagster.settings.services import Web
@@ -30,12 +46,6 @@ from poi_dagster.settings.training import Training
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import EVERY_ROW, AssetOutput, asset
 from poi_dagster.store.needs import Cache, Counts, LastStored, Out, Resource, Setting, Uses, WhenServed, Work
-
-if TYPE_CHECKING:
-    from poi_dagster.generative.recommender import GenerativeRecommender
-    from poi_dagster.methods.aware.hotspots import HotspotLookup
-    from poi_dagster.methods.aware.prompt import AwarePrompter
-    from poi_dagster.methods.aware.writers import RulesWriter
 
 LATEST_HOTSPOTS = "hotspot_texts.parquet"
 WRITING_VERSION = 1
@@ -51,36 +61,30 @@ def _recipe(settings: Settings) -> Any:
     ]
 
 
-HotspotSettings = Annotated[Hotspots, Setting("aware.hotspots")]
 PromptSettings = Annotated[Aware, Setting(lambda s: s.aware.model_copy(update={"training": Training()}))]
 AwareSampling = Annotated[Sampling, sampling_for("aware")]
 Backbone = Annotated[Artifact, backbone_for("aware")]
 
 
+@dataclass(frozen=True)
 class Writing:
     """Who writes the city's hotspot texts. `recipe` is what, beside its subject and evidence, makes one reusable."""
 
-    def __init__(
-        self,
-        settings: HotspotSettings,
-        recipe: Annotated[Any, Setting(_recipe)],
-        chat: Annotated[OpenChat, chat_if(lambda settings: settings.aware.hotspots.writer)],
-        evidence: Annotated[Evidence, Resource("evidence")],
-        web: Annotated[Web, Setting("web")],
-        pages: Annotated[DiskCache, Cache("web")],
-        counts: Counts,
-    ) -> None:
-        self.settings, self.recipe, self._chat, self._evidence = settings, recipe, chat, evidence
-        self._web = lambda: evidence.web(web, pages, counts)
+    settings: Annotated[Hotspots, Setting("aware.hotspots")]
+    recipe: Annotated[Any, Setting(_recipe)]
+    chat: Annotated[OpenChat, chat_if(lambda settings: settings.aware.hotspots.writer)]
+    evidence: Annotated[Evidence, Resource("evidence")]
+    web: Annotated[Web, Setting("web")]
+    pages: Annotated[DiskCache, Cache("web")]
+    counts: Counts
 
-    def writer(self, events: pd.DataFrame) -> "RulesWriter":
-        from poi_dagster.methods.aware.agent import Agent
-        from poi_dagster.methods.aware.writers import RulesWriter
-
-        archive = self._evidence.archive(events)
-        if self._chat is None:
+    def writer(self, events: pd.DataFrame) -> RulesWriter:
+        archive = self.evidence.archive(events)
+        if self.chat is None:
             return RulesWriter(self.settings, archive)
-        return Agent(self.settings, archive, self._chat(), self._web())
+        return Agent(
+            self.settings, archive, self.chat(), self.evidence.web(self.web, self.pages, self.counts)
+        )
 
 
 Writers = Annotated[Writing, Uses(Writing)]
@@ -104,8 +108,6 @@ def hotspot_texts(
     counts: Counts,
 ) -> AssetOutput:
     """One row per user and period: a paragraph on their habits and what is on near them, with its sources."""
-    from poi_dagster.methods.aware.hotspots import hotspot_table, requests_for, texts_that_see_too_much
-
     settings, splits = writing.settings, [data.train_examples(sampling), *data.held_out.values()]
     known = [
         earlier.table() if earlier else None,
@@ -130,52 +132,39 @@ def hotspot_texts(
 def all_hotspots(hotspot_texts: pd.DataFrame, latest: LatestTexts) -> pd.DataFrame:
     """Those that were trained and scored on, and those that refreshes have added."""
     added = latest.optional_table(LATEST_HOTSPOTS) if latest else None
-    return (
-        hotspot_texts
-        if added is None or added.empty
-        else pd.concat([hotspot_texts, added], ignore_index=True)
-    )
+    if added is None or added.empty:
+        return hotspot_texts
+    return pd.concat([hotspot_texts, added], ignore_index=True)
 
 
 def hotspot_lookup(
     texts: Annotated[pd.DataFrame, Uses(all_hotspots)],
     events: Annotated[Artifact | None, WhenServed("events")],
     writing: Writers,
-) -> "HotspotLookup":
+) -> HotspotLookup:
     """In serving, a query that has no stored text gets one written."""
-    from poi_dagster.methods.aware.hotspots import HotspotLookup
-
     return HotspotLookup(texts, writing.settings, writing.writer(events.table()) if events else None)
 
 
 def aware_prompter(
     backbone: Backbone,
     ids: Ids,
-    lookup: Annotated["HotspotLookup", Uses(hotspot_lookup)],
+    lookup: Annotated[HotspotLookup, Uses(hotspot_lookup)],
     settings: PromptSettings,
-) -> "AwarePrompter":
-    from poi_dagster.generative.models import vocabulary_of
-    from poi_dagster.methods.aware.prompt import AwarePrompter
-
-    return as_trained(AwarePrompter, backbone.folder)(settings, vocabulary_of(backbone.folder), ids, lookup)
-
-
-Prompter = Annotated["AwarePrompter", Uses(aware_prompter)]
+) -> AwarePrompter:
+    return as_trained(AwarePrompter, backbone.folder)(settings, Vocabulary(backbone.folder), ids, lookup)
 
 
 @asset("aware", "parquet", code_version=5, personal={TRAIN: EVERY_ROW, VALIDATION: EVERY_ROW})
 def aware_samples(
     data: Data,
     backbone: Backbone,
-    prompter: Prompter,
+    prompter: Annotated[AwarePrompter, Uses(aware_prompter)],
     sampling: AwareSampling,
     validation_count: Annotated[int, Setting("aware.training.validation_samples")],
     out: Out,
 ) -> AssetOutput:
     """History, hotspot text, priors and target time as tokens: a sample for each query, or each pack of them."""
-    from poi_dagster.generative.tuning_samples import adapter_samples
-    from poi_dagster.methods.aware.reading_lessons import with_reading_lessons
-
     splits = data.train_examples(sampling), data.validation_examples(validation_count)
     train, validation = adapter_samples(*splits, prompter)
     if prompter.settings.teaches_reading:
@@ -201,13 +190,7 @@ def aware_lora(
     )
 
 
-def load_aware(
-    backbone: Backbone, aware_lora: Artifact, prompter: Prompter, decoders: Decoders
-) -> "GenerativeRecommender":
-    from poi_dagster.generative.recommender import GenerativeRecommender
-
-    decoder = decoders.decoder(backbone, aware_lora.folder)
-    return GenerativeRecommender(decoder, prompter, aware_lora.facts["trained_without_time"])
+load_aware = loader_of("aware_lora", backbone_for("aware"), aware_prompter)
 
 
 def about(hotspot_texts: Artifact, settings: PromptSettings) -> dict[str, str]:
@@ -217,46 +200,24 @@ def about(hotspot_texts: Artifact, settings: PromptSettings) -> dict[str, str]:
 
 def details(data: Data, settings: PromptSettings) -> dict[str, Any]:
     """How a prompt's list scores in its own order, with no model."""
-    from poi_dagster.methods.aware.prompt import ListOrder
-
     if settings.prompt == "prose":
         return {}
     examples = data.examples("test")
-    predictions = prediction_table(
-        "", Question.NEXT, examples, rank_all(ListOrder(settings), examples, "list order")
-    )
-    ranks = outcome_table(predictions, {"test": examples}, [Question.NEXT])["rank"].to_numpy()
+    ranks = true_ranks(rank_all(ListOrder(settings), list(examples), "list order"), examples)
     return {"list_order": {metric: float(of(ranks).mean()) for metric, of in METRICS.items()}}
 
 
-def explain(recommender: "GenerativeRecommender", query: Query, first: str) -> dict[str, Any]:
-    hotspot = cast("AwarePrompter", recommender.prompter).hotspot_of(query)
+def explain(recommender: GenerativeRecommender, query: Query, first: str) -> dict[str, Any]:
+    hotspot = cast(AwarePrompter, recommender.prompter).hotspot_of(query)
     sources = [f"{s.start or s.published:%Y-%m-%d} {s.title} ({s.origin})" for s in hotspot.sources]
     return {"hotspot_text": {"text": hotspot.text, "writer": hotspot.writer}, "sources": sources}
 
 
 def parts(
-    load: Annotated[Callable[[], "GenerativeRecommender"], Uses(load_aware, lazy=True)],
-    load_lookup: Annotated[Callable[[], "HotspotLookup"], Uses(hotspot_lookup, lazy=True)],
+    load: Annotated[Load, Uses(load_aware, lazy=True)],
+    load_lookup: Annotated[Callable[[], HotspotLookup], Uses(hotspot_lookup, lazy=True)],
 ) -> dict[str, Callable[[], Part]]:
-    def generator() -> Part:
-        from poi_dagster.generative.fusion_part import generator_part
-
-        return generator_part(load())
-
-    def events() -> Part:
-        from poi_dagster.methods.aware.events import event_levels, todays_events, venue_places
-
-        lookup = load_lookup()
-        return Part(
-            lambda queries: [venue_places(query, todays_events(query, lookup(query))) for query in queries],
-            lambda queries, pools: [
-                event_levels(query, todays_events(query, lookup(query)), pool)
-                for query, pool in zip(queries, pools, strict=True)
-            ],
-        )
-
-    return {"aware": generator, "events": events}
+    return {"aware": lambda: load().part(), "events": lambda: events_part(load_lookup())}
 
 
 def refresh(
@@ -267,8 +228,6 @@ def refresh(
     events: Annotated[Artifact, WhenServed("events")],
     writing: Writers,
 ) -> dict[str, int]:
-    from poi_dagster.methods.aware.hotspots import hotspot_table, request_for
-
     have = set(zip(stored["user_id"], stored["period"], strict=True))
     requests = [request_for(query, query.history, writing.settings) for query in queries]
     missing = [request for request in requests if (request.subject.user_id, request.period) not in have]

@@ -7,7 +7,7 @@ from poi_dagster.generative import prose
 from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.vocabulary import Piece
 from poi_dagster.methods.aware import priors
-from poi_dagster.methods.aware.events import EVENTS_LISTED, sources_today, venue_places
+from poi_dagster.methods.aware.events import EVENTS_LISTED, todays_events, venue_places
 from poi_dagster.methods.aware.settings import Aware
 from poi_dagster.methods.aware.writers import Hotspot
 
@@ -33,16 +33,10 @@ def context(query: Query, start: int, hotspot: Hotspot, settings: Aware, ids: Se
         for place, local in zip(earlier.place, earlier.local, strict=True):
             pieces += [f" {prose.hour_words(local)}", ids.of(place)]
         pieces.append("\n")
-    return pieces + _events(query, hotspot, ids)
-
-
-def _events(query: Query, hotspot: Hotspot, ids: SemanticIds) -> list[Piece]:
-    """A text names a venue in words, and the model answers with an id, so this joins the two."""
-    pieces: list[Piece] = []
-    for source, event in sorted(sources_today(query, hotspot), key=lambda pair: not pair[1][1])[
-        :EVENTS_LISTED
-    ]:
-        if len(venue := venue_places(query, [event])):
-            state = "On now" if event[1] else "Not on now"
+    # A text names a venue in words, and the model answers with an id, so these lines join the two.
+    events = sorted(todays_events(query, hotspot), key=lambda event: not event.is_on)
+    for point, is_on, source in events[:EVENTS_LISTED]:
+        if len(venue := venue_places(query, [point])):
+            state = "On now" if is_on else "Not on now"
             pieces += [f"{state}: {plain(source.title, 60)} at", ids.of(venue[0]), "\n"]
     return pieces

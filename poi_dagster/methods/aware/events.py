@@ -1,10 +1,13 @@
 """Today's events among a hotspot text's sources, and the places at their venues."""
 
+from collections.abc import Callable, Iterable
 from datetime import timedelta
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from poi_dagster.checkins.fusion_part import Part
 from poi_dagster.checkins.geo import distance_km, to_points
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import clock
@@ -15,37 +18,37 @@ from poi_dagster.services.evidence.source import Source
 AT_VENUE_KM, NEAR_VENUE_KM = 0.3, 1.5
 EVENTS_LISTED = 3
 ARRIVING = timedelta(hours=2)
-Event = tuple[NDArray[np.float64], bool]
-"""Where one of today's events is, and whether it is on now."""
 
 
-def sources_today(query: Query, hotspot: Hotspot) -> list[tuple[Source, Event]]:
+class Event(NamedTuple):
+    point: NDArray[np.float64]
+    is_on: bool
+    source: Source
+
+
+def todays_events(query: Query, hotspot: Hotspot) -> list[Event]:
     now = clock(query.local_now)
     return [
-        (s, (to_points(s.latitude, s.longitude), s.start - ARRIVING <= now <= s.end))
+        Event(to_points(s.latitude, s.longitude), s.start - ARRIVING <= now <= s.end, s)
         for s in hotspot.sources
         if s.start and s.end and s.latitude is not None and s.longitude is not None
         if s.start.date() <= (now + ARRIVING).date() and now.date() <= (s.end - timedelta(seconds=1)).date()
     ]
 
 
-def todays_events(query: Query, hotspot: Hotspot) -> list[Event]:
-    return [event for _, event in sources_today(query, hotspot)]
-
-
 def event_sentences(query: Query, hotspot: Hotspot) -> list[str]:
     """A text is written for a whole period, so these say which of its events the user could be heading for."""
     sentences = []
-    for source, event in sources_today(query, hotspot):
-        if (event[1] or not query.time_given) and len(nearest := venue_places(query, [event])):
+    for point, is_on, source in todays_events(query, hotspot):
+        if (is_on or not query.time_given) and len(nearest := venue_places(query, [point])):
             venue = plain(source.venue or query.catalog.label(nearest[0]), 60)
-            sentences.append(f"{'On now' if event[1] else 'Today'}: {plain(source.title, 60)} at {venue}.")
+            sentences.append(f"{'On now' if is_on else 'Today'}: {plain(source.title, 60)} at {venue}.")
     return sentences[:EVENTS_LISTED]
 
 
-def venue_places(query: Query, events: list[Event]) -> NDArray[np.int32]:
+def venue_places(query: Query, points: Iterable[NDArray[np.float64]]) -> NDArray[np.int32]:
     venues = []
-    for point, _ in events:
+    for point in points:
         km, places = query.catalog.fitted_tree.query(point, k=[1, 2, 3], distance_upper_bound=AT_VENUE_KM)
         venues += places[np.isfinite(km)].tolist()
     return np.array(list(dict.fromkeys(venues)), np.int32)
@@ -54,9 +57,21 @@ def venue_places(query: Query, events: list[Event]) -> NDArray[np.int32]:
 def event_levels(query: Query, events: list[Event], places: NDArray[np.int32]) -> NDArray[np.float64]:
     """3 at the venue of an event that is on, 2 near it, 1 at a venue at another hour of the day, else 0."""
     levels = np.zeros(len(places))
-    for point, is_on in events:
+    for point, is_on, _ in events:
         km = distance_km(query.catalog.points[places], point)
         levels = np.maximum(
             levels, np.select([km <= AT_VENUE_KM, km <= NEAR_VENUE_KM], [3, 2] if is_on else [1, 0])
         )
     return levels
+
+
+def events_part(hotspot_of: Callable[[Query], Hotspot]) -> Part:
+    """What today's events offer to `fused`."""
+
+    def events(query: Query) -> list[Event]:
+        return todays_events(query, hotspot_of(query))
+
+    return Part(
+        lambda queries: [venue_places(query, (event.point for event in events(query))) for query in queries],
+        lambda queries, pools: list(map(event_levels, queries, map(events, queries), pools)),
+    )

@@ -1,17 +1,16 @@
 """AWARE's prompt: the paper's prose, or a list of places with their priors."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from poi_dagster.checkins.query import Places, Query
+from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored
 from poi_dagster.checkins.words import plain
-from poi_dagster.features.pool import Candidates, candidates
-from poi_dagster.features.recipes import Recipe
 from poi_dagster.generative import prose
-from poi_dagster.generative.pointing import Listing
+from poi_dagster.generative.pointing import Listing, candidates
 from poi_dagster.generative.prompts import Prompter
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.semantic_ids import SemanticIds
@@ -60,17 +59,19 @@ class AwarePrompter(Prompter[Aware]):
     def listing(self, query: Query) -> Listing:
         """The list has the user's favourites, promising new places, and the places at today's venues."""
         settings, hotspot = self.settings, self.hotspot_of(query)
-        recipe = Recipe(
-            settings.own_candidates, settings.new_candidates, self.vocabulary.evidence.rough_score
-        )
         events, evidence = todays_events(query, hotspot), ("other", *settings.priors)
-        venues = venue_places(query, events)
+        venues = venue_places(query, (event.point for event in events))
+        recipe = settings.own_candidates, settings.new_candidates, self.vocabulary.evidence.rough_score
         if settings.prompt == "lines":
             text = " ".join(filter(None, [hotspot.text, *event_sentences(query, hotspot)]))
             # The text's places come last and are not marked, so that only reading can raise one.
-            found = candidates(query, recipe, pd.unique(np.concatenate([venues, places_named(query, text)])))
+            found = candidates(query, pd.unique(np.concatenate([venues, places_named(query, text)])), recipe)
             return Listing(query, settings.history, candidates=found, evidence=evidence, text=text)
-        found = _with_first(venues, candidates(query, recipe, venues))
+        found = candidates(query, venues, recipe)
+        if len(venues):
+            is_venue = found.places == venues[:, None]
+            rows = np.append(is_venue.argmax(axis=1), np.flatnonzero(~is_venue.any(axis=0)))
+            found = replace(found, places=found.places[rows], features=found.features[rows])
         marks = {
             "event": event_levels(query, events, found.places),
             "in_text": np.array(
@@ -80,14 +81,6 @@ class AwarePrompter(Prompter[Aware]):
         return Listing(query, settings.history, candidates=found, evidence=evidence, marks=marks)
 
 
-def _with_first(places: Places, found: Candidates) -> Candidates:
-    if not len(places):
-        return found
-    is_it = found.places == places[:, None]
-    rows = np.append(is_it.argmax(axis=1), np.flatnonzero(~is_it.any(axis=0)))
-    return Candidates(found.places[rows], found.features[rows])
-
-
 class ListOrder(Recommender):
     """What the order of a prompt's list scores with no model, and with no event put first."""
 
@@ -95,6 +88,6 @@ class ListOrder(Recommender):
         self.settings = settings
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        recipe = Recipe(self.settings.own_candidates, self.settings.new_candidates)
-        lists = [candidates(query, recipe).places for query in queries]
+        recipe = self.settings.own_candidates, self.settings.new_candidates
+        lists = [candidates(query, np.empty(0, np.int32), recipe).places for query in queries]
         return [(places, -np.arange(len(places), dtype=np.float64)) for places in lists]

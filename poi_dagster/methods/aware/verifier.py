@@ -4,7 +4,6 @@ import datetime as dt
 from collections.abc import Mapping
 from typing import Annotated
 
-from courlan import extract_domain
 from pydantic import BaseModel
 
 from poi_dagster.services.chat.model import at_most
@@ -20,6 +19,8 @@ class Claim(BaseModel):
 
 def support(claim: Claim, sources: Mapping[int, Source], now: dt.datetime) -> list[Source]:
     """The sources that carry the claim; empty if it must go."""
+    from courlan import extract_domain  # slow to import
+
     try:
         day = dt.date.fromisoformat(claim.date[:10])
     except ValueError:

@@ -1,16 +1,18 @@
 """The Forecaster and the Predictor, on tuned adapters or on a chat model."""
 
-from collections.abc import Callable, Sequence
-from typing import Annotated, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Scored
-from poi_dagster.common.progress import Tally
-from poi_dagster.generative.decoding import Decoder
-from poi_dagster.generative.recommender import is_untrained_for, search
+from poi_dagster.common.cache import DiskCache
+from poi_dagster.common.progress import Progress, Tally
+from poi_dagster.generative.recommender import SHORTLIST, search
+from poi_dagster.generative.samples import Prompt
 from poi_dagster.methods.baselines.counting import tally as visit_counts
 from poi_dagster.methods.comapoi import wording
 from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Horizon, Places
@@ -18,57 +20,91 @@ from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.settings import Comapoi
 from poi_dagster.services.chat.model import Chat, at_most, conversation
 
-CHAT_RANKS = 20
+if TYPE_CHECKING:
+    from poi_dagster.generative.decoding import Decoder
+
+CHAT_RANKS, AT_A_TIME = 20, 64
 
 
-class Agents(Protocol):
-    gives_log_probabilities: bool
-
-    def needs_time(self, query: Query) -> bool: ...
-    def forecast(self, briefs: Sequence[Brief]) -> list[dict[Horizon, Places]]: ...
-    def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]: ...
-    def explain(self, brief: Brief) -> str | None:
-        """The Predictor's own words, if it has any."""
-
-
+@dataclass(frozen=True)
 class AdapterAgents:
-    gives_log_probabilities = True
-
-    def __init__(
-        self, prompts: AgentPrompts, decoder_of: Callable[[str], Decoder], trained_without_time: bool
-    ) -> None:
-        self.prompts, self.decoder_of, self.trained_without_time = prompts, decoder_of, trained_without_time
-
-    def needs_time(self, query: Query) -> bool:
-        return is_untrained_for(query, self.trained_without_time)
+    prompts: AgentPrompts
+    decoder_of: Callable[[str], "Decoder"]
+    trained_without_time: bool
+    cache: DiskCache | None = None
+    """Keeps the answers, so that a killed run resumes and no stage repeats an earlier one's work."""
+    version: str = ""
+    """Tells one set of adapters from another."""
 
     def write(self, queries: Sequence[Query], horizon: Horizon) -> list[str | None]:
-        prompts = [self.prompts.profiler(query, horizon) for query in queries]
-        texts = self.decoder_of("profiler").write(prompts, self.prompts.note_tokens, self.prompts.is_bad_note)
-        return [None if self.prompts.is_bad_note(text) else text for text in texts]
+        prompts, is_bad = (
+            [self.prompts.profiler(query, horizon) for query in queries],
+            self.prompts.is_bad_note,
+        )
+
+        def write(rows: list[int]) -> list[str]:
+            asked = [prompts[row] for row in rows]
+            texts = self.decoder_of("profiler").write(asked, self.prompts.note_tokens, is_bad)
+            return ["" if is_bad(text) else text for text in texts]
+
+        return self._answers("Profiler", queries, map(_content, prompts), write)
 
     def forecast(self, briefs: Sequence[Brief]) -> list[dict[Horizon, Places]]:
         """Both horizons go to the decoder together, so that it reads their shared candidates once."""
-        prompts = [prompt for brief in briefs for prompt in self.prompts.forecasters(brief)]
-        pools, size = [brief.pool for brief in briefs for _ in HORIZONS], self.prompts.settings.set_size
-        scores = iter(self.decoder_of("forecaster").score(prompts, pools))
+        prompts, size = list(map(self.prompts.forecasters, briefs)), self.prompts.settings.set_size
+
+        def forecast(rows: list[int]) -> list[list[list[int]]]:
+            pools = [briefs[row].pool for row in rows for _ in HORIZONS]
+            scores = iter(
+                self.decoder_of("forecaster").score([p for row in rows for p in prompts[row]], pools)
+            )
+            sets = (pool[np.argsort(-next(scores), kind="stable")[:size]].tolist() for pool in pools)
+            return [[next(sets) for _ in HORIZONS] for _ in rows]
+
+        requests = ([size, b.pool.tolist(), *map(_content, p)] for b, p in zip(briefs, prompts, strict=True))
         return [
-            {h: brief.pool[np.argsort(-next(scores), kind="stable")[:size]] for h in HORIZONS}
-            for brief in briefs
+            {horizon: np.array(places, np.int32) for horizon, places in zip(HORIZONS, sets, strict=True)}
+            for sets in self._answers("Forecaster", [brief.query for brief in briefs], requests, forecast)
         ]
 
     def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]:
-        prompts = [self.prompts.predictor(brief) for brief in briefs]
-        return search(
-            self.decoder_of("predictor"),
-            [brief.query for brief in briefs],
-            prompts,
-            k,
-            self.prompts.settings.beams,
-        )
+        queries, prompts = [brief.query for brief in briefs], list(map(self.prompts.predictor, briefs))
 
-    def explain(self, brief: Brief) -> None:
-        return None
+        def predict(rows: list[int]) -> list[list[Any]]:
+            asked = [queries[row] for row in rows], [prompts[row] for row in rows]
+            found = search(self.decoder_of("predictor"), *asked, k, self.prompts.settings.beams)
+            return [[places.tolist(), scores.tolist()] for places, scores in found]
+
+        requests = (
+            [k, _content(prompt), query.shortlist(SHORTLIST).tolist() if query.filter.narrows else None]
+            for query, prompt in zip(queries, prompts, strict=True)
+        )
+        answers = self._answers("Predictor", queries, requests, predict)
+        return [(np.array(places, np.int32), np.array(scores, np.float64)) for places, scores in answers]
+
+    def _answers(
+        self, agent: str, queries: Sequence[Query], requests: Iterable[Any], work: Callable[[list[int]], list]
+    ) -> list[Any]:
+        """`work` is given the rows that have no answer yet, a batch at a time.
+
+        A request has its prompt's tokens, so an answer is reused only where the model would read the same.
+        """
+        if self.cache is None:
+            return work(list(range(len(queries))))
+        keys = [[self.version, agent, request] for request in requests]
+        answers = [self.cache.get(key, query.user_id) for key, query in zip(keys, queries, strict=True)]
+        missing, progress = [row for row, answer in enumerate(answers) if answer is None], Progress(agent)
+        for start in range(0, len(missing), AT_A_TIME):
+            progress.update(start, len(missing))
+            rows = missing[start : start + AT_A_TIME]
+            for row, answer in zip(rows, work(rows), strict=True):
+                answers[row] = answer
+                self.cache.put(keys[row], answer, queries[row].user_id)
+        return answers
+
+
+def _content(prompt: Prompt) -> list[Any]:
+    return [prompt.tokens.tolist(), prompt.listed.tolist()]
 
 
 class Picks(BaseModel):
@@ -80,14 +116,10 @@ class Prediction(BaseModel):
     reason: Annotated[str, at_most(240)]
 
 
+@dataclass(frozen=True)
 class ChatAgents:
-    gives_log_probabilities = False
-
-    def __init__(self, settings: Comapoi, chat: Chat) -> None:
-        self.settings, self.chat = settings, chat
-
-    def needs_time(self, query: Query) -> bool:
-        return False
+    settings: Comapoi
+    chat: Chat
 
     def forecast(self, briefs: Sequence[Brief]) -> list[dict[Horizon, Places]]:
         size = self.settings.set_size
@@ -114,6 +146,7 @@ class ChatAgents:
         return self.chat.each(rank, briefs, "Predictor")
 
     def explain(self, brief: Brief) -> str | None:
+        """The Predictor's own words."""
         answer = self._prediction(brief)
         return answer.reason if answer else None
 
@@ -126,6 +159,9 @@ class ChatAgents:
         return self.chat.json(
             conversation(rule, task), Prediction, 8 * CHAT_RANKS + 120, CHAT_RANKS, brief.query.user_id
         )
+
+
+Agents = AdapterAgents | ChatAgents
 
 
 def by_visits(query: Query, places: Places) -> Places:

@@ -26,15 +26,11 @@ def profile_quality(queries: Sequence[Query], texts: Sequence[str]) -> dict[str,
     # The longest first, so that "Wine Bar" is not read as "Bar".
     names = sorted(set(labels.ravel()) - {""}, key=len, reverse=True)
     pattern = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, names))})(?!\w)")
-    judged = [
-        (
-            text,
-            bool(named := set(pattern.findall(text)))
-            and named <= set(labels[:, query.history.place].ravel()),
-        )
-        for query, text in zip(queries, texts, strict=True)
-        if len(long_history(query))
-    ]
+    judged = []
+    for query, text in zip(queries, texts, strict=True):
+        if len(long_history(query)):
+            named = set(pattern.findall(text))
+            judged.append((text, bool(named) and named <= set(labels[:, query.history.place].ravel())))
     if not judged:
         return {}
     ((_, copies),) = Counter(text for text, _ in judged).most_common(1)

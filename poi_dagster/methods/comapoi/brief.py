@@ -4,13 +4,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.query import Places, Query
 
 Horizon = Literal["long_term", "short_term"]
 HORIZONS: tuple[Horizon, Horizon] = ("long_term", "short_term")
-Places = NDArray[np.int32]
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,33 @@
 """Method `comapoi`: Profiler, then Forecaster, then Predictor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from poi_dagster.checkins.fusion_part import FROM_EACH_PART, Part, best_places, once_per_batch
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.reasons import reason
 from poi_dagster.checkins.recommender import Recommender, Scored
-from poi_dagster.generative.showing import Section
-from poi_dagster.methods.comapoi.agents import Agents
+from poi_dagster.generative.recommender import is_untrained_for
+from poi_dagster.generative.samples import Prompt
+from poi_dagster.generative.showing import Section, place_name, prompt_section
+from poi_dagster.methods.comapoi.agents import AdapterAgents, Agents, ChatAgents
 from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Note
 from poi_dagster.methods.comapoi.profiler import Profiler
 from poi_dagster.methods.comapoi.retrieval import Retriever
 from poi_dagster.methods.comapoi.settings import Comapoi as Settings
-from poi_dagster.methods.comapoi.showing import agent_sections
-from poi_dagster.methods.comapoi.wording import TITLES
+from poi_dagster.methods.comapoi.wording import (
+    TITLES,
+    Task,
+    by_number,
+    forecaster_task,
+    predictor_task,
+    profiler_task,
+)
 
 
 @dataclass
@@ -26,10 +39,12 @@ class Comapoi(Recommender):
     is_slow = True
 
     def __post_init__(self) -> None:
-        self.gives_log_probabilities = self.agents.gives_log_probabilities
+        self.gives_log_probabilities = isinstance(self.agents, AdapterAgents)
 
     def needs_time(self, query: Query) -> bool:
-        return self.agents.needs_time(query)
+        return isinstance(self.agents, AdapterAgents) and is_untrained_for(
+            query, self.agents.trained_without_time
+        )
 
     def profiled(self, queries: Sequence[Query]) -> list[Brief]:
         briefs = [self.retriever(query) for query in queries]
@@ -54,8 +69,65 @@ class Comapoi(Recommender):
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
         return self.agents.predict(self.briefs(queries), k)
 
-    def workings(self, query: Query) -> list[Section]:
-        return list(agent_sections(self.briefs([query])[0], self.settings, self.agents, self.profiler.writer))
+    @cached_property
+    def parts(self) -> dict[str, Part]:
+        """What it offers to `fused`: the Predictor's scores, and how many of the sets hold a place."""
+        briefs = once_per_batch(self.briefs)
+        predicted = once_per_batch(lambda queries: self.agents.predict(briefs(queries), FROM_EACH_PART))
+        predictor = Part(
+            lambda queries: best_places(queries, predicted(queries)),
+            lambda queries, pools: [
+                pd.Series(scores, places).reindex(pool).to_numpy(float)
+                for (places, scores), pool in zip(predicted(queries), pools, strict=True)
+            ],
+            self.needs_time,
+        )
+        membership = Part(
+            lambda queries: [np.empty(0, np.int32) for _ in queries],
+            lambda queries, pools: [
+                sum((np.isin(pool, places) for places in brief.sets.values()), np.zeros(len(pool)))
+                for brief, pool in zip(briefs(queries), pools, strict=True)
+            ],
+            self.needs_time,
+        )
+        return {"comapoi": predictor, "candidate_sets": membership}
+
+    def workings(self, query: Query) -> Iterator[Section]:
+        """What each agent read and wrote, for `poi explain`."""
+        (brief,), catalog, writer = self.briefs([query]), query.catalog, self.profiler.writer
+        adapters = self.agents.prompts if isinstance(self.agents, AdapterAgents) else None
+
+        def shown(title: str, prompt: Prompt | Task) -> Section:
+            if isinstance(prompt, Task):
+                return title, prompt.text()
+            assert adapters
+            return prompt_section(title, prompt, adapters.vocabulary, adapters.ids, catalog)
+
+        for horizon, note in brief.notes.items():
+            title = f"Profiler's prompt for the {TITLES[horizon].lower()}"
+            if adapters and writer == "adapter":
+                yield shown(title, adapters.profiler(query, horizon))
+            elif writer == "llm":
+                yield shown(title, profiler_task(query, horizon))
+            yield f"{TITLES[horizon]}, by {note.writer}", note.text
+        yield (
+            "Pool",
+            f"{len(brief.initial)} initial candidates, and {len(brief.pool)} with the user's own places.",
+        )
+        for horizon, places in brief.sets.items():
+            by = TITLES[horizon].lower()
+            if self.settings.forecaster == "refine":
+                asked = (
+                    adapters.forecaster(brief, horizon)
+                    if adapters
+                    else forecaster_task(brief, horizon, by_number)
+                )
+                yield shown(f"Forecaster's prompt by {by}", asked)
+            names = (f"{rank}. {place_name(catalog, place)}" for rank, place in enumerate(places.tolist(), 1))
+            yield f"Candidates by {by}", "\n".join(names)
+        history = self.settings.history
+        asked = adapters.predictor(brief) if adapters else predictor_task(brief, by_number, history)
+        yield shown("Predictor's prompt", asked)
 
     def context(self, query: Query, place: int) -> dict[str, Any]:
         """The notes and sets that the agents worked from, and why the Predictor chose `place`."""
@@ -71,7 +143,7 @@ class Comapoi(Recommender):
 
     def explanation(self, brief: Brief, place: int) -> Note:
         """Why the Predictor chose `place`. An adapter only scores, so the rules state the facts for it."""
-        if own_words := self.agents.explain(brief):
+        if isinstance(self.agents, ChatAgents) and (own_words := self.agents.explain(brief)):
             return Note(own_words, "llm")
         ranks = [
             f"rank {places.tolist().index(place) + 1} by {TITLES[horizon].lower()}"
@@ -80,3 +152,8 @@ class Comapoi(Recommender):
         ]
         standing = "; ".join(ranks or ["outside the candidate sets"]).capitalize()
         return Note(f"{standing}. {reason(brief.query, place)}", "rules")
+
+
+def in_batches(make: Callable[[Sequence[Query]], list[Brief]], queries: Sequence[Query]) -> Iterator[Brief]:
+    for start in range(0, len(queries), Comapoi.batch_size):
+        yield from make(queries[start : start + Comapoi.batch_size])

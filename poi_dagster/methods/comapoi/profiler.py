@@ -40,20 +40,18 @@ class Profiler:
         self._known |= {row["inputs"]: Note(row["text"], row["writer"]) for row in kept}
 
     def notes(self, queries: Sequence[Query], horizon: Horizon) -> list[Note]:
+        def by_rules(query: Query) -> Note:
+            return Note(self._by_rules(query, horizon), "rules")
+
         if self._write is None:
-            return [Note(self._by_rules(query, horizon), "rules") for query in queries]
+            return list(map(by_rules, queries))
         keys = self._keys(queries, horizon)
         missing = {key: query for key, query in zip(keys, queries, strict=True) if key not in self._known}
-        for (key, query), text in zip(
-            missing.items(), self._write(list(missing.values()), horizon), strict=True
-        ):
+        texts = self._write(list(missing.values()), horizon)
+        for (key, query), text in zip(missing.items(), texts, strict=True):
             # An adapter would write the same again, so its failures are no reason to build again.
             self.tally.add("notes_left_to_rules" if self.writer == "llm" else "unfinished_notes", not text)
-            self._known[key] = (
-                Note(plain(text, 2000), self.writer)
-                if text
-                else Note(self._by_rules(query, horizon), "rules")
-            )
+            self._known[key] = Note(plain(text, 2000), self.writer) if text else by_rules(query)
         return [self._known[key] for key in keys]
 
     def table(self, queries: Sequence[Query], horizon: Horizon) -> pd.DataFrame:

@@ -5,10 +5,8 @@ from dataclasses import replace
 from typing import ClassVar
 
 from poi_dagster.checkins.query import Query
-from poi_dagster.features.pool import candidates
-from poi_dagster.features.recipes import Recipe
 from poi_dagster.generative import prose
-from poi_dagster.generative.pointing import Listing
+from poi_dagster.generative.pointing import Listing, candidates
 from poi_dagster.generative.prompts import Prompts
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.methods.comapoi import wording
@@ -17,8 +15,6 @@ from poi_dagster.methods.comapoi.profiler import NOTE_TOKENS
 from poi_dagster.methods.comapoi.settings import Comapoi
 from poi_dagster.methods.comapoi.tools import current_trajectory
 from poi_dagster.services.chat.replies import loops
-
-_ONLY_GIVEN = Recipe(own=0, new=0)
 
 
 class AgentPrompts(Prompts[Comapoi]):
@@ -39,9 +35,7 @@ class AgentPrompts(Prompts[Comapoi]):
         """A prompt for each horizon. Their candidates' features are worked out once."""
         if self.settings.prompt == "prose":
             return [self.forecaster_prose(brief, horizon) for horizon in horizons]
-        listing = Listing(
-            brief.query, 0, candidates=candidates(brief.query, _ONLY_GIVEN, brief.shuffled(brief.pool))
-        )
+        listing = Listing(brief.query, 0, candidates=candidates(brief.query, brief.shuffled(brief.pool)))
         return [
             self.written(
                 replace(listing, evidence=self._evidence(h), text=wording.notes(brief, h).strip(), task=h)
@@ -52,7 +46,7 @@ class AgentPrompts(Prompts[Comapoi]):
     def predictor(self, brief: Brief) -> Prompt:
         if self.settings.prompt == "prose":
             return self.predictor_prose(brief)
-        found = candidates(brief.query, _ONLY_GIVEN, brief.shuffled(brief.merged))
+        found = candidates(brief.query, brief.shuffled(brief.merged))
         listing = Listing(
             brief.query,
             self.settings.history,

@@ -1,34 +1,29 @@
 """The Forecaster's first step: places whose descriptions resemble those of the current trajectory (Eq. 6)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from safetensors.numpy import load_file, save_file
 
-from poi_dagster.checkins.catalog import Catalog
+from poi_dagster.assets.columns import QUERY
+from poi_dagster.assets.inputs import CityCatalog, Data, Splits, Vectors
 from poi_dagster.checkins.query import Query
 from poi_dagster.methods.baselines.counting import tally
 from poi_dagster.methods.comapoi.brief import Brief
 from poi_dagster.methods.comapoi.tools import current_trajectory
+from poi_dagster.store.artifacts import Artifact
+from poi_dagster.store.declarations import AssetOutput, asset
+from poi_dagster.store.needs import CityFolder, Out, Setting, Uses
 
 NEIGHBOURS_FILE = "neighbours.safetensors"
-
-
-def neighbours_needed(count: int) -> int:
-    """For each place, so that a trajectory that stays at one place still gets `count` initial candidates.
-
-    Some are spare, since closed and private places are passed over.
-    """
-    return count + count // 4
-
-
-def index_texts(catalog: Catalog) -> list[str]:
-    table = catalog.table[catalog.table["fitted"]]
-    return [
-        f"{catalog.label(place)}, {row['category']} in {row['area']} at {row['latitude']:.3f}, {row['longitude']:.3f}"
-        for place, row in enumerate(table.to_dict("records"))
-    ]
+VECTORS_FILE = "vectors.safetensors"
+CANDIDATES = {**QUERY, "stage": "text", "rank": "integer", "poi_id": "text"}
+InitialCount = Annotated[int, Setting("comapoi.initial_candidates")]
+OwnCount = Annotated[int, Setting("comapoi.own_candidates")]
 
 
 @dataclass(frozen=True)
@@ -47,3 +42,57 @@ class Retriever:
         own, counts = tally(query.history.place)
         favourites = own[np.argsort(-counts, kind="stable")[: self.own_count]]
         return Brief(query, initial, pd.unique(np.concatenate([initial, current, favourites])))
+
+
+@asset("comapoi", "chroma", "huggingface", code_version=1)
+def poi_index(
+    catalog: CityCatalog,
+    embedder: Annotated[str, Setting("comapoi.embedder")],
+    store: Vectors,
+    city_folder: CityFolder,
+    out: Out,
+) -> AssetOutput:
+    """One vector per fitted place, in Chroma. A copy stays here, so a lost collection is restored."""
+    texts = [
+        f"{catalog.label(place)}, {row['category']} in {row['area']} at {row['latitude']:.3f}, {row['longitude']:.3f}"
+        for place, row in enumerate(catalog.table[catalog.table["fitted"]].to_dict("records"))
+    ]
+    vectors = store.embed(embedder, texts)
+    save_file({"vectors": vectors}, out / VECTORS_FILE)
+    store.index(city_folder, vectors)
+    return AssetOutput(facts={"rows": len(vectors), "dimensions": vectors.shape[1]})
+
+
+@asset("comapoi", "chroma", "parquet", code_version=3, columns=CANDIDATES)
+def initial_candidates(
+    data: Data, poi_index: Artifact, count: InitialCount, store: Vectors, city_folder: CityFolder, out: Out
+) -> AssetOutput:
+    """One row per held-out query and candidate: the nearest neighbours of the current trajectory's places."""
+    vectors = load_file(poi_index.folder / VECTORS_FILE)["vectors"]
+    # A trajectory that stays at one place must still get `count`, though closed and private places are passed over.
+    neighbours = store.neighbours(city_folder, vectors, count + count // 4)
+    save_file({"neighbours": neighbours}, out / NEIGHBOURS_FILE)
+    retrieve = Retriever(neighbours, count, own_count=0)
+    lists = {
+        split: [retrieve(query).initial for query in queries] for split, queries in data.held_out.items()
+    }
+    return AssetOutput(pd.concat(candidate_rows(data, split, "initial", lists[split]) for split in lists))
+
+
+def load_retriever(initial_candidates: Artifact, count: InitialCount, own_count: OwnCount) -> Retriever:
+    return Retriever(load_file(initial_candidates.folder / NEIGHBOURS_FILE)["neighbours"], count, own_count)
+
+
+Retrieval = Annotated[Retriever, Uses(load_retriever)]
+
+
+def candidate_rows(data: Splits, split: str, stage: str, lists: Sequence[np.ndarray]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "split": split,
+            "query_id": np.repeat(data.examples(split).ids, [len(places) for places in lists]),
+            "stage": stage,
+            "rank": np.concatenate([np.arange(1, len(places) + 1) for places in lists]),
+            "poi_id": data.catalog.poi_ids[np.concatenate(lists)],
+        }
+    )

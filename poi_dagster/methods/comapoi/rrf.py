@@ -1,9 +1,10 @@
 """Reverse-reasoning fine-tuning: each agent's samples, and the order in which the adapters are trained."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any, Protocol
+from dataclasses import replace
+from itertools import chain, cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,53 +16,45 @@ from poi_dagster.generative.packing import Packer
 from poi_dagster.generative.samples import Sample
 from poi_dagster.methods.comapoi import wording
 from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Note
-from poi_dagster.methods.comapoi.pipeline import Comapoi
+from poi_dagster.methods.comapoi.pipeline import Comapoi, in_batches
 from poi_dagster.methods.comapoi.profiler import NOTE_TOKENS
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.retrieval import Retriever
-from poi_dagster.methods.comapoi.teacher import taught_briefs
+from poi_dagster.methods.comapoi.teacher import Offer
 
-CHUNK = 256
 EARLY_SHARE = 3
 """One train query in this many teaches the first two agents. The Predictor learns from their output on the rest."""
 RUNNERS_UP = 4
+Tune = Callable[[str, Iterable[Sample], Iterable[Sample]], float]
+"""Trains the adapter of this name on train and validation samples, and returns its validation loss."""
 
 
-class Tune(Protocol):
-    def __call__(self, name: str, train: Iterable[Sample], validation: Iterable[Sample]) -> float:
-        """Trains the adapter `name` and returns its validation loss."""
-
-
-@dataclass(frozen=True)
 class AgentSamples:
     """Only answers, and the Predictor's `teacher` inputs, ever come from `lessons`."""
 
-    method: Comapoi
-    prompts: AgentPrompts
-    lessons: pd.DataFrame
+    def __init__(self, method: Comapoi, prompts: AgentPrompts, lessons: pd.DataFrame) -> None:
+        self.method, self.prompts, self.lessons = method, prompts, _by_query(lessons)
 
     def profiler(self, examples: Examples) -> Iterator[Sample]:
-        for brief, _ in self._walk(examples, self._taught_without_profiler):
-            for horizon, note in brief.notes.items():
-                yield Sample(self.prompts.profiler(brief.query, horizon), text=self._as_answer(note.text))
+        for query, query_id in zip(examples, examples.ids, strict=True):
+            for horizon, (note, _) in self.lessons[query_id].items():
+                yield Sample(self.prompts.profiler(query, horizon), text=self._as_answer(note.text))
 
     def forecaster(self, examples: Examples, taught: bool = True) -> Iterator[Sample]:
         """One sample a query, for each horizon in turn."""
-        ideal = self.lessons.set_index(["query_id", "horizon"])["places"]
-        for row, (brief, target) in enumerate(
-            self._walk(examples, lambda chunk: self.method.profiled(list(chunk)))
-        ):
-            horizon = HORIZONS[row % 2]
-            answer = ideal[examples.ids[row], horizon][: 1 + RUNNERS_UP] if taught else [target]
+        briefs = in_batches(self.method.profiled, examples)
+        for brief, query_id, target, horizon in zip(briefs, examples.ids, examples.targets, cycle(HORIZONS)):
+            answer = self.lessons[query_id][horizon][1][: 1 + RUNNERS_UP] if taught else [target]
             # It only ever picks from its pool, so a place outside it teaches nothing.
             if target in brief.pool:
                 yield Sample(self.prompts.forecaster(brief, horizon), places=np.array(answer, np.int32))
 
     def predictor(self, examples: Examples, inputs: str) -> Iterator[Sample]:
-        make = self.taught if inputs == "teacher" else lambda chunk: self.method.briefs(list(chunk))
-        for brief, target in self._walk(examples, make):
+        briefs = in_batches(self.method.profiled if inputs == "teacher" else self.method.briefs, examples)
+        for brief, query_id, target in zip(briefs, examples.ids, examples.targets, strict=True):
             if target >= 0:
-                yield Sample(self.prompts.predictor(brief), places=np.array([target], np.int32))
+                given = _taught(brief, self.lessons[query_id]) if inputs == "teacher" else brief
+                yield Sample(self.prompts.predictor(given), places=np.array([target], np.int32))
 
     def packed(self, samples: Iterable[Sample], teach_history: bool) -> Iterable[Sample]:
         prompts = self.prompts
@@ -79,21 +72,6 @@ class AgentSamples:
         ):
             words -= 1
         return np.append(tokens[: NOTE_TOKENS - 1], vocabulary.end).astype(np.int32)
-
-    def taught(self, examples: Examples) -> list[Brief]:
-        return taught_briefs(self.method.profiled(list(examples)), examples.ids.tolist(), self.lessons)
-
-    def _taught_without_profiler(self, examples: Examples) -> list[Brief]:
-        return taught_briefs(
-            rule_briefs(self.method.retriever, examples), examples.ids.tolist(), self.lessons
-        )
-
-    def _walk(
-        self, examples: Examples, make: Callable[[Examples], list[Brief]]
-    ) -> Iterator[tuple[Brief, int]]:
-        for start in range(0, len(examples), CHUNK):
-            chunk = examples.take(slice(start, start + CHUNK))
-            yield from zip(make(chunk), chunk.targets.tolist(), strict=True)
 
 
 def tune_agents(
@@ -136,36 +114,36 @@ def tune_agents(
     return losses | tried
 
 
-def rule_briefs(retriever: Retriever, examples: Examples) -> list[Brief]:
-    return [
-        replace(retriever(query), notes={h: Note(wording.note_facts(query, h), "rules") for h in HORIZONS})
-        for query in examples
-    ]
-
-
 def chat_records(
     examples: Examples, retriever: Retriever, lessons: pd.DataFrame, name: Callable[[int], str], history: int
 ) -> Iterator[dict[str, Any]]:
     """Every lesson as conversations in the layout that TRL reads."""
-    for start in range(0, len(examples), CHUNK):
-        chunk = examples.take(slice(start, start + CHUNK))
-        blind = rule_briefs(retriever, chunk)
-        for brief, ideal, target in zip(
-            blind, taught_briefs(blind, chunk.ids.tolist(), lessons), chunk.targets, strict=True
-        ):
-            turns = [("predictor", wording.predictor_task(ideal, name, history), name(target))]
-            for h in HORIZONS:
-                turns.append(("profiler", wording.profiler_task(brief.query, h), ideal.notes[h].text))
-                turns.append(
-                    (
-                        "forecaster",
-                        wording.forecaster_task(brief, h, name),
-                        " ".join(map(name, ideal.sets[h])),
-                    )
-                )
-            for agent, task, answer in turns:
-                messages = [
-                    {"role": "user", "content": task.text()},
-                    {"role": "assistant", "content": answer},
-                ]
-                yield {"agent": agent, "messages": messages}
+    offers = _by_query(lessons)
+    for query, query_id, target in zip(examples, examples.ids, examples.targets, strict=True):
+        notes = {h: Note(wording.note_facts(query, h), "rules") for h in HORIZONS}
+        brief = replace(retriever(query), notes=notes)
+        ideal = _taught(brief, offers[query_id])
+        turns = [("predictor", wording.predictor_task(ideal, name, history), name(target))]
+        for h in HORIZONS:
+            turns += [
+                ("profiler", wording.profiler_task(query, h), ideal.notes[h].text),
+                ("forecaster", wording.forecaster_task(brief, h, name), " ".join(map(name, ideal.sets[h]))),
+            ]
+        for agent, task, answer in turns:
+            messages = [{"role": "user", "content": task.text()}, {"role": "assistant", "content": answer}]
+            yield {"agent": agent, "messages": messages}
+
+
+def _by_query(lessons: pd.DataFrame) -> dict[int, Offer]:
+    offers: dict[int, Offer] = defaultdict(dict)
+    for row in lessons.to_dict("records"):
+        places = np.asarray(row["places"], np.int32)
+        offers[row["query_id"]][row["horizon"]] = Note(row["text"], row["writer"]), places
+    return dict(offers)
+
+
+def _taught(brief: Brief, offer: Offer) -> Brief:
+    """With the teacher's notes and sets in place of the agents'."""
+    return replace(
+        brief, notes={h: offer[h][0] for h in brief.notes}, sets={h: offer[h][1] for h in HORIZONS}
+    )

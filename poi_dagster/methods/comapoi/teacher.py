@@ -1,7 +1,6 @@
 """Reverse reasoning (section 4.2): from the true place back to the ideal profile, pattern and sets."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Annotated
 
 import numpy as np
@@ -55,14 +54,11 @@ def teach(examples: Examples, retriever: Retriever, settings: Comapoi, chat: Cha
 
     every = range(len(examples))
     if chat:
-        chat.announce(
-            "RRF teacher", settings.teacher_offers * len(every), 2 * settings.teacher_offers * len(every)
-        )
-    lessons = (
-        chat.each(lesson, every, "RRF teacher")
-        if chat
-        else tracked(map(lesson, every), len(every), "RRF teacher")
-    )
+        calls = settings.teacher_offers * len(every)
+        chat.announce("RRF teacher", calls, 2 * calls)
+        lessons: Iterable[list] = chat.each(lesson, every, "RRF teacher")
+    else:
+        lessons = tracked(map(lesson, every), len(every), "RRF teacher")
     return pd.DataFrame([row for rows in lessons for row in rows], columns=LESSON_COLUMNS)
 
 
@@ -73,22 +69,6 @@ def alignment(note: Note, places: Places, brief: Brief, target: int) -> float:
         plain(word) in note.text for word in (catalog.categories[target], catalog.areas[target]) if word
     )
     return named + (1 / (places.tolist().index(target) + 1) if target in places else 0.0)
-
-
-def taught_briefs(briefs: Sequence[Brief], ids: Sequence[int], lessons: pd.DataFrame) -> list[Brief]:
-    """The same briefs with the teacher's notes and sets in place of the agents'."""
-    rows = {
-        (row["query_id"], row["horizon"]): row
-        for row in lessons[lessons["query_id"].isin(ids)].to_dict("records")
-    }
-    return [
-        replace(
-            brief,
-            notes={h: Note(rows[query_id, h]["text"], rows[query_id, h]["writer"]) for h in brief.notes},
-            sets={h: np.asarray(rows[query_id, h]["places"], np.int32) for h in HORIZONS},
-        )
-        for brief, query_id in zip(briefs, ids, strict=True)
-    ]
 
 
 def _first(target: int, places: Places) -> Places:
@@ -114,31 +94,20 @@ def _rule_offer(brief: Brief, target: int, settings: Comapoi) -> Offer:
 def _chat_offers(brief: Brief, target: int, settings: Comapoi, chat: Chat) -> list[Offer]:
     size, valid = settings.set_size, np.append(brief.pool, target)
     offers: list[Offer] = []
+
+    def checked(text: str, places: list[int]) -> tuple[Note, Places]:
+        return Note(plain(text, 2000), "llm"), repaired(places, valid, brief.pool, size, chat.tally)
+
     for attempt in range(1, settings.teacher_offers + 1):
         rule = (
             f"This is draft {attempt}; make it differ from the others. Answer in JSON with the keys profile and "
             "pattern (text), and by_profile and by_pattern (lists of candidate numbers, likeliest first)."
         )
-        if answer := chat.json(
-            conversation(rule, teacher_task(brief, target, size)),
-            Lesson,
-            400 + 16 * size,
-            size,
-            brief.query.user_id,
-        ):
-            said = zip(
-                HORIZONS,
-                (answer.profile, answer.pattern),
-                (answer.by_profile, answer.by_pattern),
-                strict=True,
+        messages = conversation(rule, teacher_task(brief, target, size))
+        if answer := chat.json(messages, Lesson, 400 + 16 * size, size, brief.query.user_id):
+            profile, pattern = (
+                checked(answer.profile, answer.by_profile),
+                checked(answer.pattern, answer.by_pattern),
             )
-            offers.append(
-                {
-                    horizon: (
-                        Note(plain(text, 2000), "llm"),
-                        repaired(places, valid, brief.pool, size, chat.tally),
-                    )
-                    for horizon, text, places in said
-                }
-            )
+            offers.append({"long_term": profile, "short_term": pattern})
     return offers

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax, logsumexp
 
 from poi_dagster.checkins.fusion_part import FROM_EACH_PART, Part
-from poi_dagster.checkins.query import Query
+from poi_dagster.checkins.query import Places, Query
 from poi_dagster.checkins.recommender import MAX_K, Recommender, Scored
 from poi_dagster.evaluation.bootstrap import MIN_USERS, Bootstrap
+from poi_dagster.evaluation.metrics import hit_rate, ndcg
+from poi_dagster.generative.samples import padded
 from poi_dagster.methods.ranker.model import Ranker
 
 FOLDS, MOST_STEPS, PRECISION = 5, 50, 1e-4
@@ -20,7 +22,6 @@ FROM_RANKER = MAX_K
 FLOOR = -16.0
 """The least log-probability that counts, and that of a place which a generator has never seen."""
 Weights = dict[str, float]
-Places = NDArray[np.int32]
 
 
 class Fused(Recommender):
@@ -71,9 +72,9 @@ class Votes:
             pd.Series(own, places).reindex(pool).fillna(own.min(initial=0)).to_numpy()
             for (places, own), pool in zip(ranked, pools, strict=True)
         ]
-        columns = {name: np.fmax(_padded(values, FLOOR), FLOOR) for name, values in scores.items()}
-        offered = {name: _padded(list(map(np.isin, pools, lists)), False) for name, lists in offers.items()}
-        return cls(_padded(pools, -1).astype(np.int32), columns, offered)
+        columns = {name: np.fmax(padded(values, FLOOR), FLOOR) for name, values in scores.items()}
+        offered = {name: padded(list(map(np.isin, pools, lists)), False) for name, lists in offers.items()}
+        return cls(padded(pools, -1).astype(np.int32), columns, offered)
 
     def take(self, rows: NDArray) -> "Votes":
         return Votes(
@@ -123,9 +124,8 @@ class FusionExamples:
             highest = np.maximum.reduceat(scores, starts)
             odds = np.exp(scores - highest.repeat(sizes))
             totals, pull = np.add.reduceat(odds, starts), weights - prior
-            return (
-                highest + np.log(totals)
-            ).sum() - true_sum @ weights + pull @ pull / 2, odds / totals.repeat(sizes)
+            value = (highest + np.log(totals)).sum() - true_sum @ weights + pull @ pull / 2
+            return value, odds / totals.repeat(sizes)
 
         # Newton's method, since cross-fitting makes hundreds of fits. A step is halved until it lowers the loss.
         weights, (value, chances) = prior, loss(prior)
@@ -155,9 +155,12 @@ class FusionExamples:
 
     def outcomes(self, parts: Sequence[str]) -> dict[str, NDArray[np.float64]]:
         true, rank = self.standing(self.cross_fitted(lambda examples: examples.fit(parts)))
-        ndcg = np.where(rank <= 10, 1 / np.log2(rank + 1), 0)
         # A miss costs what a long shot would, so that one lucky candidate cannot decide the matter.
-        return {"log_likelihood": np.maximum(true, FLOOR / 2), "hr@1": (rank == 1) * 1.0, "ndcg@10": ndcg}
+        return {
+            "log_likelihood": np.maximum(true, FLOOR / 2),
+            "hr@1": hit_rate(rank, 1),
+            "ndcg@10": ndcg(rank, 10),
+        }
 
     def select(self) -> Weights:
         """Adds the best part for as long as its gain in likelihood is clear of zero."""
@@ -190,10 +193,3 @@ def fit_fusion(examples: FusionExamples) -> tuple[Weights, list[Scored], list[di
         for metric, values in examples.outcomes([name]).items()
     ]
     return weights, examples.votes.scored(examples.cross_fitted(FusionExamples.select)), gains
-
-
-def _padded(rows: Sequence[NDArray], fill: float | bool) -> NDArray:
-    block = np.full((len(rows), max(1, *map(len, rows))), fill)
-    for line, row in zip(block, rows, strict=True):
-        line[: len(row)] = row
-    return block
