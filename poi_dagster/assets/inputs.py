@@ -10,8 +10,7 @@ from poi_dagster.checkins.protocols import Protocol
 from poi_dagster.checkins.timeline import Examples, History, Timeline
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.generative.sampling import Sampling, sampling_of, train_queries
-from poi_dagster.services.chat.model import Chat
-from poi_dagster.services.chat.service import ChatModels
+from poi_dagster.services.chat.model import Chat, ChatModels
 from poi_dagster.services.vectors import VectorStore
 from poi_dagster.settings.city import Settings
 from poi_dagster.settings.services import Llm

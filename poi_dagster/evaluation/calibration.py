@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from poi_dagster.checkins.query import Query
@@ -31,22 +32,20 @@ def user_traits(query: Query) -> tuple[float, float]:
 
 def probabilities(calibration: Calibration, traits: ArrayLike, shares: Sequence[Sequence[float]]) -> Floats:
     """For answers end to end, each with its `user_traits`. An answer's add up to less than 1."""
-    answer = np.arange(len(shares)).repeat(list(map(len, shares)))
-    chances = _sigmoid(
-        _inputs(np.fromiter(chain.from_iterable(shares), float), np.reshape(traits, (-1, 2))[answer])
-        @ calibration
-    )
+    inputs, answer = _inputs(traits, shares)
+    chances = _sigmoid(inputs @ calibration)
     return chances / np.maximum(np.bincount(answer, chances) / MOST_CERTAIN, 1)[answer]
 
 
-def fit_calibration(
-    shares: ArrayLike, traits: Floats, is_first: ArrayLike, is_right: ArrayLike
-) -> Calibration:
-    """Each argument has a row per query and rank. With few rows, the curve stays near `UNCHANGED`."""
+def calibrate(table: pd.DataFrame, traits: ArrayLike, shares: Sequence[Sequence[float]]) -> Calibration:
+    """`table` is from `prediction_table`, and the others have an entry for each of its queries.
+
+    With few rows, the curve stays near `UNCHANGED`.
+    """
     from scipy.optimize import minimize  # slow to import
 
-    inputs, right = _inputs(shares, traits), np.asarray(is_right, float)
-    weight = np.where(is_first, FIRST_GUESS_WEIGHT, 1.0)
+    inputs, right = _inputs(traits, shares)[0], (table["poi_id"] == table["true_poi_id"]).to_numpy(float)
+    weight = np.where(table["rank"] == 1, FIRST_GUESS_WEIGHT, 1.0)
 
     def loss(calibration: Floats) -> tuple[float, Floats]:
         logits, pull = inputs @ calibration, calibration - UNCHANGED
@@ -58,11 +57,14 @@ def fit_calibration(
     return minimize(loss, UNCHANGED, jac=True, method="L-BFGS-B", bounds=bounds).x.tolist()
 
 
-def _inputs(shares: ArrayLike, traits: ArrayLike) -> Floats:
-    share = np.minimum(np.maximum(shares, SMALLEST_SHARE), 0.99)
+def _inputs(traits: ArrayLike, shares: Sequence[Sequence[float]]) -> tuple[Floats, NDArray[np.intp]]:
+    """A row for each place of each answer, and the number of its answer."""
+    answer = np.arange(len(shares)).repeat(list(map(len, shares)))
+    share = np.minimum(np.maximum(np.fromiter(chain.from_iterable(shares), float), SMALLEST_SHARE), 0.99)
     inputs = np.ones((len(share), len(UNCHANGED)))
-    inputs[:, 0], inputs[:, 1], inputs[:, 3:] = np.log(share / (1 - share)), share, traits
-    return inputs
+    inputs[:, 0], inputs[:, 1] = np.log(share / (1 - share)), share
+    inputs[:, 3:] = np.reshape(traits, (-1, 2))[answer]
+    return inputs, answer
 
 
 def _sigmoid(logits: Floats) -> Floats:

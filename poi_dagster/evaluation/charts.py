@@ -33,16 +33,10 @@ def loss_curve(history: pd.DataFrame) -> str:
 
 def interval_chart(rows: pd.DataFrame, published: Mapping[str, float], metric: str, width: float) -> str:
     figure, axes = _figure(width, 0.9 + 0.3 * (len(rows) + len(published)))
-    errors = np.array([rows["value"] - rows["ci_low"], rows["ci_high"] - rows["value"]])
-    errors = np.nan_to_num(errors)
+    errors = np.nan_to_num([rows["value"] - rows["ci_low"], rows["ci_high"] - rows["value"]])
     axes.errorbar(rows["value"], rows["method"], xerr=errors, fmt="o", color="#1f5fa8", capsize=3)
-    axes.plot(
-        list(published.values()),
-        [f"{name} (published)" for name in published],
-        "D",
-        color="#a8641f",
-        mfc="none",
-    )
+    names = [f"{name} (published)" for name in published]
+    axes.plot(list(published.values()), names, "D", color="#a8641f", mfc="none")
     axes.invert_yaxis()
     axes.set(xlabel=f"test {metric.upper()}, 95% intervals", xlim=(0, None))
     return _data_url(figure)
@@ -83,13 +77,8 @@ def case_map(case: Case) -> str:
     centre, reach = (shown.max(axis=1) + shown.min(axis=1)) / 2, max(np.ptp(shown, axis=1).max() * 0.6, 0.5)
     city = km(np.arange(len(table)))
     figure, axes = _figure(4.6, 5.1)
-    axes.scatter(
-        *city[:, (np.abs(city - centre[:, None]) < reach).all(axis=0)][:, :3000],
-        s=4,
-        c="#cfd4da",
-        linewidths=0,
-        rasterized=True,
-    )
+    in_view = city[:, (np.abs(city - centre[:, None]) < reach).all(axis=0)]
+    axes.scatter(*in_view[:, :3000], s=4, c="#cfd4da", linewidths=0, rasterized=True)
     if len(case.candidates):
         axes.scatter(
             *km(case.candidates), s=26, facecolors="none", edgecolors="#3a9a6b", label="candidate sets"

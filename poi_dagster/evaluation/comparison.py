@@ -7,7 +7,7 @@ import pandas as pd
 
 from poi_dagster.checkins.questions import QUESTIONS
 from poi_dagster.evaluation.bootstrap import Bootstrap
-from poi_dagster.evaluation.metrics import METRICS
+from poi_dagster.evaluation.metrics import METRICS, figures, main_metric
 from poi_dagster.evaluation.tables import interval_text, latex_text
 
 MEAN = "Mean"
@@ -27,8 +27,8 @@ def comparison(metrics: pd.DataFrame, outcomes: pd.DataFrame, chosen: Sequence[s
         outcomes: Their test queries' outcomes, with `city`, `method` and `seed`.
         chosen: Which metrics. By default HR@1, and HR@10 for `new`.
     """
-    rows = metrics[(metrics["split"] == "test") & (metrics["slice"] == "all")]
-    usual = rows["metric"] == rows["question"].map(lambda question: "hr@10" if question == "new" else "hr@1")
+    rows = figures(metrics)
+    usual = rows["metric"] == rows["question"].map(main_metric)
     rows = rows[rows["metric"].isin(chosen) if chosen else usual]
     # A mean covers one model in all the cities of one protocol, and in no others.
     cities = rows.groupby("protocol")["city"].transform("nunique")
@@ -69,9 +69,8 @@ def _margin_of_gap(one: pd.Series, other: pd.Series, outcomes: pd.DataFrame) -> 
     margin = np.hypot(*((row["ci_high"] - row["ci_low"]) / 2 for row in (one, other)))
     outcomes = outcomes[outcomes["question"] == one["question"]]
     sides = [outcomes[outcomes["method"] == row["method"]] for row in (one, other)]
-    if (of := METRICS.get(one["metric"])) and len(
-        paired := sides[0].merge(sides[1], on=["city", "seed", "query_id"])
-    ):
+    paired = sides[0].merge(sides[1], on=["city", "seed", "query_id"])
+    if (of := METRICS.get(one["metric"])) and len(paired):
         gaps = [
             Bootstrap(part["user_id_x"]).mean(of(part["rank_x"].to_numpy()) - of(part["rank_y"].to_numpy()))
             for _, part in paired.groupby("city")
@@ -96,9 +95,8 @@ def wide_table(table: pd.DataFrame, bold: str = "{} *", escape: Callable[[str], 
         block, column = (row["question"], row["metric"].upper()), (row["city"], row["protocol"])
         about = ", ".join(f"{name} {row[name]}" for name in _MODEL[1:] if row[name])
         cells.setdefault((*block, "queries"), {})[column] = f"{row['queries']:,}"
-        cells.setdefault((*block, escape(row["method"] + f" ({about})" * bool(about))), {})[column] = cell(
-            row
-        )
+        model = escape(row["method"] + f" ({about})" * bool(about))
+        cells.setdefault((*block, model), {})[column] = cell(row)
     lines = [[*label, *(found.get(column, "-") for column in columns)] for label, found in cells.items()]
     return pd.DataFrame(lines, columns=[*_BLOCK, "method", *(escape(city) for city, _ in columns)])
 

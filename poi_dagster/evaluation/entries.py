@@ -68,20 +68,16 @@ def score_entry(rows: pd.DataFrame, held_out: Mapping[str, Examples], question: 
 
     def note(values: pd.Series | np.ndarray, what: str, outcome: str) -> None:
         if len(distinct := pd.unique(values)):
-            some = ", ".join(printable(str(value))[:40] for value in distinct[:5]) + ", ..." * (
-                len(distinct) > 5
-            )
-            faults.append(f"{what}: {len(distinct):,} ({some}). {outcome}")
+            some = [printable(str(value))[:40] for value in distinct[:5]] + ["..."] * (len(distinct) > 5)
+            faults.append(f"{what}: {len(distinct):,} ({', '.join(some)}). {outcome}")
 
     is_asked = rows["query_id"].isin(ids)
     note(rows.loc[~is_asked, "query_id"], "Query ids that this question does not ask", "They are left out.")
     rows = rows[is_asked].sort_values(["query_id", "rank"], kind="stable")
     note(np.setdiff1d(ids, rows["query_id"]), "Missing queries", "Each is a miss.")
     places = timeline.catalog.places_of(rows["poi_id"])
-    is_tied, is_repeat = (
-        rows.duplicated(["query_id", "rank"], keep=False),
-        rows.duplicated(["query_id", "poi_id"]),
-    )
+    is_tied = rows.duplicated(["query_id", "rank"], keep=False)
+    is_repeat = rows.duplicated(["query_id", "poi_id"])
     note(rows["poi_id"][places < 0], "Unknown places", "Each is a miss at its rank.")
     note(rows["query_id"][is_tied], "Queries with a duplicate rank", "All rows of that rank are misses.")
     note(rows["query_id"][is_repeat], "Queries with a duplicate place", "Each repeat is a miss at its rank.")

@@ -83,18 +83,16 @@ def outcome_table(
 
 
 def _slice_table(examples: Examples) -> pd.DataFrame:
-    facts = (
-        (
-            target in places[-EASY_WINDOW:],
-            target in places,
-            len(places) >= LONG_HISTORY,
-            len(places) < FIRST_FEW,
-        )
+    rows = (
+        {
+            "is_easy": target in places[-EASY_WINDOW:],
+            "is_revisit": target in places,
+            "is_long": len(places) >= LONG_HISTORY,
+            "is_newcomer": len(places) < FIRST_FEW,
+        }
         for target, places in zip(examples.targets.tolist(), examples.pasts(), strict=True)
     )
-    return pd.DataFrame(facts, columns=list(SLICES), dtype=bool).assign(query_id=examples.ids)[
-        ["query_id", *SLICES]
-    ]
+    return pd.DataFrame({"query_id": examples.ids}).join(pd.DataFrame(rows, columns=list(SLICES), dtype=bool))
 
 
 def _outcomes(predictions: pd.DataFrame, slices: pd.DataFrame, examples: Examples) -> pd.DataFrame:
@@ -157,10 +155,19 @@ def difference_table(label: str, outcomes: pd.DataFrame, others: pd.DataFrame) -
     return pd.DataFrame(rows, columns=METRIC_COLUMNS)
 
 
+def figures(metrics: pd.DataFrame, **wanted: str) -> pd.DataFrame:
+    """The rows that have these values. Unless told otherwise, those of the whole test split."""
+    values = {"split": "test", "slice": "all"} | wanted
+    return metrics[(metrics[list(values)] == pd.Series(values)).all(axis=1)]
+
+
+def main_metric(question: str) -> str:
+    return "hr@10" if question == "new" else "hr@1"
+
+
 def by_validation(metrics: pd.DataFrame, question: str) -> list[str]:
     """The methods, best NDCG@10 on the question's validation queries first. Those not scored on it come last."""
-    rows = metrics[metrics["question"] == question]
-    chosen = rows[(rows["split"] == "validation") & (rows["slice"] == "all") & (rows["metric"] == "ndcg@10")]
+    chosen = figures(metrics, question=question, split="validation", metric="ndcg@10")
     best = chosen.sort_values("value", ascending=False, kind="stable")["method"]
     return list(dict.fromkeys([*best, *metrics["method"]]))
 

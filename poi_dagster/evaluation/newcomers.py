@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import pandas as pd
 
 from poi_dagster.checkins.newcomers import for_newcomers
 from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.evaluation.bootstrap import Bootstrap
-from poi_dagster.evaluation.metrics import FIRST_CHECKIN, METRIC_COLUMNS, METRICS
+from poi_dagster.evaluation.metrics import FIRST_CHECKIN, METRIC_COLUMNS, METRICS, true_ranks
 
 MOST_QUERIES = 1000
 
@@ -20,21 +19,9 @@ def with_first_checkins(metrics: pd.DataFrame, held_out: Mapping[str, Examples],
     for split, examples in held_out.items() if (metrics["question"] == Question.AT_TIME).any() else ():
         if examples.timeline.protocol == "temporal" and len(asked := examples.timeline.first_checkins(split)):
             asked = asked.sample(MOST_QUERIES, seed)
-            targets = asked.timeline.rows.iloc[asked.rows]
-            rankings = for_newcomers(method).recommend(asked)
-            ranks = np.array(
-                [
-                    ranking.poi_ids.index(true) + 1 if true in ranking.poi_ids else np.inf
-                    for ranking, true in zip(rankings, targets["poi_id"], strict=True)
-                ]
-            )
-            bootstrap, group = (
-                Bootstrap(targets["user_id"]),
-                (method, str(Question.AT_TIME), split, FIRST_CHECKIN),
-            )
+            ranks = true_ranks(for_newcomers(method).recommend(asked), asked)
+            bootstrap = Bootstrap(asked.timeline.rows["user_id"].iloc[asked.rows])
+            group = method, str(Question.AT_TIME), split, FIRST_CHECKIN
             rows += [(*group, name, *bootstrap.mean(of(ranks)), len(ranks)) for name, of in METRICS.items()]
-    return (
-        pd.concat([metrics, pd.DataFrame(rows, columns=METRIC_COLUMNS)], ignore_index=True)
-        if rows
-        else metrics
-    )
+    added = [pd.DataFrame(rows, columns=METRIC_COLUMNS)] if rows else []
+    return pd.concat([metrics, *added], ignore_index=True)

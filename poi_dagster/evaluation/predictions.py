@@ -5,14 +5,13 @@ from itertools import chain
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.recommender import RANKS, Ranking, Recommender
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.common.progress import tracked
-from poi_dagster.evaluation.calibration import Calibration, fit_calibration, probabilities, user_traits
+from poi_dagster.evaluation.calibration import Calibration, calibrate, probabilities, user_traits
 
 Calibrations = dict[str, Calibration]
 """By question. `new` has none of its own, since a filter changes no probability."""
@@ -62,13 +61,6 @@ def predict(
                 table.assign(probability=probabilities(calibration_for(fitted, question), traits, shares))
             )
     return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True), fitted
-
-
-def calibrate(table: pd.DataFrame, traits: ArrayLike, shares: Sequence[Sequence[float]]) -> Calibration:
-    """`table` is from `prediction_table`, and the others have an entry for each of its queries."""
-    by_row = np.reshape(traits, (-1, 2)).repeat(list(map(len, shares)), axis=0)
-    is_right = table["poi_id"] == table["true_poi_id"]
-    return fit_calibration(list(chain.from_iterable(shares)), by_row, table["rank"] == 1, is_right)
 
 
 def prediction_table(

@@ -1,5 +1,7 @@
 """The report: one HTML file with no script and nothing to fetch."""
 
+from collections.abc import Iterable
+
 import jinja2
 import pandas as pd
 
@@ -8,7 +10,7 @@ from poi_dagster.checkins.reasons import reason
 from poi_dagster.checkins.visits import moment
 from poi_dagster.evaluation import charts, tables
 from poi_dagster.evaluation.contents import Contents
-from poi_dagster.evaluation.metrics import difference_table
+from poi_dagster.evaluation.metrics import difference_table, figures
 from poi_dagster.evaluation.published import published_results
 from poi_dagster.evaluation.timing import timing_line
 
@@ -43,28 +45,14 @@ def render(contents: Contents) -> str:
     lead = "hr@10" if settings.protocol == "last30" else "hr@1"
     question, widths = contents.questions[0], (charts.WIDE, charts.NARROW)
     test = metrics[(metrics["split"] == "test") & (metrics["question"] == question)]
-    headline = (
-        test[(test["slice"] == "all") & (test["metric"] == lead)]
-        .set_index("method")
-        .loc[methods]
-        .reset_index()
-    )
+    headline = figures(test, metric=lead).set_index("method").loc[methods].reset_index()
+    entries = metrics.head(0) if contents.entries is None else contents.entries
     return environment.get_template("report.html.j2").render(
         c=contents,
         best=headline.iloc[0],
         side_by_side=tables.questions_table(metrics, contents.questions),
-        leaderboards={
-            asked: tables.leaderboard_table(metrics, asked, "test", ("hr@1", "hr@10", "ndcg@10"))
-            for asked in contents.questions
-        },
-        entries={}
-        if contents.entries is None
-        else {
-            asked: tables.leaderboard_table(
-                contents.entries, str(asked), "test", ("hr@1", "hr@10", "ndcg@10")
-            )
-            for asked in contents.entries["question"].unique()
-        },
+        leaderboards=_leaderboards(metrics, contents.questions),
+        entries=_leaderboards(entries, entries["question"].unique()),
         validation=tables.leaderboard_table(metrics, question, "validation"),
         meanings=MEANINGS,
         timing=None if contents.timing is None else timing_line(contents.timing),
@@ -97,55 +85,39 @@ def render(contents: Contents) -> str:
     )
 
 
+def _leaderboards(metrics: pd.DataFrame, questions: Iterable[str]) -> dict[str, pd.DataFrame]:
+    return {
+        asked: tables.leaderboard_table(metrics, asked, "test", tables.MAIN_METRICS) for asked in questions
+    }
+
+
 def _differences(contents: Contents) -> pd.DataFrame:
     (best, outcomes), *others = contents.outcomes.items()
     parts = [difference_table(f"{best} − {method}", outcomes, theirs) for method, theirs in others]
     if not parts:
         return pd.DataFrame()
-    rows = pd.concat(parts, ignore_index=True).query("split == 'test' and slice == 'all'")
-    return _wide(
-        rows.assign(cell=tables.with_interval(rows, sign="+")),
-        "method",
-        "metric",
-        ["hr@1", "hr@10", "ndcg@10"],
-    )
+    rows = figures(pd.concat(parts, ignore_index=True))
+    return _changes(rows[rows["metric"].isin(tables.MAIN_METRICS)], "method")
 
 
 def _slices(test: pd.DataFrame, metric: str, methods: list[str]) -> pd.DataFrame:
     rows = test[(test["metric"] == metric) & (test["slice"] != "all")]
     names = rows["slice"].str.replace("_", " ") + " (n=" + rows["n"].astype(str) + ")"
-    return (
-        rows.assign(name=names)
-        .pivot(index="method", columns="name", values="value")
-        .loc[methods, names.unique()]
-        .reset_index()
-    )
+    return tables.pivoted(rows["value"], rows["method"], names, methods).reset_index()
 
 
 def _distances(test: pd.DataFrame, methods: list[str]) -> pd.DataFrame:
-    rows = test[(test["slice"] == "all") & test["metric"].str.startswith("distance")]
-    wide = rows.assign(km=rows["value"].map("{:.2f}".format)).pivot(
-        index="method", columns="metric", values="km"
-    )
-    return (
-        wide.loc[methods]
-        .rename(columns=lambda name: name.removeprefix("distance_km_") + " (km)")
-        .reset_index()
-    )
+    rows = figures(test[test["metric"].str.startswith("distance")])
+    names = rows["metric"].str.removeprefix("distance_km_") + " (km)"
+    return tables.pivoted(rows["value"].map("{:.2f}".format), rows["method"], names, methods).reset_index()
 
 
 def _gains(rows: pd.DataFrame) -> pd.DataFrame:
     if rows.empty:
         return rows
-    rows = rows.assign(
-        cell=tables.with_interval(rows, sign="+"),
-        part=rows["part"] + rows["used"].map({True: " (used)", False: ""}),
-    )
-    return _wide(rows, "part", "metric", ["log_likelihood", "hr@1", "ndcg@10"])
+    return _changes(rows.assign(part=rows["part"] + rows["used"].map({True: " (used)", False: ""})), "part")
 
 
-def _wide(rows: pd.DataFrame, index: str, columns: str, order: list[str]) -> pd.DataFrame:
-    wide = rows.pivot(index=index, columns=columns, values="cell").loc[rows[index].unique(), order]
-    return wide.rename(
-        columns=lambda name: name.upper() if "@" in name else name.replace("_", "-")
-    ).reset_index()
+def _changes(rows: pd.DataFrame, index: str) -> pd.DataFrame:
+    names = rows["metric"].map(lambda name: name.upper() if "@" in name else name.replace("_", "-"))
+    return tables.pivoted(tables.with_interval(rows, sign="+"), rows[index], names).reset_index()

@@ -1,28 +1,26 @@
 """Results as tables that people read, and tables as Markdown, LaTeX and CSV. Text stays text in each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
 from tabulate import tabulate
 
-from poi_dagster.evaluation.metrics import SLICE_NAMES, by_validation
+from poi_dagster.evaluation.metrics import SLICE_NAMES, by_validation, figures, main_metric
 
 HEADLINE = ("hr@1", "hr@5", "hr@10", "hr@20", "ndcg@10", "mrr@10")
 TOO_FEW = "too few for an interval"
-_LATEX = {
+MAIN_METRICS = ("hr@1", "hr@10", "ndcg@10")
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
     "<": r"\textless{}",
-}
-_LATEX |= {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "[": "{[}",
     "]": "{]}",
-    **{c: f"\\{c}" for c in "&%$#_{}"},
 }
 
 
@@ -36,55 +34,45 @@ def with_interval(rows: pd.DataFrame, column: str = "value", sign: str = "") -> 
     return pd.Series(texts, rows.index, object)
 
 
+def pivoted(cells: pd.Series, rows: pd.Series, columns: pd.Series, order: Sequence[str] = ()) -> pd.DataFrame:
+    """Each cell in its row and column. Both come as they first occur, unless `order` gives that of the rows."""
+    wide = pd.Series(cells.to_numpy(), [rows, columns.rename(None)]).unstack()
+    return wide.loc[[name for name in order or rows.unique() if name in wide.index], columns.unique()]
+
+
 def leaderboard_table(
     metrics: pd.DataFrame, question: str, split: str = "test", intervals: tuple[str, ...] = ("hr@1",)
 ) -> pd.DataFrame:
     """One question: a row per method, the best on validation first."""
-    rows = metrics[
-        (metrics["question"] == question) & (metrics["split"] == split) & (metrics["slice"] == "all")
-    ]
+    rows = figures(metrics, question=question, split=split)
     cells = with_interval(rows).where(rows["metric"].isin(intervals), rows["value"].map("{:.4f}".format))
-    wide = rows.assign(cell=cells).pivot(index="method", columns="metric", values="cell")
-    methods = [method for method in by_validation(metrics, question) if method in wide.index]
-    return (
-        wide.reindex(methods, columns=HEADLINE)
-        .rename(columns=str.upper)
-        .rename_axis(columns=None)
-        .reset_index()
-    )
+    wide = pivoted(cells, rows["method"], rows["metric"], by_validation(metrics, question))
+    return wide.reindex(columns=HEADLINE).rename(columns=str.upper).reset_index()
 
 
 def questions_table(metrics: pd.DataFrame, questions: Sequence[str]) -> pd.DataFrame:
     """The questions side by side on the test split, each by the figure that matters most for it."""
     table = pd.DataFrame(index=pd.Index(by_validation(metrics, questions[0]), name="method"))
-    whole = metrics[(metrics["split"] == "test") & (metrics["slice"] == "all")]
     for question in questions:
-        metric = "hr@10" if question == "new" else "hr@1"
-        rows = whole[(whole["question"] == question) & (whole["metric"] == metric)].set_index("method")
-        table[f"{question} {metric.upper()}"] = with_interval(rows).reindex(
-            table.index, fill_value="not scored"
-        )
+        metric = main_metric(question)
+        cells = with_interval(figures(metrics, question=question, metric=metric).set_index("method"))
+        table[f"{question} {metric.upper()}"] = cells.reindex(table.index, fill_value="not scored")
     return table.reset_index()
 
 
 def slices_table(metrics: pd.DataFrame, question: str) -> pd.DataFrame:
     """The question's main figure on each slice of the test split, under a row that counts their queries."""
-    metric = "hr@10" if question == "new" else "hr@1"
-    rows = metrics[
-        (metrics["question"] == question) & (metrics["split"] == "test") & (metrics["metric"] == metric)
-    ]
-    wide = rows.assign(cell=rows["value"].map("{:.4f}".format)).pivot(
-        index="method", columns="slice", values="cell"
-    )
-    wide = wide.loc[[method for method in by_validation(metrics, question) if method in wide.index]]
+    metric = main_metric(question)
+    rows = metrics.query("question == @question and split == 'test' and metric == @metric")
+    cells = rows["value"].map("{:.4f}".format)
+    wide = pivoted(cells, rows["method"], rows["slice"], by_validation(metrics, question))
     counts = rows.groupby("slice")["n"].max().map("{:,}".format).to_frame("(queries)").T
     slices = [name for name in SLICE_NAMES if name in wide]
     return pd.concat([counts, wide])[slices].fillna("").reset_index(names=f"{metric.upper()} by slice")
 
 
 def calibration_line(metrics: pd.DataFrame, question: str) -> str:
-    rows = metrics.query("split == 'test' and metric == 'calibration_error'")
-    errors = rows[rows["question"] == question].set_index("method")["value"]
+    errors = figures(metrics, question=question, metric="calibration_error").set_index("method")["value"]
     listed = [
         f"{method} {errors[method]:.3f}" for method in by_validation(metrics, question) if method in errors
     ]
@@ -104,14 +92,11 @@ def provenance_lines(metrics: pd.DataFrame) -> list[str]:
 def ablation_table(ablations: pd.DataFrame) -> pd.DataFrame:
     """The test split, with each variant's paired difference from the full method."""
     table = ablations.drop_duplicates("variant").set_index("variant")[["status"]]
-    for metric in ("hr@1", "hr@10", "ndcg@10"):
-        rows = ablations[(ablations["split"] == "test") & (ablations["metric"] == metric)].set_index(
-            "variant"
-        )
+    test = ablations[ablations["split"] == "test"].set_index("variant")
+    for metric in MAIN_METRICS:
+        rows = test[test["metric"] == metric]
         table[metric.upper()] = rows["value"].map("{:.4f}".format)
-        table[f"{metric.upper()} change"] = with_interval(rows, "difference", "+").drop(
-            "full", errors="ignore"
-        )
+        table[f"{metric.upper()} change"] = with_interval(rows[rows.index != "full"], "difference", "+")
     return table.assign(note=table.pop("status").replace("run", "")).fillna("").reset_index()
 
 
@@ -131,24 +116,24 @@ def cells(table: pd.DataFrame) -> list[list[str]]:
     return [list(map(text, row)) for row in [tuple(table.columns), *table.itertuples(index=False)]]
 
 
+def _laid_out(table: pd.DataFrame, style: str, escape: Callable[[str], str] = str, **options: Any) -> str:
+    header, *rows = (list(map(escape, row)) for row in cells(table))
+    return tabulate(rows, header, style, disable_numparse=True, **options)
+
+
 def markdown(table: pd.DataFrame) -> str:
-    header, *rows = ([_escaped(cell) for cell in row] for row in cells(table))
-    return _laid_out(header, rows, "github")
+    return _laid_out(table, "github", _escaped)
 
 
-def sample_texts(table: pd.DataFrame, count: int = 3) -> str:
+def sample_texts(table: pd.DataFrame) -> str:
     """A few whole texts as Markdown, with their writers and without their users."""
     longest = table.loc[table["text"].str.len().to_numpy() >= table["text"].str.len().median()]
-    rows = longest.drop_duplicates("text").head(count).to_dict("records")
+    rows = longest.drop_duplicates("text").head(3).to_dict("records")
     return "\n\n".join(f"**By {row['writer']}:** {_escaped(printable(row['text']))}" for row in rows)
 
 
 def _escaped(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|~$&!]|(?<=\w):(?=//))", r"\\\1", text)
-
-
-def _laid_out(header: list[str], rows: list[list[str]], style: str, **options: Any) -> str:
-    return tabulate(rows, header, style, disable_numparse=True, **options)
 
 
 def latex_text(text: str) -> str:
@@ -157,13 +142,11 @@ def latex_text(text: str) -> str:
 
 
 def latex(table: pd.DataFrame) -> str:
-    header, *rows = ([latex_text(cell) for cell in row] for row in cells(table))
-    return _laid_out(header, rows, "latex_raw", colglobalalign="right", colalign=("left",))
+    return _laid_out(table, "latex_raw", latex_text, colglobalalign="right", colalign=("left",))
 
 
 def plain_text(table: pd.DataFrame) -> str:
-    header, *rows = cells(table)
-    return _laid_out(header, rows, "plain")
+    return _laid_out(table, "plain")
 
 
 def fenced(text: str) -> str:
@@ -175,11 +158,7 @@ def spreadsheet_safe(table: pd.DataFrame) -> pd.DataFrame:
     """Puts an apostrophe before text that a spreadsheet would run as a formula."""
 
     def safe(value: object) -> object:
-        runs = (
-            isinstance(value, str)
-            and re.match(r"\s*[=+\-@]", value)
-            and not re.fullmatch(r"[+-]?[\d.]+", value)
-        )
+        runs = isinstance(value, str) and re.match(r"(?![+-]?[\d.]+\Z)\s*[=+\-@]", value)
         return f"'{value}" if runs else value
 
     return table.assign(**{str(name): table[name].map(safe) for name in table.select_dtypes(object)})

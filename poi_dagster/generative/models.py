@@ -18,6 +18,7 @@ from poi_dagster.common.files import write_json
 from poi_dagster.errors import PoiError
 from poi_dagster.generative.evidence import FOR_NEW_MODELS
 from poi_dagster.generative.network import Network
+from poi_dagster.generative.readiness import loading
 from poi_dagster.generative.tokens import ID_FAMILIES, SCALES, SCALES_FILE, TOKENS, first_of
 from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.generative.wording import WORDING, WORDING_FILE
@@ -61,14 +62,9 @@ def create_base(
 
 
 def pretrained(name: str) -> tuple[Any, Any]:
-    try:
+    with loading(f"The model '{name}'", "check its name and your access to it"):
         lm = transformers.AutoModelForCausalLM.from_pretrained(name)
         return lm, transformers.AutoTokenizer.from_pretrained(name)
-    except (OSError, ValueError) as error:
-        cause = str(error).splitlines()[0]
-        raise PoiError(
-            f"The model '{name}' cannot be loaded ({cause}); check its name and your access to it."
-        ) from error
 
 
 def keep_first_layers(lm: Any, count: int) -> None:
@@ -127,12 +123,12 @@ def _new_embeddings(width: int) -> torch.Tensor:
     return vectors
 
 
-def load_network(backbone: Path, **loading: Any) -> Network:
+def load_network(backbone: Path, **options: Any) -> Network:
     """A saved model, with no adapter."""
     # Once glibc has seen a block this large freed, it keeps a pass's memory for the next, with no page faults.
     torch.empty(30 * 2**20, dtype=torch.uint8)
     network = Network(
-        transformers.AutoModelForCausalLM.from_pretrained(backbone, attn_implementation="sdpa", **loading)
+        transformers.AutoModelForCausalLM.from_pretrained(backbone, attn_implementation="sdpa", **options)
     )
     network.pointer.load(backbone / POINTER_FILE)
     return network

@@ -1,6 +1,8 @@
 """Checks that a run makes before it trains, so that it cannot fail on them hours later. Each raises `PoiError`."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,6 +19,14 @@ METHOD_OF = BACKBONE_METHODS | {
     **dict.fromkeys(("candidate_sets", "predictions/comapoi"), "comapoi"),
 }
 """The assets that run a language model, and whose model it is."""
+
+
+@contextmanager
+def loading(what: str, fix: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise PoiError(f"{what} cannot be loaded ({str(error).splitlines()[0]}); {fix}.") from error
 
 
 def check_device(hardware: Hardware) -> str:

@@ -47,16 +47,12 @@ def benchmark_file(data_set: str, folder: Path) -> Path:
 
 def _fetch(download: Download, folder: Path) -> Path:
     pooch.get_logger().setLevel("WARNING")
-    causes = []
+    causes, downloader = [], pooch.HTTPDownloader(timeout=30)
     for url in download.urls:
         if not (folder / download.name).exists():
             log.info("Downloading %s", url)
         try:
-            return Path(
-                pooch.retrieve(
-                    url, download.sha256, download.name, folder, downloader=pooch.HTTPDownloader(timeout=30)
-                )
-            )
+            return Path(pooch.retrieve(url, download.sha256, download.name, folder, downloader=downloader))
         except OSError as error:
             causes.append(type(error).__name__)
         except ValueError:

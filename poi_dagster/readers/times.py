@@ -37,9 +37,8 @@ MIDNIGHT = r"[T ]00:00(?::00(?:\.0+)?)?(?:Z|\+00:?00)?$"
 
 def parse_stamps(cells: pd.Series, name: object) -> pd.DataFrame:
     """For a value that a caller gave as `name`. Columns `wall` (NaT if unusable) and `offset`."""
-    return read_stamps(cells, TimeRules(lambda _, cause: PoiError(f"{name}: {cause}")), [])[
-        ["wall", "offset"]
-    ]
+    rules = TimeRules(lambda _, cause: PoiError(f"{name}: {cause}"))
+    return read_stamps(cells, rules, [])[["wall", "offset"]]
 
 
 def read_stamps(cells: pd.Series, rules: TimeRules, notes: list[str]) -> pd.DataFrame:

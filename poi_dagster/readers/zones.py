@@ -18,9 +18,8 @@ NIGHT = (2, 4)
 
 def zones_at(positions: pd.DataFrame) -> pd.Series:
     """The time zone at each row's latitude and longitude."""
-    codes, distinct = pd.factorize(positions["longitude"].to_numpy() + 1j * positions["latitude"].to_numpy())
-    zones = np.array([tzfpy.get_tz(point.real, point.imag) for point in distinct], object)
-    return pd.Series(zones[codes], positions.index)
+    points = positions["longitude"] + 1j * positions["latitude"]
+    return per_value(points, lambda point: tzfpy.get_tz(point.real, point.imag))
 
 
 def to_local(utc: pd.Series, zones: pd.Series) -> pd.Series:

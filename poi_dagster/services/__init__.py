@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from poi_dagster.services.chat.service import ChatModels
+from poi_dagster.services.chat.model import ChatModels
 from poi_dagster.services.evidence.service import Evidence
 from poi_dagster.services.trainer import Trainer
 from poi_dagster.services.vectors import VectorStore

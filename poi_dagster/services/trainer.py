@@ -5,12 +5,12 @@ import subprocess
 import sys
 from collections import deque
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from poi_dagster.common.progress import Progress, log, warn_once
 from poi_dagster.errors import PoiError
+from poi_dagster.generative.readiness import check_device
 from poi_dagster.generative.training.job import REPORT_MARK, Job, OnReport, Report
 from poi_dagster.settings.training import Hardware
 
@@ -44,14 +44,8 @@ class Trainer:
 
         def on_report(report: Report) -> None:
             progress.update(report.step, report.steps, f", loss {report.loss:.3f}")
-            if report.validation_loss is not None:
-                log.debug(
-                    "%s: step %d, loss %.4f, validation %.4f",
-                    what,
-                    report.step,
-                    report.loss,
-                    report.validation_loss,
-                )
+            if (checked := report.validation_loss) is not None:
+                log.debug("%s: step %d, loss %.4f, validation %.4f", what, report.step, report.loss, checked)
 
         if earlier := recipe.read_history(job):
             log.info("%s: resuming from step %d", what, earlier[-1].step)
@@ -62,12 +56,11 @@ class Trainer:
 def run_job(job: Job, on_report: OnReport) -> None:
     """Waits for the job's GPUs, then trains and reports each step."""
     from poi_dagster.generative.devices import device_for, device_held
+    from poi_dagster.generative.training import recipe
 
     hardware = job.hardware
     with device_held(hardware, hardware.processes):
         if hardware.processes * hardware.nodes == 1:
-            from poi_dagster.generative.training import recipe
-
             recipe.train(job, on_report)
         else:
             _launch(job, device_for(hardware).type == "cuda", on_report)
@@ -77,10 +70,6 @@ def launch_command(hardware: Hardware, job_file: Path) -> list[str]:
     if hardware.nodes == 1:
         ranks = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={hardware.processes}"]
         return [sys.executable, "-m", "torch.distributed.run", *ranks, "-m", WORKER, str(job_file)]
-    if not hardware.hostfile:
-        raise PoiError(
-            "Training on several nodes needs the setting hardware.hostfile; see docs/deployment.md."
-        )
     ranks = [
         f"--hostfile={hardware.hostfile}",
         f"--num_nodes={hardware.nodes}",
@@ -90,8 +79,8 @@ def launch_command(hardware: Hardware, job_file: Path) -> list[str]:
 
 
 def _launch(job: Job, on_gpu: bool, on_report: OnReport) -> None:
-    if not find_spec("deepspeed"):
-        raise PoiError("Training on several processes needs DeepSpeed; install the 'gpu' extra.")
+    # A resource's config may have changed the hardware since the run's own check.
+    check_device(job.hardware)
     job.work.mkdir(parents=True, exist_ok=True)
     (job.work / "job.json").write_text(job.model_dump_json(), "utf-8")
     environment = dict(os.environ)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from poi_dagster.common.files import digest
 from poi_dagster.common.progress import tracked
 from poi_dagster.errors import PoiError
+from poi_dagster.generative.readiness import loading
 from poi_dagster.store.home import held
 
 Vectors = NDArray[np.float32]
@@ -36,19 +38,11 @@ class VectorStore:
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        try:
+        with loading(f"The embedder '{model}'", "check its name and your connection"):
             embedder = SentenceTransformer(model, device=self.device)
-        except (OSError, ValueError) as error:
-            cause = str(error).splitlines()[0]
-            raise PoiError(
-                f"The embedder '{model}' cannot be loaded ({cause}); check its name and your connection."
-            ) from error
         batches = (texts[start : start + EMBEDDING_BATCH] for start in range(0, len(texts), EMBEDDING_BATCH))
-        vectors = (
-            v
-            for batch in batches
-            for v in embedder.encode(batch, normalize_embeddings=True, show_progress_bar=False)
-        )
+        encode = partial(embedder.encode, normalize_embeddings=True, show_progress_bar=False)
+        vectors = (vector for batch in batches for vector in encode(batch))
         return np.stack(list(tracked(vectors, len(texts), "embedding"))).astype(np.float32)
 
     def index(self, city_folder: Path, vectors: Vectors) -> None:

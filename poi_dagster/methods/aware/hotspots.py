@@ -90,17 +90,9 @@ def hotspot_table(
 
 def _inputs(subject: Subject, writer: RulesWriter) -> list[Any]:
     anchor, history = writer.anchored(subject)[1], subject.history
-    evidence = [
-        source.model_dump_json()
-        for source in writer.archive.around(subject.now, anchor.points, anchor.country)
-    ]
-    return [
-        subject.user_id,
-        subject.catalog.poi_ids[history.place].tolist(),
-        history.local.tolist(),
-        anchor.sentences,
-        evidence,
-    ]
+    sources = writer.archive.around(subject.now, anchor.points, anchor.country)
+    visits = subject.catalog.poi_ids[history.place].tolist(), history.local.tolist()
+    return [subject.user_id, *visits, anchor.sentences, [source.model_dump_json() for source in sources]]
 
 
 def texts_that_see_too_much(table: pd.DataFrame, splits: Iterable[Examples], settings: Hotspots) -> list[str]:

@@ -22,28 +22,24 @@ def long_history(query: Query) -> Visits:
     return query.history[: len(query.history) - len(current_trajectory(query))]
 
 
-def place_frequency(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
-    counts = Counter(visits.place.tolist())
+def facts(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
+    """A sentence from each tool: how often at each place, and by category, time and area."""
+    if not len(visits):
+        return "No check-ins."
+
+    def commonest(values: Iterable[str]) -> str:
+        return "; ".join(f"{plain(value)} ({count})" for value, count in Counter(values).most_common(named))
+
+    counts, weekend = Counter(visits.place.tolist()), int((weekday_of(visits.local) >= 5).sum())
     top = [
         f"{plain(catalog.label(p))} in {plain(catalog.areas[p])} ({n})" for p, n in counts.most_common(named)
     ]
-    return f"{counted(len(visits), 'check-in')} at {counted(len(counts), 'place')}, most at {'; '.join(top)}."
-
-
-def category_distribution(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
     return (
-        f"By category: {_commonest((name or 'unknown' for name in catalog.categories[visits.place]), named)}."
+        f"{counted(len(visits), 'check-in')} at {counted(len(counts), 'place')}, most at {'; '.join(top)}. "
+        f"By category: {commonest(name or 'unknown' for name in catalog.categories[visits.place])}. "
+        f"By time: {commonest(PARTS_OF_DAY[part] for part in part_of_day(visits.local))}; {weekend} on weekends. "
+        f"By area: {commonest(catalog.areas[visits.place])}."
     )
-
-
-def time_distribution(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
-    weekend = int((weekday_of(visits.local) >= 5).sum())
-    parts = (PARTS_OF_DAY[part] for part in part_of_day(visits.local))
-    return f"By time: {_commonest(parts, named)}; {weekend} on weekends."
-
-
-def location_distribution(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
-    return f"By area: {_commonest(catalog.areas[visits.place], named)}."
 
 
 def stop_order(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
@@ -56,26 +52,12 @@ def stop_order(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
     return f"In order: {', then '.join(words)}."
 
 
-TOOLS = (place_frequency, category_distribution, time_distribution, location_distribution)
-
-
-def facts(visits: Visits, catalog: Catalog, named: int = NAMED) -> str:
-    return " ".join(tool(visits, catalog, named) for tool in TOOLS) if len(visits) else "No check-ins."
-
-
 def summary(visits: Visits, catalog: Catalog) -> str:
     """The commonest kinds of place, area and time of day, in one sentence with no counts."""
     if not len(visits):
         return "No check-ins."
-    kinds = Counter(catalog.categories[place] or catalog.label(place) for place in visits.place).most_common(
-        3
-    )
+    kinds = Counter(catalog.categories[place] or catalog.label(place) for place in visits.place)
     ((area, _),) = Counter(catalog.areas[visits.place]).most_common(1)
     ((part, _),) = Counter(part_of_day(visits.local).tolist()).most_common(1)
-    return (
-        f"Mostly {listing([plain(kind, 40) for kind, _ in kinds])}; {plain(area, 40)}; {PARTS_OF_DAY[part]}."
-    )
-
-
-def _commonest(values: Iterable[str], named: int) -> str:
-    return "; ".join(f"{plain(value)} ({count})" for value, count in Counter(values).most_common(named))
+    usual = listing([plain(kind, 40) for kind, _ in kinds.most_common(3)])
+    return f"Mostly {usual}; {plain(area, 40)}; {PARTS_OF_DAY[part]}."

@@ -4,10 +4,11 @@ import os
 import re
 import threading
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 from poi_dagster.common.progress import Tally
 from poi_dagster.errors import PoiError
+from poi_dagster.generative.readiness import loading
 from poi_dagster.services.chat.replies import Reply
 from poi_dagster.services.chat.request_fields import RequestFields
 from poi_dagster.settings.services import Llm
@@ -21,10 +22,6 @@ Messages = list[dict[str, str]]
 
 class Refused(Exception):
     """The model will not take this one request, as when it is too long. Its text says why."""
-
-
-class Backend(Protocol):
-    def reply(self, messages: Messages, max_tokens: int, schema: dict[str, Any] | None) -> Reply: ...
 
 
 class Endpoint:
@@ -61,7 +58,7 @@ class Endpoint:
                 return Reply.from_completion(raw.http_response.json())
             except openai.APIStatusError as error:
                 if _is_unparsed(error.response):
-                    return Reply("", False, False, 0, 0, unparsed=True)
+                    return Reply("", "llm_unparsed")
                 status, cause = error.status_code, self._cause(error)
                 if status not in (400, 413, 422):
                     raise self._failure(f"answered HTTP {status}{cause}") from None
@@ -113,13 +110,8 @@ class LocalModel:
     def _pipeline(self) -> Any:
         from transformers import pipeline
 
-        try:
+        with loading(f"llm.model '{self.settings.model}'", "check it, or set llm.url"):
             loaded = pipeline("text-generation", model=self.settings.model, dtype="auto")
-        except (OSError, ValueError) as error:
-            cause = str(error).splitlines()[0]
-            raise PoiError(
-                f"llm.model '{self.settings.model}' cannot be loaded ({cause}); check it, or set llm.url."
-            ) from error
         if not loaded.tokenizer.chat_template:
             raise PoiError(
                 f"llm.model '{self.settings.model}' has no chat template; name an instruction-tuned model."
@@ -144,8 +136,5 @@ class LocalModel:
                 {"do_sample": True, "temperature": temperature} if temperature else {"do_sample": False}
             )
             written = model.generate(**inputs, max_new_tokens=min(max_tokens, room), **sampling)[0, length:]
-            text, cut_off = (
-                tokenizer.decode(written, skip_special_tokens=True),
-                len(written) >= min(max_tokens, room),
-            )
-            return Reply.of(text, cut_off, (length, len(written)))
+            text = tokenizer.decode(written, skip_special_tokens=True)
+            return Reply.of(text, len(written) >= min(max_tokens, room), (length, len(written)))

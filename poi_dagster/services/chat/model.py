@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
@@ -9,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.common.progress import Tally, log, tracked
 from poi_dagster.errors import PoiError
-from poi_dagster.services.chat.backends import Backend, Endpoint, LocalModel, Messages, Refused
+from poi_dagster.services.chat.backends import Endpoint, LocalModel, Messages, Refused
 from poi_dagster.services.chat.replies import Reply, loops
 from poi_dagster.settings.services import Llm
 
@@ -42,16 +43,14 @@ def at_most(characters: int) -> Any:
 class Chat:
     """A dead endpoint or a spent budget stops the run. A bad reply is asked for again, counted, and never kept."""
 
-    def __init__(
-        self, settings: Llm, cache: DiskCache, tally: Tally, spend: Callable[[], int] | None = None
-    ) -> None:
-        """`spend` records one new call and returns how many the run has made."""
+    def __init__(self, settings: Llm, cache: DiskCache, tally: Tally, spent: Tally | None = None) -> None:
+        """`spent` counts the new calls of all chats that share the budget."""
         self.settings, self.cache, self.tally = settings, cache, tally
         self.failures = Tally()
         """Why answers were given up, in words."""
         self._own = Tally()
-        self._spend = spend or (lambda: self._own.add("calls"))
-        self._backend: Backend = Endpoint(settings, tally) if settings.url else LocalModel(settings)
+        self._spent = spent or self._own
+        self._backend = Endpoint(settings, tally) if settings.url else LocalModel(settings)
         self._thinking_room = settings.thinking_tokens or 0
 
     def text(self, messages: Messages, max_tokens: int, user_id: str) -> str | None:
@@ -64,8 +63,8 @@ class Chat:
         """`max_items` bounds every list, for a server that enforces schemas."""
         schema = answer_type.model_json_schema()
         for model in (schema, *schema.get("$defs", {}).values()):
-            for field in model["properties"].values():
-                field |= {"maxItems": max_items} if field["type"] == "array" else {}
+            for spec in model["properties"].values():
+                spec |= {"maxItems": max_items} if spec["type"] == "array" else {}
 
         def parsed(text: str) -> Answer:
             # Servers that ignore the schema often wrap the object in prose or a code fence.
@@ -117,7 +116,7 @@ class Chat:
                 self.tally.add("llm_refused")
                 cause = f"the request was refused ({refusal})"
                 continue
-            fault = _why_incomplete(reply) or fault_of(reply.text)
+            fault = reply.fault or fault_of(reply.text)
             if not fault:
                 self.cache.put(request, reply.text, user_id)
                 if self._own.add(f"good {kind}") == 1:
@@ -132,7 +131,7 @@ class Chat:
 
     def _call(self, messages: Messages, max_tokens: int, schema: dict[str, Any] | None) -> Reply:
         budget = self.settings.max_calls
-        if budget is not None and self._spend() > budget:
+        if budget is not None and self._spent.add("calls") > budget:
             raise PoiError(
                 f"The budget of {budget:,} LLM calls is spent; run again to go on from the cached answers, "
                 "or raise llm.max_calls."
@@ -142,7 +141,7 @@ class Chat:
         self.tally.add("llm_prompt_tokens", reply.prompt_tokens)
         self.tally.add("llm_completion_tokens", reply.completion_tokens)
         # A reply that is all thinking has no text, even on a server that reports neither.
-        if reply.cut_off and (reply.thought or not reply.text):
+        if reply.fault == "llm_cut_off" and (reply.thought or not reply.text):
             self._thinking_room = (self.settings.thinking_tokens or 0) + EXTRA_THINKING_TOKENS
         return reply
 
@@ -158,13 +157,16 @@ class Chat:
             )
 
 
-def _why_incomplete(reply: Reply) -> str:
-    """A key of `FAULTS`, or nothing if the reply has a whole text."""
-    if reply.unparsed:
-        return "llm_unparsed"
-    if reply.cut_off:
-        return "llm_cut_off"
-    return "" if reply.text else "llm_empty"
+@dataclass(frozen=True)
+class ChatModels:
+    """An OpenAI-compatible endpoint or a local model, cached on disk. One budget covers a whole run."""
+
+    overrides: dict[str, Any] = field(default_factory=dict)
+    """Values that take the place of every city's `llm` settings. None of them may change an answer."""
+    spent: Tally = field(default_factory=Tally)
+
+    def chat(self, settings: Llm, cache: DiskCache, tally: Tally) -> Chat:
+        return Chat(settings.model_copy(update=self.overrides), cache, tally, self.spent)
 
 
 def _with_reminder(messages: Messages, fault: str, schema: dict[str, Any] | None) -> Messages:

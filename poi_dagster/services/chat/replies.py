@@ -13,13 +13,12 @@ _CLOSES = re.compile(r"</think(?:ing)?>|\[/THINK\]|<\|channel\|>final<\|message\
 class Reply:
     text: str
     """The answer, with any thinking taken out."""
-    cut_off: bool
-    thought: bool
+    fault: str
+    """If the text is not whole, the name under which that is counted."""
+    thought: bool = False
     """Whether the model spent tokens on thinking."""
-    prompt_tokens: int
-    completion_tokens: int
-    unparsed: bool = False
-    """Whether the server could not parse what its model wrote, and so sent none of it."""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
 
     @classmethod
     def of(cls, content: str, cut_off: bool, tokens: tuple[int, int], thought: bool = False) -> "Reply":
@@ -27,7 +26,8 @@ class Reply:
         *thinking, rest = _CLOSES.split(content)
         answer, *unfinished = _OPENS.split(rest)
         thought = thought or bool(unfinished) or bool(_OPENS.sub("", "".join(thinking)).strip())
-        return cls(answer.strip(), cut_off or bool(unfinished), thought, *tokens)
+        fault = "llm_cut_off" if cut_off or unfinished else "" if answer.strip() else "llm_empty"
+        return cls(answer.strip(), fault, thought, *tokens)
 
     @classmethod
     def from_completion(cls, completion: Any) -> "Reply":

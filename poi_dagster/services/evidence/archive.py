@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 from functools import cache
+from typing import Any
 
 import holidays
 import numpy as np
@@ -43,12 +44,9 @@ class Archive:
             for row in np.flatnonzero(known & ~located & (self._end > np.datetime64(now - NOTICE)))
         ]
         city_wide.sort(key=lambda source: abs((source.start or now) - now))
-        years = {now.year, (now + WINDOW).year}
+        years = range(now.year, (now + WINDOW).year + 1)
         days = [
-            s
-            for year in sorted(years)
-            for s in _holidays(country, year)
-            if s.end and now < s.end <= now + WINDOW
+            s for year in years for s in _holidays(country, year) if s.end and now < s.end <= now + WINDOW
         ]
         return [self._sources[row] for row in near] + days[:MOST_CITY_WIDE] + city_wide[:MOST_CITY_WIDE]
 
@@ -61,8 +59,6 @@ def _holidays(country: str, year: int) -> list[Source]:
     # The language is fixed, or the names would follow this machine's locale.
     for day, name in sorted(holidays.country_holidays(country, years=year, language="en_US").items()):
         start = datetime.combine(day, datetime.min.time())
-        when = {"published": start - WINDOW, "start": start, "end": start + timedelta(days=1)}
-        sources.append(
-            Source.model_validate({"kind": "archive", "title": name, "origin": "public holidays", **when})
-        )
+        when: dict[str, Any] = {"published": start - WINDOW, "start": start, "end": start + timedelta(days=1)}
+        sources.append(Source(kind="archive", title=name, origin="public holidays", **when))
     return sources
