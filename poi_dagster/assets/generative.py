@@ -135,7 +135,6 @@ def _backbone(method: str) -> Asset:
     ) -> AssetOutput:
         from poi_dagster.generative import sid
         from poi_dagster.generative.models import create_base
-        from poi_dagster.generative.tuning_samples import backbone_samples
 
         base, training = work / "base", settings.training
         if not base.exists():
@@ -148,7 +147,7 @@ def _backbone(method: str) -> Asset:
             return AssetOutput(facts={"steps": 0, **tuner.facts})
         splits = data.train_examples(sampling), data.validation_examples(training.validation_samples)
         prompter = sid.HistoryPrompter(prompts, Vocabulary(base), ids)
-        samples = stored_samples(work, *backbone_samples(*splits, prompter, settings.alignment))
+        samples = stored_samples(work, *sid.backbone_samples(*splits, prompter, settings.alignment))
         return tuner.tune(
             key,
             base=base,

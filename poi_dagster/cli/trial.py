@@ -8,7 +8,7 @@ from poi_dagster.common.progress import Tally
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import printable
 from poi_dagster.methods.aware.agent import Agent
-from poi_dagster.methods.aware.hotspots import request_for
+from poi_dagster.methods.aware.hotspots import subject_of
 from poi_dagster.methods.aware.settings import Hotspots
 from poi_dagster.methods.comapoi.brief import HORIZONS, Note
 from poi_dagster.methods.comapoi.profiler import Profiler, chat_writer
@@ -38,7 +38,7 @@ def try_on_user(city: str, user_id: str, changes: Choices) -> None:
 def try_chat_model(query: Query, chat: Chat, archive: Archive, settings: Hotspots) -> str:
     """The query's hotspot text, profile and pattern as in a run, and their cost. The web is not searched."""
     start = time.monotonic()
-    hotspot = Agent(settings, archive, chat, None).write(request_for(query, query.history, settings).subject)
+    hotspot = Agent(settings, archive, chat, None).write(subject_of(query))
     profiler = Profiler("llm", chat_writer(chat), chat.tally)
     texts = {"Hotspot text": Note(hotspot.text, hotspot.writer)}
     texts |= {TITLES[horizon]: profiler.notes([query], horizon)[0] for horizon in HORIZONS}

@@ -50,7 +50,7 @@ def calibrate(table: pd.DataFrame, traits: ArrayLike, shares: Sequence[Sequence[
     def loss(calibration: Floats) -> tuple[float, Floats]:
         logits, pull = inputs @ calibration, calibration - UNCHANGED
         value = weight @ (np.logaddexp(0, logits) - right * logits) + pull @ pull
-        return value, (weight * (_sigmoid(logits) - right)) @ inputs + 2 * pull
+        return float(value), (weight * (_sigmoid(logits) - right)) @ inputs + 2 * pull
 
     # The bounds keep a larger share likelier, so the probabilities fall with the rank.
     bounds = [(0.01, None), (0, None), *[(None, None)] * 3]

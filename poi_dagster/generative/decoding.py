@@ -7,7 +7,6 @@ Once the start of an id fits only one place, the rest has probability 1, and the
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
 
 import numpy as np
 import torch
@@ -31,7 +30,7 @@ class Decoder:
         network: Network,
         vocabulary: Vocabulary,
         ids: SemanticIds,
-        running: Callable[[], AbstractContextManager[Any]] = torch.inference_mode,
+        running: Callable[[], AbstractContextManager],
     ) -> None:
         """`running` is entered for every call, to hold the device and switch the right adapter on."""
         self.network, self.vocabulary, self.ids, self._running = network.eval(), vocabulary, ids, running
@@ -101,7 +100,8 @@ class Decoder:
                 break
             if len(going) < len(writing):
                 kept = torch.tensor(going, device=tokens.device)
-                read.keep(kept)
+                read.cache.batch_select_indices(kept)
+                read.lengths = read.lengths[kept]
                 writing, tokens, visible = [writing[slot] for slot in going], tokens[kept], visible[kept]
             visible = torch.cat([visible, visible.new_ones(len(visible), 1, 1)], dim=2)
             hidden = read.extend(tokens, step, visible)

@@ -18,10 +18,10 @@ from poi_dagster.common.files import write_json
 from poi_dagster.errors import PoiError
 from poi_dagster.generative.evidence import FOR_NEW_MODELS
 from poi_dagster.generative.network import Network
+from poi_dagster.generative.prompts import WORDING, WORDING_FILE
 from poi_dagster.generative.readiness import loading
 from poi_dagster.generative.tokens import ID_FAMILIES, SCALES, SCALES_FILE, TOKENS, first_of
 from poi_dagster.generative.vocabulary import Vocabulary
-from poi_dagster.generative.wording import WORDING, WORDING_FILE
 from poi_dagster.settings.training import SMALL, SmallModel, Training
 
 POINTER_FILE = "pointer.safetensors"

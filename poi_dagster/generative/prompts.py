@@ -1,10 +1,13 @@
 """What the makers of prompts share."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from poi_dagster.checkins.query import Query
+from poi_dagster.common.files import read_json
 from poi_dagster.generative.compact import compact_prompt
 from poi_dagster.generative.lines import Lines
 from poi_dagster.generative.pointing import Listing
@@ -14,14 +17,24 @@ from poi_dagster.generative.showing import Section, prompt_section
 from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.settings.training import Generator
 
+WORDING, WORDING_FILE = 3, "wording.json"
+"""The version of the prose. A model understands only the sentences that it was trained on, so it stores this.
+
+Raise it when a prose prompt changes, and keep the earlier prompts in `upgrades`.
+"""
+EARLIER: dict[int, Callable[[type], type]] = {}
+"""By version, what gives the class that takes the place of one of today's. `upgrades` fills it in."""
+Maker = TypeVar("Maker")
 OwnSettings = TypeVar("OwnSettings", bound=Generator, covariant=True)
 
 
+@dataclass(frozen=True, eq=False)
 class Prompts(Generic[OwnSettings]):
     """Makes a method's prompts, in the style that its settings name."""
 
-    def __init__(self, settings: OwnSettings, vocabulary: Vocabulary, ids: SemanticIds) -> None:
-        self.settings, self.vocabulary, self.ids = settings, vocabulary, ids
+    settings: OwnSettings
+    vocabulary: Vocabulary
+    ids: SemanticIds
 
     @cached_property
     def written(self) -> Callable[[Listing], Prompt]:
@@ -45,3 +58,9 @@ class Prompter(Prompts[OwnSettings]):
 
     def listing(self, query: Query) -> Listing:
         raise NotImplementedError
+
+
+def as_trained(prompts: type[Maker], model: Path) -> type[Maker]:
+    """The class `prompts`, or its earlier form if that is what the model knows. The first version had no file."""
+    wording = int(read_json(model / WORDING_FILE)) if (model / WORDING_FILE).exists() else 1
+    return prompts if wording == WORDING else EARLIER[wording](prompts)

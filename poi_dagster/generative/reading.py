@@ -49,19 +49,13 @@ class ReadPrompts:
             # All go into the one sequence, where no prompt may see what another has gained.
             self.widths.append(shape[1])
             tree, *gained = visible.split(self.widths, dim=2)
-            visible = torch.cat([tree.flatten(0, 1), *(torch.block_diag(*part) for part in gained)], dim=1)[
-                None
-            ]
+            own = (torch.block_diag(*part) for part in gained)
+            visible = torch.cat([tree.flatten(0, 1), *own], dim=1)[None]
             tokens, positions = tokens.reshape(1, -1), positions.reshape(1, -1)
         hidden = self.network.hidden(
             tokens[..., None], cache=self.cache, position_ids=positions, attention_mask=visible[:, None]
         )
         return hidden.reshape(*shape, -1)
-
-    def keep(self, rows: torch.Tensor) -> None:
-        """Drops the other prompts from the cache of a batch that was read side by side."""
-        self.cache.batch_select_indices(rows)
-        self.lengths = self.lengths[rows]
 
 
 def reads(network: Network, prompts: Sequence[Prompt], extra: int) -> Iterator[tuple[list[int], ReadPrompts]]:
@@ -120,16 +114,14 @@ def _in_trees(
             last = torch.tensor([int(path[-1]) for path in paths], device=device)
             if (gained := cache.get_seq_length() - size) > 0:
                 cache.crop(-gained)
-            yield (
-                rows[start : start + together],
-                ReadPrompts(
-                    network,
-                    cache,
-                    lengths=torch.tensor([len(path) for path in paths], device=device),
-                    visible=inputs["attention_mask"][0, 0, last][:, None],
-                    asking=hidden[0, last][:, None],
-                    copied=[(np.empty(0, np.int32), np.empty(0))] * len(paths),
-                    elsewhere=np.zeros(len(paths)),
-                    widths=[size],
-                ),
+            read = ReadPrompts(
+                network,
+                cache,
+                lengths=torch.tensor([len(path) for path in paths], device=device),
+                visible=inputs["attention_mask"][0, 0, last][:, None],
+                asking=hidden[0, last][:, None],
+                copied=[(np.empty(0, np.int32), np.empty(0))] * len(paths),
+                elsewhere=np.zeros(len(paths)),
+                widths=[size],
             )
+            yield rows[start : start + together], read

@@ -56,12 +56,10 @@ def search(
 ) -> list[Scored]:
     """The decoder's likeliest places. A filter may allow none of them, so its shortlist is scored as well."""
     found = decoder.search(prompts, beams + max(k - RANKS, 0))
-    more = {
-        row: np.setdiff1d(query.shortlist(SHORTLIST), found[row][0])
-        for row, query in enumerate(queries)
-        if query.filter.narrows
+    shortlists = {
+        row: query.shortlist(SHORTLIST) for row, query in enumerate(queries) if query.filter.narrows
     }
-    more = {row: places for row, places in more.items() if len(places)}
+    more = {row: new for row, places in shortlists.items() if len(new := np.setdiff1d(places, found[row][0]))}
     scored = decoder.score([prompts[row] for row in more], list(more.values()))
     for (row, places), scores in zip(more.items(), scored, strict=True):
         known = np.isfinite(scores)

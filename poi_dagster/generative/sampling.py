@@ -40,10 +40,11 @@ def sampling_of(settings: Settings, purpose: str) -> Sampling:
 def train_queries(examples: Examples, sampling: Sampling, city_seed: int) -> Examples:
     """Each purpose draws its own sample, so that a later stage sees queries that an earlier one did not."""
     seed = int(digest([city_seed, sampling.purpose]), 16)
+    if sampling.window and sampling.purpose == "backbone":
+        # With no part of their past withheld, a user's prompts are one sequence.
+        examples = replace(examples, seen_until=examples.timeline.visits.time[examples.rows] + 1)
     if sampling.window:
-        drawn = _by_window(
-            _with_whole_pasts(examples) if sampling.purpose == "backbone" else examples, sampling, seed
-        )
+        drawn = _by_window(examples, sampling, seed)
     else:
         drawn = examples.sample(sampling.count, seed, TARGET_FAVOUR)
     return drawn.with_some_times(TIMED_SHARE, seed) if examples.timeline.protocol == "temporal" else drawn
@@ -66,8 +67,3 @@ def _spaced(examples: Examples, spacing: int) -> Examples:
     column = "user_id" if examples.timeline.protocol == "temporal" else "trajectory_id"
     groups = examples.timeline.rows[column].iloc[examples.rows].reset_index(drop=True)
     return examples.take(groups.groupby(groups).cumcount(ascending=False).to_numpy() % spacing == 0)
-
-
-def _with_whole_pasts(examples: Examples) -> Examples:
-    """The same train queries with no part of their past withheld, so that a user's prompts are one sequence."""
-    return replace(examples, seen_until=examples.timeline.visits.time[examples.rows] + 1)

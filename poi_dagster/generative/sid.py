@@ -1,6 +1,7 @@
-"""Method `sid`, the papers' ROS row: a prompt with the history and nothing else. Also the backbone's lessons."""
+"""The prompt of `sid`, with the history and nothing else, and the samples that tune a backbone or an adapter."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.common.progress import tracked
 from poi_dagster.generative import prose
+from poi_dagster.generative.packing import Packer
 from poi_dagster.generative.pointing import Listing
 from poi_dagster.generative.prompts import Prompter
 from poi_dagster.generative.samples import Prompt, Sample
@@ -16,12 +18,14 @@ from poi_dagster.generative.semantic_ids import SemanticIds
 from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.settings.training import Generator
 
+Splits = tuple[Iterable[Sample], Iterable[Sample]]
+"""Train and validation samples, made as they are read."""
+
 
 class HistoryPrompter(Prompter[Generator]):
     def prose(self, query: Query) -> Prompt:
-        lines = prose.visit_lines(
-            query, prose.window_start(len(query.history), self.settings.history), self.ids
-        )
+        start = prose.window_start(len(query.history), self.settings.history)
+        lines = prose.visit_lines(query, start, self.ids)
         return prose.fitted(
             self.vocabulary, prose.INSTRUCTION, lines, [], [prose.question(query)], self.settings.max_tokens
         )
@@ -52,3 +56,22 @@ def alignment_samples(
 def tokenizer_texts(catalog: Catalog) -> Iterator[str]:
     yield "These are one user's check-ins. Name the id of the place that comes next.\n"
     yield from (f"{prose.description(catalog, place)} has the id " for place in range(catalog.fitted_count))
+
+
+def adapter_samples(train: Examples, validation: Examples, prompter: Prompter[Generator]) -> Splits:
+    """Prose samples come as packs. A validation prompt's lines are train check-ins, so only its question counts."""
+    taught, checked = next_place_samples(train, prompter), next_place_samples(validation, prompter)
+    if prompter.settings.prompt != "prose":
+        return taught, checked
+    pack = Packer(prompter.vocabulary, prompter.ids, prompter.settings.max_tokens)
+    return pack(taught, teach_history=True), pack(checked, teach_history=False)
+
+
+def backbone_samples(
+    train: Examples, validation: Examples, prompter: HistoryPrompter, alignment: float
+) -> Splits:
+    """Check-in sequences, and `alignment` samples for each that pair an id with its description."""
+    sequences, held_out = adapter_samples(train, validation, prompter)
+    count = int(alignment * len(train))
+    aligning = alignment_samples(train.timeline.catalog, prompter.vocabulary, prompter.ids, count)
+    return chain(aligning, sequences), held_out

@@ -51,15 +51,11 @@ SCALES = {
     "history": Scale(0, 7, 10),
     "crowd_hour_fit": Scale(-4, 0, 10),
 }
-
-
-def _names() -> list[str]:
-    names = [f"<{family}_{code}>" for family, size in ID_FAMILIES.items() for code in range(size)]
-    names += [f"<{marker}>" for marker in MARKERS]
-    return names + [f"<{name}_{bucket}>" for name, scale in SCALES.items() for bucket in range(scale.buckets)]
-
-
-TOKENS = _names()
+TOKENS = [
+    *(f"<{family}_{code}>" for family, size in ID_FAMILIES.items() for code in range(size)),
+    *(f"<{marker}>" for marker in MARKERS),
+    *(f"<{name}_{bucket}>" for name, scale in SCALES.items() for bucket in range(scale.buckets)),
+]
 INDEX = {name: index for index, name in enumerate(TOKENS)}
 
 

@@ -21,9 +21,8 @@ from poi_dagster.generative.readiness import BACKBONE_METHODS, METHOD_OF
 from poi_dagster.generative.samples import Prompt
 from poi_dagster.generative.sampling import sampling_of, train_queries
 from poi_dagster.generative.semantic_ids import Codebook, SemanticIds
-from poi_dagster.generative.sid import HistoryPrompter
+from poi_dagster.generative.sid import HistoryPrompter, adapter_samples, backbone_samples
 from poi_dagster.generative.tokens import BLANK, TOKENS
-from poi_dagster.generative.tuning_samples import adapter_samples, backbone_samples
 from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.methods.aware.agent import CALLS_PER_TEXT
 from poi_dagster.methods.aware.hotspots import period_of

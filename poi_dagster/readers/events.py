@@ -32,9 +32,8 @@ def read_events(
 ) -> tuple[pd.DataFrame, list[str]]:
     """The events, and notes on the reading. `first` and `last` are the local times that the check-ins span."""
     options = Options(reading, "events")
-    is_file = not isinstance(source, pd.DataFrame) and not is_url(source) and (path := Path(source)).is_file()
-    if is_file and b"BEGIN:VCALENDAR" in (data := read_bytes(path))[:200].replace(b"\0", b"").upper():
-        data, notes = as_utf8(data, path, options)
+    if path := _calendar_file(source):
+        data, notes = as_utf8(read_bytes(path), path, options)
         rows, left_out = calendar_rows(data, path, zone, first - MARGIN, last + MARGIN)
         events, notes = events_table(rows), [f"{path.name}: {note}" for note in notes + left_out]
     else:
@@ -52,6 +51,13 @@ def events_table(rows: pd.DataFrame | list[dict[str, object]]) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=EVENT_COLUMNS).astype({"latitude": float, "longitude": float})
     table = table.astype(dict.fromkeys(["start", "end", "published"], "datetime64[ns]"))
     return table.drop_duplicates().sort_values(["start", "title"], ignore_index=True)
+
+
+def _calendar_file(source: TableSource) -> Path | None:
+    if isinstance(source, pd.DataFrame) or is_url(source) or not Path(source).is_file():
+        return None
+    start = read_bytes(Path(source))[:200].replace(b"\0", b"").upper()
+    return Path(source) if b"BEGIN:VCALENDAR" in start else None
 
 
 def _table_rows(table: Table, zone: str) -> pd.DataFrame:

@@ -66,16 +66,14 @@ def run_job(job: Job, on_report: OnReport) -> None:
             _launch(job, device_for(hardware).type == "cuda", on_report)
 
 
-def launch_command(hardware: Hardware, job_file: Path) -> list[str]:
+def _command(hardware: Hardware, job_file: Path) -> list[str]:
     if hardware.nodes == 1:
-        ranks = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={hardware.processes}"]
-        return [sys.executable, "-m", "torch.distributed.run", *ranks, "-m", WORKER, str(job_file)]
-    ranks = [
-        f"--hostfile={hardware.hostfile}",
-        f"--num_nodes={hardware.nodes}",
-        f"--num_gpus={hardware.processes}",
-    ]
-    return [sys.executable, "-m", "deepspeed.launcher.runner", *ranks, "--module", WORKER, str(job_file)]
+        launcher = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+        ranks = [f"--nproc-per-node={hardware.processes}"]
+    else:
+        launcher = ["deepspeed.launcher.runner", f"--hostfile={hardware.hostfile}"]
+        ranks = [f"--num_nodes={hardware.nodes}", f"--num_gpus={hardware.processes}"]
+    return [sys.executable, "-m", *launcher, *ranks, "--module", WORKER, str(job_file)]
 
 
 def _launch(job: Job, on_gpu: bool, on_report: OnReport) -> None:
@@ -88,7 +86,7 @@ def _launch(job: Job, on_gpu: bool, on_report: OnReport) -> None:
         environment["DS_ACCELERATOR"] = "cpu"
     if sys.platform == "linux" and job.hardware.nodes == 1:
         environment.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    command, errors = launch_command(job.hardware, job.work / "job.json"), deque(["no error was printed"], 20)
+    command, errors = _command(job.hardware, job.work / "job.json"), deque(["no error was printed"], 20)
     with subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as ranks:

@@ -23,8 +23,8 @@ from poi_dagster.checkins.recommender import RANKS, Ranking, shares_of
 from poi_dagster.checkins.timeline import Examples
 from poi_dagster.common.files import digest, read_json
 from poi_dagster.common.progress import log
-from poi_dagster.evaluation.calibration import calibrate, probabilities, user_traits
-from poi_dagster.evaluation.predictions import prediction_table
+from poi_dagster.evaluation.calibration import probabilities, user_traits
+from poi_dagster.evaluation.predictions import calibrate, prediction_table
 from poi_dagster.evaluation.timing import timing_table
 from poi_dagster.generative.evidence import FOR_NEW_MODELS
 from poi_dagster.methods.baselines.counting import BASELINES

@@ -3,7 +3,7 @@
 from functools import partial
 from importlib import import_module
 
-from poi_dagster.generative.wording import EARLIER, WORDING
+from poi_dagster.generative.prompts import EARLIER, WORDING
 
 
 def register() -> None:

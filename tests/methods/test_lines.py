@@ -16,8 +16,7 @@ from poi_dagster.generative.samples import NOT_LISTED, Sample
 from poi_dagster.generative.tokens import BLANK
 from poi_dagster.methods.aware.hotspots import HotspotLookup, hotspot_table, requests_for
 from poi_dagster.methods.aware.mentions import places_named
-from poi_dagster.methods.aware.prompt import AwarePrompter
-from poi_dagster.methods.aware.reading_lessons import with_reading_lessons
+from poi_dagster.methods.aware.prompt import AwarePrompter, with_reading_lessons
 from poi_dagster.methods.aware.settings import Aware, Hotspots
 from poi_dagster.methods.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter
 from poi_dagster.methods.comapoi.analysis import profile_quality

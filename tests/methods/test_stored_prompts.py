@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from poi_dagster.common.files import digest
+from poi_dagster.generative.prompts import WORDING_FILE, as_trained
 from poi_dagster.generative.sid import HistoryPrompter
-from poi_dagster.generative.wording import WORDING_FILE, as_trained
-from poi_dagster.methods.aware.hotspots import request_for
+from poi_dagster.methods.aware.hotspots import subject_of
 from poi_dagster.methods.aware.prompt import AwarePrompter
-from poi_dagster.methods.aware.settings import Aware, Hotspots
+from poi_dagster.methods.aware.settings import Aware
 from poi_dagster.methods.aware.writers import Hotspot
 from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Note
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
@@ -46,7 +46,7 @@ def test_prompts_are_as_they_were(town, tmp_path, wording, style, retired, expec
     if wording > 1:
         (tmp_path / WORDING_FILE).write_text(str(wording))
     settings, parts = {"prompt": style, "history": 10, "retired": retired}, (model.vocabulary, model.ids)
-    subject = request_for(queries[0], queries[0].history, Hotspots()).subject
+    subject = subject_of(queries[0])
     sources = Archive(simulated().events.assign(venue="")).around(subject.now, subject.catalog.points, "IS")
     hotspot, places = Hotspot("They like coffee.", "rules", sources, ["Bar"]), np.arange(6, dtype=np.int32)
     sid = as_trained(HistoryPrompter, tmp_path)(Generator(**settings), *parts)

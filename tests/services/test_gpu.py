@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from poi_dagster.generative.decoding import Decoder
 from poi_dagster.generative.devices import device_held
 from poi_dagster.generative.models import load_network
-from poi_dagster.generative.tuning_samples import adapter_samples
+from poi_dagster.generative.sid import adapter_samples
 from poi_dagster.settings.training import Hardware
 from tests.support.cities import examples_of
 from tests.support.models import untrained

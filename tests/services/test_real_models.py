@@ -1,11 +1,13 @@
 """The agents on SmolLM2-135M. Its answers are poor; these tests are about the plumbing."""
 
+from dataclasses import replace
+
 import pytest
 
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.common.progress import Tally
 from poi_dagster.methods.aware.agent import Agent
-from poi_dagster.methods.aware.hotspots import request_for
+from poi_dagster.methods.aware.hotspots import subject_of
 from poi_dagster.methods.aware.settings import Hotspots
 from poi_dagster.methods.comapoi.agents import ChatAgents
 from poi_dagster.methods.comapoi.pipeline import Comapoi
@@ -53,7 +55,7 @@ def test_the_server_answers(chat):
 
 def test_the_agent_writes_a_hotspot_text(chat):
     query, settings = examples_of()["test"][0], Hotspots(words=40)
-    subject = request_for(query, query.history[-5:], settings).subject
+    subject = replace(subject_of(query), history=query.history[-5:])
     hotspot = Agent(settings, Archive(simulated().events), chat, None).write(subject)
     assert hotspot.writer == "llm", chat.tally.counts()
     assert 0 < len(hotspot.text.split()) <= 40

@@ -9,9 +9,9 @@ from safetensors.torch import load_file
 
 from poi_dagster.errors import PoiError
 from poi_dagster.generative.samples import read_samples, write_samples
+from poi_dagster.generative.sid import adapter_samples
 from poi_dagster.generative.training import recipe
 from poi_dagster.generative.training.engines import SingleDevice
-from poi_dagster.generative.tuning_samples import adapter_samples
 from poi_dagster.services.trainer import Trainer
 from poi_dagster.settings.city import resolve
 from poi_dagster.settings.training import Hardware

@@ -31,12 +31,8 @@ def join_ranks(hardware: Hardware) -> None:
     deepspeed.init_distributed()
 
 
-def main() -> None:
+if __name__ == "__main__":
     job = Job.model_validate_json(Path(sys.argv[-1]).read_bytes())
     join_ranks(job.hardware)
     train(job, _send, DeepSpeed)
     torch.distributed.destroy_process_group()
-
-
-if __name__ == "__main__":
-    main()

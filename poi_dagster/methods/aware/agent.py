@@ -105,9 +105,7 @@ class Agent(RulesWriter):
                 if source not in sources.values():
                     sources[len(sources) + 1] = source
                     shown[len(sources)] = source
-            results = prompts.results(shown, in_full) + (
-                f"\n{prompts.LAST_ROUND}" if rounds_done == ROUNDS else ""
-            )
+            results = prompts.results(shown, in_full) + f"\n{prompts.LAST_ROUND}" * (rounds_done == ROUNDS)
             messages += [
                 {"role": "assistant", "content": turn.model_dump_json()},
                 {"role": "user", "content": results},
@@ -133,11 +131,8 @@ def public_theme(theme: str, subject: Subject) -> str:
         return re.findall(r"\w+", " ".join(texts).casefold())
 
     catalog, places = subject.catalog, subject.history.place
-    names = set(words(*catalog.names[places], *catalog.addresses[places])) - set(
-        words(*catalog.categories[places])
-    )
+    names = set(words(*catalog.names[places], *catalog.addresses[places]))
+    names -= set(words(*catalog.categories[places]))
     private = PRIVATE_WORDS | names | set(words(subject.user_id))
-    return (
-        " ".join([word for word in words(theme) if word.isalpha() and word not in private][:THEME_WORDS])
-        or "events"
-    )
+    public = [word for word in words(theme) if word.isalpha() and word not in private]
+    return " ".join(public[:THEME_WORDS]) or "events"

@@ -19,23 +19,22 @@ from poi_dagster.common.cache import DiskCache
 from poi_dagster.evaluation.metrics import METRICS, true_ranks
 from poi_dagster.evaluation.predictions import rank_all
 from poi_dagster.evaluation.tables import sample_texts
+from poi_dagster.generative.prompts import as_trained
 from poi_dagster.generative.recommender import GenerativeRecommender
 from poi_dagster.generative.sampling import Sampling
-from poi_dagster.generative.tuning_samples import adapter_samples
+from poi_dagster.generative.sid import adapter_samples
 from poi_dagster.generative.vocabulary import Vocabulary
-from poi_dagster.generative.wording import as_trained
 from poi_dagster.methods.aware.ablations import aware_variants
 from poi_dagster.methods.aware.agent import Agent
 from poi_dagster.methods.aware.events import events_part
 from poi_dagster.methods.aware.hotspots import (
     HotspotLookup,
     hotspot_table,
-    request_for,
+    period_of,
     requests_for,
     texts_that_see_too_much,
 )
-from poi_dagster.methods.aware.prompt import AwarePrompter, ListOrder
-from poi_dagster.methods.aware.reading_lessons import with_reading_lessons
+from poi_dagster.methods.aware.prompt import AwarePrompter, ListOrder, with_reading_lessons
 from poi_dagster.methods.aware.settings import Aware, Hotspots
 from poi_dagster.methods.aware.writers import RulesWriter
 from poi_dagster.methods.sid.assets import Load, loader_of
@@ -229,8 +228,7 @@ def refresh(
     writing: Writers,
 ) -> dict[str, int]:
     have = set(zip(stored["user_id"], stored["period"], strict=True))
-    requests = [request_for(query, query.history, writing.settings) for query in queries]
-    missing = [request for request in requests if (request.subject.user_id, request.period) not in have]
+    missing = [q for q in queries if (q.user_id, period_of(q.local_now, writing.settings)) not in have]
     added, written = hotspot_table(missing, writing.writer(events.table()), writing.recipe, [])
     kept = [part for part in (stored.iloc[len(hotspot_texts.table()) :], added) if len(part)]
     (pd.concat(kept) if kept else stored.head(0)).to_parquet(folder / LATEST_HOTSPOTS, index=False)

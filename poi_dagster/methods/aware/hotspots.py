@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -12,7 +12,7 @@ import pandas as pd
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.timeline import Examples
-from poi_dagster.checkins.visits import Visits, clock
+from poi_dagster.checkins.visits import clock
 from poi_dagster.common.files import digest
 from poi_dagster.methods.aware.anchor import Subject
 from poi_dagster.methods.aware.settings import Hotspots
@@ -22,26 +22,16 @@ from poi_dagster.services.evidence.source import Source
 COLUMNS = ["user_id", "period", "as_of", "history_end", "text", "writer", "sources", "interests", "inputs"]
 
 
-@dataclass(frozen=True)
-class TextRequest:
-    """A text to be written."""
-
-    subject: Subject
-    period: str
-    as_of: int
-
-
 def period_of(local: int, settings: Hotspots) -> str:
     return f"{clock(local):%Y-%m}" if settings.period == "month" else f"{clock(local):%G-W%V}"
 
 
-def request_for(query: Query, history: Visits, settings: Hotspots) -> TextRequest:
-    subject = Subject(query.user_id, history, clock(query.local_now), query.catalog)
-    return TextRequest(subject, period_of(query.local_now, settings), query.as_of)
+def subject_of(query: Query) -> Subject:
+    return Subject(query.user_id, query.history, clock(query.local_now), query.catalog)
 
 
-def requests_for(splits: Iterable[Examples], settings: Hotspots) -> list[TextRequest]:
-    """Each as of its period's first query, from the history that every query of the period sees."""
+def requests_for(splits: Iterable[Examples], settings: Hotspots) -> list[Query]:
+    """For each text, its period's first query, with the history that every query of the period sees."""
     first: dict[tuple[str, str], Query] = {}
     shared: dict[tuple[str, str], np.ndarray] = {}
     for examples in splits:
@@ -55,26 +45,26 @@ def requests_for(splits: Iterable[Examples], settings: Hotspots) -> list[TextReq
             )
             rows = timeline.settled_rows(row, seen_until)
             shared[key] = np.intersect1d(shared[key], rows, assume_unique=True) if key in shared else rows
-    return [request_for(first[key], timeline.visits[shared[key]], settings) for key in sorted(first)]
+    return [replace(first[key], history=timeline.visits[shared[key]]) for key in sorted(first)]
 
 
 def hotspot_table(
-    requests: Sequence[TextRequest], writer: RulesWriter, recipe: Any, earlier: Iterable[pd.DataFrame | None]
+    requests: Sequence[Query], writer: RulesWriter, recipe: Any, earlier: Iterable[pd.DataFrame | None]
 ) -> tuple[pd.DataFrame, int]:
     """The texts, and how many are new. An `earlier` text with the same subject, evidence and `recipe` is kept.
 
     One that the rules wrote in place of a chat model is not, so the model is asked for it again.
     """
-    keys = [digest([recipe, request.as_of, *_inputs(request.subject, writer)]) for request in requests]
+    keys = [digest([recipe, request.as_of, *_inputs(subject_of(request), writer)]) for request in requests]
     rows = (row for table in earlier if table is not None for row in table.to_dict("records"))
     known = {row["inputs"]: row for row in rows if row["writer"] in (writer.name, NO_HOTSPOT.writer)}
     missing = {key: request for key, request in zip(keys, requests, strict=True) if key not in known}
-    written = writer.write_all([request.subject for request in missing.values()])
+    written = writer.write_all(list(map(subject_of, missing.values())))
     for (key, request), hotspot in zip(missing.items(), written, strict=True):
-        times = request.subject.history.time
+        times = request.history.time
         known[key] = {
-            "user_id": request.subject.user_id,
-            "period": request.period,
+            "user_id": request.user_id,
+            "period": period_of(request.local_now, writer.settings),
             "as_of": pd.Timestamp(request.as_of, unit="s", tz="UTC"),
             "history_end": pd.Timestamp(times[-1] if len(times) else 0, unit="s", tz="UTC"),
             "text": hotspot.text,
@@ -134,8 +124,7 @@ class HotspotLookup:
             return NO_HOTSPOT
         latest = self._latest
         if latest is None or latest[0] is not query:
-            subject = request_for(query, query.history, self.settings).subject
-            latest = self._latest = query, self.writer.write(subject)
+            latest = self._latest = query, self.writer.write(subject_of(query))
         return latest[1]
 
     def _parse(self, key: tuple[str, str]) -> Hotspot:

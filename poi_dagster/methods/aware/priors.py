@@ -1,10 +1,11 @@
 """AWARE's three behavioural priors (section 3.2), from a query's own history."""
 
+from collections import Counter
+
 import numpy as np
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.visits import Visits, weekday_of
-from poi_dagster.methods.baselines.counting import tally
 
 
 def frequent_places(history: Visits) -> list[tuple[int, int]]:
@@ -24,5 +25,4 @@ def same_weekday(query: Query, count: int, before: int) -> Visits:
 
 
 def _ranked(places: np.ndarray) -> list[tuple[int, int]]:
-    distinct, counts = tally(places)
-    return [(int(distinct[i]), int(counts[i])) for i in np.argsort(-counts, kind="stable")]
+    return Counter(places[::-1].tolist()).most_common()

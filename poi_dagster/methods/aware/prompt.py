@@ -1,38 +1,41 @@
 """AWARE's prompt: the paper's prose, or a list of places with their priors."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.recommender import Recommender, Scored
+from poi_dagster.checkins.timeline import Examples
 from poi_dagster.checkins.words import plain
+from poi_dagster.common.progress import tracked
 from poi_dagster.generative import prose
 from poi_dagster.generative.pointing import Listing, candidates
 from poi_dagster.generative.prompts import Prompter
-from poi_dagster.generative.samples import Prompt
-from poi_dagster.generative.semantic_ids import SemanticIds
+from poi_dagster.generative.samples import Prompt, Sample
 from poi_dagster.generative.showing import Section
-from poi_dagster.generative.vocabulary import Vocabulary
 from poi_dagster.methods.aware.context import LATEST_LINES, context
 from poi_dagster.methods.aware.events import event_levels, event_sentences, todays_events, venue_places
 from poi_dagster.methods.aware.mentions import places_named
 from poi_dagster.methods.aware.settings import Aware
 from poi_dagster.methods.aware.writers import Hotspot
 
+SENTENCES = (
+    "They plan to go to {}.",
+    "Next stop: {}.",
+    "{} is where they are heading.",
+    "Today there is an offer at {}.",
+    "A friend is waiting at the {} now.",
+    "On now: Show at {}.",
+)
+"""For reading lessons, which teach a model to heed the place that a text names. Real texts seldom name the next one."""
 
+
+@dataclass(frozen=True, eq=False)
 class AwarePrompter(Prompter[Aware]):
-    def __init__(
-        self,
-        settings: Aware,
-        vocabulary: Vocabulary,
-        ids: SemanticIds,
-        hotspot_of: Callable[[Query], Hotspot],
-    ) -> None:
-        super().__init__(settings, vocabulary, ids)
-        self.hotspot_of = hotspot_of
+    hotspot_of: Callable[[Query], Hotspot]
 
     def workings(self, query: Query) -> list[Section]:
         hotspot = self.hotspot_of(query)
@@ -91,3 +94,22 @@ class ListOrder(Recommender):
         recipe = self.settings.own_candidates, self.settings.new_candidates
         lists = [candidates(query, np.empty(0, np.int32), recipe).places for query in queries]
         return [(places, -np.arange(len(places), dtype=np.float64)) for places in lists]
+
+
+def with_reading_lessons(train: Examples, prompter: AwarePrompter, seed: int) -> Iterator[Sample]:
+    """A sample for each query. For some, a sentence is added that names a listed place, and that is the answer."""
+    random = np.random.default_rng(seed)
+    for query, target in tracked(zip(train, train.targets, strict=True), len(train), "prompts"):
+        listing = prompter.listing(query)
+        places = listing.candidates.places if listing.candidates else ()
+        if len(places) and random.random() < prompter.settings.reading_lessons:
+            # Half of them name the true place, so that the priors still decide among the places of one kind.
+            named = target if target in places and random.random() < 0.5 else random.choice(places)
+            catalog = query.catalog
+            if labels := [label for label in (catalog.names[named], catalog.categories[named]) if label]:
+                label = plain(random.choice(labels), 60)
+                sentence = random.choice(SENTENCES).format(label.lower() if random.random() < 0.5 else label)
+                text = " ".join(random.permutation([listing.text, sentence])).strip()
+                listing, target = replace(listing, text=text), named
+        if target >= 0:
+            yield Sample(prompter.written(listing), places=np.array([target], np.int32))

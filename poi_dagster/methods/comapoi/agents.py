@@ -1,5 +1,6 @@
 """The Forecaster and the Predictor, on tuned adapters or on a chat model."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,7 +14,6 @@ from poi_dagster.common.cache import DiskCache
 from poi_dagster.common.progress import Progress, Tally
 from poi_dagster.generative.recommender import SHORTLIST, search
 from poi_dagster.generative.samples import Prompt
-from poi_dagster.methods.baselines.counting import tally as visit_counts
 from poi_dagster.methods.comapoi import wording
 from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Horizon, Places
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
@@ -36,7 +36,7 @@ class AdapterAgents:
     version: str = ""
     """Tells one set of adapters from another."""
 
-    def write(self, queries: Sequence[Query], horizon: Horizon) -> list[str | None]:
+    def write(self, queries: Sequence[Query], horizon: Horizon) -> list[str]:
         prompts, is_bad = (
             [self.prompts.profiler(query, horizon) for query in queries],
             self.prompts.is_bad_note,
@@ -165,8 +165,8 @@ Agents = AdapterAgents | ChatAgents
 
 
 def by_visits(query: Query, places: Places) -> Places:
-    counts = dict(zip(*visit_counts(query.history.place), strict=True))
-    return places[np.argsort([-counts.get(place, 0) for place in places], kind="stable")]
+    counts = Counter(query.history.place.tolist())
+    return places[np.argsort([-counts[place] for place in places.tolist()], kind="stable")]
 
 
 def repaired(answer: list[int], valid: Places, spare: Places, size: int, tally: Tally) -> Places:

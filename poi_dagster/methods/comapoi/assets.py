@@ -115,17 +115,12 @@ Pipeline = Annotated[Comapoi, Uses(pipeline)]
 
 
 @asset("comapoi", "pandas", "parquet", code_version=4, columns=CANDIDATES)
-def candidate_sets(
-    data: Data,
-    initial_candidates: pd.DataFrame,
-    method: Pipeline,
-    chat: Annotated[Any, Uses(open_chat, when=lambda settings: settings.comapoi.agents == "chat")],
-) -> AssetOutput:
+def candidate_sets(data: Data, initial_candidates: pd.DataFrame, method: Pipeline) -> AssetOutput:
     """One row per held-out query, stage and candidate. Its facts are the paper's Table 3 for this run."""
     tables, analysis = [initial_candidates], {}
     for split, examples in data.held_out.items():
-        if chat:
-            chat.announce(f"CoMaPOI on {split}", 4 * len(examples), 8 * len(examples))
+        if isinstance(method.agents, ChatAgents):
+            method.agents.chat.announce(f"CoMaPOI on {split}", 4 * len(examples), 8 * len(examples))
         briefs = list(tracked(in_batches(method.briefs, examples), len(examples), "candidate sets"))
         tables += [
             candidate_rows(data, split, h, [brief.sets[h] for brief in briefs])

@@ -85,7 +85,7 @@ class Comapoi(Recommender):
         membership = Part(
             lambda queries: [np.empty(0, np.int32) for _ in queries],
             lambda queries, pools: [
-                sum((np.isin(pool, places) for places in brief.sets.values()), np.zeros(len(pool)))
+                np.sum([np.zeros(len(pool)), *(np.isin(pool, one) for one in brief.sets.values())], axis=0)
                 for brief, pool in zip(briefs(queries), pools, strict=True)
             ],
             self.needs_time,
@@ -139,9 +139,9 @@ class Comapoi(Recommender):
             context[f"candidates_by_{TITLES[horizon].lower()}"] = [
                 f"{catalog.label(p)} ({catalog.shown_ids[p]})" for p in places
             ]
-        return context | {"prediction": vars(self.explanation(brief, place))}
+        return context | {"prediction": vars(self._explanation(brief, place))}
 
-    def explanation(self, brief: Brief, place: int) -> Note:
+    def _explanation(self, brief: Brief, place: int) -> Note:
         """Why the Predictor chose `place`. An adapter only scores, so the rules state the facts for it."""
         if isinstance(self.agents, ChatAgents) and (own_words := self.agents.explain(brief)):
             return Note(own_words, "llm")

@@ -1,6 +1,7 @@
 """The Profiler: from the tools' facts to a profile and a mobility pattern (Eq. 4 and 5)."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -14,24 +15,20 @@ from poi_dagster.methods.comapoi.wording import NOTE_WORDS, note_facts, profiler
 from poi_dagster.services.chat.model import Chat, conversation
 
 NOTE_TOKENS = 3 * NOTE_WORDS
-Write = Callable[[Sequence[Query], Horizon], list[str | None]]
+Write = Callable[[Sequence[Query], Horizon], Sequence[str | None]]
 
 
+@dataclass
 class Profiler:
     """With no `write`, or where it gives nothing, the note is that of `by_rules`, marked `rules`."""
 
-    def __init__(
-        self,
-        writer: str,
-        write: Write | None,
-        tally: Tally,
-        recipe: Any = None,
-        by_rules: Callable[[Query, Horizon], str] = note_facts,
-    ) -> None:
-        """`recipe` tells one model from another, so that only its own stored notes are reused."""
-        self.writer, self._write, self.tally, self._recipe = writer, write, tally, recipe
-        self._by_rules = by_rules
-        self._known: dict[str, Note] = {}
+    writer: str
+    write: Write | None
+    tally: Tally
+    recipe: Any = None
+    """Tells one model from another, so that only its own stored notes are reused."""
+    by_rules: Callable[[Query, Horizon], str] = note_facts
+    _known: dict[str, Note] = field(default_factory=dict)
 
     def remember(self, table: pd.DataFrame | None, retry: bool = False) -> None:
         """With `retry`, a note that the rules wrote in place of the model is left out, to be asked for again."""
@@ -41,13 +38,13 @@ class Profiler:
 
     def notes(self, queries: Sequence[Query], horizon: Horizon) -> list[Note]:
         def by_rules(query: Query) -> Note:
-            return Note(self._by_rules(query, horizon), "rules")
+            return Note(self.by_rules(query, horizon), "rules")
 
-        if self._write is None:
+        if self.write is None:
             return list(map(by_rules, queries))
         keys = self._keys(queries, horizon)
         missing = {key: query for key, query in zip(keys, queries, strict=True) if key not in self._known}
-        texts = self._write(list(missing.values()), horizon)
+        texts = self.write(list(missing.values()), horizon)
         for (key, query), text in zip(missing.items(), texts, strict=True):
             # An adapter would write the same again, so its failures are no reason to build again.
             self.tally.add("notes_left_to_rules" if self.writer == "llm" else "unfinished_notes", not text)
@@ -66,9 +63,7 @@ class Profiler:
         return pd.DataFrame(columns)
 
     def _keys(self, queries: Sequence[Query], horizon: Horizon) -> list[str]:
-        return [
-            digest([self.writer, self._recipe, profiler_task(query, horizon).text()]) for query in queries
-        ]
+        return [digest([self.writer, self.recipe, profiler_task(query, horizon).text()]) for query in queries]
 
 
 def chat_writer(chat: Chat) -> Write:

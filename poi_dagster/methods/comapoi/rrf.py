@@ -56,14 +56,6 @@ class AgentSamples:
                 given = _taught(brief, self.lessons[query_id]) if inputs == "teacher" else brief
                 yield Sample(self.prompts.predictor(given), places=np.array([target], np.int32))
 
-    def packed(self, samples: Iterable[Sample], teach_history: bool) -> Iterable[Sample]:
-        prompts = self.prompts
-        if prompts.settings.prompt != "prose":
-            return samples
-        return Packer(prompts.vocabulary, prompts.ids, prompts.settings.max_tokens).singly(
-            samples, teach_history
-        )
-
     def _as_answer(self, note: str) -> NDArray[np.int32]:
         """The note and the end-of-text token, cut to whole sentences if the Profiler could not write it all."""
         vocabulary, words = self.prompts.vocabulary, len(note.split())
@@ -82,13 +74,16 @@ def tune_agents(
     `roles` says which adapter plays each agent. It is filled in as they are trained, because each
     agent learns from the label-blind output of those before it.
     """
-    settings = agent_samples.method.settings
+    settings, prompts = agent_samples.method.settings, agent_samples.prompts
     writes, refines = settings.profiler == "adapter", settings.forecaster == "refine"
     first = (np.arange(len(train)) % EARLY_SHARE == 0) & (writes or refines)
     losses, earlier = {}, []
 
     def tune(name: str, train: Iterable[Sample], validation: Iterable[Sample]) -> float:
-        return tune_on(name, agent_samples.packed(train, True), agent_samples.packed(validation, False))
+        if settings.prompt == "prose":
+            pack = Packer(prompts.vocabulary, prompts.ids, settings.max_tokens).singly
+            train, validation = pack(train, teach_history=True), pack(validation, teach_history=False)
+        return tune_on(name, train, validation)
 
     if writes:
         # No teacher may see a validation label, so the Profiler is checked on lessons that it did not learn.

@@ -1,5 +1,6 @@
 """Reverse reasoning (section 4.2): from the true place back to the ideal profile, pattern and sets."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -8,18 +9,21 @@ import pandas as pd
 from pydantic import BaseModel
 
 from poi_dagster.checkins.geo import distance_km
+from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.timeline import Examples
-from poi_dagster.checkins.words import plain
+from poi_dagster.checkins.visits import PARTS_OF_DAY, part_of_day
+from poi_dagster.checkins.words import counted, listing, plain
 from poi_dagster.common.progress import tracked
+from poi_dagster.generative.prose import distance_word
 from poi_dagster.methods.comapoi.agents import repaired
 from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Horizon, Note, Places
-from poi_dagster.methods.comapoi.hindsight import ideal_note
 from poi_dagster.methods.comapoi.retrieval import Retriever
 from poi_dagster.methods.comapoi.settings import Comapoi
 from poi_dagster.methods.comapoi.tools import current_trajectory, long_history
 from poi_dagster.methods.comapoi.wording import teacher_task
 from poi_dagster.services.chat.model import Chat, at_most, conversation
 
+OTHER_HABITS, LAST_STOPS = 2, 4
 Offer = dict[Horizon, tuple[Note, Places]]
 LESSON_COLUMNS = ["query_id", "horizon", "text", "writer", "places", "alignment"]
 
@@ -35,21 +39,19 @@ def teach(examples: Examples, retriever: Retriever, settings: Comapoi, chat: Cha
     """One row per train query and horizon: the best aligned of the teacher's offers (Eq. 10 and 11)."""
     if not (examples.timeline.rows["split"].to_numpy()[examples.rows] == "train").all():
         raise ValueError("A teacher may see train labels only.")
-    targets = examples.targets
+    ids, targets = examples.ids, examples.targets
 
-    def lesson(row: int) -> list[list[object]]:
+    def lesson(row: int) -> list[list]:
         brief, target = retriever(examples[row]), int(targets[row])
         offers = _chat_offers(brief, target, settings, chat) if chat else []
         if chat and not offers:
             chat.tally.add("lessons_left_to_rules")
         offers = offers or [_rule_offer(brief, target, settings)]
-        rows: list[list[object]] = []
+        rows = []
         for horizon in HORIZONS:
             scores = [alignment(*offer[horizon], brief, target) for offer in offers]
             note, places = offers[int(np.argmax(scores))][horizon]
-            rows.append(
-                [examples.ids[row], horizon, note.text, note.writer, _first(target, places), max(scores)]
-            )
+            rows.append([ids[row], horizon, note.text, note.writer, _first(target, places), max(scores)])
         return rows
 
     every = range(len(examples))
@@ -111,3 +113,43 @@ def _chat_offers(brief: Brief, target: int, settings: Comapoi, chat: Chat) -> li
             )
             offers.append({"long_term": profile, "short_term": pattern})
     return offers
+
+
+def ideal_note(query: Query, target: int, horizon: Horizon) -> str:
+    """The rules' note, worked back from the place that the user really went to next.
+
+    Every count is true of the history. The answer decides which habit leads, and where the pattern points.
+    """
+    return _profile(query, target) if horizon == "long_term" else _pattern(query, target)
+
+
+def _kind(query: Query, place: int) -> str:
+    return plain(query.catalog.categories[place], 40) or "place"
+
+
+def _profile(query: Query, target: int) -> str:
+    visits, catalog = long_history(query), query.catalog
+    kind, area = _kind(query, target), plain(catalog.areas[target], 40)
+    alike = visits[catalog.category_codes[visits.place] == catalog.category_codes[target]]
+    if len(alike):
+        ((part, _),) = Counter(part_of_day(alike.local).tolist()).most_common(1)
+        choice = "a place that they know" if target in visits.place else "a place that is new to them"
+        lead = (
+            f"The habit that counts now is {kind} ({counted(len(alike), 'visit')}), most often in the "
+            f"{PARTS_OF_DAY[part]}. They favour {area}, and {choice}."
+        )
+    else:
+        lead = f"They are open to a new kind of place, such as {kind} in {area}."
+    kinds = Counter(catalog.categories[visits.place].tolist()).most_common(OTHER_HABITS + 1)
+    others = [other for name, _ in kinds if (other := plain(name, 40) or "place") != kind][:OTHER_HABITS]
+    return lead + (f" They also keep to {listing(others)}." if others else "")
+
+
+def _pattern(query: Query, target: int) -> str:
+    stops, catalog = current_trajectory(query).place[-LAST_STOPS:], query.catalog
+    heading = f"{_kind(query, target)} in {plain(catalog.areas[target], 40)}"
+    if not len(stops):
+        return f"They start at {heading}."
+    km = float(distance_km(catalog.points[stops[-1]], catalog.points[target]))
+    route = ", then ".join(_kind(query, place) for place in stops)
+    return f"They went to {route}. That leads to {heading}, {distance_word(km)}."

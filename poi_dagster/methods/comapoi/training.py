@@ -12,10 +12,10 @@ from poi_dagster.assets.inputs import Data, OpenChat, chat_if, sampling_for
 from poi_dagster.assets.tuning import Tuning, stored_samples
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.evaluation.tables import sample_texts
+from poi_dagster.generative.prompts import as_trained
 from poi_dagster.generative.samples import Sample
 from poi_dagster.generative.sampling import Sampling
 from poi_dagster.generative.vocabulary import Vocabulary
-from poi_dagster.generative.wording import as_trained
 from poi_dagster.methods.comapoi import settings as comapoi_settings
 from poi_dagster.methods.comapoi.agents import AdapterAgents
 from poi_dagster.methods.comapoi.pipeline import Comapoi

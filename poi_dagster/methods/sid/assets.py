@@ -8,13 +8,11 @@ from poi_dagster.assets.inputs import Data, sampling_for
 from poi_dagster.assets.method import Method
 from poi_dagster.assets.tuning import Tuning, stored_samples
 from poi_dagster.checkins.fusion_part import Part
-from poi_dagster.generative.prompts import Prompter
+from poi_dagster.generative.prompts import Prompter, as_trained
 from poi_dagster.generative.recommender import GenerativeRecommender
 from poi_dagster.generative.sampling import Sampling
-from poi_dagster.generative.sid import HistoryPrompter
-from poi_dagster.generative.tuning_samples import adapter_samples
+from poi_dagster.generative.sid import HistoryPrompter, adapter_samples
 from poi_dagster.generative.vocabulary import Vocabulary
-from poi_dagster.generative.wording import as_trained
 from poi_dagster.settings.training import Generator, Training
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import AssetOutput, asset

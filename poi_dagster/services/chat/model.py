@@ -170,10 +170,8 @@ class ChatModels:
 
 
 def _with_reminder(messages: Messages, fault: str, schema: dict[str, Any] | None) -> Messages:
-    wanted = (
-        f"one short JSON object that has the keys {', '.join(schema['properties'])}"
-        if schema
-        else "few words"
-    )
+    wanted = "few words"
+    if schema:
+        wanted = f"one short JSON object that has the keys {', '.join(schema['properties'])}"
     reminder = f"\nAn earlier reply {fault}. Answer in {wanted}."
     return [*messages[:-1], messages[-1] | {"content": messages[-1]["content"] + reminder}]

@@ -21,9 +21,7 @@ MOST_LOCAL, MOST_CITY_WIDE = 40, 3
 class Archive:
     def __init__(self, events: pd.DataFrame) -> None:
         events = events.assign(published=events["published"].fillna(events["start"] - NOTICE))
-        self._start, self._end, self._published = (
-            events[name].to_numpy() for name in ("start", "end", "published")
-        )
+        self._start, self._end, self._published = events[["start", "end", "published"]].to_numpy().T
         self._points = to_points(events["latitude"].to_numpy(), events["longitude"].to_numpy())
         rows = (
             events.astype(object)
@@ -39,11 +37,9 @@ class Archive:
         coming = np.flatnonzero(known & located & (self._end > np.datetime64(now)))
         km = distance_km(self._points[coming, None], points).min(axis=1, initial=np.inf)
         near = coming[np.argsort(km, kind="stable")][: min(MOST_LOCAL, (km <= REACH_KM).sum())]
-        city_wide = [
-            self._sources[row]
-            for row in np.flatnonzero(known & ~located & (self._end > np.datetime64(now - NOTICE)))
-        ]
-        city_wide.sort(key=lambda source: abs((source.start or now) - now))
+        general = np.flatnonzero(known & ~located & (self._end > np.datetime64(now - NOTICE)))
+        general = general[np.argsort(np.abs(self._start[general] - np.datetime64(now)), kind="stable")]
+        city_wide = [self._sources[row] for row in general]
         years = range(now.year, (now + WINDOW).year + 1)
         days = [
             s for year in years for s in _holidays(country, year) if s.end and now < s.end <= now + WINDOW
