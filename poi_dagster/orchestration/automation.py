@@ -97,9 +97,11 @@ def _is_refreshing(instance: dg.DagsterInstance, city: str) -> bool:
     return bool(instance.get_runs_count(waiting) or runs_holding(instance, city, "refresh"))
 
 
-@dg.sensor(default_status=ON)
+@dg.sensor(
+    default_status=ON,
+    description="Keeps a partition for each city, marks what is stale or current again, and closes killed runs.",
+)
 def watch_cities(context: dg.SensorEvaluationContext) -> None:
-    """Keeps a partition for each city, marks what is stale or current again, and closes killed runs."""
     home, instance, seen = open_home(), context.instance, json.loads(context.cursor or "{}")
     instance.add_dynamic_partitions(str(CITIES.name), home.cities())
     for city in home.cities():

@@ -77,9 +77,9 @@ def store(context: dg.InitResourceContext) -> Iterator[CityStore]:
 
 def selected_keys(run: dg.DagsterRun) -> list[str]:
     """The declared assets that the run covers."""
-    chosen = {key.to_user_string() for key in run.asset_selection or ()}
+    graph, chosen = current_project().graph, {key.to_user_string() for key in run.asset_selection or ()}
     steps = {key.replace("__", "/") for key in run.step_keys_to_execute or ()}
-    return [key for key in current_project().graph if not (chosen or steps) or key in (chosen or steps)]
+    return [key for key in graph if key in (chosen or steps or graph)]
 
 
 def runs_holding(instance: dg.DagsterInstance, city: str, lock: str) -> Sequence[dg.DagsterRun]:
