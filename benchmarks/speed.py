@@ -8,12 +8,16 @@ import os
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import starmap
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
+import pandas as pd
 import typer
 
 from benchmarks import sasrec
@@ -25,6 +29,7 @@ from poi_dagster.serving.city import ServedCity
 
 PROJECT = Path(__file__).parents[1]
 NYC, BIKES, BESIDE_SASREC = "nyc-own", "guadalajara-bikes", ("chicago", "charlotte", "phoenix")
+CONNECTIONS, TURNS, MOST_P99_MS = (8, 16), 9, 50
 Part = StrEnum("Part", "nyc bikes demo sasrec")
 
 
@@ -54,10 +59,29 @@ class Version:
         costs = [self.poi("recommend", NYC, "--user", "1") for _ in range(6)][1:]
         return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
-    def serve(self, requests: Requests) -> Load:
-        with service(self.home, environment=self.environment) as (url, pid):
-            load(url, pid, requests.mixed, 16, seconds=3)
-            return load(url, pid, requests.mixed, 16, seconds=15)
+
+def served_in_turns(versions: Sequence[Version], checkins: pd.DataFrame) -> list[Load]:
+    """For each version, its best rate with a P99 within the limit, or if it has none, its load of least P99.
+
+    A machine's speed drifts, so the versions take short turns, and each figure is the median of its turns.
+    """
+    with ExitStack() as stack:
+        services = [
+            (
+                *stack.enter_context(service(one.home, environment=one.environment)),
+                Requests(NYC, "ranker", checkins).mixed,
+            )
+            for one in versions
+        ]
+        turns = [
+            [[load(*one, connections, seconds=2) for connections in CONNECTIONS] for one in services]
+            for _ in range(TURNS + 1)
+        ]
+    # The first turn only warms up.
+    return [
+        max(starmap(Load, loads), key=lambda one: (-max(one.p99_ms, MOST_P99_MS), one.rate))
+        for loads in np.median(turns[1:], axis=0)
+    ]
 
 
 def main(
@@ -90,7 +114,7 @@ def main(
             compare("NYC, from the file to the ranker's scores", lambda version: version.ranker(NYC))
             compare("poi recommend", Version.recommend)
             checkins = ServedCity.open(NYC, now.home).newest("checkins").table()
-            old, new = (version.serve(Requests(NYC, "ranker", checkins)) for version in (before, now))
+            old, new = served_in_turns((before, now), checkins)
             print(
                 f"The service: {new.rate / old.rate:.2f} times the requests\n  {new}\n  against {old}",
                 flush=True,

@@ -123,9 +123,6 @@ class Crowd:
         places = trips["place"][nth_of(trips["user"], trips["place"]) == 1]
         return places[np.bincount(places)[places] >= MIN_PEOPLE]
 
-    def visit_counts(self, places: NDArray[np.int32], until: int) -> NDArray[np.int64]:
-        return self._by_place.ends_before(places, until) - self._by_place.starts[places]
-
     def own_counts(self, users: NDArray[np.int32], until: NDArray[np.int64]) -> NDArray[np.int64]:
         """How many rows each user has before their own `until`."""
         return self._by_user.ends_before(users, until) - self._by_user.starts[users]

@@ -30,11 +30,19 @@ class GrowingGroups:
 
     def __init__(self, rows: Rows, groups: NDArray[np.int32], count: int) -> None:
         sizes = np.bincount(groups, minlength=count)
-        self.ends = np.cumsum(sizes)
-        self.rows, self.starts = rows.take(stable_order(groups)), self.ends - sizes
-        self._limits, self._used = self.ends.copy(), len(rows)
+        # Large groups and the array begin with room, or a large city's first check-in would wait while all is copied.
+        room = sizes + sizes // 16
+        self._limits, self._used = np.cumsum(room), int(room.sum())
+        self.starts = self._limits - room
+        self.ends = self.starts + sizes
+        is_row, order = np.arange(self._used) < self.ends.repeat(room), np.zeros(self._used, np.int64)
+        order[is_row] = stable_order(groups)
+        self.rows, self._keys = (np.zeros(self._used * 5 // 4, kind) for kind in (rows.dtype, np.int64))
+        used = rows.take(order, out=self.rows[: self._used], mode="clip")
         # A slot's key is its group's start, then its time. Keys rise along the array, so one search serves many groups.
-        self._keys = np.repeat(self.starts << _TIME_BITS, sizes) + self.rows["time"]
+        self._keys[: self._used] = np.repeat(self.starts << _TIME_BITS, room) + np.where(
+            is_row, used["time"], NEVER
+        )
 
     @property
     def arrays(self) -> Groups:

@@ -27,5 +27,5 @@ def stays_of(visits: Visits) -> Visits:
 
 def _begins_stay(places: NDArray[np.integer], times: NDArray[np.int64]) -> NDArray[np.bool_]:
     begins = np.ones(len(places), bool)
-    begins[1:] = (places[1:] != places[:-1]) | (np.diff(times) >= STAY_GAP)
+    begins[1:] = (places[1:] != places[:-1]) | (times[1:] - times[:-1] >= STAY_GAP)
     return begins

@@ -7,11 +7,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from poi_dagster.checkins.groups import Rows
 from poi_dagster.checkins.query import Places, Query
-from poi_dagster.checkins.time_interval import Floats, interval
+from poi_dagster.checkins.time_interval import interval
 
 OWN_GAPS, CROWD_GAPS, GUESSED_TIMES = 300, 200, 12
 EXPECTED = 0.45
@@ -34,32 +33,21 @@ class Times(NamedTuple):
 
 def times_of(query: Query, places: Places) -> Times:
     """For a query that has a history, and no time given."""
-    from poi_dagster.checkins.timing_loops import fill_expected, fill_usual_hours
+    from poi_dagster.checkins.timing_loops import fill_expected, quantile
 
     futures, (earliest, latest) = _futures(query), interval(query)
-    shared = max(round(float(_quantiles(futures, EXPECTED))), query.as_of + 1)
+    shared = max(round(quantile(futures, EXPECTED)), query.as_of + 1)
     margin = int(LEAST_SHARE * (shared - query.as_of))
     earliest, latest = min(earliest, shared - margin), max(latest, shared + margin + LEAST_SECONDS)
     # The trips that resemble one to the place say about how soon. Of the times near that, its usual hours pick one.
-    history, by_place, hours = (
-        query.history[-OWN_GAPS:],
-        query.crowd.arrays.by_place,
-        np.full((len(places), 24), 0.02),
-    )
-    counts, expected = query.crowd.visit_counts(places, query.crowd_until), np.empty(len(places), np.int64)
-    fill_usual_hours(places, history.place, history.local, by_place.rows, by_place.starts, counts, hours)
-    here, offset, scratch = int(history.place[-1]), query.local_now - query.as_of, np.empty(len(futures))
+    history, expected = query.history[-OWN_GAPS:], np.empty(len(places), np.int64)
     fill_expected(
-        futures,
-        places,
-        here,
+        (futures, EXPECTED, earliest, latest),
+        (history.place, history.local, query.local_now - query.as_of),
+        (*query.crowd.arrays.by_place[:3], query.crowd_until),
         query.catalog.points,
-        hours,
-        offset,
-        EXPECTED,
-        earliest,
-        latest,
-        scratch,
+        places,
+        np.empty(24 + len(futures)),
         expected,
     )
     return Times(earliest, latest, shared, expected.tolist())
@@ -67,11 +55,13 @@ def times_of(query: Query, places: Places) -> Times:
 
 def at_likely_times(query: Query) -> list[Query]:
     """The same query with the target's time given, once for each of several equally likely times."""
-    times = _quantiles(_futures(query), (np.arange(GUESSED_TIMES) + 0.5) / GUESSED_TIMES)
-    offset = query.local_now - query.as_of
+    from poi_dagster.checkins.timing_loops import quantile
+
+    futures, offset = _futures(query), query.local_now - query.as_of
+    times = [round(quantile(futures, (n + 0.5) / GUESSED_TIMES)) for n in range(GUESSED_TIMES)]
     return [
         replace(query, as_of=time, local_now=time + offset, time_given=True, guessed_from=query)
-        for time in map(round, times.tolist())
+        for time in times
     ]
 
 
@@ -85,8 +75,3 @@ def _futures(query: Query) -> Rows:
     columns = history.place, history.time, history.local, catalog.category_codes, catalog.points
     count = fill_futures(*columns, crowd, query.as_of, query.local_now, futures)
     return futures.take(futures["time"][:count].argsort(kind="stable"))
-
-
-def _quantiles(futures: Rows, levels: ArrayLike) -> Floats:
-    by_then = futures["weight"].cumsum()
-    return np.interp(np.multiply(levels, by_then[-1]), by_then - futures["weight"] / 2, futures["time"])

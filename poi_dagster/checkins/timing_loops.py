@@ -161,46 +161,59 @@ def fill_futures(
 
 
 @called_from_python
-def fill_usual_hours(
-    places: Ints, own: Ints, local: Seconds, rows: Rows, starts: Seconds, counts: Seconds, out: Floats
-) -> None:
-    """Adds to `out`, which is [place, hour], when the user and other people come to each place.
+def quantile(futures: Rows, level: float) -> float:
+    """Of futures that are sorted by time. Each one's weight lies half before it, and half after."""
+    left = 0.0
+    for future in futures:
+        left += level * future.weight
+    left -= futures[0].weight / 2
+    for j in range(1, len(futures)):
+        step = (futures[j - 1].weight + futures[j].weight) / 2
+        if left < step:
+            return futures[j - 1].time + max(left, 0) / step * (futures[j].time - futures[j - 1].time)
+        left -= step
+    return futures[-1].time
 
-    A place's visits so far are `counts` of the `rows`, from its entry in `starts`.
-    """
-    for i in range(len(places)):
-        end, people = starts[places[i]] + counts[i], 0
-        latest = rows[end - min(counts[i], PLACE_VISITS) : end]
-        for row in latest:
-            people += row.is_first_visit
-        for row in latest:
-            if row.is_first_visit and people >= MIN_PEOPLE:
-                _add_visit(out[i], np.int64(row.hour), VISITORS_WEIGHT / max(people, VISITORS_WEIGHT))
-        for j in range(len(own)):
-            if own[j] == places[i]:
-                _add_visit(out[i], local[j] % DAY // HOUR, 1.0)
+
+@compiled
+def _fill_usual_hours(place: int, own: Ints, local: Seconds, visits: Rows, until: int, hours: Floats) -> None:
+    """When the user and other people come to the place, whose `visits` may go on past `until`."""
+    end, high, people = 0, len(visits), 0
+    while end < high:
+        middle = (end + high) >> 1
+        end, high = (middle + 1, high) if visits[middle].time < until else (end, middle)
+    for hour in range(24):
+        hours[hour] = 0.02
+    latest = visits[max(end - PLACE_VISITS, 0) : end]
+    for row in latest:
+        people += row.is_first_visit
+    for row in latest:
+        if row.is_first_visit and people >= MIN_PEOPLE:
+            _add_visit(hours, np.int64(row.hour), VISITORS_WEIGHT / max(people, VISITORS_WEIGHT))
+    for j in range(len(own)):
+        if own[j] == place:
+            _add_visit(hours, local[j] % DAY // HOUR, 1.0)
 
 
 @called_from_python
 def fill_expected(
-    futures: Rows,
-    places: Ints,
-    last: int,
+    times: tuple[Rows, float, int, int],
+    user: tuple[Ints, Seconds, int],
+    crowd: tuple[Seconds, Seconds, Rows, int],
     points: Floats,
-    hours: Floats,
-    offset: int,
-    level: float,
-    earliest: int,
-    latest: int,
-    scratch: Floats,
+    places: Ints,
+    room: Floats,
     out: Seconds,
 ) -> None:
-    """For each place, the one of the `futures` that is near this `level` among like trips, and suits its `hours`.
+    """For each place, the one of the `futures` that is near this `level` among like trips, and suits its hours.
 
-    `offset` turns an instant into the user's clock.
+    `offset` turns an instant into the user's clock. `rows` are the crowd's, by place.
     """
+    (futures, level, earliest, latest), (own, local, offset), (starts, ends, rows, until) = times, user, crowd
+    hours, scratch = room[:24], room[24:]
     for i in range(len(places)):
-        coming, total = _reach(points, places[i], last), 0.0
+        _fill_usual_hours(places[i], own, local, rows[starts[places[i]] : ends[places[i]]], until, hours)
+        coming, total = _reach(points, places[i], own[-1]), 0.0
         for j in range(len(futures)):
             future = futures[j]
             alike = min(future.reach, coming) / max(future.reach, coming) if future.end >= 0 else 0.3
@@ -214,7 +227,7 @@ def fill_expected(
             time, away = futures[j].time, ((so_far + scratch[j] / 2) / total - level) / 0.1
             so_far += scratch[j]
             if earliest <= time <= latest:
-                fit = _normal(away) * hours[i, (np.int64(time) + offset) % DAY // HOUR]
+                fit = _normal(away) * hours[(np.int64(time) + offset) % DAY // HOUR]
                 best, chosen = (fit, time) if fit > best else (best, chosen)
         out[i] = np.rint(min(max(chosen, earliest), latest))
 

@@ -74,8 +74,9 @@ def fill_new(
         # The half is so that rounding cannot put the real score above this one.
         most = ln(1.5 + places.ends[place] - places.starts[place])
         keys[at - first] = _key(scores[at] + visitor_weight * most, at)
-    _sort_least(keys[:size], np.int64(0), hopes, ends)
-    count, worst, next_check = np.int64(0), 2**62, 2 * len(new)
+    count: Any = np.int64(0)
+    _sort_least(keys[:size], count, hopes, ends)
+    worst, next_check = 2**62, 2 * len(new)
     for hope in hopes[:size]:
         if hope <= worst:
             at = hope % POOL_LIMIT
@@ -136,7 +137,7 @@ def _by_trips(vote: Any, distance: float, waited: int, time_given: bool) -> floa
 
 @compiled
 def _by_visitors(vote: Any, distance: float, waited: int, time_given: bool) -> float:
-    """Votes over distance, before the visitors count. The weights are rounded from a fit on seven cities' train queries."""
+    """Votes over distance. The weights are rounded from a fit on seven cities' train queries."""
     support = 0.1 + 0.03 * vote.trips_alike + 0.07 * vote.trips_reverse + 0.25 * vote.trips_earlier
     support += 0.05 * (vote.trips_nearby + vote.peers + vote.discovered) + 0.4 * vote.trips_own_places
     support += 0.3 * vote.covisits + 0.5 * vote.peers_now + 1.5 * (vote.companions + vote.companions_now)

@@ -67,6 +67,8 @@ def settled(filters: Filters, catalog: Catalog) -> Filters:
 
 def shaping(present: Present, filters: Filters, visible: Callable[[], Mask]) -> Callable[[Query], Query]:
     """Checks the filters, and gives what applies them to a query. An error may speak only of `visible` places."""
+    if not filters:
+        return lambda query: query
     catalog, masks, filters = present.catalog, [], settled(filters, present.catalog)
     if categories := _texts(filters.get("category")):
         masks.append(_in_known_categories(catalog, categories, visible(), "category"))

@@ -52,7 +52,7 @@ def contents(present):
         popular, counts = crowd.popular(until)
         found[until, "popular"] = dict(zip(catalog.poi_ids[popular], counts, strict=True))
         found[until, "visits"] = dict(
-            zip(catalog.poi_ids, crowd.visit_counts(catalog.places, until), strict=True)
+            zip(catalog.poi_ids, (len(crowd._by_place.before(p, until)) for p in catalog.places), strict=True)
         )
     found["counts"] = present.checkin_count, present.stay_count, crowd.end
     found["public"] = set(catalog.poi_ids[present.guard.public_today])

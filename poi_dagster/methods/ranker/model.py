@@ -1,7 +1,6 @@
 """Method `ranker`: small listwise networks over each query's candidates."""
 
 import json
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -22,13 +21,13 @@ from poi_dagster.features.lists import GIVEN, Lists
 from poi_dagster.features.pool import NO_PLACES, candidate_lists, columns_of
 from poi_dagster.features.recipes import Recipe, RoughScore
 from poi_dagster.methods.ranker.network import Batch, Floats, Pass, Weights
-from poi_dagster.methods.ranker.threads import THREADS, parallel_map
+from poi_dagster.methods.ranker.threads import parallel_map
 
 T = TypeVar("T")
 WEIGHTS_FILE, DESCRIPTION_FILE = "weights.safetensors", "ranker.json"
 SHORTLIST = 100
 """Under a filter, how many more places are scored from the whole catalog, where the pool may have too few."""
-FEWEST_AT_A_TIME, MOST_AT_A_TIME = 3, 32
+AT_A_TIME = 32
 """Queries to a thread. Fewer would not pay for waking it, and more would not fit the cache."""
 
 
@@ -147,9 +146,8 @@ class Ranker(Recommender):
 
 def _in_parts(work: Callable[[Sequence[Query]], list[T]], queries: Sequence[Query]) -> list[T]:
     """Shares the queries out among the threads. Each part has one crowd."""
-    size = min(max(math.ceil(len(queries) / THREADS), FEWEST_AT_A_TIME), MOST_AT_A_TIME)
     runs = (list(run) for _, run in groupby(queries, lambda query: query.crowd))
-    parts = [run[start : start + size] for run in runs for start in range(0, len(run), size)]
+    parts = [run[start : start + AT_A_TIME] for run in runs for start in range(0, len(run), AT_A_TIME)]
     return list(chain.from_iterable(parallel_map(work, parts)))
 
 

@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
-THREADS, _NAME = min(os.cpu_count() or 1, 4), "ranker"
+_NAME = "ranker"
 
 
 def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
@@ -31,4 +31,4 @@ def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
 @cache
 def _shared(_process: int) -> tuple[ThreadPoolExecutor, ThreadpoolController]:
     """The threads last, since each has its own working space. A forked process needs new ones."""
-    return ThreadPoolExecutor(THREADS, _NAME), ThreadpoolController()
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, 4), _NAME), ThreadpoolController()

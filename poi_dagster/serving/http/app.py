@@ -1,6 +1,6 @@
 """The routes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -77,10 +77,17 @@ def _add_city_routes(app: FastAPI, cities: Cities, tiles: str | None) -> None:
         served = [asking.city_facts(await service.current()) for _, service in sorted(cities.served.items())]
         return _json({"cities": served, "tiles": tiles})
 
-    @app.post("/cities/{city}/recommendations", response_model=list[schemas.Recommendation])
     async def recommend(city: str, ask: schemas.Ask) -> Response:
         """Where a user will go next, when and why. An unknown user gets a 404, unless more is said of them."""
         return _json(await cities[city].recommend(ask))
+
+    app.router.add_api_route(
+        "/cities/{city}/recommendations",
+        recommend,
+        methods=["POST"],
+        response_model=list[schemas.Recommendation],
+        route_class_override=_AskRoute,
+    )
 
     @app.post("/cities/{city}/checkins", response_model=schemas.Stored)
     async def add_checkins(
@@ -109,6 +116,22 @@ def _add_city_routes(app: FastAPI, cities: Cities, tiles: str | None) -> None:
     async def list_visits(city: str, user_id: UserId, before: Time | None = None) -> Response:
         """A user's latest check-ins, oldest first."""
         return _json(asking.latest_visits(await cities[city].current(), user_id, before))
+
+
+class _AskRoute(APIRoute):
+    """FastAPI's general reading of a request takes a tenth of an answer's time, so it only words the errors."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        general = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            try:
+                ask = schemas.Ask.model_validate(await request.json())
+            except (ValueError, RecursionError):
+                return await general(request)
+            return await self.endpoint(request.path_params["city"], ask)
+
+        return handle
 
 
 def _add_corrections(app: FastAPI, cities: Cities) -> None:

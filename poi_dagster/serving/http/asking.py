@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from itertools import islice
 from typing import Any, cast
@@ -13,6 +12,7 @@ from poi_dagster.checkins.catalog import Catalog
 from poi_dagster.checkins.query import Query
 from poi_dagster.checkins.questions import QUESTIONS, Question
 from poi_dagster.checkins.visits import clock
+from poi_dagster.common.progress import log
 from poi_dagster.errors import BadField, PoiError
 from poi_dagster.readers.checks import id_fault
 from poi_dagster.serving.answers import Row
@@ -51,20 +51,24 @@ def answer_together(live: LiveCity, asks: Sequence[Ask]) -> list[list[Row] | Exc
     outcomes: dict[int, list[Row] | Exception] = {}
     groups: dict[tuple[Any, ...], dict[int, Query]] = {}
     for index, ask in enumerate(asks):
-        with suppress(Exception):  # It is raised again below.
-            if not ask.explain:
-                query, kind = _query(live, ask), (method_for(live, ask), ask.k, ask.new_share)
-                groups.setdefault((*kind, query.question, query.time_given), {})[index] = query
-    for (method, k, *_), queries in groups.items():
-        with suppress(Exception):
-            outcomes.update(
-                zip(queries, live.answers.rows(live.present, list(queries.values()), method, k), strict=True)
-            )
-    for index in set(range(len(asks))) - outcomes.keys():
         try:
-            outcomes[index] = answer(live, asks[index])
+            query = _query(live, ask)
+            # One that is to be explained is a group of its own.
+            kind = method_for(live, ask), ask.k, ask.explain, ask.explain and index, ask.new_share
+            groups.setdefault((*kind, query.question, query.time_given), {})[index] = query
         except Exception as error:  # Its own request raises it.
             outcomes[index] = error
+    for (method, k, explain, *_), queries in groups.items():
+        answers: Sequence[list[Row] | Exception]
+        try:
+            answers = live.answers.rows(live.present, list(queries.values()), method, k, explain)
+        except Exception as error:
+            if len(queries) > 1:
+                log.warning(
+                    "A batch failed with %s, so its requests are answered singly.", type(error).__name__
+                )
+            answers = [error] if len(queries) == 1 else [answer_together(live, [asks[i]])[0] for i in queries]
+        outcomes.update(zip(queries, answers, strict=True))
     return [outcomes[index] for index in range(len(asks))]
 
 
@@ -79,7 +83,9 @@ def _query(live: LiveCity, ask: Ask) -> Query:
         )
     user_id = next(iter(owners), "")
     history = None if ask.checkins is None else as_history(ask.checkins, user_id, live.present)
-    filters = cast(Filters, {name: getattr(ask, name) for name in Filters.__annotations__})
+    filters = cast(
+        Filters, {name: getattr(ask, name) for name in ask.model_fields_set & Filters.__annotations__.keys()}
+    )
     return live.query(user_id, history, ask.at, ask.after, filters, ends_with_history=ask.user_id is None)
 
 
