@@ -91,6 +91,7 @@ def report_contents(
         list_order=details.get("list_order", {}),
         candidates=details.get("candidates", {}),
         fusion=details.get("fusion", {}),
+        has_refit="refit_queries" in details,
         ablations={},
         cases=[],
     )

@@ -20,6 +20,7 @@ from poi_dagster.evaluation.tables import (
     plain_text,
     provenance_lines,
     questions_table,
+    refit_line,
     slices_table,
     with_interval,
 )
@@ -100,7 +101,7 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slic
     if with_slices and question in counts:
         print(plain_text(slices_table(metrics, question)), end="\n\n")
     lines = [timing_line(city.require("timing").table()), calibration_line(metrics, question)]
-    lines += provenance_lines(metrics)
+    lines += [refit_line("refit_queries" in city.facts("metrics/ranker")), *provenance_lines(metrics)]
     if entered := [name for name, answered in city.entries if answered == question]:
         lines.append(f"Scored from a file of predictions, and not checked for leaks: {', '.join(entered)}.")
     if order := city.facts("metrics/aware").get("list_order"):

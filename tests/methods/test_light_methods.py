@@ -1,15 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 from poi_dagster.checkins.geo import distance_km
+from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.reasons import reason, reason_facts
 from poi_dagster.features.pool import candidates
 from poi_dagster.features.recipes import Recipe
 from poi_dagster.methods.baselines.counting import BASELINES
 from poi_dagster.methods.fused.fusion import FusionExamples, Votes, fit_fusion
-from poi_dagster.methods.ranker.fitting import fine_tune, fit_ranker
+from poi_dagster.methods.ranker.fitting import fine_tune, fit_ranker, refit
 from poi_dagster.methods.ranker.model import Description, Ranker
 from poi_dagster.methods.ranker.network import Batch, Pass, random_weights
 from poi_dagster.methods.ranker.settings import Ranker as Settings
@@ -54,6 +57,29 @@ def test_fine_tuning_starts_from_the_given_ranker_and_leaves_it_in_a_small_city(
         start, City(town["train"], town["validation"]), small.model_copy(update={"learning_rate": 1e-9}), 0
     )[0]
     assert all(still.weights[name] == pytest.approx(value, abs=1e-5) for name, value in start.weights.items())
+
+
+def test_a_refit_learns_from_the_later_queries_and_answers_only_about_what_follows_them(tmp_path):
+    town, start = examples_of(), untrained_ranker(["km_last", "is_new", "visits_sum"])
+    later = town["train"].take(slice(-900, None))
+    assert refit(start, [later.sample(400, 0)], Settings(), 0) == (start, {})
+    ranker, facts = refit(start, [later], Settings(learning_rate=0.05), 0)
+    ranker.save(tmp_path)
+    ranker, last = Ranker.load(tmp_path), int(later.timeline.visits.time.max())
+    scored = [*town["test"], *town["test"].asking(Question.AT_TIME)]
+    assert facts["refit_queries"] > 500 and max(query.as_of for query in scored) == last
+    assert ranker.recommend(scored) == start.recommend(scored)
+
+    after, true = [replace(q, as_of=last + 1) for q in town["test"]], town["test"].targets
+    true = later.timeline.catalog.poi_ids[true]
+    before, now = (sum(true == [r.poi_ids[0] for r in m.recommend(after, 1)]) for m in (start, ranker))
+    assert now > 2 * before
+    mixed = ranker.recommend([scored[0], after[0], scored[1]])
+    assert [r.poi_ids for r in mixed] == [
+        ranker.recommend([q])[0].poi_ids for q in (scored[0], after[0], scored[1])
+    ]
+    ranker.to_file(tmp_path / "file.safetensors")
+    assert Ranker.from_file(tmp_path / "file.safetensors").recommend(after) == start.recommend(after)
 
 
 def scores_in_pytorch(weights, inputs, log_weights):

@@ -1,7 +1,7 @@
 """Method `ranker`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from poi_dagster.assets.inputs import Data, Splits
 from poi_dagster.assets.method import Method
@@ -50,7 +50,7 @@ def _is_taken_as_it_is(settings: Settings) -> bool:
     return bool(settings.trained_on_city) and not settings.fine_tunes
 
 
-@asset("ranking", "pytorch", code_version=4, is_model=_is_taken_as_it_is)
+@asset("ranking", "pytorch", code_version=5, is_model=_is_taken_as_it_is)
 def ranker_model(
     data: Data,
     start: Annotated[
@@ -61,26 +61,35 @@ def ranker_model(
     out: Out,
 ) -> AssetOutput:
     """A small ensemble that ranks candidates by features which carry no ids."""
-    from poi_dagster.methods.ranker.fitting import fine_tune, fit_ranker
+    from poi_dagster.methods.ranker.fitting import fine_tune, fit_ranker, refit
 
+    notes = []
     if start is None:
         ranker, facts = fit_ranker([_queries(data)], settings, data.seed)
-        ranker.save(out)
-        return AssetOutput(facts=dict(facts))
-    ranker, facts = load_ranker(start), {}
-    if fine_tunes:
-        ranker, facts = fine_tune(ranker, _queries(data), settings, data.seed)
+    else:
+        ranker, facts = load_ranker(start).as_scored(), {}
+        if fine_tunes:
+            ranker, facts = fine_tune(ranker, _queries(data), settings, data.seed)
+        if fine_tunes and not facts:
+            notes.append(
+                "ranker: this city is too small to train on, so the ranker of --trained-on scores it as it is"
+            )
+    is_trained_here, later = bool(facts), {}
+    # The papers' protocols are for comparing figures, and drop or hide much of what a refit would learn from.
+    if is_trained_here and settings.refit and (data.protocol, data.history) == ("temporal", "all"):
+        ranker, later = refit(ranker, list(data.held_out.values()), settings, data.seed)
     ranker.save(out)
-    too_small = "ranker: this city is too small to train on, so the ranker of --trained-on scores it as it is"
-    return AssetOutput(
-        facts=facts | {"fine_tuned": bool(facts)}, notes=[too_small] if fine_tunes and not facts else []
-    )
+    return AssetOutput(facts=facts | later | ({"fine_tuned": is_trained_here} if start else {}), notes=notes)
 
 
 def load_ranker(ranker_model: Artifact) -> "Ranker":
     from poi_dagster.methods.ranker.model import Ranker
 
     return Ranker.load(ranker_model.folder)
+
+
+def _details(ranker_model: Artifact) -> dict[str, Any]:
+    return {"refit_queries": count} if (count := ranker_model.facts.get("refit_queries")) else {}
 
 
 def _queries(data: Splits) -> "City":
@@ -95,4 +104,5 @@ METHOD = Method(
     code_version=2,
     assets=(ranker_start, ranker_model),
     settings=ranker_settings.Ranker(),
+    details=_details,
 )

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from poi_dagster.checkins.timeline import Examples
 from poi_dagster.common.progress import tracked
 from poi_dagster.errors import PoiError
 from poi_dagster.methods.ranker.inputs import INPUTS
@@ -21,12 +23,15 @@ from poi_dagster.methods.ranker.training_lists import (
     CityLists,
     TrainingLists,
     lists_of,
+    train_lists,
 )
 
 WIDTH, BATCH_SIZE, MIN_STEPS, MIN_LISTS, CHECKPOINTS = 64, 128, 300, 20, 6
 FINE_TUNING_RATE, FINE_TUNING_LENGTH = 0.15, 0.5
 """From a trained start, the learning rate and the number of steps are these shares of the usual."""
 MIN_LISTS_TO_FINE_TUNE, MIN_CHECKS_TO_FINE_TUNE = 1000, 100
+REFIT_SHARE, MIN_QUERIES_TO_REFIT = 0.2, 500
+"""A refit draws this share of `samples`, as the validation and test splits are a fifth of a city."""
 Facts = dict[str, float]
 
 
@@ -50,7 +55,7 @@ def fit_lists(lists: CityLists, settings: Settings, seed: int) -> tuple[Ranker, 
     members = [
         random_weights(len(INPUTS), WIDTH, np.random.default_rng([seed, n])) for n in range(settings.members)
     ]
-    return _trained(INPUTS, scales, members, lists, settings, seed, MIN_STEPS)
+    return _new_ranker(INPUTS, scales, members, lists, settings, seed, False)
 
 
 def fine_tune(start: Ranker, city: City, settings: Settings, seed: int) -> tuple[Ranker, Facts]:
@@ -63,49 +68,36 @@ def fine_tune(start: Ranker, city: City, settings: Settings, seed: int) -> tuple
         or len(lists.validation.sizes) < MIN_CHECKS_TO_FINE_TUNE
     ):
         return start, {}
-    gentler = settings.model_copy(
-        update={
-            "epochs": FINE_TUNING_LENGTH * settings.epochs,
-            "learning_rate": FINE_TUNING_RATE * settings.learning_rate,
-        }
-    )
-    scales = {name: start.weights[name] for name in ("centre", "spread")}
     members = [start.members[index % len(start.members)] for index in range(settings.members)]
-    return _trained(
-        start.description.features, scales, members, lists, gentler, seed, int(FINE_TUNING_LENGTH * MIN_STEPS)
-    )
+    return _new_ranker(start.description.features, _scales_of(start), members, lists, settings, seed, True)
 
 
-def _trained(
+def refit(ranker: Ranker, later: Sequence[Examples], settings: Settings, seed: int) -> tuple[Ranker, Facts]:
+    """Adds a copy that is fine-tuned on the `later` queries. With too few of those, it adds nothing."""
+    if sum(map(len, later)) < MIN_QUERIES_TO_REFIT:
+        return ranker, {}
+    count, about = math.ceil(REFIT_SHARE * settings.samples), ranker.description
+    lists = train_lists(later, count, about.features, settings, seed)
+    if len(lists.sizes) < MIN_QUERIES_TO_REFIT:
+        return ranker, {}
+    # No query is left to choose a checkpoint on, so the last is kept.
+    _, members, _ = _trained(ranker.members, _scales_of(ranker), lists, None, settings, seed, True)
+    about = replace(about, refit_after=int(later[0].timeline.visits.time.max()))
+    return Ranker(ranker.weights | _named("refits", members), about), {"refit_queries": len(lists.sizes)}
+
+
+def _new_ranker(
     features: Sequence[str],
     scales: Weights,
     members: list[Weights],
     lists: CityLists,
     settings: Settings,
     seed: int,
-    fewest_steps: int,
+    is_fine_tuning: bool,
 ) -> tuple[Ranker, Facts]:
-    """Each member keeps its best checkpoint on validation, which may be the one that it started from."""
-    train, validation = (_Batches(some, **scales) for some in (lists.train, lists.validation))
-    draws = settings.epochs * len(lists.train.sizes)
-    steps = max(math.ceil(draws / BATCH_SIZE), fewest_steps)
-    # A small city takes as many steps, and smaller ones.
-    size = max(min(math.ceil(draws / steps), BATCH_SIZE), BATCH_SIZE // 8)
-
-    def fit(index: int) -> tuple[float, Weights]:
-        order = _draw(lists.train.odds, steps * size, np.random.default_rng([seed, index, 1])).reshape(
-            steps, size
-        )
-        weights = _copied(members[index])
-        optimizer = Optimizer(weights, settings.learning_rate, settings.weight_decay, steps)
-        checkpoints = [(validation.mean_loss(weights), members[index])]
-        for step, drawn in enumerate(tracked(order, steps, f"ranker {index + 1}"), start=1):
-            optimizer.step(Pass(weights, train.of(drawn)).gradient(lists.train.true_rows[drawn]))
-            if (steps - step) % (steps // CHECKPOINTS) == 0:
-                checkpoints.append((validation.mean_loss(weights), _copied(weights)))
-        return min(checkpoints, key=lambda checked: checked[0])
-
-    losses, kept = zip(*parallel_map(fit, range(len(members))), strict=True)
+    losses, members, steps = _trained(
+        members, scales, lists.train, lists.validation, settings, seed, is_fine_tuning
+    )
     description = Description(
         features=list(features),
         members=len(members),
@@ -115,15 +107,52 @@ def _trained(
         rough_score=ROUGH_SCORE,
         discovery_candidates=settings.discovery_candidates,
     )
-    weights = {
-        f"members.{n}.{name}": value for n, member in enumerate(kept) for name, value in member.items()
-    }
-    return Ranker(weights | scales, description), {
+    return Ranker(_named("members", members) | scales, description), {
         "train_queries": len(lists.train.sizes),
         "steps": steps,
         "validation_loss": float(np.mean(losses)),
         "validation_candidate_recall": len(lists.validation.sizes) / lists.validation_queries,
     }
+
+
+def _trained(
+    members: list[Weights],
+    scales: Weights,
+    train: TrainingLists,
+    validation: TrainingLists | None,
+    settings: Settings,
+    seed: int,
+    is_fine_tuning: bool,
+) -> tuple[list[float], list[Weights], int]:
+    """Each member's best checkpoint on validation, which may be its start. Returns losses, members and steps."""
+    length, rate = (FINE_TUNING_LENGTH, FINE_TUNING_RATE) if is_fine_tuning else (1, 1)
+    batches, checks = _Batches(train, **scales), validation and _Batches(validation, **scales)
+    draws = length * settings.epochs * len(train.sizes)
+    steps = max(math.ceil(draws / BATCH_SIZE), int(length * MIN_STEPS))
+    # A small city takes as many steps, and smaller ones.
+    size = max(min(math.ceil(draws / steps), BATCH_SIZE), BATCH_SIZE // 8)
+
+    def fit(index: int) -> tuple[float, Weights]:
+        order = _draw(train.odds, steps * size, np.random.default_rng([seed, index, 1])).reshape(steps, size)
+        weights = _copied(members[index])
+        optimizer = Optimizer(weights, rate * settings.learning_rate, settings.weight_decay, steps)
+        checkpoints = [(checks.mean_loss(weights), members[index])] if checks else [(math.nan, weights)]
+        for step, drawn in enumerate(tracked(order, steps, f"ranker {index + 1}"), start=1):
+            optimizer.step(Pass(weights, batches.of(drawn)).gradient(train.true_rows[drawn]))
+            if checks and (steps - step) % (steps // CHECKPOINTS) == 0:
+                checkpoints.append((checks.mean_loss(weights), _copied(weights)))
+        return min(checkpoints, key=lambda checked: checked[0])
+
+    losses, kept = zip(*parallel_map(fit, range(len(members))), strict=True)
+    return list(losses), list(kept), steps
+
+
+def _scales_of(ranker: Ranker) -> Weights:
+    return {name: ranker.weights[name] for name in ("centre", "spread")}
+
+
+def _named(kind: str, members: list[Weights]) -> Weights:
+    return {f"{kind}.{n}.{name}": value for n, member in enumerate(members) for name, value in member.items()}
 
 
 class _Batches:

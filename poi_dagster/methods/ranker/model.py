@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import chain, groupby, pairwise
 from pathlib import Path
@@ -46,6 +46,11 @@ class Description:
     """What picks the new candidates."""
     discovery_candidates: int = SHORTLIST
     """How many new places are scored under a filter."""
+    refit_after: int | None = None
+    """The second of the city's last check-in, if there is a refit: a copy that went on to learn from all of them.
+
+    It answers only about later moments, so it is never asked a query whose answer it has seen.
+    """
 
 
 class Ranker(Recommender):
@@ -57,10 +62,10 @@ class Ranker(Recommender):
         self.weights, self.description = weights, description
         self._columns = columns_of(description.features)
         self._usual_count = description.own_candidates + description.new_candidates
-        self.members: list[Weights] = [
-            {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
-            for prefix in (f"members.{index}." for index in range(description.members))
-        ]
+        self.members, self._refits = (
+            [_under(f"{kind}.{index}.", weights) for index in range(description.members)]
+            for kind in ("members", "refits")
+        )
 
     @classmethod
     def load(cls, folder: Path) -> "Ranker":
@@ -91,21 +96,35 @@ class Ranker(Recommender):
         )
 
     def to_file(self, file: Path) -> None:
-        """The whole model: weights, feature names and the candidate recipe. It holds no check-in, user or place."""
-        file.write_bytes(save(self.weights, {DESCRIPTION_FILE: json.dumps(asdict(self.description))}))
+        """The scored model: weights, feature names and the candidate recipe. It holds no check-in, user or place."""
+        scored = self.as_scored()
+        file.write_bytes(save(scored.weights, {DESCRIPTION_FILE: json.dumps(asdict(scored.description))}))
+
+    def as_scored(self) -> "Ranker":
+        """Without its refit, whose dates mean nothing in another city."""
+        weights = {name: value for name, value in self.weights.items() if not name.startswith("refits.")}
+        return Ranker(weights, replace(self.description, refit_after=None))
 
     def needs_time(self, query: Query) -> bool:
         return not self.description.trained_without_time
 
     def recommend(self, queries: Sequence[Query], k: int = 20) -> list[Ranking]:
         """While one thread cuts its lists to length in Python, the others score."""
-        return _in_parts(partial(super().recommend, k=k), queries)
+        return self._in_parts(partial(super().recommend, k=k), queries)
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        return _in_parts(self._scored, queries)
+        return self._in_parts(self._scored, queries)
+
+    def _in_parts(self, work: Callable[[Sequence[Query]], list[T]], queries: Sequence[Query]) -> list[T]:
+        """Shares the queries out among the threads. A part has one crowd, and is all for the refit or all not."""
+        runs = (list(run) for _, run in groupby(queries, lambda q: (q.crowd, self._is_for_refit(q))))
+        parts = [run[start : start + AT_A_TIME] for run in runs for start in range(0, len(run), AT_A_TIME)]
+        return list(chain.from_iterable(parallel_map(work, parts)))
+
+    def _is_for_refit(self, query: Query) -> bool:
+        return self.description.refit_after is not None and query.as_of > self.description.refit_after
 
     def _scored(self, queries: Sequence[Query]) -> list[Scored]:
-        """The queries must share one crowd."""
         given = [query.shortlist(SHORTLIST) if _is_choosy(query) else NO_PLACES for query in queries]
         lists = self._lists(queries, given)
         # In a small city, or far out, the pool may have too few new places.
@@ -116,7 +135,8 @@ class Ranker(Recommender):
                 given[row] = queries[row].shortlist(SHORTLIST)
             lists = self._lists(queries, given)
         is_usual = (lists.ranks != GIVEN) & (lists.ranks < self._usual_count)
-        scores = self.log_probs(lists.features, is_usual, lists.sizes[lists.sizes > 0])
+        by_refit = self._is_for_refit(queries[0])
+        scores = self.log_probs(lists.features, is_usual, lists.sizes[lists.sizes > 0], by_refit)
         bounds = pairwise([0, *lists.sizes.cumsum().tolist()])
         return [(lists.places[start:end], scores[start:end]) for start, end in bounds]
 
@@ -131,7 +151,7 @@ class Ranker(Recommender):
         return candidate_lists(queries, recipe, self._columns, given, kept)
 
     def log_probs(
-        self, features: Floats, is_usual: NDArray[np.bool_], sizes: NDArray[np.int64]
+        self, features: Floats, is_usual: NDArray[np.bool_], sizes: NDArray[np.int64], by_refit: bool = False
     ) -> NDArray[np.float64]:
         """For lists of these sizes, end to end. Only a list's usual rows are rivals, and sum to one."""
         if not len(sizes):
@@ -139,16 +159,13 @@ class Ranker(Recommender):
         inputs = features - self.weights["centre"]
         inputs /= self.weights["spread"]
         batch = Batch(inputs, np.where(is_usual, np.float32(0), np.float32(-np.inf)), sizes)
-        passes = [Pass(member, batch) for member in self.members]
+        passes = [Pass(member, batch) for member in (self._refits if by_refit else self.members)]
         scores = np.add.reduce([one.scores for one in passes], dtype=np.float64) / len(passes)
         return scores - passes[0].log_totals(scores + batch.log_weights)
 
 
-def _in_parts(work: Callable[[Sequence[Query]], list[T]], queries: Sequence[Query]) -> list[T]:
-    """Shares the queries out among the threads. Each part has one crowd."""
-    runs = (list(run) for _, run in groupby(queries, lambda query: query.crowd))
-    parts = [run[start : start + AT_A_TIME] for run in runs for start in range(0, len(run), AT_A_TIME)]
-    return list(chain.from_iterable(parallel_map(work, parts)))
+def _under(prefix: str, weights: Weights) -> Weights:
+    return {name.removeprefix(prefix): value for name, value in weights.items() if name.startswith(prefix)}
 
 
 def _is_choosy(query: Query) -> bool:

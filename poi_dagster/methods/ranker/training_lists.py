@@ -56,17 +56,23 @@ class CityLists(NamedTuple):
 
 
 def lists_of(cities: Sequence[City], features: Sequence[str], settings: Settings, seed: int) -> CityLists:
-    """The cities share `settings.samples` equally, so the work does not grow with their number."""
-    counts = _equal_shares(settings.samples, [len(city.train) for city in cities])
-    sets = [
-        one for city, count in zip(cities, counts, strict=True) for one in train_sets(city.train, count, seed)
-    ]
     checks = [city.validation.sample(math.ceil(VALIDATION_QUERIES / len(cities)), seed) for city in cities]
     return CityLists(
-        _lists(sets, features, settings, seed, "ranker features"),
+        train_lists([city.train for city in cities], settings.samples, features, settings, seed),
         _lists(checks, features, settings, seed, "ranker validation"),
         sum(map(len, checks)),
     )
+
+
+def train_lists(
+    sources: Sequence[Examples], count: int, features: Sequence[str], settings: Settings, seed: int
+) -> TrainingLists:
+    """The sources share `count` equally, so the work does not grow with their number."""
+    counts = _equal_shares(count, list(map(len, sources)))
+    sets = [
+        one for source, share in zip(sources, counts, strict=True) for one in train_sets(source, share, seed)
+    ]
+    return _lists(sets, features, settings, seed, "ranker features")
 
 
 def _equal_shares(total: int, sizes: Sequence[int]) -> list[int]:
