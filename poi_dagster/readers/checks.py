@@ -30,7 +30,8 @@ ID_FAULTS = {
 def as_id(value: Any, known: Container[str] = ()) -> str:
     """`42`, ` 42` and `42.0` are one id, unless the `known` ids tell them apart. It is empty if missing."""
     text = cell_text(value)
-    if not (number := NUMBER.fullmatch(text)):
+    # `7,000` is more likely seven thousand than seven.
+    if not (number := NUMBER.fullmatch(text)) or text.endswith(",000"):
         return text
     whole, fraction = number[1], number[2] or "0"
     plain = text if fraction.strip("0") else whole

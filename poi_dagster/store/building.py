@@ -25,7 +25,7 @@ from poi_dagster.store.declarations import AssetOutput
 from poi_dagster.store.needs import DataSource
 from poi_dagster.store.plan import Plan, next_attempt
 
-LONG_SECONDS = 15
+LONG_SECONDS = 60
 ColumnFaults = Callable[[Mapping[str, str], pd.DataFrame], list[str]]
 
 

@@ -69,6 +69,11 @@ def test_ids_have_decimal_commas_only_where_the_positions_do(tmp_path, ids):
     assert sorted(read_places(tmp_path / "stops.csv", Reading())[0].index) == ids
 
 
+def test_an_id_with_a_thousands_separator_is_not_merged_with_a_small_one():
+    rows = BASE.assign(user_id=["7", "7,000"] * 15)
+    assert set(read_checkins(rows, Reading()).table["user_id"]) == {"7", "7,000"}
+
+
 def test_check_ins_with_decimal_commas_keep_their_ids(tmp_path):
     rows = BASE.assign(user_id=2.5, poi_id=[7.0, 7.1] * 15)
     rows.to_csv(tmp_path / "visits.csv", sep=";", decimal=",", index=False)

@@ -27,6 +27,8 @@ from poi_dagster.methods.ranker.training_lists import (
 )
 
 WIDTH, BATCH_SIZE, MIN_STEPS, MIN_LISTS, CHECKPOINTS = 64, 128, 300, 20, 6
+CLEARLY_BETTER = 0.02
+"""The last checkpoint is kept unless another's validation loss is this much lower. A smaller lead is mostly noise."""
 FINE_TUNING_RATE, FINE_TUNING_LENGTH = 0.15, 0.5
 """From a trained start, the learning rate and the number of steps are these shares of the usual."""
 MIN_LISTS_TO_FINE_TUNE, MIN_CHECKS_TO_FINE_TUNE = 1000, 100
@@ -124,7 +126,7 @@ def _trained(
     seed: int,
     is_fine_tuning: bool,
 ) -> tuple[list[float], list[Weights], int]:
-    """Each member's best checkpoint on validation, which may be its start. Returns losses, members and steps."""
+    """Returns the members' losses on validation, the members and the steps. A member may be kept as it started."""
     length, rate = (FINE_TUNING_LENGTH, FINE_TUNING_RATE) if is_fine_tuning else (1, 1)
     batches, checks = _Batches(train, **scales), validation and _Batches(validation, **scales)
     draws = length * settings.epochs * len(train.sizes)
@@ -141,7 +143,8 @@ def _trained(
             optimizer.step(Pass(weights, batches.of(drawn)).gradient(train.true_rows[drawn]))
             if checks and (steps - step) % (steps // CHECKPOINTS) == 0:
                 checkpoints.append((checks.mean_loss(weights), _copied(weights)))
-        return min(checkpoints, key=lambda checked: checked[0])
+        best = min(checkpoints, key=lambda checked: checked[0])
+        return best if best[0] < checkpoints[-1][0] - CLEARLY_BETTER else checkpoints[-1]
 
     losses, kept = zip(*parallel_map(fit, range(len(members))), strict=True)
     return list(losses), list(kept), steps

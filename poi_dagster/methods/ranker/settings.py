@@ -18,6 +18,6 @@ class Ranker(Section):
     """Networks in the ensemble."""
     epochs: PositiveFloat = 2.4
     learning_rate: PositiveFloat = 1e-2
-    weight_decay: NonNegativeFloat = 0.2
+    weight_decay: NonNegativeFloat = 0.3
     refit: bool = True
     """Whether a copy goes on to learn from validation and test, and answers about moments after the last check-in."""
