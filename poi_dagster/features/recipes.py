@@ -93,7 +93,7 @@ def fill_new(
 
 
 @compiled
-def _key(score: float, position: int) -> int:
+def _key(score: float, position: int) -> np.int64:
     """Keys sort by falling score, then by position."""
     return np.int64(np.float32(-score) * 2.0**30) * POOL_LIMIT + position
 

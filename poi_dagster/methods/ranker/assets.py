@@ -74,12 +74,13 @@ def ranker_model(
             notes.append(
                 "ranker: this city is too small to train on, so the ranker of --trained-on scores it as it is"
             )
-    is_trained_here, later = bool(facts), {}
+    is_trained_here = bool(facts)
     # The papers' protocols are for comparing figures, and drop or hide much of what a refit would learn from.
     if is_trained_here and settings.refit and (data.protocol, data.history) == ("temporal", "all"):
-        ranker, later = refit(ranker, list(data.held_out.values()), settings, data.seed)
+        ranker, more = refit(ranker, list(data.held_out.values()), settings, data.seed)
+        facts |= more
     ranker.save(out)
-    return AssetOutput(facts=facts | later | ({"fine_tuned": is_trained_here} if start else {}), notes=notes)
+    return AssetOutput(facts=facts | ({"fine_tuned": is_trained_here} if start else {}), notes=notes)
 
 
 def load_ranker(ranker_model: Artifact) -> "Ranker":
