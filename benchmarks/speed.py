@@ -1,14 +1,13 @@
 """This code's speed beside an earlier commit's, in one run: python -m benchmarks.speed --against COMMIT
 
 Both run in this environment, each on a new POI_HOME, after an untimed run that compiles their code. Leave the
-machine idle meanwhile.
+machine idle meanwhile. Its speed may drift, so in the short measurements the two take turns, and medians are given.
 """
 
 import os
-import statistics
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from enum import StrEnum
@@ -29,7 +28,7 @@ from poi_dagster.serving.city import ServedCity
 
 PROJECT = Path(__file__).parents[1]
 NYC, BIKES, BESIDE_SASREC = "nyc-own", "guadalajara-bikes", ("chicago", "charlotte", "phoenix")
-CONNECTIONS, TURNS, MOST_P99_MS = (8, 16), 9, 50
+CONNECTIONS, TURNS, MOST_P99_MS = (8, 12, 16), 7, 50
 Part = StrEnum("Part", "nyc bikes demo sasrec")
 
 
@@ -55,16 +54,14 @@ class Version:
     def ranker(self, city: str, name: str = "") -> Cost:
         return self.poi("run", name or city, "--checkins", file_of(city, self.data), "--methods", "ranker")
 
-    def recommend(self) -> Cost:
-        costs = [self.poi("recommend", NYC, "--user", "1") for _ in range(6)][1:]
-        return Cost(*map(statistics.median, zip(*costs, strict=True)))
+
+def recommended_in_turns(versions: Sequence[Version]) -> list[Cost]:
+    turns = [[version.poi("recommend", NYC, "--user", "1") for version in versions] for _ in range(TURNS + 1)]
+    return list(starmap(Cost, np.median(turns[1:], axis=0)))
 
 
 def served_in_turns(versions: Sequence[Version], checkins: pd.DataFrame) -> list[Load]:
-    """For each version, its best rate with a P99 within the limit, or if it has none, its load of least P99.
-
-    A machine's speed drifts, so the versions take short turns, and each figure is the median of its turns.
-    """
+    """For each version, its best rate with a P99 within the limit, or if it has none, its load of least P99."""
     with ExitStack() as stack:
         services = [
             (
@@ -101,8 +98,7 @@ def main(
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         before, now = Version(folder, folder / "before", data), Version(PROJECT, folder / "now", data)
 
-        def compare(title: str, cost_of: Callable[[Version], Cost]) -> None:
-            old, new = cost_of(before), cost_of(now)
+        def compare(title: str, old: Cost, new: Cost) -> None:
             print(
                 f"{title}: {old.seconds / new.seconds:.2f} times as fast ({new}, against {old})", flush=True
             )
@@ -111,8 +107,8 @@ def main(
             version.ranker("chicago", "warm-up")
             version.poi("delete", "warm-up", "--yes")
         if "nyc" in parts:
-            compare("NYC, from the file to the ranker's scores", lambda version: version.ranker(NYC))
-            compare("poi recommend", Version.recommend)
+            compare("NYC, from the file to the ranker's scores", before.ranker(NYC), now.ranker(NYC))
+            compare("poi recommend", *recommended_in_turns((before, now)))
             checkins = ServedCity.open(NYC, now.home).newest("checkins").table()
             old, new = served_in_turns((before, now), checkins)
             print(
@@ -120,7 +116,7 @@ def main(
                 flush=True,
             )
         if "demo" in parts:
-            compare("poi run, the demo", lambda version: version.poi("run"))
+            compare("poi run, the demo", before.poi("run"), now.poi("run"))
         for city in BESIDE_SASREC if "sasrec" in parts else ():
             run = now.ranker(city)
             ours, theirs, whole = sasrec.compare(ServedCity.open(city, now.home), trials=1)
@@ -131,7 +127,9 @@ def main(
                 flush=True,
             )
         if "bikes" in parts:
-            compare("The bikes, from the file to the ranker's scores", lambda version: version.ranker(BIKES))
+            compare(
+                "The bikes, from the file to the ranker's scores", before.ranker(BIKES), now.ranker(BIKES)
+            )
 
 
 if __name__ == "__main__":

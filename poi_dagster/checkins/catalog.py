@@ -73,7 +73,6 @@ class Catalog:
         """A catalog that also has these places, which are not fitted. What is known of the others is reused."""
         other = Catalog(pd.concat([self.table, places], ignore_index=True))
         if "neighbours" in vars(self):
-            other.fitted_tree = self.fitted_tree
             other.neighbours = np.concatenate([self.neighbours, self._nearest(other.points[len(self) :])])
         return other
 
@@ -125,8 +124,9 @@ class Catalog:
         return self._nearest(self.points)
 
     def _nearest(self, points: NDArray[np.float64]) -> NDArray[np.int32]:
-        ranks = list(range(1, min(NEIGHBOURS, self.fitted_count) + 1))
-        return self.fitted_tree.query(points, k=ranks)[1].astype(np.int32)
+        from poi_dagster.checkins.nearest import nearest  # Numba is slow to import
+
+        return nearest(points, self.points[: self.fitted_count], NEIGHBOURS)
 
 
 def with_areas(table: pd.DataFrame) -> pd.DataFrame:

@@ -24,4 +24,9 @@ def called_from_python(function: Callable[..., Any]) -> Callable[..., Any]:
     files = [Path(__file__), *sorted(Path(function.__code__.co_filename).parent.glob("*.py"))]
     sources = b"".join(file.read_bytes() for file in files)
     function.__qualname__ += f"_{sha256(sources).hexdigest()[:16]}_{bool(config.BOUNDSCHECK)}"
-    return njit(cache=True, nogil=True, **_OPTIONS)(function)
+    dispatcher = njit(cache=True, nogil=True, **_OPTIONS)(function)
+    # Before it loads cached code, Numba imports all that it would need to compile it. Code that does not allocate
+    # needs none of that, and it would be a tenth of a cold start.
+    if load := getattr(cache := getattr(dispatcher, "_cache", None), "_load_overload", None):
+        cache.load_overload = load  # type: ignore[union-attr]
+    return dispatcher

@@ -3,16 +3,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.spatial import KDTree
 from torch.nn import functional
 
-from poi_dagster.checkins.geo import distance_km
+from poi_dagster.checkins.geo import distance_km, to_points
+from poi_dagster.checkins.nearest import nearest
 from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.reasons import reason, reason_facts
 from poi_dagster.features.pool import candidates
 from poi_dagster.features.recipes import Recipe
 from poi_dagster.methods.baselines.counting import BASELINES
 from poi_dagster.methods.fused.fusion import FusionExamples, Votes, fit_fusion
-from poi_dagster.methods.ranker.fitting import fine_tune, fit_ranker, refit
+from poi_dagster.methods.ranker.fitting import fine_tune, fit_ranker
 from poi_dagster.methods.ranker.model import Description, Ranker
 from poi_dagster.methods.ranker.network import Batch, Pass, random_weights
 from poi_dagster.methods.ranker.settings import Ranker as Settings
@@ -60,26 +62,40 @@ def test_fine_tuning_starts_from_the_given_ranker_and_leaves_it_in_a_small_city(
 
 
 def test_a_refit_learns_from_the_later_queries_and_answers_only_about_what_follows_them(tmp_path):
-    town, start = examples_of(), untrained_ranker(["km_last", "is_new", "visits_sum"])
-    later = town["train"].take(slice(-900, None))
-    assert refit(start, [later.sample(400, 0)], Settings(), 0) == (start, {})
-    ranker, facts = refit(start, [later], Settings(learning_rate=0.05), 0)
+    town, small = examples_of(), Settings(samples=5000)
+    timeline, older, later = town["test"].timeline, *map(town["train"].take, (slice(150), slice(-900, None)))
+    plain, facts = fit_ranker([City(older, town["validation"], [later.sample(400, 0)])], small, 0)
+    assert "refit_queries" not in facts
+    ranker, facts = fit_ranker([City(older, town["validation"], [later])], small, 0)
     ranker.save(tmp_path)
-    ranker, last = Ranker.load(tmp_path), int(later.timeline.visits.time.max())
+    ranker, last = Ranker.load(tmp_path), int(timeline.visits.time.max())
     scored = [*town["test"], *town["test"].asking(Question.AT_TIME)]
     assert facts["refit_queries"] > 500 and max(query.as_of for query in scored) == last
-    assert ranker.recommend(scored) == start.recommend(scored)
+    assert ranker.recommend(scored) == plain.recommend(scored)
 
-    after, true = [replace(q, as_of=last + 1) for q in town["test"]], town["test"].targets
-    true = later.timeline.catalog.poi_ids[true]
-    before, now = (sum(true == [r.poi_ids[0] for r in m.recommend(after, 1)]) for m in (start, ranker))
-    assert now > 2 * before
-    mixed = ranker.recommend([scored[0], after[0], scored[1]])
-    assert [r.poi_ids for r in mixed] == [
-        ranker.recommend([q])[0].poi_ids for q in (scored[0], after[0], scored[1])
-    ]
+    refit = Ranker(ranker.weights, replace(ranker.description, refit_after=0))
+    true = timeline.catalog.poi_ids[town["test"].targets]
+    before, now = (sum(true == [r.poi_ids[0] for r in m.recommend(town["test"], 1)]) for m in (plain, refit))
+    assert now > before
+    after = replace(scored[0], as_of=last + 1)
+    assert refit.recommend([after]) != plain.recommend([after])
+    assert ranker.recommend([scored[0], after]) == plain.recommend(scored[:1]) + refit.recommend([after])
     ranker.to_file(tmp_path / "file.safetensors")
-    assert Ranker.from_file(tmp_path / "file.safetensors").recommend(after) == start.recommend(after)
+    assert Ranker.from_file(tmp_path / "file.safetensors").recommend([after]) == plain.recommend([after])
+
+
+@pytest.mark.parametrize("count", [1, 5, 700])
+def test_the_nearest_places_are_those_that_scipy_finds(count):
+    random = np.random.default_rng(count)
+    positions = random.normal([0, 180], 0.05, (count + 50, 2)).round(2)
+    positions[:count:100] = random.uniform(-80, 80, positions[:count:100].shape)
+    points = to_points(*positions.T)
+    found, (km, _) = (
+        nearest(points, points[:count], 64),
+        KDTree(points[:count]).query(points, range(1, min(count, 64) + 1)),
+    )
+    assert np.linalg.norm(points[found] - points[:, None], axis=2) == pytest.approx(km)
+    assert all(len(set(row)) == len(row) for row in found.tolist())
 
 
 def scores_in_pytorch(weights, inputs, log_weights):

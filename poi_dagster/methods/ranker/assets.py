@@ -61,26 +61,24 @@ def ranker_model(
     out: Out,
 ) -> AssetOutput:
     """A small ensemble that ranks candidates by features which carry no ids."""
-    from poi_dagster.methods.ranker.fitting import fine_tune, fit_ranker, refit
+    from poi_dagster.methods.ranker.fitting import fine_tune, fit_ranker
 
-    notes = []
-    if start is None:
-        ranker, facts = fit_ranker([_queries(data)], settings, data.seed)
-    else:
-        ranker, facts = load_ranker(start).as_scored(), {}
-        if fine_tunes:
-            ranker, facts = fine_tune(ranker, _queries(data), settings, data.seed)
-        if fine_tunes and not facts:
-            notes.append(
-                "ranker: this city is too small to train on, so the ranker of --trained-on scores it as it is"
-            )
-    is_trained_here = bool(facts)
+    city = _queries(data)
     # The papers' protocols are for comparing figures, and drop or hide much of what a refit would learn from.
-    if is_trained_here and settings.refit and (data.protocol, data.history) == ("temporal", "all"):
-        ranker, more = refit(ranker, list(data.held_out.values()), settings, data.seed)
-        facts |= more
+    if settings.refit and (data.protocol, data.history) == ("temporal", "all"):
+        city = city._replace(later=list(data.held_out.values()))
+    if start is None:
+        ranker, facts = fit_ranker([city], settings, data.seed)
+        ranker.save(out)
+        return AssetOutput(facts=dict(facts))
+    ranker, facts = load_ranker(start).as_scored(), {}
+    if fine_tunes:
+        ranker, facts = fine_tune(ranker, city, settings, data.seed)
     ranker.save(out)
-    return AssetOutput(facts=facts | ({"fine_tuned": is_trained_here} if start else {}), notes=notes)
+    too_small = "ranker: this city is too small to train on, so the ranker of --trained-on scores it as it is"
+    return AssetOutput(
+        facts=facts | {"fine_tuned": bool(facts)}, notes=[too_small] if fine_tunes and not facts else []
+    )
 
 
 def load_ranker(ranker_model: Artifact) -> "Ranker":

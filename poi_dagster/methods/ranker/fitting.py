@@ -1,8 +1,9 @@
 """Trains the ranker, on one city or on several."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from poi_dagster.methods.ranker.model import Description, Ranker
 from poi_dagster.methods.ranker.network import Batch, Floats, Pass, Weights, random_weights
 from poi_dagster.methods.ranker.optimizer import Optimizer
 from poi_dagster.methods.ranker.settings import Ranker as Settings
-from poi_dagster.methods.ranker.threads import parallel_map
+from poi_dagster.methods.ranker.threads import in_background, parallel_map
 from poi_dagster.methods.ranker.training_lists import (
     ROUGH_SCORE,
     UNIT,
@@ -47,7 +48,7 @@ def fit_ranker(cities: Sequence[City], settings: Settings, seed: int) -> tuple[R
             f"the candidates, and the ranker needs {MIN_LISTS} and 1; add check-ins, or use --trained-on with a "
             "larger city."
         )
-    return fit_lists(lists, settings, seed)
+    return _with_refit(partial(fit_lists, lists, settings, seed), cities[0].later, INPUTS, settings, seed)
 
 
 def fit_lists(lists: CityLists, settings: Settings, seed: int) -> tuple[Ranker, Facts]:
@@ -71,21 +72,33 @@ def fine_tune(start: Ranker, city: City, settings: Settings, seed: int) -> tuple
     ):
         return start, {}
     members = [start.members[index % len(start.members)] for index in range(settings.members)]
-    return _new_ranker(start.description.features, _scales_of(start), members, lists, settings, seed, True)
+    features = start.description.features
+    fit = partial(_new_ranker, features, _scales_of(start), members, lists, settings, seed, True)
+    return _with_refit(fit, city.later, features, settings, seed)
 
 
-def refit(ranker: Ranker, later: Sequence[Examples], settings: Settings, seed: int) -> tuple[Ranker, Facts]:
-    """Adds a copy that is fine-tuned on the `later` queries. With too few of those, it adds nothing."""
+def _with_refit(
+    fit: Callable[[], tuple[Ranker, Facts]],
+    later: Sequence[Examples],
+    features: Sequence[str],
+    settings: Settings,
+    seed: int,
+) -> tuple[Ranker, Facts]:
+    """What `fit` gives, with a copy that is fine-tuned on the `later` queries, unless those are too few."""
     if sum(map(len, later)) < MIN_QUERIES_TO_REFIT:
-        return ranker, {}
-    count, about = math.ceil(REFIT_SHARE * settings.samples), ranker.description
-    lists = train_lists(later, count, about.features, settings, seed)
+        return fit()
+    # Training leaves a core free.
+    count = math.ceil(REFIT_SHARE * settings.samples)
+    coming = in_background(partial(train_lists, later, count, features, settings, seed))
+    (ranker, facts), lists = fit(), coming.result()
     if len(lists.sizes) < MIN_QUERIES_TO_REFIT:
-        return ranker, {}
+        return ranker, facts
     # No query is left to choose a checkpoint on, so the last is kept.
     _, members, _ = _trained(ranker.members, _scales_of(ranker), lists, None, settings, seed, True)
-    about = replace(about, refit_after=int(later[0].timeline.visits.time.max()))
-    return Ranker(ranker.weights | _named("refits", members), about), {"refit_queries": len(lists.sizes)}
+    about = replace(ranker.description, refit_after=int(later[0].timeline.visits.time.max()))
+    return Ranker(ranker.weights | _named("refits", members), about), facts | {
+        "refit_queries": len(lists.sizes)
+    }
 
 
 def _new_ranker(

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
@@ -26,6 +26,11 @@ def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     pool, libraries = _shared(os.getpid())
     with libraries.limit(limits=1, user_api="blas"):
         yield from pool.map(work, items)
+
+
+def in_background(work: Callable[[], R]) -> Future[R]:
+    """Starts it on one of the threads."""
+    return _shared(os.getpid())[0].submit(work)
 
 
 @cache

@@ -28,8 +28,6 @@ T = TypeVar("T")
 MAX_SLOW_REQUESTS, LEAST_FREE_BYTES = 8, 2**20
 ANSWERED_AT_A_TIME, ADDED_AT_A_TIME = 16, 25
 """Other requests are let in after this many answers, or this many check-ins of a large batch."""
-WRITES_FIRST_SECONDS = 0.01
-"""Answers wait this long for a write to end. Its thread would otherwise wait for them after each system call."""
 
 
 class Overloaded(PoiError):
@@ -63,6 +61,8 @@ class CityService:
         """Whether the latest write did."""
         self._answering: asyncio.Task[None] | None = None
         self._asked: list[tuple[Ask, asyncio.Future[list[Row]]]] = []
+        self._batch_begins = asyncio.Event()
+        """Writes wait for it, so that they share one commit, whose thread runs while the batch is in compiled code."""
         self._slow_turn, self._slow_count = asyncio.Lock(), 0
 
     async def current(self) -> LiveCity:
@@ -107,12 +107,13 @@ class CityService:
 
     async def _answer_all(self) -> None:
         while self._asked:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(WRITES_FIRST_SECONDS), self._changing:
-                    pass
             some, self._asked = self._asked[:ANSWERED_AT_A_TIME], self._asked[ANSWERED_AT_A_TIME:]
+            self._batch_begins.set()
+            self._batch_begins.clear()
             try:
-                outcomes = asking.answer_together(await self.current(), [ask for ask, _ in some])
+                await self.current()
+                await asyncio.sleep(0)  # The writes hand their commit to its thread.
+                outcomes = asking.answer_together(self.live, [ask for ask, _ in some])
             except Exception as error:  # Each request raises it.
                 outcomes = [error] * len(some)
             for (_, future), outcome in zip(some, outcomes, strict=True):
@@ -133,6 +134,8 @@ class CityService:
         live = self.live if is_familiar and not self.live.has_more_forgotten() else await self.current()
         sent, notes = to_keep(checkins, live.present, live.start)
         self._waiting.append(batch := _Batch(sent))
+        if self._asked:
+            await self._batch_begins.wait()
         async with self._changing:
             if batch.outcome is None:
                 batches, self._waiting = self._waiting, []

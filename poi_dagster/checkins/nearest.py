@@ -1,0 +1,52 @@
+"""Each place's nearest others. SciPy's tree takes longer to import than a cold start spends on anything else."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poi_dagster.common.compiling import called_from_python
+
+Points = NDArray[np.float64]
+
+
+def nearest(points: Points, among: Points, count: int) -> NDArray[np.int32]:
+    """For each point, the row numbers of the `count` nearest of `among`, nearest first."""
+    found = np.zeros((len(points), min(count, len(among))), np.int32)
+    if found.size:
+        # The middle half is compared, since a few far places would otherwise pick an axis that the rest do not vary on.
+        axis = int(np.ptp(np.percentile(among, [25, 75], axis=0), axis=0).argmax())
+        order = among[:, axis].argsort(kind="stable").astype(np.int32)
+        starts = among[order, axis].searchsorted(points[:, axis])
+        _fill(np.ascontiguousarray(points), among[order], axis, starts, np.empty(found.shape[1]), found)
+        found = order[found]
+    return found
+
+
+@called_from_python
+def _fill(
+    points: Points,
+    among: Points,
+    axis: int,
+    starts: NDArray[np.intp],
+    squares: Points,
+    out: NDArray[np.int32],
+) -> None:
+    """`among` is sorted along the axis. A search goes outwards from its start, until the axis alone is too far."""
+    for i in range(len(points)):
+        for rank in range(len(squares)):
+            squares[rank] = 1e300
+        for step in range(len(among)):
+            is_going = False
+            for j in (starts[i] + step, starts[i] - 1 - step):
+                if 0 <= j < len(among) and (among[j, axis] - points[i, axis]) ** 2 < squares[-1]:
+                    x, y, z = (
+                        among[j, 0] - points[i, 0],
+                        among[j, 1] - points[i, 1],
+                        among[j, 2] - points[i, 2],
+                    )
+                    square, rank, is_going = x * x + y * y + z * z, len(squares) - 1, True
+                    if square < squares[rank]:
+                        while rank and squares[rank - 1] > square:
+                            squares[rank], out[i, rank], rank = squares[rank - 1], out[i, rank - 1], rank - 1
+                        squares[rank], out[i, rank] = square, j
+            if not is_going:
+                break
