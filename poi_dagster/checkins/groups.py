@@ -40,9 +40,8 @@ class GrowingGroups:
         self.rows, self._keys = (np.zeros(self._used * 5 // 4, kind) for kind in (rows.dtype, np.int64))
         used = rows.take(order, out=self.rows[: self._used], mode="clip")
         # A slot's key is its group's start, then its time. Keys rise along the array, so one search serves many groups.
-        self._keys[: self._used] = np.repeat(self.starts << _TIME_BITS, room) + np.where(
-            is_row, used["time"], NEVER
-        )
+        self._keys[: self._used] = np.where(is_row, used["time"], NEVER)
+        self._keys[: self._used] += np.repeat(self.starts << _TIME_BITS, room)
 
     @property
     def arrays(self) -> Groups:

@@ -12,7 +12,7 @@ from poi_dagster.settings.city import Settings
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.context import Context
 from poi_dagster.store.declarations import AssetOutput, asset
-from poi_dagster.store.needs import Input, Out, Seed, Setting
+from poi_dagster.store.needs import CityName, Input, Out, Seed, Setting
 from poi_dagster.store.releases import ReleaseView
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def ranker_start(
             [_queries(Context(city, {}).call(Splits)) for city in start], settings, seed
         )
     elif start:
-        ranker = Ranker.from_file(start) if isinstance(start, Path) else load_ranker(start)
+        ranker = Ranker.from_file(start) if isinstance(start, Path) else Ranker.load(start.folder).as_scored()
     else:
         raise PoiError("The city that --trained-on names has no ranker to start from; build it there.")
     ranker.save(out)
@@ -62,6 +62,7 @@ def ranker_model(
 ) -> AssetOutput:
     """A small ensemble that ranks candidates by features which carry no ids."""
     from poi_dagster.methods.ranker.fitting import fine_tune, fit_ranker
+    from poi_dagster.methods.ranker.model import Ranker
 
     city = _queries(data)
     # The papers' protocols are for comparing figures, and drop or hide much of what a refit would learn from.
@@ -71,7 +72,7 @@ def ranker_model(
         ranker, facts = fit_ranker([city], settings, data.seed)
         ranker.save(out)
         return AssetOutput(facts=dict(facts))
-    ranker, facts = load_ranker(start).as_scored(), {}
+    ranker, facts = Ranker.load(start.folder), {}
     if fine_tunes:
         ranker, facts = fine_tune(ranker, city, settings, data.seed)
     ranker.save(out)
@@ -81,14 +82,16 @@ def ranker_model(
     )
 
 
-def load_ranker(ranker_model: Artifact) -> "Ranker":
+def load_ranker(ranker_model: Artifact, city: CityName) -> "Ranker":
     from poi_dagster.methods.ranker.model import Ranker
 
-    return Ranker.load(ranker_model.folder)
+    ranker = Ranker.load(ranker_model.folder)
+    return ranker if ranker_model.ref.city == city else ranker.as_scored()
 
 
-def _details(ranker_model: Artifact) -> dict[str, Any]:
-    return {"refit_queries": count} if (count := ranker_model.facts.get("refit_queries")) else {}
+def _details(ranker_model: Artifact, city: CityName) -> dict[str, Any]:
+    count = ranker_model.ref.city == city and ranker_model.facts.get("refit_queries")
+    return {"refit_queries": count} if count else {}
 
 
 def _queries(data: Splits) -> "City":

@@ -96,9 +96,8 @@ def _with_refit(
     # No query is left to choose a checkpoint on, so the last is kept.
     _, members, _ = _trained(ranker.members, _scales_of(ranker), lists, None, settings, seed, True)
     about = replace(ranker.description, refit_after=int(later[0].timeline.visits.time.max()))
-    return Ranker(ranker.weights | _named("refits", members), about), facts | {
-        "refit_queries": len(lists.sizes)
-    }
+    facts["refit_queries"] = len(lists.sizes)
+    return Ranker(ranker.weights | _named("refits", members), about), facts
 
 
 def _new_ranker(
