@@ -1,0 +1,48 @@
+"""What the ranker's refit gains: python -m benchmarks.refit CITY...
+
+The refit that is served has seen the test split. So this one learns from the newest fifth of the train split, after
+a ranker that was trained on the rest, and both are asked the validation queries.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import typer
+
+from benchmarks.common import built
+from poi_dagster.checkins.questions import QUESTIONS, Question
+from poi_dagster.evaluation.metrics import METRICS, outcome_table
+from poi_dagster.evaluation.predictions import prediction_table, rank_all
+from poi_dagster.evaluation.tables import plain_text
+from poi_dagster.methods.ranker.fitting import fit_ranker
+from poi_dagster.methods.ranker.model import Ranker
+from poi_dagster.methods.ranker.training_lists import City
+from poi_dagster.serving.city import ServedCity
+
+
+def gains(city: ServedCity) -> dict[str, float]:
+    train, validation = map(city.data.examples, ("train", "validation"))
+    cut = len(train) * 4 // 5
+    older, newest = train.take(slice(cut)), train.take(slice(cut, None))
+    scored, _ = fit_ranker([City(older, validation, [newest])], city.settings.ranker, city.settings.seed)
+    refit, found = Ranker(scored.weights, replace(scored.description, refit_after=0)), {}
+    for question in QUESTIONS:
+        asked, metric = validation.asking(question), "hr@10" if question == Question.NEW else "hr@1"
+        tables = (
+            prediction_table("", question, asked, rank_all(r, asked, question)) for r in (scored, refit)
+        )
+        ranks = (outcome_table(table, {"": asked}, [question])["rank"].to_numpy() for table in tables)
+        before, after = (np.mean(METRICS[metric](some)) for some in ranks)
+        found[f"{question} {metric.upper()} gain"] = float(after - before)
+    return found
+
+
+def main(cities: list[str]) -> None:
+    table = pd.DataFrame([gains(built(city)) for city in cities], cities)
+    table.loc["mean"] = table.mean()
+    print(plain_text(table.reset_index(names="city")))
+
+
+if __name__ == "__main__":
+    typer.run(main)
