@@ -11,9 +11,9 @@ import pandas as pd
 import typer
 
 from benchmarks.common import built
-from poi_dagster.checkins.questions import QUESTIONS, Question
-from poi_dagster.evaluation.metrics import METRICS, outcome_table
-from poi_dagster.evaluation.predictions import prediction_table, rank_all
+from poi_dagster.checkins.questions import QUESTIONS
+from poi_dagster.evaluation.metrics import METRICS, main_metric, true_ranks
+from poi_dagster.evaluation.predictions import rank_all
 from poi_dagster.evaluation.tables import plain_text
 from poi_dagster.methods.ranker.fitting import fit_ranker
 from poi_dagster.methods.ranker.model import Ranker
@@ -28,11 +28,8 @@ def gains(city: ServedCity) -> dict[str, float]:
     scored, _ = fit_ranker([City(older, validation, [newest])], city.settings.ranker, city.settings.seed)
     refit, found = Ranker(scored.weights, replace(scored.description, refit_after=0)), {}
     for question in QUESTIONS:
-        asked, metric = validation.asking(question), "hr@10" if question == Question.NEW else "hr@1"
-        tables = (
-            prediction_table("", question, asked, rank_all(r, asked, question)) for r in (scored, refit)
-        )
-        ranks = (outcome_table(table, {"": asked}, [question])["rank"].to_numpy() for table in tables)
+        asked, metric = validation.asking(question), main_metric(question)
+        ranks = (true_ranks(rank_all(ranker, asked, question), asked) for ranker in (scored, refit))
         before, after = (np.mean(METRICS[metric](some)) for some in ranks)
         found[f"{question} {metric.upper()} gain"] = float(after - before)
     return found

@@ -72,6 +72,8 @@ class Catalog:
     def with_more(self, places: pd.DataFrame) -> "Catalog":
         """A catalog that also has these places, which are not fitted. What is known of the others is reused."""
         other = Catalog(pd.concat([self.table, places], ignore_index=True))
+        if "fitted_tree" in vars(self):
+            other.fitted_tree = self.fitted_tree
         if "neighbours" in vars(self):
             other.neighbours = np.concatenate([self.neighbours, self._nearest(other.points[len(self) :])])
         return other

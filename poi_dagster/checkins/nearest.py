@@ -1,4 +1,4 @@
-"""Each place's nearest others. SciPy's tree takes longer to import than a cold start spends on anything else."""
+"""Each place's nearest others. Importing SciPy's tree for this would take a tenth of a cold start."""
 
 import numpy as np
 from numpy.typing import NDArray
