@@ -21,18 +21,19 @@ def show_progress() -> None:
     log.propagate = False
 
 
-def collect_garbage_less() -> None:
-    """The libraries make a million objects that live to the end. Searching them would take a fifth of a command."""
+def prepare_process() -> None:
+    """For each process that is this package's own."""
+    show_progress()
+    # The libraries make a million objects that live to the end. Searching them would take a fifth of a command.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
-
-
-def main() -> None:
-    show_progress()
-    collect_garbage_less()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     # NumPy's matrices are small here, and its idle threads would spin on the cores that PyTorch needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def main() -> None:
+    prepare_process()
     try:
         app()
     except PoiError as error:

@@ -8,6 +8,7 @@ from poi_dagster.assets.ablations import ablation_rows
 from poi_dagster.assets.data import DATA
 from poi_dagster.cli.results import print_leaderboard
 from poi_dagster.cli.running import Runs, running
+from poi_dagster.cli.side_run import side_method, side_run
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import ablation_table, plain_text
@@ -64,7 +65,9 @@ def _build(runs: Runs, plan: Plan, keys: list[str], hold: bool) -> None:
     for key, cause in runs.failures.items():
         log.warning("%s will not be built: %s", key, cause)
     if (left := requests.without(plan, keys, runs.failures)) is not None:
-        run = runs.execute(requests.request(plan, [*left, RELEASE], hold=hold, may_drop=not runs.failures))
+        request = requests.request(plan, [*left, RELEASE], hold=hold, may_drop=not runs.failures)
+        with side_run(plan, side_method(plan, left)):
+            run = runs.execute(request)
         while following := requests.after_failure(runs.instance, run):
             run = runs.execute(following)
 

@@ -9,7 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 
-from poi_dagster.cli.main import collect_garbage_less, show_progress
+from poi_dagster.cli.main import prepare_process
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.project import current_project, open_home
@@ -61,8 +61,7 @@ def serve(host: str, port: int, workers: int, tiles: str | None) -> None:
 
 
 def worker() -> ASGIApp:
-    show_progress()
-    collect_garbage_less()
+    prepare_process()
     # One answer's matrices are too small to share out, and idle threads would spin.
     threadpool_limits(1, "blas")
     return create_app(open_home(), _key(), os.environ[_TILES_VARIABLE] or None)

@@ -19,6 +19,7 @@ from poi_dagster.project import current_project, open_home
 from poi_dagster.resources.failures import COMMAND_TAG, for_the_ui
 from poi_dagster.resources.store import CITY_TAG, VERSIONS_TAG, close_killed_runs, runs_holding, selected_keys
 from poi_dagster.settings.city import BUILT_IN_CITIES
+from poi_dagster.store.home import RUN_LOCKS
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import Releases
 
@@ -107,7 +108,7 @@ def watch_cities(context: dg.SensorEvaluationContext) -> None:
     for city in home.cities():
         # While a run is at work, its own events say how the city stands.
         with suppress(Timeout):
-            for lock in ("build", "refresh"):
+            for lock in RUN_LOCKS:
                 if runs_holding(instance, city, lock):
                     with home.lock(city, lock, wait=False):
                         close_killed_runs(instance, city, lock)

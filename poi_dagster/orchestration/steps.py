@@ -14,7 +14,7 @@ from poi_dagster.orchestration.metadata import Faults, artifact_shown
 from poi_dagster.orchestration.preflight import check_before_step
 from poi_dagster.project import current_project, open_home
 from poi_dagster.resources.failures import COMMAND_TAG, reported
-from poi_dagster.resources.store import STORE, selected_keys
+from poi_dagster.resources.store import STORE, CityStore, selected_keys
 from poi_dagster.store.building import Built, CheckFailed, build
 from poi_dagster.store.declarations import Asset, sources_of
 from poi_dagster.store.home import Home
@@ -88,7 +88,8 @@ def _dagster_asset(asset: Asset, position: int) -> dg.AssetsDefinition:
             yield from results(last_found(context, partial(_stored_checks, asset.key)))
             return
         with reported(context.run, context.log):
-            project, plan = current_project(), getattr(context.resources, STORE).plan(context.partition_key)
+            store: CityStore = getattr(context.resources, STORE)
+            project, plan = current_project(), store.plan(context.partition_key)
             if reason := project.why_unneeded(plan, asset.key):
                 yield dg.Output(None, "result", {"status": f"not built: {reason}"}, dg.DataVersion(UNNEEDED))
                 return
@@ -101,6 +102,9 @@ def _dagster_asset(asset: Asset, position: int) -> dg.AssetsDefinition:
             except CheckFailed as failure:
                 yield from results(failure.failed)
                 raise
+            if isinstance(result, Built):
+                # The run may be stopped before it is stored, and must not keep its lock then.
+                store.held.push(result.stack)
             for note in result.manifest.notes:
                 log.info("  %s", note)
         shown = artifact_shown(result.ref, result.manifest, plan.city)

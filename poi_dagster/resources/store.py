@@ -16,6 +16,8 @@ from poi_dagster.store.resuming import record_start, resumed
 STORE, CITY_TAG = "store", "dagster/partition"
 VERSIONS_TAG, LOCK_TAG, VARIANT_TAG = ".dagster/poi_versions", ".dagster/poi_lock", "poi/variant"
 """On a run: the versions of the sources that it read, the city's lock that it holds, and the variant that it builds."""
+SIDE_RUN_TAG = "poi/side_run"
+"""Marks a run that builds some of another's assets at the same time."""
 CONFIG = {
     "choices": dg.Field(dg.Any, is_required=False, description="In place of the city's saved settings."),
     "versions": dg.Field(
@@ -29,15 +31,17 @@ class CityStore(dg.IOManager):
 
     def __init__(self, context: dg.InitResourceContext, held: ExitStack) -> None:
         assert context.run and context.instance
-        self.run, self._instance, self._held = context.run, context.instance, held
+        self.run, self._instance, self.held = context.run, context.instance, held
+        """`held` is let go when the run ends."""
         self._config = context.resource_config
         self._plan: Plan | None = None
+        usual = "refresh" if self.run.job_name == "refresh" else "build"
+        self._lock = "side_run" if SIDE_RUN_TAG in self.run.tags else usual
 
     def plan(self, city: str) -> Plan:
         """The first call waits for any other run of the city. The whole run then keeps to one plan."""
         if self._plan is None:
-            # A refresh trains nothing, so it need not wait for hours of training.
-            home, lock = open_home(), "refresh" if self.run.job_name == "refresh" else "build"
+            home, lock = open_home(), self._lock
             with ExitStack() as held:
                 held.enter_context(home.lock(city, lock))
                 close_killed_runs(self._instance, city, lock)
@@ -47,7 +51,7 @@ class CityStore(dg.IOManager):
                 if lock == "build" and "versions" not in self._config:
                     plan = resumed(plan, selected_keys(self.run))
                 self._note_versions(plan)
-                self._held.push(held.pop_all())
+                self.held.push(held.pop_all())
             self._plan = plan
         return self._plan
 
@@ -65,7 +69,7 @@ class CityStore(dg.IOManager):
 
     def _note_versions(self, plan: Plan) -> None:
         self._instance.add_run_tags(self.run.run_id, {VERSIONS_TAG: json.dumps(plan.versions)})
-        if self.run.job_name != "refresh":
+        if self._lock == "build":
             record_start(plan, resumable=VARIANT_TAG not in self.run.tags)
 
 

@@ -22,6 +22,7 @@ from poi_dagster.settings.city import merged
 from poi_dagster.store.artifacts import TABLE, Artifact, Manifest, Ref, Store
 from poi_dagster.store.context import Context
 from poi_dagster.store.declarations import AssetOutput
+from poi_dagster.store.home import held
 from poi_dagster.store.needs import DataSource
 from poi_dagster.store.plan import Plan, next_attempt
 
@@ -44,11 +45,11 @@ class Built:
     draft: Path
     manifest: Manifest
     work: Path
-    held: ExitStack
-    """Closing it removes the draft."""
+    stack: ExitStack
+    """Closing it removes the draft, and frees the asset's lock."""
 
     def store(self, plan: Plan) -> None:
-        with self.held:
+        with self.stack:
             plan.home.store.publish(self.ref, self.draft, self.manifest)
         shutil.rmtree(self.work, ignore_errors=True)
         plan.look_again()
@@ -56,16 +57,22 @@ class Built:
 
 def build(plan: Plan, key: str, services: Mapping[str, Any], column_faults: ColumnFaults) -> Built | Artifact:
     """The stored artifact, if it is current and cannot be bettered. `services` are by resource key."""
-    asset, stored, started = plan.graph[key], plan.find(key), time.time()
-    if stored and not plan.is_unfinished(key):
+    if (stored := plan.find(key)) and not plan.is_unfinished(key):
         return stored
     if plan.is_trained_elsewhere(key):
         raise plan.missing(key)
-    read = [plan.require(name).ref for name in plan.inputs(key)]
-    read += [plan.ref(name) for name in plan.inputs(key, optional=True) if plan.has(name)]
-    log.info("Building %s%s", key, " again, for what the chat model failed to write" if stored else "")
-    with ExitStack() as held:
-        draft = held.enter_context(plan.home.store.draft(plan.city, key))
+    with ExitStack() as stack:
+        # Two runs of a city may come to the same asset. The second then finds it current.
+        lock = plan.home.store.path(plan.ref(key)).with_name(".build.lock")
+        stack.enter_context(held(lock, f"{key}, which another run is building"))
+        plan.look_again()
+        asset, stored, started = plan.graph[key], plan.find(key), time.time()
+        if stored and not plan.is_unfinished(key):
+            return stored
+        read = [plan.require(name).ref for name in plan.inputs(key)]
+        read += [plan.ref(name) for name in plan.inputs(key, optional=True) if plan.has(name)]
+        log.info("Building %s%s", key, " again, for what the chat model failed to write" if stored else "")
+        draft = stack.enter_context(plan.home.store.draft(plan.city, key))
         context = Context(plan, services, out=draft, work=(work := plan.work_folder(key)))
         if asset.has_checkpoints:
             work.mkdir(parents=True, exist_ok=True)
@@ -94,7 +101,7 @@ def build(plan: Plan, key: str, services: Mapping[str, Any], column_faults: Colu
             personal=dict(asset.personal),
             inputs=read,
         )
-        return Built(ref, draft, manifest, work, held.pop_all())
+        return Built(ref, draft, manifest, work, stack.pop_all())
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -20,6 +20,8 @@ from poi_dagster.store.remote import RemoteStore
 
 FORMAT = {"version": 3, "settings": SETTINGS_VERSION}
 FOLDERS = ("artifacts", "cache", "cities", "dagster", "downloads", "reports")
+RUN_LOCKS = ("build", "side_run", "refresh")
+"""A run holds one of these for its city. A refresh trains nothing, so it need not wait for hours of training."""
 
 
 class Home:
@@ -105,7 +107,9 @@ class Home:
     @contextmanager
     def lock_all(self, city: str) -> Iterator[None]:
         """Waits for the city's runs to end, and keeps others from starting."""
-        with self.lock(city, "command"), self.lock(city, "build"), self.lock(city, "refresh"):
+        with ExitStack() as locks:
+            for purpose in ("command", *RUN_LOCKS):
+                locks.enter_context(self.lock(city, purpose))
             yield
 
     def _restore_choices(self, city: str, file: Path) -> Choices:
