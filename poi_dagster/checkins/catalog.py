@@ -1,7 +1,7 @@
 """The places that methods may name."""
 
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from poi_dagster.checkins.geo import to_points
 from poi_dagster.checkins.own_places import shown_id
 from poi_dagster.checkins.privacy import is_public_category
+
+if TYPE_CHECKING:
+    from poi_dagster.checkins.nearest import Nearest
 
 CATALOG_COLUMNS = [
     "poi_id",
@@ -54,6 +57,8 @@ class Catalog:
         self.private: NDArray[np.bool_] = self.table["private"].to_numpy(bool)
         """Marked so, or a home. A place can also be private by its visits, which `Crowd` knows."""
         self._index = pd.Index(self.poi_ids)
+        self._neighbours = np.zeros((len(self), min(NEIGHBOURS, self.fitted_count)), np.int32)
+        self._has_neighbours = np.zeros(len(self), bool)
 
     def __len__(self) -> int:
         return len(self.poi_ids)
@@ -72,10 +77,10 @@ class Catalog:
     def with_more(self, places: pd.DataFrame) -> "Catalog":
         """A catalog that also has these places, which are not fitted. What is known of the others is reused."""
         other = Catalog(pd.concat([self.table, places], ignore_index=True))
-        if "fitted_tree" in vars(self):
-            other.fitted_tree = self.fitted_tree
-        if "neighbours" in vars(self):
-            other.neighbours = np.concatenate([self.neighbours, self._nearest(other.points[len(self) :])])
+        if "nearest" in vars(self):
+            other.nearest = self.nearest
+        other._neighbours[: len(self)] = self._neighbours
+        other._has_neighbours[: len(self)] = self._has_neighbours
         return other
 
     def label(self, place: int) -> str:
@@ -84,11 +89,15 @@ class Catalog:
 
     @cached_property
     def areas(self) -> NDArray[np.object_]:
-        return with_areas(self.table)["area"].to_numpy(object)
+        return self._located["area"].to_numpy(object)
 
     @cached_property
     def countries(self) -> NDArray[np.object_]:
-        return with_areas(self.table)["country"].to_numpy(object)
+        return self._located["country"].to_numpy(object)
+
+    @cached_property
+    def _located(self) -> pd.DataFrame:
+        return with_areas(self.table)
 
     @cached_property
     def shown_ids(self) -> NDArray[np.object_]:
@@ -115,20 +124,19 @@ class Catalog:
         return float(np.median(self.latitudes)), float(np.median(self.longitudes))
 
     @cached_property
-    def fitted_tree(self) -> Any:
-        from scipy.spatial import KDTree  # slow to import
+    def nearest(self) -> "Nearest":
+        """Finds fitted places. Later places stay out, or they would displace known ones."""
+        from poi_dagster.checkins.nearest import Nearest  # Numba is slow to import
 
-        return KDTree(self.points[: self.fitted_count])
+        return Nearest(self.points[: self.fitted_count])
 
-    @cached_property
-    def neighbours(self) -> NDArray[np.int32]:
-        """Each place's nearest fitted places. Later places stay out, or they would displace known ones."""
-        return self._nearest(self.points)
-
-    def _nearest(self, points: NDArray[np.float64]) -> NDArray[np.int32]:
-        from poi_dagster.checkins.nearest import nearest  # Numba is slow to import
-
-        return nearest(points, self.points[: self.fitted_count], NEIGHBOURS)
+    def neighbours(self, needed: NDArray[np.int32]) -> NDArray[np.int32]:
+        """[place, rank]: each place's nearest fitted places. A row is filled in once its place has been `needed`."""
+        if not (is_known := self._has_neighbours.take(needed)).all():
+            lacking = np.unique(needed[~is_known])
+            self._neighbours[lacking] = self.nearest(self.points[lacking], NEIGHBOURS)
+            self._has_neighbours[lacking] = True
+        return self._neighbours
 
 
 def with_areas(table: pd.DataFrame) -> pd.DataFrame:

@@ -120,7 +120,9 @@ class GrowingGroups:
 
 
 def stable_order(keys: NDArray[np.integer]) -> NDArray[np.int64]:
-    """A stable `argsort` of keys that fit 32 bits. A plain sort uses vector instructions, and is many times as fast."""
+    """A stable `argsort` of keys that fit 32 bits. NumPy's is quick only for 16 bits, but its plain sort always is."""
+    if keys.min(initial=0) >= 0 and keys.max(initial=0) < 2**16:
+        return keys.astype(np.uint16).argsort(kind="stable")
     return np.sort(keys.astype(np.int64) << 32 | np.arange(len(keys))) & 0xFFFFFFFF
 
 

@@ -1,4 +1,4 @@
-"""Each place's nearest others. Importing SciPy's tree for this would take a tenth of a cold start."""
+"""Finds the nearest of some points. Importing SciPy's tree for this would take a tenth of a cold start."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,17 +8,21 @@ from poi_dagster.common.compiling import called_from_python
 Points = NDArray[np.float64]
 
 
-def nearest(points: Points, among: Points, count: int) -> NDArray[np.int32]:
-    """For each point, the row numbers of the `count` nearest of `among`, nearest first."""
-    found = np.zeros((len(points), min(count, len(among))), np.int32)
-    if found.size:
+class Nearest:
+    def __init__(self, among: Points) -> None:
         # The middle half is compared, since a few far places would otherwise pick an axis that the rest do not vary on.
-        axis = int(np.ptp(np.percentile(among, [25, 75], axis=0), axis=0).argmax())
-        order = among[:, axis].argsort(kind="stable").astype(np.int32)
-        starts = among[order, axis].searchsorted(points[:, axis])
-        _fill(np.ascontiguousarray(points), among[order], axis, starts, np.empty(found.shape[1]), found)
-        found = order[found]
-    return found
+        spread = np.ptp(np.percentile(among, [25, 75], axis=0), axis=0) if len(among) else np.zeros(1)
+        self._axis = int(spread.argmax())
+        self._order = among[:, self._axis].argsort(kind="stable").astype(np.int32)
+        self._among, self._along = among[self._order], among[self._order, self._axis]
+
+    def __call__(self, points: Points, count: int) -> NDArray[np.int32]:
+        """For each point, the row numbers of the `count` nearest, nearest first."""
+        found = np.zeros((len(points), min(count, len(self._among))), np.int32)
+        if found.size:
+            starts, room = self._along.searchsorted(points[:, self._axis]), np.empty(found.shape[1])
+            _fill(np.ascontiguousarray(points), self._among, self._axis, starts, room, found)
+        return self._order[found]
 
 
 @called_from_python

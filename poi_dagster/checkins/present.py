@@ -45,7 +45,7 @@ class Present:
         self.listed, self.protocol = listed, protocol
         rows = without_duplicates(checkins) if protocol == "temporal" else checkins
         table, rows = _placed(with_list(table, listed, rows), rows)
-        described = rows.drop_duplicates(["poi_id", "category"])
+        described = rows.drop_duplicates(["poi_id", "category"]).astype({"poi_id": object, "user_id": object})
         self.catalog = Catalog(with_list(extended(table, described), listed, described))
         stays, visits = as_stays(rows) if protocol == "temporal" else rows, visits_of(rows, self.catalog)
         self.crowd = Crowd(stays, self.catalog, is_bounded)
@@ -235,8 +235,13 @@ def _placed(table: pd.DataFrame, rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.D
     An unlisted place whose check-ins were all deleted gives up its id, so that nobody inherits its details. Its row
     stays, since models count on the row numbers.
     """
-    keyed = with_own_places(rows, table)
-    if not (is_deserted := ~table["listed"] & ~table["poi_id"].isin(keyed["poi_id"].unique())).any():
+
+    def under_keys(table: pd.DataFrame) -> pd.DataFrame:
+        # The ids are compared many times from here on, which as texts would be a third of the work.
+        return with_own_places(rows, table).astype({"poi_id": "category", "user_id": "category"}, copy=False)
+
+    keyed = under_keys(table)
+    if not (is_deserted := ~table["listed"] & ~table["poi_id"].isin(keyed["poi_id"].cat.categories)).any():
         return table, keyed
     table = table.assign(poi_id=table["poi_id"].mask(is_deserted, GONE + table.index.to_series().astype(str)))
-    return table, with_own_places(rows, table)
+    return table, under_keys(table)

@@ -37,7 +37,8 @@ def is_home(categories: pd.Series) -> pd.Series:
 
 @lru_cache(2**16)
 def _is_home(text: str) -> bool:
-    return bool(_HOME.fullmatch(_words(text)))
+    # Most texts are ids, which are all letters and digits, and quicker to rule out.
+    return (text.isalpha() or not text.isalnum()) and bool(_HOME.fullmatch(_words(text)))
 
 
 @lru_cache(4096)

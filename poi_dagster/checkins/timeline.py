@@ -71,7 +71,7 @@ def _lags(train_times: NDArray[np.int64], count: int, seed: int) -> NDArray[np.i
 
 
 def rows_by(rows: pd.DataFrame, column: str) -> dict[str, NDArray[np.intp]]:
-    return cast(dict[str, NDArray[np.intp]], rows.groupby(column).indices)
+    return cast(dict[str, NDArray[np.intp]], rows.groupby(column, observed=True).indices)
 
 
 class Timeline:

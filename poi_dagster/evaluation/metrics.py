@@ -158,7 +158,7 @@ def difference_table(label: str, outcomes: pd.DataFrame, others: pd.DataFrame) -
 def figures(metrics: pd.DataFrame, **wanted: str) -> pd.DataFrame:
     """The rows that have these values. Unless told otherwise, those of the whole test split."""
     values = {"split": "test", "slice": "all"} | wanted
-    return metrics[(metrics[list(values)] == pd.Series(values)).all(axis=1)]
+    return metrics[np.all([metrics[name].to_numpy() == value for name, value in values.items()], axis=0)]
 
 
 def main_metric(question: str) -> str:

@@ -49,19 +49,26 @@ def record_type(names: Iterable[str]) -> np.dtype:
     return np.dtype([(name, np.float32) for name in names])
 
 
+def _blocks(outermost: Any) -> list[Any]:
+    """The statements that hold others, outer ones first. Walking their expressions too would slow a cold start."""
+    found = [outermost]
+    for node in found:
+        found += [inner for inner in node.body if isinstance(inner, ast.FunctionDef | ast.For | ast.If)]
+    return found
+
+
 @lru_cache(1)
 def _functions_in(file: str) -> dict[int, ast.FunctionDef]:
     """By the line on which each begins."""
     found = (
-        node for node in ast.walk(ast.parse(Path(file).read_bytes())) if isinstance(node, ast.FunctionDef)
+        node for node in _blocks(ast.parse(Path(file).read_bytes())) if isinstance(node, ast.FunctionDef)
     )
     return {min([node.lineno, *(line.lineno for line in node.decorator_list)]): node for node in found}
 
 
 def _declared(function: Callable[..., Any]) -> Iterator[tuple[str, str]]:
-    for node in ast.walk(_functions_in(function.__code__.co_filename)[function.__code__.co_firstlineno]):
-        block = node.body if isinstance(node, ast.FunctionDef | ast.For | ast.If) else []
-        for statement, following in pairwise(block):
+    for node in _blocks(_functions_in(function.__code__.co_filename)[function.__code__.co_firstlineno]):
+        for statement, following in pairwise(node.body):
             match statement, following:
                 case (
                     ast.Assign(targets=[ast.Attribute(attr=name)])

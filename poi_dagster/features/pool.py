@@ -84,7 +84,7 @@ def candidate_lists(
     arrays = CatalogArrays(
         points=catalog.points,
         category=catalog.category_codes,
-        neighbours=catalog.neighbours,
+        neighbours=catalog.neighbours(asked.place),
         listed=catalog.listed,
         has_public_category=catalog.has_public_category,
         private=catalog.private,

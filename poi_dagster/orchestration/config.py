@@ -1,9 +1,14 @@
 """The settings as Dagster config, so that the Launchpad completes, explains and checks them."""
 
+import ast
+import inspect
+import textwrap
 import types
 import typing
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, get_args, get_origin
+from functools import cache
+from itertools import pairwise
+from typing import Annotated, Any, Literal, cast, get_args, get_origin
 
 import dagster as dg
 
@@ -12,8 +17,10 @@ from poi_dagster.settings.base import Section
 
 def config_of(section: type[Section], more: Mapping[str, Section] = {}, path: str = "settings") -> dg.Shape:
     """No field has a default, since what is left out keeps the value that the city has. `more` are further groups."""
+    bases = [base for base in section.__mro__[::-1] if issubclass(base, Section)]
+    sentences = {name: text for base in bases for name, text in _docstrings(base).items()}
     kinds = {
-        name: (field.annotation, field.description)
+        name: (field.annotation, field.description or sentences.get(name))
         for name, field in section.model_fields.items()
         if not field.exclude_if
     }
@@ -24,6 +31,21 @@ def config_of(section: type[Section], more: Mapping[str, Section] = {}, path: st
             for name, (kind, about) in kinds.items()
         }
     )
+
+
+@cache
+def _docstrings(section: type) -> dict[str, str]:
+    """By field. Pydantic can read them too, but only as a class is made, which would slow every command's start."""
+    try:
+        (node,) = ast.parse(textwrap.dedent(inspect.getsource(section))).body
+    except (OSError, TypeError):  # It has no source.
+        return {}
+    return {
+        ast.unparse(field.target): inspect.cleandoc(str(following.value.value))
+        for field, following in pairwise(cast(ast.ClassDef, node).body)
+        if isinstance(field, ast.AnnAssign) and isinstance(following, ast.Expr)
+        if isinstance(following.value, ast.Constant)
+    }
 
 
 def _type(kind: Any, path: str) -> Any:

@@ -28,7 +28,7 @@ class Layout:
     """A pattern whose group is the label in a `category` cell."""
 
 
-_KNOWN = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+_KNOWN = yaml.load(Path(__file__).with_suffix(".yaml").read_bytes(), yaml.CSafeLoader)
 _SPELLINGS = _KNOWN["spellings"]
 CHECKIN: Spellings = _SPELLINGS["checkin"] | _SPELLINGS["place"] | _SPELLINGS["position"]
 PLACE_LIST: Spellings = _SPELLINGS["place"] | _SPELLINGS["position"] | _SPELLINGS["place_list"]

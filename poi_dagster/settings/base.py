@@ -8,6 +8,6 @@ from pydantic import BaseModel, ConfigDict
 class Section(BaseModel):
     """Immutable, and strict about names so that a typo is an error and not a default."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
     no_effect: ClassVar[frozenset[str]] = frozenset()
     """Fields that change how the work is done and not what comes of it. They are in no fingerprint."""

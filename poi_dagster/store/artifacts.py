@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
 
@@ -73,7 +74,9 @@ class Artifact:
         return self._store.folder(self.ref)
 
     def table(self, file: str = TABLE) -> pd.DataFrame:
-        return pd.read_parquet(self.folder / file)
+        # Pandas' own reader would also import Arrow's engine for data sets.
+        with pq.ParquetFile(self.folder / file) as stored:
+            return stored.read().to_pandas()
 
     def optional_table(self, file: str = TABLE) -> pd.DataFrame | None:
         return self.table(file) if (self.folder / file).exists() else None

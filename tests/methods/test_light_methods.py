@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 from torch.nn import functional
 
 from poi_dagster.checkins.geo import distance_km, to_points
-from poi_dagster.checkins.nearest import nearest
+from poi_dagster.checkins.nearest import Nearest
 from poi_dagster.checkins.questions import Question
 from poi_dagster.checkins.reasons import reason, reason_facts
 from poi_dagster.features.pool import candidates
@@ -91,7 +91,7 @@ def test_the_nearest_places_are_those_that_scipy_finds(count):
     positions[:count:100] = random.uniform(-80, 80, positions[:count:100].shape)
     points = to_points(*positions.T)
     found, (km, _) = (
-        nearest(points, points[:count], 64),
+        Nearest(points[:count])(points, 64),
         KDTree(points[:count]).query(points, range(1, min(count, 64) + 1)),
     )
     assert np.linalg.norm(points[found] - points[:, None], axis=2) == pytest.approx(km)

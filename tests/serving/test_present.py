@@ -18,7 +18,7 @@ from tests.support.cities import checkins_from, simulated
 def added_and_rebuilt(first, later, batch=1):
     table = catalog_table(first.assign(split="train"), "temporal")
     added = Present(table, None, first, "temporal", is_bounded=True)
-    assert len(added.catalog.neighbours)
+    added.catalog.neighbours(added.catalog.places[::2])
     for start in range(0, len(later), batch):
         added.crowd.popular(later[start].time + 3600 * (start % 3 - 1))
         added.add(later[start : start + batch])
@@ -56,7 +56,7 @@ def contents(present):
         )
     found["counts"] = present.checkin_count, present.stay_count, crowd.end
     found["public"] = set(catalog.poi_ids[present.guard.public_today])
-    found["neighbours"] = dict(zip(catalog.poi_ids, catalog.neighbours.tolist(), strict=True))
+    found["neighbours"] = dict(zip(catalog.poi_ids, catalog.neighbours(catalog.places).tolist(), strict=True))
     return found | {user: catalog.poi_ids[present.visits(user).place].tolist() for user in present.user_ids}
 
 

@@ -208,7 +208,7 @@ class Reference:
             votes["trips_reverse"][row.origin] += row.seconds < 12 * HOUR
         for name, origins, count in (
             ("trips_earlier", [visit.place for visit in self.past[-4:-1]], 100),
-            ("trips_nearby", self.catalog.neighbours[here, :12], 40),
+            ("trips_nearby", self.catalog.neighbours(self.catalog.places)[here, :12], 40),
             ("trips_own_places", self.favourites[:12], 40),
         ):
             for origin in origins:

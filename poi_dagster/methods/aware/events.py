@@ -49,8 +49,8 @@ def event_sentences(query: Query, hotspot: Hotspot) -> list[str]:
 def venue_places(query: Query, points: Iterable[NDArray[np.float64]]) -> NDArray[np.int32]:
     venues = []
     for point in points:
-        km, places = query.catalog.fitted_tree.query(point, k=[1, 2, 3], distance_upper_bound=AT_VENUE_KM)
-        venues += places[np.isfinite(km)].tolist()
+        (places,) = query.catalog.nearest(point[None], 3)
+        venues += places[distance_km(query.catalog.points[places], point) < AT_VENUE_KM].tolist()
     return np.array(list(dict.fromkeys(venues)), np.int32)
 
 

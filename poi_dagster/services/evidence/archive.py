@@ -4,7 +4,6 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
 
-import holidays
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -49,6 +48,8 @@ class Archive:
 
 @cache
 def _holidays(country: str, year: int) -> list[Source]:
+    import holidays  # slow to import
+
     if country not in holidays.list_supported_countries():
         return []
     sources = []
