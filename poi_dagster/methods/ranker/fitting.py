@@ -12,11 +12,12 @@ from poi_dagster.checkins.timeline import Examples
 from poi_dagster.common.progress import tracked
 from poi_dagster.errors import PoiError
 from poi_dagster.methods.ranker.inputs import INPUTS
+from poi_dagster.methods.ranker.loops import fill_inputs
 from poi_dagster.methods.ranker.model import Description, Ranker
 from poi_dagster.methods.ranker.network import Batch, Floats, Pass, Weights, random_weights
 from poi_dagster.methods.ranker.optimizer import Optimizer
 from poi_dagster.methods.ranker.settings import Ranker as Settings
-from poi_dagster.methods.ranker.threads import in_background, parallel_map
+from poi_dagster.methods.ranker.threads import in_background, parallel_map, two_at_a_time
 from poi_dagster.methods.ranker.training_lists import (
     ROUGH_SCORE,
     UNIT,
@@ -151,14 +152,16 @@ def _trained(
         weights = _copied(members[index])
         optimizer = Optimizer(weights, rate * settings.learning_rate, settings.weight_decay, steps)
         checkpoints = [(checks.mean_loss(weights), members[index])] if checks else [(math.nan, weights)]
-        for step, drawn in enumerate(tracked(order, steps, f"ranker {index + 1}"), start=1):
-            optimizer.step(Pass(weights, batches.of(drawn)).gradient(train.true_rows[drawn]))
+        # Two gradients are worked out at once, so each is one step old. On validation that costs nothing.
+        gradients = two_at_a_time(partial(batches.gradient, _copied(weights), drawn) for drawn in order)
+        for step, gradient in enumerate(tracked(gradients, steps, f"ranker {index + 1}"), start=1):
+            optimizer.step(gradient)
             if checks and (steps - step) % (steps // CHECKPOINTS) == 0:
                 checkpoints.append((checks.mean_loss(weights), _copied(weights)))
         best = min(checkpoints, key=lambda checked: checked[0])
         return best if best[0] < checkpoints[-1][0] - CLEARLY_BETTER else checkpoints[-1]
 
-    losses, kept = zip(*parallel_map(fit, range(len(members))), strict=True)
+    losses, kept = zip(*map(fit, range(len(members))), strict=True)
     return list(losses), list(kept), steps
 
 
@@ -178,21 +181,19 @@ class _Batches:
     def of(self, chosen: NDArray[np.intp]) -> Batch:
         sizes = self._lists.sizes[chosen]
         rows = (self._ends[chosen] - sizes.cumsum()).repeat(sizes) + np.arange(sizes.sum())
-        inputs = self._lists.features.take(rows, axis=0).astype(np.float32)
-        inputs -= self._centre
-        inputs *= self._scale
+        inputs = np.empty((len(rows), len(self._centre)), np.float32)
+        fill_inputs(self._lists.features, rows, self._centre, self._scale, inputs)
         return Batch(inputs, self._lists.log_weights[rows], sizes)
 
+    def gradient(self, weights: Weights, chosen: NDArray[np.intp]) -> Weights:
+        return Pass(weights, self.of(chosen)).gradient(self._lists.true_rows[chosen])
+
     def mean_loss(self, weights: Weights) -> float:
-        count = len(self._ends)
-        parts = np.array_split(np.arange(count), math.ceil(count / BATCH_SIZE))
-        return (
-            sum(
-                float(Pass(weights, self.of(part)).losses(self._lists.true_rows[part]).sum())
-                for part in parts
-            )
-            / count
-        )
+        def losses(part: NDArray[np.intp]) -> Floats:
+            return Pass(weights, self.of(part)).losses(self._lists.true_rows[part])
+
+        parts = np.array_split(np.arange(len(self._ends)), math.ceil(len(self._ends) / BATCH_SIZE))
+        return float(np.concatenate(list(parallel_map(losses, parts))).mean())
 
 
 def _copied(weights: Weights) -> Weights:

@@ -119,7 +119,7 @@ class Ranker(Recommender):
         """Shares the queries out among the threads. A part has one crowd, and is all for the refit or all not."""
         runs = (list(run) for _, run in groupby(queries, lambda q: (q.crowd, self._is_for_refit(q))))
         parts = [run[start : start + AT_A_TIME] for run in runs for start in range(0, len(run), AT_A_TIME)]
-        return list(chain.from_iterable(parallel_map(work, parts)))
+        return list(chain.from_iterable((parallel_map if len(queries) > AT_A_TIME else map)(work, parts)))
 
     def _is_for_refit(self, query: Query) -> bool:
         return self.description.refit_after is not None and query.as_of > self.description.refit_after

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from poi_dagster.methods.ranker.loops import silu
+
 Floats = NDArray[np.float32]
 Weights = dict[str, Floats]
 """For each layer, `NAME.weight` as [output, input], and `NAME.bias`."""
@@ -105,15 +107,8 @@ class _Silu:
     """x times its sigmoid. Both directions overwrite their argument, since a new array costs as much as the sum."""
 
     def __init__(self, values: Floats) -> None:
-        gate = np.negative(values)
-        with np.errstate(over="ignore"):
-            np.exp(gate, out=gate)
-        gate += 1
-        self._gate = np.divide(1, gate, out=gate)
-        self.output = np.multiply(values, gate, out=values)
+        self.output, self._slopes = values, np.empty_like(values)
+        silu(values.reshape(-1), self._slopes.reshape(-1))
 
     def back(self, d_output: Floats) -> Floats:
-        slope = 1 - self._gate
-        slope *= self.output
-        slope += self._gate
-        return np.multiply(d_output, slope, out=d_output)
+        return np.multiply(d_output, self._slopes, out=d_output)

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
@@ -31,6 +32,17 @@ def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
 def in_background(work: Callable[[], R]) -> Future[R]:
     """Starts it on one of the threads."""
     return _shared(os.getpid())[0].submit(work)
+
+
+def two_at_a_time(works: Iterable[Callable[[], R]]) -> Iterator[R]:
+    """The results in order. Each work is taken once the result before the previous one has been used."""
+    with _shared(os.getpid())[1].limit(limits=1, user_api="blas"):
+        started: deque[Future[R]] = deque()
+        for work in works:
+            started.append(in_background(work))
+            if len(started) == 2:
+                yield started.popleft().result()
+        yield from map(Future.result, started)
 
 
 @cache
