@@ -161,10 +161,11 @@ class Present:
             now, local_now = int(visits.time[-1]), int(visits.local[-1])
         else:
             now, local_now = self.crowd.end, self.last_clock + 1
-        history = visits[: int(np.searchsorted(visits.time, now, "left" if time_given else "right"))]
+        end = int(visits.time.searchsorted(now, "left" if time_given else "right"))
+        history = visits if end == len(visits) else visits[:end]
         return Query(
             user_id,
-            history[-MAX_HISTORY:],
+            history.latest(MAX_HISTORY),
             now,
             local_now,
             time_given,

@@ -40,7 +40,7 @@ def times_of(query: Query, places: Places) -> Times:
     margin = int(LEAST_SHARE * (shared - query.as_of))
     earliest, latest = min(earliest, shared - margin), max(latest, shared + margin + LEAST_SECONDS)
     # The trips that resemble one to the place say about how soon. Of the times near that, its usual hours pick one.
-    history, expected = query.history[-OWN_GAPS:], np.empty(len(places), np.int64)
+    history, expected = query.history.latest(OWN_GAPS), np.empty(len(places), np.int64)
     fill_expected(
         (futures, EXPECTED, earliest, latest),
         (history.place, history.local, query.local_now - query.as_of),
@@ -69,7 +69,7 @@ def _futures(query: Query) -> Rows:
     """Of type `FUTURE`, soonest first, given that nothing has happened between the last check-in and `as_of`."""
     from poi_dagster.checkins.timing_loops import FUTURE, LONGER, fill_futures
 
-    history, catalog = query.history[-OWN_GAPS - 1 :], query.catalog
+    history, catalog = query.history.latest(OWN_GAPS + 1), query.catalog
     crowd = query.crowd.latest(CROWD_GAPS, query.crowd_until)
     futures = np.empty(len(history) + len(crowd) + len(LONGER), FUTURE)
     columns = history.place, history.time, history.local, catalog.category_codes, catalog.points

@@ -31,6 +31,9 @@ class Visits:
     def __getitem__(self, rows: slice | NDArray[np.integer] | NDArray[np.bool_]) -> "Visits":
         return Visits(self.place[rows], self.time[rows], self.local[rows])
 
+    def latest(self, count: int) -> "Visits":
+        return self if len(self.place) <= count else self[-count:]
+
     def with_more(self, *more: tuple[int, int, int]) -> "Visits":
         """Each is a place, a time and a clock. It comes after any others of its second."""
         place, time, local = np.array(more, np.int64).T

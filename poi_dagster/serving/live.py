@@ -198,7 +198,7 @@ class LiveCity:
                 "user_id",
             )
         end = max(checkin.time for checkin in history) if history and ends_with_history else None
-        when = self._moment(at, after, end, visits.time.max(initial=0))
+        when = self._moment(at, after, end, visits.time[-1] if len(visits) else 0)
         shaped = shaping(
             present, filters, lambda: present.public | np.isin(present.catalog.places, visits.place)
         )

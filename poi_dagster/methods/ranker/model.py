@@ -21,7 +21,7 @@ from poi_dagster.features.lists import GIVEN, Lists
 from poi_dagster.features.pool import NO_PLACES, candidate_lists, columns_of
 from poi_dagster.features.recipes import Recipe, RoughScore
 from poi_dagster.methods.ranker.network import Batch, Floats, Pass, Weights
-from poi_dagster.methods.ranker.threads import parallel_map
+from poi_dagster.methods.ranker.threads import in_halves, parallel_map
 
 T = TypeVar("T")
 WEIGHTS_FILE, DESCRIPTION_FILE = "weights.safetensors", "ranker.json"
@@ -116,10 +116,10 @@ class Ranker(Recommender):
         return self._in_parts(self._scored, queries)
 
     def _in_parts(self, work: Callable[[Sequence[Query]], list[T]], queries: Sequence[Query]) -> list[T]:
-        """Shares the queries out among the threads. A part has one crowd, and is all for the refit or all not."""
-        runs = (list(run) for _, run in groupby(queries, lambda q: (q.crowd, self._is_for_refit(q))))
+        """Shares the queries out among the threads. A part has one crowd."""
+        runs = (list(run) for _, run in groupby(queries, lambda query: query.crowd))
         parts = [run[start : start + AT_A_TIME] for run in runs for start in range(0, len(run), AT_A_TIME)]
-        return list(chain.from_iterable((parallel_map if len(queries) > AT_A_TIME else map)(work, parts)))
+        return list(chain.from_iterable(parallel_map(work, parts)))
 
     def _is_for_refit(self, query: Query) -> bool:
         return self.description.refit_after is not None and query.as_of > self.description.refit_after
@@ -135,10 +135,12 @@ class Ranker(Recommender):
                 given[row] = queries[row].shortlist(SHORTLIST)
             lists = self._lists(queries, given)
         is_usual = (lists.ranks != GIVEN) & (lists.ranks < self._usual_count)
-        by_refit = self._is_for_refit(queries[0])
-        scores = self.log_probs(lists.features, is_usual, lists.sizes[lists.sizes > 0], by_refit)
-        bounds = pairwise([0, *lists.sizes.cumsum().tolist()])
-        return [(lists.places[start:end], scores[start:end]) for start, end in bounds]
+        ends, scores, first = [0, *lists.sizes.cumsum().tolist()], np.empty(len(is_usual)), 0
+        for by_refit, run in groupby(queries, self._is_for_refit):
+            sizes = lists.sizes[first : (last := first + len(list(run)))]
+            rows, first = slice(ends[first], ends[last]), last
+            scores[rows] = self.log_probs(lists.features[rows], is_usual[rows], sizes[sizes > 0], by_refit)
+        return [(lists.places[start:end], scores[start:end]) for start, end in pairwise(ends)]
 
     def _lists(self, queries: Sequence[Query], given: Sequence[Places]) -> Lists:
         """A query with no history gets an empty one, since no feature would tell its places apart."""
@@ -148,7 +150,11 @@ class Ranker(Recommender):
         kept[:, self._usual_count :] = np.array(is_wide)[:, None]
         given = [places if len(q.history) else NO_PLACES for q, places in zip(queries, given, strict=True)]
         recipe = Recipe(about.own_candidates, new, about.rough_score)
-        return candidate_lists(queries, recipe, self._columns, given, kept)
+        halves = in_halves(
+            lambda half: candidate_lists(queries[half], recipe, self._columns, given[half], kept[half]),
+            len(queries),
+        )
+        return Lists(*map(np.concatenate, zip(*halves, strict=True))) if len(halves) > 1 else halves[0]
 
     def log_probs(
         self, features: Floats, is_usual: NDArray[np.bool_], sizes: NDArray[np.int64], by_refit: bool = False

@@ -5,14 +5,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
-_NAME = "ranker"
+_NAME, LEAST_HALVED = "ranker", 4
 
 
 def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
@@ -21,12 +21,21 @@ def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     The matrices are too small for BLAS to share out, so each thread takes whole ones.
     """
     # One of the threads must not wait for the others, which may all be waiting too.
-    if len(items) < 2 or threading.current_thread().name.startswith(_NAME):
+    if len(items) < 2 or _is_one_of_them():
         yield from map(work, items)
         return
     pool, libraries = _shared(os.getpid())
     with libraries.limit(limits=1, user_api="blas"):
         yield from pool.map(work, items)
+
+
+def in_halves(work: Callable[[slice], R], count: int) -> list[R]:
+    """For one short call to compiled code. This thread takes a half, as Python would be slow on a cold core."""
+    if count < LEAST_HALVED or _is_one_of_them():
+        return [work(slice(count))]
+    first = in_background(partial(work, slice(count // 2)))
+    second = work(slice(count // 2, count))
+    return [first.result(), second]
 
 
 def in_background(work: Callable[[], R]) -> Future[R]:
@@ -43,6 +52,10 @@ def two_at_a_time(works: Iterable[Callable[[], R]]) -> Iterator[R]:
             if len(started) == 2:
                 yield started.popleft().result()
         yield from map(Future.result, started)
+
+
+def _is_one_of_them() -> bool:
+    return threading.current_thread().name.startswith(_NAME)
 
 
 @cache

@@ -28,6 +28,8 @@ T = TypeVar("T")
 MAX_SLOW_REQUESTS, LEAST_FREE_BYTES = 8, 2**20
 ANSWERED_AT_A_TIME, ADDED_AT_A_TIME = 16, 25
 """Other requests are let in after this many answers, or this many check-ins of a large batch."""
+TURNS_TO_ARRIVE = 4
+"""Within this many turns of the event loop, a request gets from its socket to the queue."""
 
 
 class Overloaded(PoiError):
@@ -107,6 +109,7 @@ class CityService:
 
     async def _answer_all(self) -> None:
         while self._asked:
+            await self._gather()
             some, self._asked = self._asked[:ANSWERED_AT_A_TIME], self._asked[ANSWERED_AT_A_TIME:]
             self._batch_begins.set()
             self._batch_begins.clear()
@@ -124,6 +127,14 @@ class CityService:
                 else:
                     future.set_result(outcome)
             await asyncio.sleep(0)
+
+    async def _gather(self) -> None:
+        """Lets in requests for as long as more keep coming. Each batch costs as much as one more answer."""
+        count = 0
+        while count < len(self._asked) < ANSWERED_AT_A_TIME:
+            count = len(self._asked)
+            for _ in range(TURNS_TO_ARRIVE):
+                await asyncio.sleep(0)
 
     async def add(self, checkins: Sequence[NewCheckin]) -> tuple[Receipt, list[str]]:
         """Returns once they are on disk and count in the answers. Requests that wait together share one commit."""
