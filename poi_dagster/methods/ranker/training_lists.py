@@ -18,8 +18,8 @@ from poi_dagster.methods.ranker.threads import parallel_map
 
 OTHER_PASTS = 2
 """With history `train`, how many more times each target-like query is asked, with a past that ends elsewhere."""
-ALWAYS_OWN, ALWAYS_NEW = 6, 3
-"""A train list keeps this many leading candidates of each kind. The chance of the rest falls as 1 / rank."""
+KEPT_OWN, KEPT_NEW = 2.0, 1.5
+"""A train list keeps a candidate of each kind with a chance of this over its rank. More gain nothing on validation."""
 ROUGH_SCORE: RoughScore = "visitors"
 UNIT = 1 / 512
 VALIDATION_QUERIES = 1500
@@ -117,12 +117,12 @@ def _lists(
     """One for each query whose true place is a candidate.
 
     Most candidates are long shots. Keeping a few, each weighted for those left out, gives nearly the same
-    loss for a tenth of the work.
+    loss for a twentieth of the work.
     """
     new = max(settings.new_candidates, settings.discovery_candidates)
     recipe, columns = Recipe(settings.own_candidates, new, ROUGH_SCORE), columns_of(features)
     chances = np.minimum(
-        1, np.append(ALWAYS_OWN / np.arange(1, recipe.own + 1), ALWAYS_NEW / np.arange(1, recipe.new + 1))
+        1, np.append(KEPT_OWN / np.arange(1, recipe.own + 1), KEPT_NEW / np.arange(1, recipe.new + 1))
     )
 
     def labelled(chunk: Examples) -> TrainingLists:
