@@ -12,7 +12,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from poi_dagster.assets.inputs import MOST_ROWS_SHARED
 from poi_dagster.cli.main import prepare_process
@@ -68,9 +68,11 @@ def side_run(plan: Plan, method: str | None) -> Iterator[None]:
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         stdin=subprocess.PIPE,
         start_new_session=True,
-        text=True,
+        bufsize=0,
     ) as process:
-        print(json.dumps(work), file=process.stdin, flush=True)
+        assert process.stdin
+        with suppress(BrokenPipeError):  # Its early end is reported below.
+            process.stdin.write(f"{json.dumps(work)}\n".encode())
         torch.set_num_threads(threads // 2)
         try:
             yield

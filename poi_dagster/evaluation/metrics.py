@@ -158,7 +158,8 @@ def difference_table(label: str, outcomes: pd.DataFrame, others: pd.DataFrame) -
 def figures(metrics: pd.DataFrame, **wanted: str) -> pd.DataFrame:
     """The rows that have these values. Unless told otherwise, those of the whole test split."""
     values = {"split": "test", "slice": "all"} | wanted
-    return metrics[np.all([metrics[name].to_numpy() == value for name, value in values.items()], axis=0)]
+    matches = [metrics[name].to_numpy() == value for name, value in values.items()]
+    return metrics.iloc[np.flatnonzero(np.all(matches, axis=0))]
 
 
 def main_metric(question: str) -> str:

@@ -14,7 +14,7 @@ from poi_dagster.orchestration.metadata import Faults, artifact_shown
 from poi_dagster.orchestration.preflight import check_before_step
 from poi_dagster.project import current_project, open_home
 from poi_dagster.resources.failures import COMMAND_TAG, reported
-from poi_dagster.resources.store import STORE, CityStore, selected_keys
+from poi_dagster.resources.store import SIDE_RUN_TAG, STORE, CityStore, selected_keys
 from poi_dagster.store.building import Built, CheckFailed, build
 from poi_dagster.store.declarations import Asset, sources_of
 from poi_dagster.store.home import Home
@@ -105,7 +105,8 @@ def _dagster_asset(asset: Asset, position: int) -> dg.AssetsDefinition:
             if isinstance(result, Built):
                 # The run may be stopped before it is stored, and must not keep its lock then.
                 store.held.push(result.stack)
-            for note in result.manifest.notes:
+            # The run that it is beside will come to this asset too, and say these.
+            for note in () if SIDE_RUN_TAG in context.run.tags else result.manifest.notes:
                 log.info("  %s", note)
         shown = artifact_shown(result.ref, result.manifest, plan.city)
         metadata = {"status": "built" if isinstance(result, Built) else "already current"} | shown.metadata

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from poi_dagster.errors import PoiError
+from poi_dagster.methods.aware.settings import Aware
+from poi_dagster.orchestration.config import config_of
 from poi_dagster.orchestration.definitions import build_definitions
 from poi_dagster.orchestration.history import asset_key
 from poi_dagster.project import Project, current_project
@@ -173,3 +175,10 @@ def test_untuned_agents_run_in_order_and_train_no_adapter(town):
         any(len(text) > 120 and text.split()[-1] in shown_texts for text in texts)
         and "user-" not in shown_texts
     )
+
+
+def test_the_launchpad_explains_each_setting_with_its_sentence():
+    fields = config_of(Aware).fields
+    assert fields["prior_places"].description.startswith("Places that the frequency")
+    assert fields["layers"].description.startswith("Keeps only the model's first layers")
+    assert fields["own_candidates"].description is None

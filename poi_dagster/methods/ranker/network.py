@@ -1,7 +1,7 @@
 """One of the ranker's networks, and its gradient.
 
-It is written in NumPy, since PyTorch takes longer to import than a small city takes to train, and since on one
-short list its overhead is three times the arithmetic.
+It is written in NumPy and Numba, since PyTorch takes longer to import than a small city takes to train, and since on
+one short list its overhead is three times the arithmetic.
 """
 
 from typing import NamedTuple

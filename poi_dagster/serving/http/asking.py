@@ -106,8 +106,8 @@ def warm_up(live: LiveCity, methods: set[str]) -> set[str]:
                 works[method] = False
         return works[method]
 
-    if live.city.methods:
-        live.present.catalog.neighbours(live.present.catalog.places)
+    # Otherwise each early request would have to find some.
+    live.present.catalog.neighbours(live.present.catalog.places)
     for question in QUESTIONS:
         ranked = live.answers.best_methods(question)
         live.answers.best[question] = next(filter(is_usable, ranked), ranked[0])
