@@ -7,6 +7,8 @@ from typing import Any
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ANONYMIZED_TELEMETRY", "False")
 os.environ.setdefault("DAGSTER_DISABLE_TELEMETRY", "1")
+# Once glibc has seen a block this large freed, it keeps one array's memory for the next, with no page faults.
+bytes(30 * 2**20)
 
 
 def __getattr__(name: str) -> Any:

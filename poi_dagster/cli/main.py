@@ -27,8 +27,6 @@ def prepare_process() -> None:
     # The libraries make a million objects that live to the end. Searching them would take a fifth of a command.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
-    # Once glibc has seen a block this large freed, it keeps arrays' memory for the next, with no page faults.
-    bytes(30 * 2**20)
     # Pydantic would read every installed package's metadata, to look for plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")

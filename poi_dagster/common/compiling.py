@@ -4,6 +4,7 @@ None of them allocates. That lets Numba leave out reference counting, which woul
 and the time to compile them.
 """
 
+import functools
 from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
@@ -21,12 +22,17 @@ inlined = njit(inline="always")
 
 def called_from_python(function: Callable[..., Any]) -> Callable[..., Any]:
     """Numba's cache watches one file and ignores NUMBA_BOUNDSCHECK, so the name carries a hash of its folder."""
-    files = [Path(__file__), *sorted(Path(function.__code__.co_filename).parent.glob("*.py"))]
-    sources = b"".join(file.read_bytes() for file in files)
-    function.__qualname__ += f"_{sha256(sources).hexdigest()[:16]}_{bool(config.BOUNDSCHECK)}"
+    folder = Path(function.__code__.co_filename).parent
+    function.__qualname__ += f"_{_hash_of_sources(folder)}_{bool(config.BOUNDSCHECK)}"
     dispatcher = njit(cache=True, nogil=True, **_OPTIONS)(function)
     # Before it loads cached code, Numba imports all that it would need to compile it. Code that does not allocate
     # needs none of that, and it would be a tenth of a cold start.
     if load := getattr(cache := getattr(dispatcher, "_cache", None), "_load_overload", None):
         cache.load_overload = load  # type: ignore[union-attr]
     return dispatcher
+
+
+@functools.cache
+def _hash_of_sources(folder: Path) -> str:
+    files = [Path(__file__), *sorted(folder.glob("*.py"))]
+    return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]

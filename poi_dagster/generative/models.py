@@ -125,8 +125,6 @@ def _new_embeddings(width: int) -> torch.Tensor:
 
 def load_network(backbone: Path, **options: Any) -> Network:
     """A saved model, with no adapter."""
-    # Once glibc has seen a block this large freed, it keeps a pass's memory for the next, with no page faults.
-    torch.empty(30 * 2**20, dtype=torch.uint8)
     network = Network(
         transformers.AutoModelForCausalLM.from_pretrained(backbone, attn_implementation="sdpa", **options)
     )

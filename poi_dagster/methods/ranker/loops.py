@@ -30,7 +30,7 @@ def fill_inputs(
 
 @inlined
 def _exp(x: np.float32) -> np.float32:
-    """Right to six digits, and eight times as fast as a call, since a loop over it becomes vector instructions."""
+    """Right to six digits, and several times as fast as a call, since a loop over it becomes vector instructions."""
     x = min(max(x, np.float32(-80)), np.float32(80))
     twos = np.floor(x * np.float32(1 / np.log(2)) + np.float32(0.5))
     rest, series = x - twos * np.float32(np.log(2)), np.float32(1)

@@ -19,7 +19,7 @@ from poi_dagster.methods.ranker.threads import parallel_map
 OTHER_PASTS = 2
 """With history `train`, how many more times each target-like query is asked, with a past that ends elsewhere."""
 KEPT_OWN, KEPT_NEW = 2.0, 1.5
-"""A train list keeps a candidate of each kind with a chance of this over its rank. More gain nothing on validation."""
+"""A train list keeps a candidate of each kind with a chance of this over its rank. More gain little on validation."""
 ROUGH_SCORE: RoughScore = "visitors"
 UNIT = 1 / 512
 VALIDATION_QUERIES = 1500
