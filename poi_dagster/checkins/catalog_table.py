@@ -45,10 +45,10 @@ def with_list(table: pd.DataFrame, listed: pd.DataFrame | None, rows: pd.DataFra
     table = with_details_of(listed, _appended(table, _with_positions(listed), fitted=False))
     flags = pd.DataFrame(columns=["closed", "private"], dtype=bool) if listed is None else listed
     ids = table["poi_id"]
+    is_private = is_home(table["category"]) | is_home(ids) | ids.str.contains(OWN_SUFFIX)
     # A list without categories must not turn a place that the check-ins call a home into a public one.
-    homes = rows.loc[is_home(rows["category"]), "poi_id"]
-    is_private = is_home(table["category"]) | (table["category"] == "") & ids.isin(homes)
-    is_private |= is_home(ids) | ids.str.contains(OWN_SUFFIX)
+    if (is_blank := table["category"] == "").any():
+        is_private |= is_blank & ids.isin(rows.loc[is_home(rows["category"]), "poi_id"])
     return table.assign(
         listed=ids.isin(flags.index),
         closed=ids.isin(flags.index[flags["closed"]]),

@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -62,16 +64,23 @@ class Crowd:
         codes, users = pd.factorize(rows["user_id"])
         self._codes = {user_id: code for code, user_id in enumerate(users)}
         visits = visits_of(rows, catalog)
-        self._visitors, joins = Visitors(codes, visits, len(catalog)), self._joins(codes, visits)
-        records, is_trip = _records(codes[joins], visits[joins], self._most_votes)
-        trips, places, self._added = records.compress(is_trip), len(catalog), len(records)
-        self._everyone = GrowingGroups(records, np.zeros(len(records), np.int32), 1)
-        self._by_place = GrowingGroups(records, records["place"], places)
-        self._by_user = GrowingGroups(records, records["user"], len(users))
-        self._by_origin = GrowingGroups(trips, trips["origin"], places)
-        self._by_category = GrowingGroups(
-            trips, catalog.category_codes[trips["origin"]], catalog.category_count
+        places = len(catalog)
+        # Most of this is sorting and copying, during which NumPy lets another thread run.
+        with ThreadPoolExecutor(2) as threads:
+            visitors, joins = threads.submit(Visitors, codes, visits, places), self._joins(codes, visits)
+            records, is_trip = _records(codes[joins], visits[joins], self._most_votes)
+            trips, index = records.compress(is_trip), partial(threads.submit, GrowingGroups)
+            indexes = (
+                index(records, np.zeros(len(records), np.int32), 1),
+                index(records, records["place"], places),
+                index(records, records["user"], len(users)),
+                index(trips, trips["origin"], places),
+                index(trips, catalog.category_codes[trips["origin"]], catalog.category_count),
+            )
+        self._everyone, self._by_place, self._by_user, self._by_origin, self._by_category = (
+            one.result() for one in indexes
         )
+        self._visitors, self._added = visitors.result(), len(records)
         self._end = int(visits.time.max(initial=-1)) + 1
         self._counted = (0, np.zeros(places, np.int64))
         self._popular: tuple[int, NDArray[np.int32], NDArray[np.int64]] | None = None

@@ -45,8 +45,8 @@ class Answers:
 
     def best_methods(self, question: Question) -> list[str]:
         """Best on validation first. If no method was scored on the question, on the protocol's own."""
-        if not self.city.methods:
-            return [UNTRAINED]
+        if len(self.city.methods) < 2:
+            return self.city.methods or [UNTRAINED]
         metrics = self.city.metrics
         return by_validation(
             metrics, question if (metrics["question"] == question).any() else self.city.questions[0]
