@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -69,17 +68,16 @@ class Crowd:
         with ThreadPoolExecutor(2) as threads:
             visitors, joins = threads.submit(Visitors, codes, visits, places), self._joins(codes, visits)
             records, is_trip = _records(codes[joins], visits[joins], self._most_votes)
-            trips, index = records.compress(is_trip), partial(threads.submit, GrowingGroups)
-            indexes = (
-                index(records, np.zeros(len(records), np.int32), 1),
-                index(records, records["place"], places),
-                index(records, records["user"], len(users)),
-                index(trips, trips["origin"], places),
-                index(trips, catalog.category_codes[trips["origin"]], catalog.category_count),
+            trips = records.compress(is_trip)
+            groupings = (
+                (records, np.zeros(len(records), np.int32), 1),
+                (records, records["place"], places),
+                (records, records["user"], len(users)),
+                (trips, trips["origin"], places),
+                (trips, catalog.category_codes[trips["origin"]], catalog.category_count),
             )
-        self._everyone, self._by_place, self._by_user, self._by_origin, self._by_category = (
-            one.result() for one in indexes
-        )
+            indexes = threads.map(lambda grouping: GrowingGroups(*grouping), groupings)
+        self._everyone, self._by_place, self._by_user, self._by_origin, self._by_category = indexes
         self._visitors, self._added = visitors.result(), len(records)
         self._end = int(visits.time.max(initial=-1)) + 1
         self._counted = (0, np.zeros(places, np.int64))
