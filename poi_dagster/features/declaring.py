@@ -12,13 +12,13 @@ that is assigned with no sentence does not exist, and its function does not comp
 import ast
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from poi_dagster.common.compiling import merged
+from poi_dagster.common.sentences import with_sentences
 
 
 class FeatureGroup:
@@ -53,7 +53,11 @@ def _blocks(outermost: Any) -> list[Any]:
     """The statements that hold others, outer ones first. Walking their expressions too would slow a cold start."""
     found = [outermost]
     for node in found:
-        found += [inner for inner in node.body if isinstance(inner, ast.FunctionDef | ast.For | ast.If)]
+        found += [
+            inner
+            for inner in ast.iter_child_nodes(node)
+            if isinstance(inner, ast.stmt) and hasattr(inner, "body")
+        ]
     return found
 
 
@@ -68,11 +72,10 @@ def _functions_in(file: str) -> dict[int, ast.FunctionDef]:
 
 def _declared(function: Callable[..., Any]) -> Iterator[tuple[str, str]]:
     for node in _blocks(_functions_in(function.__code__.co_filename)[function.__code__.co_firstlineno]):
-        for statement, following in pairwise(node.body):
-            match statement, following:
+        for statement, sentence in with_sentences(node.body):
+            match statement:
                 case (
                     ast.Assign(targets=[ast.Attribute(attr=name)])
-                    | ast.AugAssign(target=ast.Attribute(attr=name)),
-                    ast.Expr(value=ast.Constant(value=str(sentence))),
+                    | ast.AugAssign(target=ast.Attribute(attr=name))
                 ):
                     yield name, " ".join(sentence.split())

@@ -7,11 +7,11 @@ import types
 import typing
 from collections.abc import Mapping
 from functools import cache
-from itertools import pairwise
 from typing import Annotated, Any, Literal, cast, get_args, get_origin
 
 import dagster as dg
 
+from poi_dagster.common.sentences import with_sentences
 from poi_dagster.settings.base import Section
 
 
@@ -41,10 +41,9 @@ def _docstrings(section: type) -> dict[str, str]:
     except (OSError, TypeError):  # It has no source.
         return {}
     return {
-        ast.unparse(field.target): inspect.cleandoc(str(following.value.value))
-        for field, following in pairwise(cast(ast.ClassDef, node).body)
-        if isinstance(field, ast.AnnAssign) and isinstance(following, ast.Expr)
-        if isinstance(following.value, ast.Constant)
+        ast.unparse(field.target): inspect.cleandoc(sentence)
+        for field, sentence in with_sentences(cast(ast.ClassDef, node).body)
+        if isinstance(field, ast.AnnAssign)
     }
 
 
