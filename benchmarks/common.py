@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 
 T = TypeVar("T")
 POI = Path(sys.executable).with_name("poi")

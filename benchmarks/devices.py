@@ -13,7 +13,7 @@ import typer
 from benchmarks.common import POI, built
 from benchmarks.service import copy_of
 from poi_dagster.serving import NextPlaces
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 
 
 def firsts(city: ServedCity) -> pd.DataFrame:

@@ -5,15 +5,15 @@ import typer
 
 from benchmarks.common import built
 from poi_dagster.assets.ablations import variant_plan
-from poi_dagster.checkins.geo import distance_km, to_points
-from poi_dagster.checkins.questions import Question
 from poi_dagster.cli.run import build_variant
+from poi_dagster.data.geo import distance_km, to_points
+from poi_dagster.data.questions import Question
 from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import METRICS
 from poi_dagster.evaluation.tables import interval_text
 from poi_dagster.evaluation.variants import Variant
 from poi_dagster.methods.aware.events import ARRIVING, AT_VENUE_KM
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 
 
 def at_an_event(targets: pd.DataFrame, events: pd.DataFrame) -> pd.Series:

@@ -23,17 +23,17 @@ from benchmarks.common import timed
 from benchmarks.peers import beam_search_with_transformers
 from benchmarks.random_workload import SHAPES, Shape, Workload, random_workload
 from poi_dagster.errors import PoiError
-from poi_dagster.generative.decoders import AdapterDecoders
-from poi_dagster.generative.decoding import Decoder
-from poi_dagster.generative.devices import device_for, device_held, frozen_loading, uses_bf16
-from poi_dagster.generative.models import add_lora, load_network
-from poi_dagster.generative.readiness import GIB, check_device
-from poi_dagster.generative.samples import Prompt
-from poi_dagster.generative.training import recipe
-from poi_dagster.generative.training.job import Job, Report
+from poi_dagster.lm.decoders import AdapterDecoders
+from poi_dagster.lm.decoding import Decoder
+from poi_dagster.lm.devices import device_for, device_held, frozen_loading, uses_bf16
+from poi_dagster.lm.models import add_lora, load_network
+from poi_dagster.lm.readiness import GIB, check_device
+from poi_dagster.lm.samples import Prompt
+from poi_dagster.lm.training import recipe
+from poi_dagster.lm.training.job import Job, Report
 from poi_dagster.orchestration.costs import device_speed
 from poi_dagster.services.trainer import run_job
-from poi_dagster.settings.city import merged, resolve
+from poi_dagster.settings.schema import merged, resolve
 from poi_dagster.settings.training import Generator, Hardware, Training
 
 STEPS, FIRST_CHECKPOINT, BEAMS = 8, 4, 20

@@ -12,9 +12,9 @@ from sentence_transformers import SentenceTransformer
 
 from benchmarks.common import built
 from benchmarks.paired_fusion import print_gain
-from poi_dagster.checkins.query import Query
+from poi_dagster.data.query import Query
+from poi_dagster.data.readers.places import read_places
 from poi_dagster.methods.fused.fusion import FusionExamples, Votes
-from poi_dagster.readers.places import read_places
 from poi_dagster.settings.source import Reading
 
 HISTORY = 20

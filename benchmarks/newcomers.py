@@ -11,15 +11,15 @@ import pandas as pd
 import typer
 
 from benchmarks.cities import CITIES
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.catalog_table import catalog_table
-from poi_dagster.checkins.newcomers import Newcomers, Popular
-from poi_dagster.checkins.protocols import apply_protocol
-from poi_dagster.checkins.recommender import Recommender
-from poi_dagster.checkins.timeline import Examples, Timeline, query_table
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.catalog_table import catalog_table
+from poi_dagster.data.newcomers import Newcomers, Popular
+from poi_dagster.data.protocols import apply_protocol
+from poi_dagster.data.readers.checkins import read_checkins
+from poi_dagster.data.recommender import Recommender
+from poi_dagster.data.timeline import Examples, Timeline, query_table
 from poi_dagster.evaluation.metrics import FIRST_FEW
 from poi_dagster.methods.ranker.model import Ranker
-from poi_dagster.readers.checkins import read_checkins
 from poi_dagster.settings.source import Source
 
 MOST_QUERIES = 500

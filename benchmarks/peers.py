@@ -7,9 +7,9 @@ import numpy as np
 import torch
 import transformers
 
-from poi_dagster.checkins.recommender import Scored
-from poi_dagster.generative.decoding import Decoder
-from poi_dagster.generative.samples import Prompt
+from poi_dagster.data.recommender import Scored
+from poi_dagster.lm.decoding import Decoder
+from poi_dagster.lm.samples import Prompt
 
 
 def beam_search_with_transformers(

@@ -11,7 +11,7 @@ import pandas as pd
 import typer
 
 from benchmarks.common import built
-from poi_dagster.checkins.questions import Question
+from poi_dagster.data.questions import Question
 
 
 def main(city: str, method: str = "ranker", split: str = "test") -> None:

@@ -11,8 +11,8 @@ import pandas as pd
 import typer
 
 from benchmarks.newcomers import held_out, hit_rate
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.questions import Question
+from poi_dagster.data.query import Query
+from poi_dagster.data.questions import Question
 from poi_dagster.methods.ranker.model import Ranker
 
 MOST_QUERIES = 2000

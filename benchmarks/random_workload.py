@@ -13,13 +13,13 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from poi_dagster.generative.devices import device_for, device_held
-from poi_dagster.generative.models import create_base
-from poi_dagster.generative.packing import Packer
-from poi_dagster.generative.samples import Prompt, Sample, write_samples
-from poi_dagster.generative.semantic_ids import SemanticIds
-from poi_dagster.generative.training.job import Job
-from poi_dagster.generative.vocabulary import Vocabulary
+from poi_dagster.lm.devices import device_for, device_held
+from poi_dagster.lm.models import create_base
+from poi_dagster.lm.packing import Packer
+from poi_dagster.lm.samples import Prompt, Sample, write_samples
+from poi_dagster.lm.semantic_ids import SemanticIds
+from poi_dagster.lm.training.job import Job
+from poi_dagster.lm.vocabulary import Vocabulary
 from poi_dagster.settings.training import Hardware, SmallModel, Training
 
 PLACES, CATEGORIES, ANSWERS, TEXT_TOKENS = 1000, 20, 10, 24

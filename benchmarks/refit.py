@@ -11,14 +11,14 @@ import pandas as pd
 import typer
 
 from benchmarks.common import built
-from poi_dagster.checkins.questions import QUESTIONS
+from poi_dagster.data.questions import QUESTIONS
 from poi_dagster.evaluation.metrics import METRICS, main_metric, true_ranks
 from poi_dagster.evaluation.predictions import rank_all
 from poi_dagster.evaluation.tables import plain_text
 from poi_dagster.methods.ranker.fitting import fit_ranker
 from poi_dagster.methods.ranker.model import Ranker
 from poi_dagster.methods.ranker.training_lists import City
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 
 
 def gains(city: ServedCity) -> dict[str, float]:

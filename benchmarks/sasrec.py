@@ -14,12 +14,12 @@ import numpy as np
 import typer
 
 from benchmarks.common import built, measured, timed
-from poi_dagster.checkins.recommender import Ranking
+from poi_dagster.data.recommender import Ranking
 from poi_dagster.evaluation.metrics import METRICS, outcome_table
 from poi_dagster.evaluation.predictions import prediction_table
 from poi_dagster.methods.ranker.fitting import fit_ranker
 from poi_dagster.methods.ranker.training_lists import City
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 
 ENVIRONMENT = Path(__file__).parents[1] / ".venv" / "rectools"
 

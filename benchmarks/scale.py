@@ -20,7 +20,7 @@ from benchmarks.service import service
 
 SIMULATE = """
 import sys
-from poi_dagster.readers.demo import simulate
+from poi_dagster.data.readers.demo import simulate
 rows = int(sys.argv[2])
 table = simulate(rows // 170, rows // 40, days=120).checkins.tail(rows)
 table[["user_id", "poi_id", "time", "latitude", "longitude", "category"]].to_csv(sys.argv[1], index=False)

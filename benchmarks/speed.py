@@ -24,7 +24,7 @@ from benchmarks.cities import file_of
 from benchmarks.common import POI, Cost, measured
 from benchmarks.load import Load, Requests, load
 from benchmarks.service import SHARED_STORES, service
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 
 PROJECT = Path(__file__).parents[1]
 NYC, BIKES, BESIDE_SASREC = "nyc-own", "guadalajara-bikes", ("chicago", "charlotte", "phoenix")

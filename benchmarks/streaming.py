@@ -9,8 +9,8 @@ import typer
 
 from benchmarks.common import built
 from benchmarks.service import copy_of, service
-from poi_dagster.checkins.questions import Question
-from poi_dagster.checkins.timeline import query_ids
+from poi_dagster.data.questions import Question
+from poi_dagster.data.timeline import query_ids
 from poi_dagster.store.artifacts import TABLE, file_list
 
 SENT = ["user_id", "poi_id", "time", "local_time", "latitude", "longitude", "category", "name"]

@@ -8,19 +8,19 @@ import pandas as pd
 import typer
 
 from benchmarks.common import built
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.catalog_table import catalog_table
-from poi_dagster.checkins.protocols import apply_protocol
-from poi_dagster.checkins.questions import QUESTIONS
-from poi_dagster.checkins.recommender import Recommender
-from poi_dagster.checkins.timeline import Examples, Timeline, query_table
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.catalog_table import catalog_table
+from poi_dagster.data.protocols import apply_protocol
+from poi_dagster.data.questions import QUESTIONS
+from poi_dagster.data.recommender import Recommender
+from poi_dagster.data.timeline import Examples, Timeline, query_table
 from poi_dagster.evaluation.tables import plain_text
 from poi_dagster.methods.baselines.counting import Frequent
 from poi_dagster.methods.ranker.fitting import fine_tune, fit_lists, fit_ranker
 from poi_dagster.methods.ranker.inputs import INPUTS
 from poi_dagster.methods.ranker.settings import Ranker as Settings
 from poi_dagster.methods.ranker.training_lists import City, CityLists, joined, lists_of
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 
 SMALL_CITY, CHECKINS_PER_USER = 500, 50
 

@@ -2,8 +2,8 @@
 
 from poi_dagster.assets.guarded import Data
 from poi_dagster.assets.method import Method
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.recommender import Recommender, Scored
+from poi_dagster.data.query import Query
+from poi_dagster.data.recommender import Recommender, Scored
 from poi_dagster.settings.base import Section
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import EVERY_ROW, AssetOutput, asset

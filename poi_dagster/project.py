@@ -19,12 +19,12 @@ from poi_dagster.evaluation.variants import Variant
 from poi_dagster.methods.built_in import BUILT_IN
 from poi_dagster.methods.fused.assets import fused_over
 from poi_dagster.own_methods import METHODS_VARIABLE, methods_in
-from poi_dagster.settings.city import Choices, Settings
+from poi_dagster.settings.schema import Choices, Settings
 from poi_dagster.store.declarations import graph_of
 from poi_dagster.store.home import FORMAT, Home
+from poi_dagster.store.migrations import prose
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import REFRESHED, Releases
-from poi_dagster.upgrades import prose
 
 prose.register()
 Names = str | Sequence[str] | None
@@ -131,7 +131,7 @@ def open_home(path: str | Path | None = None) -> Home:
     current_project()  # Its methods say what their stored settings mean.
     home = Home(path)
     if home.format != FORMAT:
-        from poi_dagster.upgrades.homes import upgrade
+        from poi_dagster.store.migrations.homes import upgrade
 
         upgrade(home)
     return home

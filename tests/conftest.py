@@ -16,7 +16,7 @@ from dagster._core.storage.sql import create_engine
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 from tests.support.cities import build_town
 from tests.support.servers import Server
 

@@ -9,7 +9,7 @@ from poi_dagster.assets.evaluation import OUTCOMES
 from poi_dagster.evaluation.metrics import METRICS, difference_table
 from poi_dagster.evaluation.tables import ablation_table, markdown
 from poi_dagster.evaluation.variants import Variant
-from poi_dagster.settings.city import Settings, merged
+from poi_dagster.settings.schema import Settings, merged
 from poi_dagster.settings.services import Llm
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import Asset, AssetOutput, asset

@@ -15,26 +15,26 @@ from poi_dagster.assets.sources import (
     PLACES_FILE,
     RECEIVED,
 )
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.checkin import Checkin, checkin_table, with_received
-from poi_dagster.checkins.crowd import Crowd
-from poi_dagster.checkins.privacy import MIN_PEOPLE
-from poi_dagster.checkins.protocols import apply_protocol
-from poi_dagster.checkins.stays import as_stays
-from poi_dagster.checkins.timeline import History, query_table
-from poi_dagster.checkins.words import counted
 from poi_dagster.common.cache import DiskCache
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.checkin import Checkin, checkin_table, with_received
+from poi_dagster.data.crowd import Crowd
+from poi_dagster.data.privacy import MIN_PEOPLE
+from poi_dagster.data.protocols import apply_protocol
+from poi_dagster.data.stays import as_stays
+from poi_dagster.data.timeline import History, query_table
+from poi_dagster.data.words import counted
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.published import published_counts
 from poi_dagster.evaluation.tables import markdown
-from poi_dagster.live.corrections import Corrections
-from poi_dagster.live.forgotten import Forgotten
-from poi_dagster.settings.city import Scoring, Settings
+from poi_dagster.settings.schema import Scoring, Settings
 from poi_dagster.settings.services import Geocoding
 from poi_dagster.settings.source import Source
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import AssetOutput, asset
 from poi_dagster.store.needs import Cache, Input, Out, Seed, Setting
+from poi_dagster.store.received.corrections import Corrections
+from poi_dagster.store.received.forgotten import Forgotten
 
 PUBLISHED_TOLERANCE = 0.05
 FEWEST_TO_TRAIN = 100
@@ -66,8 +66,8 @@ def checkins(
     corrections: Annotated[Corrections, CORRECTIONS],
 ) -> AssetOutput:
     """One row per check-in, oldest first, in the user's own ids, with UTC and local time."""
-    from poi_dagster.readers.city import read_city
-    from poi_dagster.readers.demo import simulate
+    from poi_dagster.data.readers.city_sources import read_city
+    from poi_dagster.data.readers.demo import simulate
 
     if source.synthetic:
         table, listed = simulate().checkins, None
@@ -129,9 +129,9 @@ def events(
     home: Annotated[Path, EVENTS_FILE],
 ) -> AssetOutput:
     """One row per dated event, on the city's wall clock. Empty unless the city has an events file."""
-    from poi_dagster.readers.city import read_city_events
-    from poi_dagster.readers.demo import simulate
-    from poi_dagster.readers.events import events_table
+    from poi_dagster.data.readers.city_sources import read_city_events
+    from poi_dagster.data.readers.demo import simulate
+    from poi_dagster.data.readers.events import events_table
 
     if not source.events:
         unused = "--events-column and --events-time-format have no effect, since there is no --events"
@@ -216,8 +216,8 @@ def poi_catalog(
     addresses: Annotated[DiskCache, Cache("addresses")],
 ) -> AssetOutput:
     """One row per place that a method may name, with its category, position, and address or area."""
-    from poi_dagster.checkins.catalog_table import catalog_table
-    from poi_dagster.readers.addresses import with_street_addresses
+    from poi_dagster.data.catalog_table import catalog_table
+    from poi_dagster.data.readers.addresses import with_street_addresses
 
     table = catalog_table(trajectories, protocol, checkins.optional_table(PLACES))
     if geocoding.nominatim_url:

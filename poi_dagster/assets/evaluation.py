@@ -11,9 +11,9 @@ from poi_dagster.assets.columns import ESTIMATE, METRIC, TARGET
 from poi_dagster.assets.data import DATA
 from poi_dagster.assets.inputs import Data
 from poi_dagster.assets.method import Method
-from poi_dagster.checkins.questions import Question, questions_of
-from poi_dagster.checkins.recommender import Ranking, Recommender
-from poi_dagster.checkins.timeline import Examples
+from poi_dagster.data.questions import Question, questions_of
+from poi_dagster.data.recommender import Ranking, Recommender
+from poi_dagster.data.timeline import Examples
 from poi_dagster.evaluation.leaks import leaking_queries
 from poi_dagster.evaluation.metrics import METRICS, metric_table, outcome_table
 from poi_dagster.evaluation.newcomers import with_first_checkins

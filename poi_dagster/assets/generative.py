@@ -11,18 +11,18 @@ import pandas as pd
 from poi_dagster.assets.inputs import Data, Vectors, sampling_for
 from poi_dagster.assets.sources import OTHER_IDS
 from poi_dagster.assets.tuning import Tuning, stored_samples
-from poi_dagster.generative.sampling import Sampling
-from poi_dagster.generative.semantic_ids import SemanticIds
-from poi_dagster.generative.vocabulary import Vocabulary
-from poi_dagster.settings.city import Settings
+from poi_dagster.lm.sampling import Sampling
+from poi_dagster.lm.semantic_ids import SemanticIds
+from poi_dagster.lm.vocabulary import Vocabulary
+from poi_dagster.settings.schema import Settings
 from poi_dagster.settings.training import SMALL, Backbone, Generator, Hardware, SmallModel, Training
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import Asset, AssetOutput, asset
 from poi_dagster.store.needs import Input, Out, Seed, Setting, Uses, Work
 
 if TYPE_CHECKING:
-    from poi_dagster.generative.decoders import AdapterDecoders
-    from poi_dagster.generative.decoding import Decoder
+    from poi_dagster.lm.decoders import AdapterDecoders
+    from poi_dagster.lm.decoding import Decoder
 
 BACKBONES = {"sid": "backbone", "aware": "aware_backbone", "comapoi": "comapoi_backbone"}
 
@@ -79,7 +79,7 @@ class Decoding:
         self._by_backbone: dict[Path, AdapterDecoders] = {}
 
     def decoder(self, backbone: Artifact, adapter: Path | None) -> "Decoder":
-        from poi_dagster.generative.decoders import AdapterDecoders
+        from poi_dagster.lm.decoders import AdapterDecoders
 
         fresh = AdapterDecoders(backbone.folder, self.ids, self.hardware)
         return self._by_backbone.setdefault(backbone.folder, fresh)(adapter)
@@ -133,8 +133,8 @@ def _backbone(method: str) -> Asset:
         work: Work,
         out: Out,
     ) -> AssetOutput:
-        from poi_dagster.generative import sid
-        from poi_dagster.generative.models import create_base
+        from poi_dagster.lm import sid
+        from poi_dagster.lm.models import create_base
 
         base, training = work / "base", settings.training
         if not base.exists():

@@ -10,10 +10,10 @@ from functools import cache, wraps
 from typing import Annotated, Any, cast
 
 from poi_dagster.assets.inputs import Data as AllSplits
-from poi_dagster.checkins.crowd import Crowd
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.recommender import Recommender
-from poi_dagster.checkins.timeline import Examples, Timeline
+from poi_dagster.data.crowd import Crowd
+from poi_dagster.data.query import Query
+from poi_dagster.data.recommender import Recommender
+from poi_dagster.data.timeline import Examples, Timeline
 from poi_dagster.errors import PoiError
 from poi_dagster.store.declarations import Asset
 from poi_dagster.store.needs import DataSource, Function, Input, Uses, needs_of

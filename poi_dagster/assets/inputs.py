@@ -5,14 +5,14 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Annotated
 
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.protocols import Protocol
-from poi_dagster.checkins.timeline import Examples, History, Timeline
 from poi_dagster.common.cache import DiskCache
-from poi_dagster.generative.sampling import Sampling, sampling_of, train_queries
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.protocols import Protocol
+from poi_dagster.data.timeline import Examples, History, Timeline
+from poi_dagster.lm.sampling import Sampling, sampling_of, train_queries
 from poi_dagster.services.chat.model import Chat, ChatModels
 from poi_dagster.services.vectors import VectorStore
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 from poi_dagster.settings.services import Llm
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.needs import Cache, Counts, Provided, Resource, Seed, Setting, Uses, WhenServed

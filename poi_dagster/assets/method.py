@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from poi_dagster.checkins.recommender import Ranking, Recommender
+from poi_dagster.data.recommender import Ranking, Recommender
 from poi_dagster.evaluation.variants import Variant
 from poi_dagster.settings.base import Section
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 from poi_dagster.store.declarations import Asset
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from poi_dagster.assets.data import PLACES
 from poi_dagster.assets.method import Method
 from poi_dagster.assets.sources import SERVED
-from poi_dagster.checkins.present import Present
+from poi_dagster.data.present import Present
 from poi_dagster.errors import PoiError
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.context import Context, View

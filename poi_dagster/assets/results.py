@@ -8,12 +8,12 @@ import pandas as pd
 from poi_dagster.assets.columns import METRIC
 from poi_dagster.assets.evaluation import OUTCOMES
 from poi_dagster.assets.inputs import CityProtocol
-from poi_dagster.checkins.questions import Question, questions_of
+from poi_dagster.data.questions import Question, questions_of
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.contents import Contents
 from poi_dagster.evaluation.metrics import by_validation
 from poi_dagster.evaluation.tables import markdown, questions_table
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import Asset, AssetOutput, asset
 from poi_dagster.store.needs import CityName, Input, Out, Setting, each

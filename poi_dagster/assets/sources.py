@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from poi_dagster.common.files import file_digest
+from poi_dagster.data.readers.databases import is_url
+from poi_dagster.data.readers.sources import content_digest, located
 from poi_dagster.errors import PoiError
-from poi_dagster.live.forgotten import Forgotten
-from poi_dagster.readers.databases import is_url
-from poi_dagster.readers.sources import content_digest, located
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.context import View
 from poi_dagster.store.needs import DataSource
+from poi_dagster.store.received.forgotten import Forgotten
 from poi_dagster.store.releases import Releases
 
 if TYPE_CHECKING:
-    from poi_dagster.live.received import Received
+    from poi_dagster.store.received.log import Received
 
 
 def _file_version(name: str, view: View) -> str | None:
@@ -44,7 +44,7 @@ CHECKINS_FILE, PLACES_FILE, EVENTS_FILE = map(_file, ("checkins", "places", "eve
 
 
 def _received(view: View) -> "Received":
-    from poi_dagster.live.received import Received  # SQLAlchemy is slow to import
+    from poi_dagster.store.received.log import Received  # SQLAlchemy is slow to import
 
     return Received(view.home, view.city)
 

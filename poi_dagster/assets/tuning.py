@@ -11,9 +11,9 @@ from poi_dagster.assets.inputs import CityProtocol
 from poi_dagster.common.files import replacing
 from poi_dagster.evaluation.charts import loss_curve
 from poi_dagster.evaluation.tables import fenced, markdown
-from poi_dagster.generative.samples import Sample, read_samples, write_samples
-from poi_dagster.generative.training.job import Job
-from poi_dagster.generative.vocabulary import Vocabulary
+from poi_dagster.lm.samples import Sample, read_samples, write_samples
+from poi_dagster.lm.training.job import Job
+from poi_dagster.lm.vocabulary import Vocabulary
 from poi_dagster.services.trainer import Trainer
 from poi_dagster.settings.training import Hardware, Training
 from poi_dagster.store.artifacts import Artifact
@@ -62,7 +62,7 @@ class Tuner:
         as_backbone: bool = False,
     ) -> AssetOutput:
         """Trains on the samples, and writes the checkpoint that was best on validation to `out`."""
-        from poi_dagster.generative.training.recipe import best, export
+        from poi_dagster.lm.training.recipe import best, export
 
         hardware = self.trainer.hardware(self.hardware, training.batch_size)
         job = Job(

@@ -7,18 +7,18 @@ from typing import Any
 import pandas as pd
 import typer
 
-from poi_dagster.checkins.words import counted
 from poi_dagster.cli.results import print_json
 from poi_dagster.common.progress import size_text
+from poi_dagster.data.words import counted
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import plain_text
-from poi_dagster.live.forgotten import Forgotten
 from poi_dagster.project import current_project, open_home
 from poi_dagster.services import VectorStore
-from poi_dagster.serving.city import ServedCity
-from poi_dagster.settings.city import resolve
+from poi_dagster.serving.release import ServedCity
+from poi_dagster.settings.schema import resolve
 from poi_dagster.store import pruning
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.forgotten import Forgotten
 from poi_dagster.store.releases import Release, Releases
 
 
@@ -76,9 +76,9 @@ def prune(city: str | None, keep: int, dry_run: bool) -> None:
 
 
 def delete(city: str, confirmed: bool) -> None:
-    from poi_dagster.live.received import Received
     from poi_dagster.orchestration.erasure import remove_city
     from poi_dagster.orchestration.instance import open_instance
+    from poi_dagster.store.received.log import Received
 
     home = open_home()
     if others := pruning.dependents(home, _known(home, city)):

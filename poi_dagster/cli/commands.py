@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from poi_dagster.checkins.questions import Question
+from poi_dagster.data.questions import Question
 from poi_dagster.errors import PoiError
 
 app = typer.Typer(
@@ -57,7 +57,7 @@ def run(
     dry_run: bool = flag("--dry-run", "Only say what would be built, and its cost."),
 ) -> None:
     """Build all that is missing or stale, then print the leaderboard. A city remembers all but --methods."""
-    from poi_dagster.settings.city import merged
+    from poi_dagster.settings.schema import merged
     from poi_dagster.store.registration import read_config
 
     source = _given(checkins=checkins, places=places, events=events, columns=_columns(column, "--column"))
@@ -213,7 +213,7 @@ def metrics(
     """Print a city's results."""
     from poi_dagster.cli.live_metrics import print_live_metrics
     from poi_dagster.cli.results import print_metrics, served_city
-    from poi_dagster.serving.city import ServedCity
+    from poi_dagster.serving.release import ServedCity
 
     if not live:
         return print_metrics(served_city(city, release), as_json, compare, question)

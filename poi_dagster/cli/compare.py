@@ -8,14 +8,14 @@ from pathlib import Path
 import pandas as pd
 import yaml
 
-from poi_dagster.checkins.questions import Question
 from poi_dagster.cli.results import kind_of, print_json, replacing_output, served_city
 from poi_dagster.common.progress import log
+from poi_dagster.data.questions import Question
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation import tables
 from poi_dagster.evaluation.comparison import comparison, latex_table, wide_table
-from poi_dagster.serving.city import ServedCity
-from poi_dagster.settings.city import Choices, check_names, merged
+from poi_dagster.serving.release import ServedCity
+from poi_dagster.settings.schema import Choices, check_names, merged
 from poi_dagster.settings.training import SMALL
 
 LEGEND = "On the test split, with 95% intervals. A star marks all that cannot be told from the best."

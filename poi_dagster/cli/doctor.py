@@ -9,9 +9,9 @@ from functools import partial
 from poi_dagster.assets.generative import BACKBONES
 from poi_dagster.common.progress import Tally
 from poi_dagster.errors import PoiError
-from poi_dagster.generative.readiness import check_device, check_disk, check_embedder, check_model
+from poi_dagster.lm.readiness import check_device, check_disk, check_embedder, check_model
 from poi_dagster.project import current_project, open_home
-from poi_dagster.settings.city import Choices, check_names, merged, resolve
+from poi_dagster.settings.schema import Choices, check_names, merged, resolve
 from poi_dagster.settings.services import Llm
 from poi_dagster.settings.training import SMALL
 from poi_dagster.store.artifacts import DamagedAsset

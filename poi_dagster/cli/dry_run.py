@@ -4,14 +4,14 @@ import pandas as pd
 
 from poi_dagster.assets.data import DATA
 from poi_dagster.assets.inputs import Splits
+from poi_dagster.data.readers.databases import read_once
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import plain_text
-from poi_dagster.generative.readiness import GIB
+from poi_dagster.lm.readiness import GIB
 from poi_dagster.orchestration.costs import costs, device_speed
 from poi_dagster.orchestration.preflight import check_machine, unreachable_models
 from poi_dagster.project import current_project, open_home
-from poi_dagster.readers.databases import read_once
-from poi_dagster.settings.city import Choices
+from poi_dagster.settings.schema import Choices
 from poi_dagster.store.building import trial_reading
 from poi_dagster.store.context import Context
 from poi_dagster.store.registration import changed_choices

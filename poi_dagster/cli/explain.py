@@ -2,8 +2,8 @@
 
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import printable
-from poi_dagster.serving.city import ServedCity
 from poi_dagster.serving.explain import explanation
+from poi_dagster.serving.release import ServedCity
 
 
 def print_explanation(city: str, method: str, query_id: int) -> None:

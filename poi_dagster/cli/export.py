@@ -8,23 +8,23 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from poi_dagster.assets.generative import read_ids
-from poi_dagster.checkins.checkin import checkin_table
-from poi_dagster.checkins.questions import Question
 from poi_dagster.cli.results import kind_of, replacing_output, served_city
 from poi_dagster.common.files import replacing
 from poi_dagster.common.progress import log
+from poi_dagster.data.checkin import checkin_table
+from poi_dagster.data.questions import Question
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation import tables
 from poi_dagster.evaluation.benchmark import benchmark_tables
-from poi_dagster.live.forgotten import Forgotten
-from poi_dagster.live.received import Received
 from poi_dagster.methods.aware.assets import all_hotspots
 from poi_dagster.methods.comapoi.retrieval import load_retriever
 from poi_dagster.methods.ranker.assets import load_ranker
 from poi_dagster.project import Project
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 from poi_dagster.serving.report import report_html
-from poi_dagster.settings.city import MODEL_SUFFIX
+from poi_dagster.settings.schema import MODEL_SUFFIX
+from poi_dagster.store.received.forgotten import Forgotten
+from poi_dagster.store.received.log import Received
 
 WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {
     ".csv": lambda table, file: tables.spreadsheet_safe(table).to_csv(file, index=False),
@@ -122,12 +122,12 @@ def _table(city: ServedCity, asset: str, asked: Question | None, for_people: boo
 
 
 def _write_conversations(city: ServedCity, file: Path) -> None:
-    from poi_dagster.generative.sampling import sampling_of
+    from poi_dagster.lm.sampling import sampling_of
     from poi_dagster.methods.comapoi.rrf import chat_records
 
     settings, names = city.settings.comapoi, city.context.call(read_ids).table["semantic_id"].tolist()
     examples = city.data.train_examples(sampling_of(city.settings, "comapoi"))
-    lessons, retriever = city.require("rrf_samples").table(), city.context.call(load_retriever)
+    rrf_samples, retriever = city.require("rrf_samples").table(), city.context.call(load_retriever)
     with file.open("w", encoding="utf-8") as lines:
-        for record in chat_records(examples, retriever, lessons, names.__getitem__, settings.history):
+        for record in chat_records(examples, retriever, rrf_samples, names.__getitem__, settings.history):
             lines.write(json.dumps(record, ensure_ascii=False) + "\n")

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
-from poi_dagster.live.erasure import Erasure, start_forgetting
-from poi_dagster.live.forgotten import STILL_IN_WEIGHTS, Forgotten, record_erased
 from poi_dagster.project import open_home
-from poi_dagster.settings.city import resolve
+from poi_dagster.settings.schema import resolve
 from poi_dagster.store import pruning
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.erasure import Erasure, start_forgetting
+from poi_dagster.store.received.forgotten import STILL_IN_WEIGHTS, Forgotten, record_erased
 
 
 def forget_user(city: str, user_id: str, only_history: bool = False) -> None:

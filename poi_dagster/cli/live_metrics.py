@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from poi_dagster.checkins.questions import Question
 from poi_dagster.cli.results import print_json
+from poi_dagster.data.questions import Question
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import by_validation, metric_table
 from poi_dagster.evaluation.tables import plain_text, with_interval
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 from poi_dagster.serving.rescoring import later_examples, outcomes_on
 from poi_dagster.store.building import trial_reading
 

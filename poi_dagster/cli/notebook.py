@@ -11,13 +11,13 @@ import pandas as pd
 from poi_dagster.cli.main import show_progress
 from poi_dagster.cli.run import run_city
 from poi_dagster.common.files import replacing
+from poi_dagster.data.readers.cells import as_text
+from poi_dagster.data.readers.sources import TableSource, content_digest
+from poi_dagster.data.readers.tables import frame_grid
 from poi_dagster.errors import PoiError
 from poi_dagster.project import open_home
-from poi_dagster.readers.cells import as_text
-from poi_dagster.readers.sources import TableSource, content_digest
-from poi_dagster.readers.tables import frame_grid
 from poi_dagster.serving import NextPlaces
-from poi_dagster.settings.city import merged
+from poi_dagster.settings.schema import merged
 from poi_dagster.settings.source import Reading
 
 

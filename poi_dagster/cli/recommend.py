@@ -15,7 +15,7 @@ from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import plain_text, printable, spreadsheet_safe
 from poi_dagster.serving.answers import TIME_FIELDS
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 
 _TYPES = {
     "rank": pa.int64(),

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from poi_dagster.checkins.questions import MEANINGS, Question
 from poi_dagster.common.files import replacing
 from poi_dagster.common.progress import log
+from poi_dagster.data.questions import MEANINGS, Question
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.metrics import difference_table
 from poi_dagster.evaluation.published import published_results
@@ -25,7 +25,7 @@ from poi_dagster.evaluation.tables import (
     with_interval,
 )
 from poi_dagster.evaluation.timing import timing_line
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.releases import Releases
 
 

@@ -10,20 +10,20 @@ from poi_dagster.cli.results import print_leaderboard
 from poi_dagster.cli.running import Runs, running
 from poi_dagster.cli.side_run import side_method, side_run
 from poi_dagster.common.progress import log
+from poi_dagster.data.readers.databases import read_once
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import ablation_table, plain_text
 from poi_dagster.evaluation.variants import Variant
-from poi_dagster.live.forgotten import carry_over
 from poi_dagster.orchestration import requests
 from poi_dagster.orchestration.erasure import remove_city
 from poi_dagster.orchestration.history import RELEASE
 from poi_dagster.orchestration.preflight import check_machine, unreachable_models
 from poi_dagster.project import Names, current_project, open_home
-from poi_dagster.readers.databases import read_once
 from poi_dagster.resources.store import VARIANT_TAG
-from poi_dagster.serving.city import ServedCity
-from poi_dagster.settings.city import Choices
+from poi_dagster.serving.release import ServedCity
+from poi_dagster.settings.schema import Choices
 from poi_dagster.store.plan import Plan
+from poi_dagster.store.received.forgotten import carry_over
 from poi_dagster.store.registration import changed_choices
 from poi_dagster.store.releases import Releases
 from poi_dagster.store.resuming import resumed

@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 
 from poi_dagster.assets.evaluation import OUTCOMES
-from poi_dagster.checkins.questions import Question
 from poi_dagster.cli.results import print_difference, print_json, print_leaderboard, served_city
 from poi_dagster.common.progress import log
+from poi_dagster.data.questions import Question
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.entries import read_predictions, score_entry
 from poi_dagster.evaluation.metrics import by_validation, metric_table
-from poi_dagster.serving.city import PREDICTIONS, ServedCity
+from poi_dagster.serving.release import PREDICTIONS, ServedCity
 from poi_dagster.store.artifacts import TABLE
 
 

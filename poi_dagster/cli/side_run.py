@@ -19,7 +19,7 @@ from poi_dagster.cli.main import prepare_process
 from poi_dagster.cli.running import Runs
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
-from poi_dagster.generative.readiness import BACKBONE_METHODS, METHOD_OF
+from poi_dagster.lm.readiness import BACKBONE_METHODS, METHOD_OF
 from poi_dagster.orchestration import requests
 from poi_dagster.orchestration.instance import open_instance
 from poi_dagster.project import current_project, open_home
@@ -40,7 +40,7 @@ def side_method(plan: Plan, keys: Sequence[str]) -> str | None:
         return None
     import torch
 
-    from poi_dagster.generative.devices import device_for
+    from poi_dagster.lm.devices import device_for
 
     hardware, rows = settings.hardware, plan.require("checkins").facts["rows"]
     is_one_cpu = device_for(hardware).type == "cpu" and hardware.processes * hardware.nodes == 1

@@ -3,20 +3,20 @@
 import time
 from collections import Counter
 
-from poi_dagster.checkins.query import Query
 from poi_dagster.common.progress import Tally
+from poi_dagster.data.query import Query
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import printable
 from poi_dagster.methods.aware.agent import Agent
 from poi_dagster.methods.aware.hotspots import subject_of
 from poi_dagster.methods.aware.settings import Hotspots
-from poi_dagster.methods.comapoi.brief import HORIZONS, Note
 from poi_dagster.methods.comapoi.profiler import Profiler, chat_writer
+from poi_dagster.methods.comapoi.state import HORIZONS, Note
 from poi_dagster.methods.comapoi.wording import TITLES
 from poi_dagster.services.chat.model import Chat
 from poi_dagster.services.evidence.archive import Archive
-from poi_dagster.serving.city import ServedCity
-from poi_dagster.settings.city import Choices, merged, resolve
+from poi_dagster.serving.release import ServedCity
+from poi_dagster.settings.schema import Choices, merged, resolve
 
 
 def try_on_user(city: str, user_id: str, changes: Choices) -> None:

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.questions import Question
-from poi_dagster.checkins.timeline import Examples, Timeline
-from poi_dagster.checkins.visits import seconds
+from poi_dagster.data.query import Query
+from poi_dagster.data.questions import Question
+from poi_dagster.data.timeline import Examples, Timeline
+from poi_dagster.data.visits import seconds
 
 CHECKIN_COLUMNS = ["user_id", "poi_id", "time", "local_time", "category", "latitude", "longitude"]
 PLACE_COLUMNS = ["poi_id", "name", "category", "latitude", "longitude", "closed", "private"]

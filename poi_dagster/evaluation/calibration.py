@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from poi_dagster.checkins.query import Query
+from poi_dagster.data.query import Query
 
 Floats = NDArray[np.float64]
 Calibration = list[float]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from poi_dagster.checkins.questions import QUESTIONS
+from poi_dagster.data.questions import QUESTIONS
 from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import METRICS, figures, main_metric
 from poi_dagster.evaluation.tables import interval_text, latex_text

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.questions import Question
-from poi_dagster.settings.city import Settings
+from poi_dagster.data.query import Query
+from poi_dagster.data.questions import Question
+from poi_dagster.settings.schema import Settings
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from poi_dagster.checkins.questions import QUESTIONS, Question
-from poi_dagster.checkins.recommender import RANKS
-from poi_dagster.checkins.timeline import Examples
+from poi_dagster.data.questions import QUESTIONS, Question
+from poi_dagster.data.readers.layouts import simplified
+from poi_dagster.data.readers.loading import read_table
+from poi_dagster.data.readers.options import Options
+from poi_dagster.data.recommender import RANKS
+from poi_dagster.data.timeline import Examples
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.metrics import outcome_table
 from poi_dagster.evaluation.tables import printable
-from poi_dagster.readers.layouts import simplified
-from poi_dagster.readers.loading import read_table
-from poi_dagster.readers.options import Options
 
 COLUMNS = ("query_id", "rank", "poi_id")
 

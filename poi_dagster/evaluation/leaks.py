@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.catalog_table import extended
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.questions import Question
-from poi_dagster.checkins.recommender import Recommender
-from poi_dagster.checkins.timeline import Examples, Timeline
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.catalog_table import extended
+from poi_dagster.data.query import Query
+from poi_dagster.data.questions import Question
+from poi_dagster.data.recommender import Recommender
+from poi_dagster.data.timeline import Examples, Timeline
 
 
 def leaking_queries(recommender: Recommender, examples: Examples) -> list[int]:

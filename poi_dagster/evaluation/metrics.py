@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.geo import distance_km, to_points
-from poi_dagster.checkins.questions import Question
-from poi_dagster.checkins.recommender import Ranking
-from poi_dagster.checkins.timeline import Examples
+from poi_dagster.data.geo import distance_km, to_points
+from poi_dagster.data.questions import Question
+from poi_dagster.data.recommender import Ranking
+from poi_dagster.data.timeline import Examples
 from poi_dagster.evaluation.bootstrap import Bootstrap, Estimate
 
 Ranks = NDArray[np.float64]

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from poi_dagster.checkins.newcomers import for_newcomers
-from poi_dagster.checkins.questions import Question
-from poi_dagster.checkins.timeline import Examples
+from poi_dagster.data.newcomers import for_newcomers
+from poi_dagster.data.questions import Question
+from poi_dagster.data.timeline import Examples
 from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import FIRST_CHECKIN, METRIC_COLUMNS, METRICS, true_ranks
 

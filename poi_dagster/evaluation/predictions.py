@@ -6,11 +6,11 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.questions import Question
-from poi_dagster.checkins.recommender import RANKS, Ranking, Recommender
-from poi_dagster.checkins.timeline import Examples
 from poi_dagster.common.progress import tracked
+from poi_dagster.data.query import Query
+from poi_dagster.data.questions import Question
+from poi_dagster.data.recommender import RANKS, Ranking, Recommender
+from poi_dagster.data.timeline import Examples
 from poi_dagster.evaluation.calibration import Calibration, calibrate, probabilities, user_traits
 
 Calibrations = dict[str, Calibration]

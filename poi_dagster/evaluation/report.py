@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import jinja2
 import pandas as pd
 
-from poi_dagster.checkins.questions import MEANINGS
-from poi_dagster.checkins.reasons import reason
-from poi_dagster.checkins.visits import moment
+from poi_dagster.data.questions import MEANINGS
+from poi_dagster.data.reasons import reason
+from poi_dagster.data.visits import moment
 from poi_dagster.evaluation import charts, tables
 from poi_dagster.evaluation.contents import Contents
 from poi_dagster.evaluation.metrics import difference_table, figures

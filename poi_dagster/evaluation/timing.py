@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from poi_dagster.checkins.questions import Question
-from poi_dagster.checkins.timeline import Examples
-from poi_dagster.checkins.timing import times_of
-from poi_dagster.checkins.visits import DAY, HOUR
+from poi_dagster.data.questions import Question
+from poi_dagster.data.timeline import Examples
+from poi_dagster.data.timing import times_of
+from poi_dagster.data.visits import DAY, HOUR
 from poi_dagster.evaluation.bootstrap import Bootstrap, Estimate
 
 MOST_QUERIES = 3000

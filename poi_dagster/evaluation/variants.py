@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from poi_dagster.settings.city import Choices
+from poi_dagster.settings.schema import Choices
 
 NEEDS_LLM = "it needs a chat model"
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.groups import NEVER, Groups
 from poi_dagster.common.compiling import compiled, inlined
+from poi_dagster.data.groups import NEVER, Groups
 
 Ints = NDArray[np.int32]
 Floats = NDArray[np.float32]

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poi_dagster.checkins.crowd import CrowdArrays
-from poi_dagster.checkins.visits import DAY, HOUR
 from poi_dagster.common.compiling import compiled
+from poi_dagster.data.crowd import CrowdArrays
+from poi_dagster.data.visits import DAY, HOUR
 from poi_dagster.features.arrays import (
     ALL_ALIKE,
     FAVOURITES,

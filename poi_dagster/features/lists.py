@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.crowd import CrowdArrays
 from poi_dagster.common.compiling import called_from_python
+from poi_dagster.data.crowd import CrowdArrays
 from poi_dagster.features.arrays import CatalogArrays, Floats, Ints, QueryArrays
 from poi_dagster.features.table import Scratch, fill_pool, fill_row, prepare_rows
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.visits import DAY, DAY_TURNS, HOUR
 from poi_dagster.common.compiling import compiled, inlined
+from poi_dagster.data.visits import DAY, DAY_TURNS, HOUR
 
 
 @compiled

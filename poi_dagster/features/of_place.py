@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from poi_dagster.checkins.visits import DAY, HOUR
+from poi_dagster.data.visits import DAY, HOUR
 from poi_dagster.features.arrays import (
     AT_HOUR,
     FAVOURITES,

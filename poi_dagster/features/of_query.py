@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from poi_dagster.checkins.crowd import CrowdArrays
-from poi_dagster.checkins.visits import DAY, HOUR
+from poi_dagster.data.crowd import CrowdArrays
+from poi_dagster.data.visits import DAY, HOUR
 from poi_dagster.features.arrays import CatalogArrays, Habits, Ints, QueryArrays, rows_before
 from poi_dagster.features.declaring import FeatureGroup
 from poi_dagster.features.maths import day_of, hour_of, is_weekend, km, ln, log_minutes

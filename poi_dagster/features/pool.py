@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.query import Places, Query
+from poi_dagster.data.query import Places, Query
 from poi_dagster.errors import PoiError
 from poi_dagster.features.arrays import (
     FAVOURITES,

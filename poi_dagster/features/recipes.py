@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.crowd import CrowdArrays
-from poi_dagster.checkins.privacy import HOUSEHOLD_VISITORS
-from poi_dagster.checkins.visits import HOUR
 from poi_dagster.common.compiling import compiled
+from poi_dagster.data.crowd import CrowdArrays
+from poi_dagster.data.privacy import HOUSEHOLD_VISITORS
+from poi_dagster.data.visits import HOUR
 from poi_dagster.features.arrays import (
     POOL_LIMIT,
     CatalogArrays,

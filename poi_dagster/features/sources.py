@@ -5,9 +5,9 @@ A trip is two check-ins in a row by one user within a day, and "here" is the pla
 
 import numpy as np
 
-from poi_dagster.checkins.crowd import CrowdArrays
-from poi_dagster.checkins.visits import HOUR
 from poi_dagster.common.compiling import compiled
+from poi_dagster.data.crowd import CrowdArrays
+from poi_dagster.data.visits import HOUR
 from poi_dagster.features.arrays import (
     CatalogArrays,
     Ints,

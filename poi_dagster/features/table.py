@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.crowd import CrowdArrays
 from poi_dagster.common.compiling import compiled
+from poi_dagster.data.crowd import CrowdArrays
 from poi_dagster.features import discovery, of_place, of_query, recipes, sources
 from poi_dagster.features.arrays import (
     ALL_ALIKE,

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from poi_dagster.checkins.visits import DAY, HOUR
 from poi_dagster.common.compiling import compiled
+from poi_dagster.data.visits import DAY, HOUR
 from poi_dagster.features.arrays import HISTORY, CatalogArrays, Habits, Ints, QueryArrays, Records
 from poi_dagster.features.declaring import FeatureGroup
 from poi_dagster.features.maths import bell, day_of, hour_of, hours_apart, is_weekend, km, log_ratio

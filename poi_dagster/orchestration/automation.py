@@ -18,7 +18,7 @@ from poi_dagster.orchestration.jobs import build, refresh
 from poi_dagster.project import current_project, open_home
 from poi_dagster.resources.failures import COMMAND_TAG, for_the_ui
 from poi_dagster.resources.store import CITY_TAG, VERSIONS_TAG, close_killed_runs, runs_holding, selected_keys
-from poi_dagster.settings.city import BUILT_IN_CITIES
+from poi_dagster.settings.schema import BUILT_IN_CITIES
 from poi_dagster.store.home import RUN_LOCKS
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import Releases

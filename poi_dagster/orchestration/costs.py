@@ -9,13 +9,13 @@ import pandas as pd
 import torch
 import transformers
 
-from poi_dagster.checkins.timeline import Examples
+from poi_dagster.data.timeline import Examples
 from poi_dagster.errors import PoiError
-from poi_dagster.generative.devices import device_for, uses_bf16
-from poi_dagster.generative.models import keep_first_layers
-from poi_dagster.generative.readiness import BACKBONE_METHODS, METHOD_OF
+from poi_dagster.lm.devices import device_for, uses_bf16
+from poi_dagster.lm.models import keep_first_layers
+from poi_dagster.lm.readiness import BACKBONE_METHODS, METHOD_OF
 from poi_dagster.orchestration.token_counts import TokenCounter, Tokens
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 from poi_dagster.settings.training import SMALL, Hardware, Training
 
 H100_FLOPS = 989e12

@@ -20,13 +20,13 @@ from dagster._core.storage.event_log import schema
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 
 from poi_dagster.errors import PoiError
-from poi_dagster.live.erasure import shows_a_user
-from poi_dagster.live.forgotten import Forgotten
-from poi_dagster.live.received import Received
 from poi_dagster.orchestration.history import CITIES, execute_sql
 from poi_dagster.resources.store import CITY_TAG
-from poi_dagster.settings.city import BUILT_IN_CITIES
+from poi_dagster.settings.schema import BUILT_IN_CITIES
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.erasure import shows_a_user
+from poi_dagster.store.received.forgotten import Forgotten
+from poi_dagster.store.received.log import Received
 
 _EVENTS, _LATEST = schema.SqlEventLogStorageTable.c, schema.AssetKeyTable.c
 Column = tuple[sa.Column, sa.ColumnElement[bool]]

@@ -5,14 +5,14 @@ import yaml
 
 from poi_dagster.assets.data import DATA
 from poi_dagster.common.progress import log
-from poi_dagster.live.forgotten import carry_over
 from poi_dagster.orchestration.config import config_of
 from poi_dagster.orchestration.history import CITIES, RELEASE
 from poi_dagster.project import current_project, open_home
 from poi_dagster.resources.failures import reported
-from poi_dagster.settings.city import Settings, merged
+from poi_dagster.settings.schema import Settings, merged
 from poi_dagster.settings.source import FILES
 from poi_dagster.store.building import trial_reading
+from poi_dagster.store.received.forgotten import carry_over
 from poi_dagster.store.registration import changed_choices
 from poi_dagster.store.releases import REFRESHED
 

@@ -11,7 +11,7 @@ from poi_dagster.common.files import digest
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import fenced, markdown, questions_table
 from poi_dagster.project import current_project
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.artifacts import Manifest, Ref
 from poi_dagster.store.home import Home
 from poi_dagster.store.plan import Plan

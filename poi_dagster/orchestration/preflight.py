@@ -5,7 +5,7 @@ from functools import cache
 
 from poi_dagster.assets.generative import BACKBONES
 from poi_dagster.errors import PoiError
-from poi_dagster.generative.readiness import METHOD_OF, check_device, check_disk, check_embedder, check_model
+from poi_dagster.lm.readiness import METHOD_OF, check_device, check_disk, check_embedder, check_model
 from poi_dagster.settings.training import SMALL
 from poi_dagster.store.needs import Setting
 from poi_dagster.store.plan import Plan

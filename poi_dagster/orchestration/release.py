@@ -16,8 +16,8 @@ from poi_dagster.project import open_home
 from poi_dagster.resources.failures import reported
 from poi_dagster.resources.store import STORE, CityStore
 from poi_dagster.services import default_services
-from poi_dagster.serving.city import ServedCity
 from poi_dagster.serving.gate import reasons_to_hold
+from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.plan import Plan
 from poi_dagster.store.pruning import keep_within_budget, remove_refresh
 from poi_dagster.store.releases import REFRESHED, Releases

@@ -12,28 +12,28 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.timeline import Examples
-from poi_dagster.generative.evidence import FOR_NEW_MODELS
-from poi_dagster.generative.prefix_tree import PrefixTree
-from poi_dagster.generative.prompts import Prompter
-from poi_dagster.generative.readiness import BACKBONE_METHODS, METHOD_OF
-from poi_dagster.generative.samples import Prompt
-from poi_dagster.generative.sampling import sampling_of, train_queries
-from poi_dagster.generative.semantic_ids import Codebook, SemanticIds
-from poi_dagster.generative.sid import HistoryPrompter, adapter_samples, backbone_samples
-from poi_dagster.generative.tokens import BLANK, TOKENS
-from poi_dagster.generative.vocabulary import Vocabulary
+from poi_dagster.data.query import Query
+from poi_dagster.data.timeline import Examples
+from poi_dagster.lm.evidence import FOR_NEW_MODELS
+from poi_dagster.lm.prefix_tree import PrefixTree
+from poi_dagster.lm.prompts import Prompter
+from poi_dagster.lm.readiness import BACKBONE_METHODS, METHOD_OF
+from poi_dagster.lm.samples import Prompt
+from poi_dagster.lm.sampling import sampling_of, train_queries
+from poi_dagster.lm.semantic_ids import Codebook, SemanticIds
+from poi_dagster.lm.sid import HistoryPrompter, adapter_samples, backbone_samples
+from poi_dagster.lm.tokens import BLANK, TOKENS
+from poi_dagster.lm.vocabulary import Vocabulary
 from poi_dagster.methods.aware.agent import CALLS_PER_TEXT
 from poi_dagster.methods.aware.hotspots import period_of
 from poi_dagster.methods.aware.prompt import AwarePrompter
 from poi_dagster.methods.aware.writers import NO_HOTSPOT, Hotspot
-from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Note
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.retrieval import Retriever
 from poi_dagster.methods.comapoi.rrf import EARLY_SHARE
+from poi_dagster.methods.comapoi.state import HORIZONS, AgentState, Note
 from poi_dagster.methods.comapoi.wording import note_facts, short_note
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 from poi_dagster.settings.training import Generator, Training
 
 TRAIN_QUERIES_COUNTED, OTHER_QUERIES_COUNTED = 2000, 40
@@ -142,17 +142,17 @@ class TokenCounter:
         """By asset."""
         own, train = self.settings.comapoi, len(self._train_queries("comapoi"))
         prompts = AgentPrompts(own, self.vocabulary, self.ids)
-        briefs = list(map(self._brief, self.some_queries))
+        states = list(map(self._state, self.some_queries))
 
-        def mean(prompts_of: Callable[[Brief], list[Prompt]]) -> float:
-            return fmean(_shared_length(prompts_of(brief)) for brief in briefs)
+        def mean(prompts_of: Callable[[AgentState], list[Prompt]]) -> float:
+            return fmean(_shared_length(prompts_of(state)) for state in states)
 
         writes, refines = own.profiler == "adapter", own.forecaster == "refine"
         note, spelling = 0.0, 0.0
         if writes:
             note = mean(lambda b: [prompts.profiler(b.query, h) for h in HORIZONS]) / 2 + WRITTEN_NOTE_TOKENS
         if own.prompt == "prose":
-            spelling = 2 * (ID_TOKENS - 1) * fmean(len(brief.pool) for brief in briefs)
+            spelling = 2 * (ID_TOKENS - 1) * fmean(len(state.pool) for state in states)
         sets = (mean(lambda b: [prompts.forecaster(b, h) for h in HORIZONS]) + spelling) * refines
         one_set = mean(lambda b: [prompts.forecaster(b, "long_term")])
         answer = mean(lambda b: [prompts.predictor(b)])
@@ -189,20 +189,20 @@ class TokenCounter:
     def _mean(self, prompter: Prompter) -> float:
         return fmean(len(prompter(query).tokens) for query in self.some_queries)
 
-    def _brief(self, query: Query) -> Brief:
+    def _state(self, query: Query) -> AgentState:
         """With any places for candidates, since only their number matters."""
         own, fitted = self.settings.comapoi, self.catalog.fitted_count
         places = np.arange(min(own.initial_candidates, fitted), dtype=np.int32)
         everywhere = np.broadcast_to(places, (fitted, len(places)))
-        brief = Retriever(everywhere, len(places), own.own_candidates)(query)
+        state = Retriever(everywhere, len(places), own.own_candidates)(query)
         written = " word" * WRITTEN_NOTE_TOKENS if own.profiler == "adapter" else ""
         notes = {
             h: Note(written or (short_note if own.has_short_notes else note_facts)(query, h), "rules")
             for h in HORIZONS
             if own.reads_notes
         }
-        sets = {} if own.forecaster == "none" else dict.fromkeys(HORIZONS, brief.pool[: own.set_size])
-        return replace(brief, notes=notes, sets=sets)
+        sets = {} if own.forecaster == "none" else dict.fromkeys(HORIZONS, state.pool[: own.set_size])
+        return replace(state, notes=notes, sets=sets)
 
 
 def _beam_tokens(settings: Generator) -> int:

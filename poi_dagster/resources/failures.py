@@ -9,7 +9,7 @@ import dagster as dg
 
 from poi_dagster.common.progress import log
 from poi_dagster.errors import DISK_IS_FULL, PoiError, is_disk_full
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 from poi_dagster.settings.source import FILES, Source
 
 COMMAND_TAG = "poi/command"

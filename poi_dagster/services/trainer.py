@@ -10,11 +10,11 @@ from typing import Any
 
 from poi_dagster.common.progress import Progress, log, warn_once
 from poi_dagster.errors import PoiError
-from poi_dagster.generative.readiness import check_device
-from poi_dagster.generative.training.job import REPORT_MARK, Job, OnReport, Report
+from poi_dagster.lm.readiness import check_device
+from poi_dagster.lm.training.job import REPORT_MARK, Job, OnReport, Report
 from poi_dagster.settings.training import Hardware
 
-WORKER = "poi_dagster.generative.training.worker"
+WORKER = "poi_dagster.lm.training.worker"
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Trainer:
 
     def train(self, job: Job, what: str) -> list[Report]:
         """Returns one report per checkpoint."""
-        from poi_dagster.generative.training import recipe
+        from poi_dagster.lm.training import recipe
 
         progress = Progress(what)
 
@@ -55,8 +55,8 @@ class Trainer:
 
 def run_job(job: Job, on_report: OnReport) -> None:
     """Waits for the job's GPUs, then trains and reports each step."""
-    from poi_dagster.generative.devices import device_for, device_held
-    from poi_dagster.generative.training import recipe
+    from poi_dagster.lm.devices import device_for, device_held
+    from poi_dagster.lm.training import recipe
 
     hardware = job.hardware
     with device_held(hardware, hardware.processes):

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from poi_dagster.common.files import digest
 from poi_dagster.common.progress import tracked
 from poi_dagster.errors import PoiError
-from poi_dagster.generative.readiness import loading
+from poi_dagster.lm.readiness import loading
 from poi_dagster.store.home import held
 
 Vectors = NDArray[np.float32]

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poi_dagster.checkins.newcomers import for_newcomers
-from poi_dagster.checkins.present import Present
-from poi_dagster.checkins.query import Places, Query
-from poi_dagster.checkins.questions import QUESTIONS, Question
-from poi_dagster.checkins.reasons import Fact, facts_of_each, sentences
-from poi_dagster.checkins.recommender import MAX_K, RANKS, Ranking, Recommender
-from poi_dagster.checkins.timing import times_of
+from poi_dagster.data.newcomers import for_newcomers
+from poi_dagster.data.present import Present
+from poi_dagster.data.query import Places, Query
+from poi_dagster.data.questions import QUESTIONS, Question
+from poi_dagster.data.reasons import Fact, facts_of_each, sentences
+from poi_dagster.data.recommender import MAX_K, RANKS, Ranking, Recommender
+from poi_dagster.data.timing import times_of
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.calibration import MOST_CERTAIN, UNCHANGED, probabilities, user_traits
 from poi_dagster.evaluation.metrics import by_validation
 from poi_dagster.evaluation.predictions import calibration_for, rank_all
 from poi_dagster.methods.baselines.counting import BASELINES
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 
 Row = dict[str, Any]
 FIELDS = [

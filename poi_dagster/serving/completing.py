@@ -4,14 +4,14 @@ from collections.abc import Container, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from poi_dagster.checkins.checkin import Checkin, Sent, instant_and_clock
-from poi_dagster.checkins.geo import distance_km, to_points
-from poi_dagster.checkins.own_places import same_place_km
-from poi_dagster.checkins.present import Present
-from poi_dagster.checkins.privacy import is_personal_id
-from poi_dagster.checkins.visits import HOUR
+from poi_dagster.data.checkin import Checkin, Sent, instant_and_clock
+from poi_dagster.data.geo import distance_km, to_points
+from poi_dagster.data.own_places import same_place_km
+from poi_dagster.data.present import Present
+from poi_dagster.data.privacy import is_personal_id
+from poi_dagster.data.readers import checks
+from poi_dagster.data.visits import HOUR
 from poi_dagster.errors import BadField
-from poi_dagster.readers import checks
 from poi_dagster.serving.incoming import NewCheckin, PlaceChanges, Visit
 
 SWAPPED = "The position looks swapped; give the latitude, then the longitude."

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Protocol, runtime_checkable
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.reasons import reason
-from poi_dagster.checkins.recommender import RANKS, Recommender
-from poi_dagster.checkins.timing import at_likely_times
-from poi_dagster.checkins.visits import moment
-from poi_dagster.checkins.words import counted, plain
-from poi_dagster.generative.showing import Section, place_name
+from poi_dagster.data.query import Query
+from poi_dagster.data.reasons import reason
+from poi_dagster.data.recommender import RANKS, Recommender
+from poi_dagster.data.timing import at_likely_times
+from poi_dagster.data.visits import moment
+from poi_dagster.data.words import counted, plain
+from poi_dagster.lm.showing import Section, place_name
 
 SHOWN = 5
 

@@ -14,14 +14,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.geo import distance_km, to_points
-from poi_dagster.checkins.present import Present
-from poi_dagster.checkins.query import Query
 from poi_dagster.common.progress import log
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.geo import distance_km, to_points
+from poi_dagster.data.present import Present
+from poi_dagster.data.query import Query
+from poi_dagster.data.readers.checks import as_id, looks_swapped
+from poi_dagster.data.readers.places import read_place_ids
 from poi_dagster.errors import BadField
-from poi_dagster.readers.checks import as_id, looks_swapped
-from poi_dagster.readers.places import read_place_ids
 
 Mask = NDArray[np.bool_]
 Categories = str | Iterable[str] | None

@@ -5,11 +5,11 @@ import math
 import pandas as pd
 
 from poi_dagster.assets.evaluation import OUTCOMES
-from poi_dagster.checkins.timeline import Timeline
 from poi_dagster.common.progress import log
+from poi_dagster.data.timeline import Timeline
 from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import METRICS
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 from poi_dagster.serving.rescoring import catalog_for, outcomes_on
 
 USUAL_CHANGE = (2 / 3, 3 / 2)

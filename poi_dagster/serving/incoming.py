@@ -18,9 +18,9 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from poi_dagster.data.readers.cells import cell_text
+from poi_dagster.data.readers.checks import as_id, id_fault
 from poi_dagster.errors import BadField
-from poi_dagster.readers.cells import cell_text
-from poi_dagster.readers.checks import as_id, id_fault
 
 T = TypeVar("T")
 MAX_TEXT = 256

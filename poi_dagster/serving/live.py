@@ -11,25 +11,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from poi_dagster.assets.data import PLACES
-from poi_dagster.checkins.catalog_table import listed_catalog
-from poi_dagster.checkins.checkin import Checkin, Identity, Sent, checkin_table, with_received
-from poi_dagster.checkins.present import Present
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.visits import DAY, seconds
+from poi_dagster.data.catalog_table import listed_catalog
+from poi_dagster.data.checkin import Checkin, Identity, Sent, checkin_table, with_received
+from poi_dagster.data.present import Present
+from poi_dagster.data.query import Query
+from poi_dagster.data.readers.checks import usual_start
+from poi_dagster.data.visits import DAY, seconds
 from poi_dagster.errors import BadField, NotFound, UnknownUser
-from poi_dagster.live.corrections import Corrections
-from poi_dagster.live.forgotten import ERASED, RECORD, Forgotten
-from poi_dagster.live.location import Location
-from poi_dagster.readers.checks import usual_start
 from poi_dagster.serving.answers import Answers
-from poi_dagster.serving.city import ServedCity
 from poi_dagster.serving.completing import known_id
 from poi_dagster.serving.filters import Filters, shaping
+from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.corrections import Corrections
+from poi_dagster.store.received.forgotten import ERASED, RECORD, Forgotten
+from poi_dagster.store.received.location import Location
 from poi_dagster.store.releases import Releases
 
 if TYPE_CHECKING:
-    from poi_dagster.live.received import Received
+    from poi_dagster.store.received.log import Received
 
 MOST_ADDED_SINGLY = 2000
 """With more unseen check-ins than this, it is faster to build the crowd again."""
@@ -94,7 +94,7 @@ class LiveCity:
 
     @cached_property
     def received(self) -> "Received":
-        from poi_dagster.live.received import Received  # SQLAlchemy is slow to import
+        from poi_dagster.store.received.log import Received  # SQLAlchemy is slow to import
 
         return Received(self.city.home, self.city.city)
 

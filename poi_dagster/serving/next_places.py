@@ -11,15 +11,15 @@ from typing import Any, Unpack, cast
 import numpy as np
 import pandas as pd
 
-from poi_dagster.checkins.checkin import Checkin, checkins_in
-from poi_dagster.checkins.place_fields import PLACE_FIELDS
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.questions import Question
 from poi_dagster.common.progress import log
+from poi_dagster.data.checkin import Checkin, checkins_in
+from poi_dagster.data.place_fields import PLACE_FIELDS
+from poi_dagster.data.query import Query
+from poi_dagster.data.questions import Question
+from poi_dagster.data.readers.checkins import read_history
+from poi_dagster.data.readers.times import parse_stamps
 from poi_dagster.errors import PoiError
 from poi_dagster.project import open_home
-from poi_dagster.readers.checkins import read_history
-from poi_dagster.readers.times import parse_stamps
 from poi_dagster.serving.answers import FIELDS, TIME_FIELDS
 from poi_dagster.serving.completing import known_id, place_changes, to_keep
 from poi_dagster.serving.filters import Filters, public_categories, settled

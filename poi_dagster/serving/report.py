@@ -5,10 +5,10 @@ from dataclasses import replace
 import pandas as pd
 
 from poi_dagster.assets.results import REPORT_FILE, report_contents
-from poi_dagster.checkins.query import Query
+from poi_dagster.data.query import Query
 from poi_dagster.evaluation.contents import Case
 from poi_dagster.methods.aware.assets import hotspot_lookup
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 
 
 def report_html(city: ServedCity, with_cases: bool = False) -> str:

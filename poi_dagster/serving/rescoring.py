@@ -2,14 +2,14 @@
 
 import pandas as pd
 
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.catalog_table import extended
-from poi_dagster.checkins.protocols import apply_protocol
-from poi_dagster.checkins.questions import Question
-from poi_dagster.checkins.timeline import Examples, Timeline, query_table
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.catalog_table import extended
+from poi_dagster.data.protocols import apply_protocol
+from poi_dagster.data.questions import Question
+from poi_dagster.data.timeline import Examples, Timeline, query_table
 from poi_dagster.evaluation.metrics import outcome_table
 from poi_dagster.evaluation.predictions import prediction_table, rank_all
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 
 QUERIES_IF_SLOW = 200
 

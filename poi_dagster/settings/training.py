@@ -69,7 +69,7 @@ class Generator(Section):
     """How many ids the model spells for a list of 20, beside the places that it can point at."""
     training: Training = Training()
     retired: dict[str, str | int] = Field(default={}, exclude_if=lambda values: not values)
-    """Settings that no longer exist, with which a stored model was trained. Only `upgrades` writes or reads it."""
+    """Settings that no longer exist, with which a stored model was trained. Only a migration writes or reads it."""
 
     @property
     def backbone_name(self) -> str:

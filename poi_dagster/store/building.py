@@ -16,9 +16,9 @@ import pandas as pd
 
 from poi_dagster.common.files import digest, file_digest
 from poi_dagster.common.progress import left_to_rules, log
+from poi_dagster.data.readers.databases import read_once
 from poi_dagster.errors import PoiError
-from poi_dagster.readers.databases import read_once
-from poi_dagster.settings.city import merged
+from poi_dagster.settings.schema import merged
 from poi_dagster.store.artifacts import TABLE, Artifact, Manifest, Ref, Store
 from poi_dagster.store.context import Context
 from poi_dagster.store.declarations import AssetOutput

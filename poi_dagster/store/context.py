@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from poi_dagster.common.progress import Tally
 from poi_dagster.errors import PoiError
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.home import Home
 from poi_dagster.store.needs import needs_of

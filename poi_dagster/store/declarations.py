@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import pandas as pd
 
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 from poi_dagster.store.artifacts import TABLE
 from poi_dagster.store.needs import DataSource, Input, Need, Resource, Work, needs_of, plain_needs
 

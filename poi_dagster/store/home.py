@@ -11,9 +11,9 @@ from filelock import FileLock, Timeout
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.common.files import read_json, write_json
 from poi_dagster.common.progress import log, warn_once
+from poi_dagster.data.readers.databases import checked_url, is_url
 from poi_dagster.errors import DamagedFile, PoiError
-from poi_dagster.readers.databases import checked_url, is_url
-from poi_dagster.settings.city import BUILT_IN_CITIES, SETTINGS_VERSION, Choices, checked_name
+from poi_dagster.settings.schema import BUILT_IN_CITIES, SETTINGS_VERSION, Choices, checked_name
 from poi_dagster.settings.source import FILES
 from poi_dagster.store.artifacts import Store
 from poi_dagster.store.remote import RemoteStore

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import pandas as pd
 
 from poi_dagster.common.progress import Tally
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 from poi_dagster.store.artifacts import Artifact
 
 if TYPE_CHECKING:

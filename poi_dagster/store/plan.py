@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from poi_dagster.checkins.questions import questions_of
 from poi_dagster.common.files import digest
 from poi_dagster.common.progress import left_to_rules, warn_once
+from poi_dagster.data.questions import questions_of
 from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.settings.base import Section
-from poi_dagster.settings.city import Choices, resolve, with_models_of
+from poi_dagster.settings.schema import Choices, resolve, with_models_of
 from poi_dagster.store.artifacts import Artifact, DamagedAsset, Ref
 from poi_dagster.store.context import View
 from poi_dagster.store.declarations import EVERY_ROW, Asset, sources_of

@@ -5,9 +5,9 @@ from pathlib import Path
 import yaml
 from pydantic_core import to_jsonable_python
 
+from poi_dagster.data.readers.databases import checked_url, is_url
 from poi_dagster.errors import PoiError
-from poi_dagster.readers.databases import checked_url, is_url
-from poi_dagster.settings.city import MODEL_SUFFIX, Choices, check_names, checked_name, merged, resolve
+from poi_dagster.settings.schema import MODEL_SUFFIX, Choices, check_names, checked_name, merged, resolve
 from poi_dagster.settings.source import COLUMN_SETTINGS, FILES
 from poi_dagster.store.home import Home
 

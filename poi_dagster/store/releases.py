@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from poi_dagster.checkins.questions import Question
 from poi_dagster.common.files import read_json, write_json
 from poi_dagster.common.progress import warn_once
+from poi_dagster.data.questions import Question
 from poi_dagster.errors import DamagedFile, PoiError
-from poi_dagster.settings.city import SETTINGS_VERSION, STORED, Settings
+from poi_dagster.settings.schema import SETTINGS_VERSION, STORED, Settings
 from poi_dagster.store.artifacts import Artifact, Ref
 from poi_dagster.store.context import View
 from poi_dagster.store.home import Home

@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 import numpy as np
 import pytest
 
-from poi_dagster.checkins.visits import clock
-from poi_dagster.checkins.words import within_budget
+from poi_dagster.data.readers.events import events_table
+from poi_dagster.data.visits import clock
+from poi_dagster.data.words import within_budget
 from poi_dagster.methods.aware import priors
 from poi_dagster.methods.aware.anchor import Subject, anchor_of
 from poi_dagster.methods.aware.hotspots import (
@@ -18,7 +19,6 @@ from poi_dagster.methods.aware.hotspots import (
 from poi_dagster.methods.aware.prompt import AwarePrompter
 from poi_dagster.methods.aware.settings import Aware, Hotspots
 from poi_dagster.methods.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter
-from poi_dagster.readers.events import events_table
 from poi_dagster.services.evidence.archive import Archive
 from tests.support.cities import examples_of, last_query, simulated
 from tests.support.models import untrained

@@ -5,18 +5,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from poi_dagster.checkins.recommender import top
-from poi_dagster.checkins.timeline import Timeline
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.common.progress import Tally
-from poi_dagster.generative.sampling import sampling_of
+from poi_dagster.data.recommender import top
+from poi_dagster.data.timeline import Timeline
+from poi_dagster.lm.sampling import sampling_of
 from poi_dagster.methods.comapoi import tools
 from poi_dagster.methods.comapoi.agents import ChatAgents, repaired
-from poi_dagster.methods.comapoi.brief import Brief
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.retrieval import Retriever, load_retriever
 from poi_dagster.methods.comapoi.rrf import AgentSamples
 from poi_dagster.methods.comapoi.settings import Comapoi
+from poi_dagster.methods.comapoi.state import AgentState
 from poi_dagster.methods.comapoi.teacher import teach
 from poi_dagster.methods.comapoi.wording import note_facts, profiler_task
 from poi_dagster.services.chat.model import Chat
@@ -57,8 +57,8 @@ def test_retrieval_unites_each_current_places_neighbours():
     query = last_query(
         *(("v", place, 0) for place in "abcdef"), ("u", "f", 1), *(("u", p, 50) for p in "abc")
     )
-    brief = Retriever(np.array([[0, 2, 4], [1, 3, 2], *[[5, 5, 5]] * 4]), count=4, own_count=9)(query)
-    assert (brief.initial.tolist(), brief.pool.tolist()) == ([1, 0, 3, 2], [1, 0, 3, 2, 5])
+    state = Retriever(np.array([[0, 2, 4], [1, 3, 2], *[[5, 5, 5]] * 4]), count=4, own_count=9)(query)
+    assert (state.initial.tolist(), state.pool.tolist()) == ([1, 0, 3, 2], [1, 0, 3, 2, 5])
 
 
 def test_no_held_out_label_reaches_a_teacher(city, server, chat, tmp_path):
@@ -79,12 +79,12 @@ def test_no_held_out_label_reaches_a_teacher(city, server, chat, tmp_path):
 def test_the_best_aligned_offer_is_kept(city, server, chat):
     train = city.examples("train").take(slice(-1, None))
     category, lists = city.catalog.categories[train.targets[0]], {"by_profile": [], "by_pattern": []}
-    offers = [("vague", f"{category} next"), (f"likes {category}", "vague"), ("vague", "vague")]
+    proposals = [("vague", f"{category} next"), (f"likes {category}", "vague"), ("vague", "vague")]
     server.script(
-        *(completion({"profile": profile, "pattern": pattern} | lists) for profile, pattern in offers)
+        *(completion({"profile": profile, "pattern": pattern} | lists) for profile, pattern in proposals)
     )
-    lessons = teach(train, city.call(load_retriever), city.settings.comapoi, chat)
-    assert lessons["text"].tolist() == [f"likes {category}", f"{category} next"]
+    rrf_samples = teach(train, city.call(load_retriever), city.settings.comapoi, chat)
+    assert rrf_samples["text"].tolist() == [f"likes {category}", f"{category} next"]
 
 
 @pytest.mark.parametrize("style", ["compact", "lines", "prose"])
@@ -121,14 +121,16 @@ def test_the_teachers_lists_reach_the_predictor_shuffled(city):
 
 def test_shuffling_a_candidate_list_barely_moves_the_predictor(city, monkeypatch):
     method, examples = city.recommender("comapoi"), city.examples("train").take(slice(-300, None))
-    briefs = method.briefs(list(examples))
+    states = method.states(list(examples))
 
     def hit_rate():
-        scored = zip(briefs, method.agents.predict(briefs, 5), examples.targets, strict=True)
-        return np.mean([target in top(brief.query, scores, 5)[0] for brief, scores, target in scored])
+        scored = zip(states, method.agents.predict(states, 5), examples.targets, strict=True)
+        return np.mean([target in top(state.query, scores, 5)[0] for state, scores, target in scored])
 
     usual = hit_rate()
-    monkeypatch.setattr(Brief, "shuffled", lambda self, places: np.random.default_rng(1).permutation(places))
+    monkeypatch.setattr(
+        AgentState, "shuffled", lambda self, places: np.random.default_rng(1).permutation(places)
+    )
     assert usual > 0.3 and hit_rate() == pytest.approx(usual, abs=0.04)
 
 
@@ -139,12 +141,12 @@ def test_a_chat_models_ids_are_repaired_and_counted():
 
 
 def test_a_chat_predictor_may_go_outside_the_sets_and_explains_itself(city, server, chat):
-    (brief,) = city.recommender("comapoi").briefs(city.examples("test")[:1])
-    outside = int(np.setdiff1d(np.arange(50), brief.merged)[0])
+    (state,) = city.recommender("comapoi").states(city.examples("test")[:1])
+    outside = int(np.setdiff1d(np.arange(50), state.merged)[0])
     server.script(completion({"places": [outside], "reason": "A change is due."}))
     agents = ChatAgents(Comapoi(), chat)
-    assert agents.predict([brief], 20)[0][0][0] == outside
-    assert agents.explain(brief) == "A change is due."
+    assert agents.predict([state], 20)[0][0][0] == outside
+    assert agents.explain(state) == "A change is due."
 
 
 def test_samples_export_as_chats(city, tmp_path):
@@ -167,11 +169,11 @@ def test_a_pattern_gives_the_order_of_the_stops():
 def test_a_profilers_target_comes_from_the_answer_and_can_be_written_whole(city):
     method, train = city.recommender("comapoi"), city.examples("train").take(slice(-40, None))
     prompts = AgentPrompts(Comapoi(prompt="prose"), method.agents.prompts.vocabulary, city.ids)
-    lessons = teach(train, method.retriever, prompts.settings, None)
-    for row in lessons.itertuples():
+    rrf_samples = teach(train, method.retriever, prompts.settings, None)
+    for row in rrf_samples.itertuples():
         index = train.ids.tolist().index(row.query_id)
         assert city.catalog.categories[train.targets[index]] in row.text
         assert row.text[:20] not in profiler_task(train[index], row.horizon).text()
-    answers = [sample.text for sample in AgentSamples(method, prompts, lessons).profiler(train)]
+    answers = [sample.text for sample in AgentSamples(method, prompts, rrf_samples).profiler(train)]
     assert len(answers) == 80
     assert all(len(text) <= prompts.note_tokens and text[-1] == prompts.vocabulary.end for text in answers)

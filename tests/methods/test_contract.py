@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.catalog_table import extended
-from poi_dagster.checkins.questions import QUESTIONS
-from poi_dagster.checkins.timeline import Timeline
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.catalog_table import extended
+from poi_dagster.data.questions import QUESTIONS
+from poi_dagster.data.timeline import Timeline
 from poi_dagster.evaluation.leaks import leaking_queries
 from poi_dagster.methods.baselines.counting import Baseline, tally
 from tests.support.cities import METHODS, TOWNS, examples_of, opened

@@ -6,10 +6,10 @@ import torch
 from scipy.spatial import KDTree
 from torch.nn import functional
 
-from poi_dagster.checkins.geo import distance_km, to_points
-from poi_dagster.checkins.nearest import Nearest
-from poi_dagster.checkins.questions import Question
-from poi_dagster.checkins.reasons import reason, reason_facts
+from poi_dagster.data.geo import distance_km, to_points
+from poi_dagster.data.nearest import Nearest
+from poi_dagster.data.questions import Question
+from poi_dagster.data.reasons import reason, reason_facts
 from poi_dagster.features.pool import candidates
 from poi_dagster.features.recipes import Recipe
 from poi_dagster.methods.baselines.counting import BASELINES

@@ -8,12 +8,12 @@ import torch
 from safetensors.torch import load_file
 
 from poi_dagster.errors import PoiError
-from poi_dagster.generative.samples import read_samples, write_samples
-from poi_dagster.generative.sid import adapter_samples
-from poi_dagster.generative.training import recipe
-from poi_dagster.generative.training.engines import SingleDevice
+from poi_dagster.lm.samples import read_samples, write_samples
+from poi_dagster.lm.sid import adapter_samples
+from poi_dagster.lm.training import recipe
+from poi_dagster.lm.training.engines import SingleDevice
 from poi_dagster.services.trainer import Trainer
-from poi_dagster.settings.city import resolve
+from poi_dagster.settings.schema import resolve
 from poi_dagster.settings.training import Hardware
 from tests.support.cities import examples_of
 from tests.support.commands import wait_for
@@ -23,7 +23,7 @@ from tests.support.ranks import with_nan_gradient
 
 LAUNCH = """
 import sys
-from poi_dagster.generative.training.job import Job
+from poi_dagster.lm.training.job import Job
 from poi_dagster.services.trainer import run_job
 run_job(Job.model_validate_json(sys.argv[1]), lambda report: None)
 """

@@ -13,11 +13,11 @@ import pytest
 import sqlalchemy as sa
 
 from poi_dagster.errors import PoiError
-from poi_dagster.live.database import CHECKINS
-from poi_dagster.live.received import Received
 from poi_dagster.serving import NextPlaces
-from poi_dagster.serving.city import ServedCity
+from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.database import CHECKINS
+from poi_dagster.store.received.log import Received
 from tests.support import inputs
 from tests.support.cities import simulated
 from tests.support.commands import poi, wait_for

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
 from poi_dagster.errors import PoiError, UnknownUser
-from poi_dagster.live.received import Received
 from poi_dagster.methods.baselines.counting import Habit
-from poi_dagster.serving.http import asking, city, guard
+from poi_dagster.serving.http import asking, city_service, guard
 from poi_dagster.serving.http.schemas import Ask
 from poi_dagster.serving.live import LiveCity
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.log import Received
 from tests.support.cities import simulated
 from tests.support.commands import poi, poi_json
 from tests.support.service import checkin, new_place, serving
@@ -257,14 +257,14 @@ def test_overload_gets_a_503_and_a_slow_method_holds_up_no_other(client, monkeyp
 
     monkeypatch.setattr(Habit, "is_slow", True)
     monkeypatch.setattr(Habit, "scores", slowly)
-    with ThreadPoolExecutor(city.MAX_SLOW_REQUESTS + 1) as pool:
+    with ThreadPoolExecutor(city_service.MAX_SLOW_REQUESTS + 1) as pool:
         asked = [pool.submit(client.ask, user_id="user-1", method="habit") for _ in range(pool._max_workers)]
         try:
             refused = next(as_completed(asked, 60)).result()
             assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
             assert client.places(user_id="user-1", method="frequent")
-            monkeypatch.setattr(guard, "MAX_IN_FLIGHT", city.MAX_SLOW_REQUESTS)
+            monkeypatch.setattr(guard, "MAX_IN_FLIGHT", city_service.MAX_SLOW_REQUESTS)
             assert client.check_in(GOOD).status_code == 503 and client.get("/health").is_success
         finally:
             is_held = False
-    assert sum(future.result().is_success for future in asked) == city.MAX_SLOW_REQUESTS
+    assert sum(future.result().is_success for future in asked) == city_service.MAX_SLOW_REQUESTS

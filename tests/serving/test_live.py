@@ -13,12 +13,12 @@ from typer.testing import CliRunner
 
 from poi_dagster.cli.main import app
 from poi_dagster.errors import PoiError
-from poi_dagster.live.received import Received
 from poi_dagster.serving import NextPlaces
-from poi_dagster.serving.city import ServedCity
 from poi_dagster.serving.http import cities
 from poi_dagster.serving.live import MOST_ADDED_SINGLY
+from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.log import Received
 from poi_dagster.store.releases import Releases
 from tests.support.automation import shown
 from tests.support.cities import simulated

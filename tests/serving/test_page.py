@@ -7,9 +7,9 @@ from itertools import combinations
 import pytest
 from playwright.sync_api import expect
 
-from poi_dagster.live.received import Received
-from poi_dagster.readers.demo import CENTRE
+from poi_dagster.data.readers.demo import CENTRE
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.log import Received
 from tests.support.browser import browser_page
 from tests.support.cities import simulated, write_checkins
 from tests.support.commands import poi

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from poi_dagster.checkins.catalog_table import catalog_table
-from poi_dagster.checkins.checkin import checkins_in
-from poi_dagster.checkins.newcomers import Newcomers
-from poi_dagster.checkins.own_places import with_own_places
-from poi_dagster.checkins.present import Present
+from poi_dagster.data.catalog_table import catalog_table
+from poi_dagster.data.checkin import checkins_in
+from poi_dagster.data.newcomers import Newcomers
+from poi_dagster.data.own_places import with_own_places
+from poi_dagster.data.present import Present
 from poi_dagster.errors import PoiError
 from poi_dagster.methods.baselines.counting import BASELINES
 from poi_dagster.serving import NextPlaces

@@ -9,15 +9,15 @@ import yaml
 
 from poi_dagster.assets.generative import read_ids
 from poi_dagster.assets.inputs import Splits
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.catalog_table import catalog_table
-from poi_dagster.checkins.protocols import apply_protocol
-from poi_dagster.checkins.questions import Question
-from poi_dagster.checkins.timeline import Timeline, query_table
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.catalog_table import catalog_table
+from poi_dagster.data.protocols import apply_protocol
+from poi_dagster.data.questions import Question
+from poi_dagster.data.readers.demo import simulate
+from poi_dagster.data.timeline import Timeline, query_table
 from poi_dagster.project import Project, current_project, open_home
-from poi_dagster.readers.demo import simulate
 from poi_dagster.services import default_services
-from poi_dagster.settings.city import merged
+from poi_dagster.settings.schema import merged
 from poi_dagster.store.context import Context
 from tests.support.commands import poi
 

@@ -3,8 +3,8 @@
 from datetime import datetime
 from pathlib import Path
 
-from poi_dagster.readers.city import read_city
-from poi_dagster.readers.events import read_events
+from poi_dagster.data.readers.city_sources import read_city
+from poi_dagster.data.readers.events import read_events
 from poi_dagster.settings.source import Reading, Source
 
 INPUTS = Path(__file__).parents[1] / "inputs"

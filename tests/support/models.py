@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from poi_dagster.generative import sid
-from poi_dagster.generative.models import create_base
-from poi_dagster.generative.samples import write_samples
-from poi_dagster.generative.semantic_ids import SemanticIds
-from poi_dagster.generative.training.job import Job
-from poi_dagster.generative.vocabulary import Vocabulary
+from poi_dagster.lm import sid
+from poi_dagster.lm.models import create_base
+from poi_dagster.lm.samples import write_samples
+from poi_dagster.lm.semantic_ids import SemanticIds
+from poi_dagster.lm.training.job import Job
+from poi_dagster.lm.vocabulary import Vocabulary
 from poi_dagster.settings.training import Generator, Hardware, SmallModel, Training
 from tests.support.cities import examples_of
 

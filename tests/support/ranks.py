@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 from poi_dagster.errors import PoiError
-from poi_dagster.generative.training import recipe
-from poi_dagster.generative.training.engines import DeepSpeed
-from poi_dagster.generative.training.job import Job
+from poi_dagster.lm.training import recipe
+from poi_dagster.lm.training.engines import DeepSpeed
+from poi_dagster.lm.training.job import Job
 
 
 def with_nan_gradient(engine_type, from_pass):
@@ -28,7 +28,7 @@ def with_nan_gradient(engine_type, from_pass):
 
 
 if __name__ == "__main__":
-    from poi_dagster.generative.training.worker import join_ranks
+    from poi_dagster.lm.training.worker import join_ranks
 
     jobs = {file: Job.model_validate_json(file.read_bytes()) for file in map(Path, sys.argv[1:])}
     join_ranks(next(iter(jobs.values())).hardware)

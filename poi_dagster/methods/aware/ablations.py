@@ -1,7 +1,7 @@
 """The rows of AWARE's ablation table."""
 
 from poi_dagster.evaluation.variants import NEEDS_LLM, Variant
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 
 NO_PROSE = "the compact prompt holds a text's facts, not its prose"
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import BaseModel
 
-from poi_dagster.checkins.words import within_budget
+from poi_dagster.data.words import within_budget
 from poi_dagster.methods.aware import agent_prompts as prompts
 from poi_dagster.methods.aware.anchor import Anchor, Subject
 from poi_dagster.methods.aware.settings import Hotspots

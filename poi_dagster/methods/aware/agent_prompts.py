@@ -3,8 +3,8 @@
 import json
 from collections.abc import Mapping
 
-from poi_dagster.checkins.visits import moment
-from poi_dagster.checkins.words import plain
+from poi_dagster.data.visits import moment
+from poi_dagster.data.words import plain
 from poi_dagster.methods.aware.anchor import Anchor, Subject
 from poi_dagster.services.evidence.source import Source
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.visits import PARTS_OF_DAY, Visits, clock, part_of_day
-from poi_dagster.checkins.words import counted, listing, plain
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.visits import PARTS_OF_DAY, Visits, clock, part_of_day
+from poi_dagster.data.words import counted, listing, plain
 
 HALF_LIFE_VISITS = 20
 

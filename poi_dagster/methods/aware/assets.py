@@ -13,17 +13,17 @@ from poi_dagster.assets.generative import Ids, backbone_for
 from poi_dagster.assets.inputs import Data, LatestTexts, OpenChat, chat_if, sampling_for
 from poi_dagster.assets.method import Method
 from poi_dagster.assets.tuning import TRAIN, VALIDATION, Tuning, sample_prompt, stored_samples
-from poi_dagster.checkins.fusion_part import Part
-from poi_dagster.checkins.query import Query
 from poi_dagster.common.cache import DiskCache
+from poi_dagster.data.fusion_part import Part
+from poi_dagster.data.query import Query
 from poi_dagster.evaluation.metrics import METRICS, true_ranks
 from poi_dagster.evaluation.predictions import rank_all
 from poi_dagster.evaluation.tables import sample_texts
-from poi_dagster.generative.prompts import as_trained
-from poi_dagster.generative.recommender import GenerativeRecommender
-from poi_dagster.generative.sampling import Sampling
-from poi_dagster.generative.sid import adapter_samples
-from poi_dagster.generative.vocabulary import Vocabulary
+from poi_dagster.lm.prompts import as_trained
+from poi_dagster.lm.recommender import GenerativeRecommender
+from poi_dagster.lm.sampling import Sampling
+from poi_dagster.lm.sid import adapter_samples
+from poi_dagster.lm.vocabulary import Vocabulary
 from poi_dagster.methods.aware.ablations import aware_variants
 from poi_dagster.methods.aware.agent import Agent
 from poi_dagster.methods.aware.events import events_part
@@ -39,7 +39,7 @@ from poi_dagster.methods.aware.settings import Aware, Hotspots
 from poi_dagster.methods.aware.writers import RulesWriter
 from poi_dagster.methods.sid.assets import Load, loader_of
 from poi_dagster.services.evidence.service import Evidence
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 from poi_dagster.settings.services import Web
 from poi_dagster.settings.training import Training
 from poi_dagster.store.artifacts import Artifact

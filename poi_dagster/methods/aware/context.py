@@ -1,11 +1,11 @@
 """What a prose prompt of AWARE's says before the latest check-ins: the priors, the hotspot text and today's events."""
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.visits import WEEKDAYS, weekday_of
-from poi_dagster.checkins.words import plain
-from poi_dagster.generative import prose
-from poi_dagster.generative.semantic_ids import SemanticIds
-from poi_dagster.generative.vocabulary import Piece
+from poi_dagster.data.query import Query
+from poi_dagster.data.visits import WEEKDAYS, weekday_of
+from poi_dagster.data.words import plain
+from poi_dagster.lm import prose
+from poi_dagster.lm.semantic_ids import SemanticIds
+from poi_dagster.lm.vocabulary import Piece
 from poi_dagster.methods.aware import priors
 from poi_dagster.methods.aware.events import EVENTS_LISTED, todays_events, venue_places
 from poi_dagster.methods.aware.settings import Aware

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.fusion_part import Part
-from poi_dagster.checkins.geo import distance_km, to_points
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.visits import clock
-from poi_dagster.checkins.words import plain
+from poi_dagster.data.fusion_part import Part
+from poi_dagster.data.geo import distance_km, to_points
+from poi_dagster.data.query import Query
+from poi_dagster.data.visits import clock
+from poi_dagster.data.words import plain
 from poi_dagster.methods.aware.writers import Hotspot
 from poi_dagster.services.evidence.source import Source
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.timeline import Examples
-from poi_dagster.checkins.visits import clock
 from poi_dagster.common.files import digest
+from poi_dagster.data.query import Query
+from poi_dagster.data.timeline import Examples
+from poi_dagster.data.visits import clock
 from poi_dagster.methods.aware.anchor import Subject
 from poi_dagster.methods.aware.settings import Hotspots
 from poi_dagster.methods.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter

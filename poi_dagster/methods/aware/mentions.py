@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.query import Places, Query
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.query import Places, Query
 
 LONGEST_NAME, MOST_PLACES = 6, 4
 """In words, and for one text."""

@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.visits import Visits, weekday_of
+from poi_dagster.data.query import Query
+from poi_dagster.data.visits import Visits, weekday_of
 
 
 def frequent_places(history: Visits) -> list[tuple[int, int]]:

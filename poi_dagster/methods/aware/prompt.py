@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.recommender import Recommender, Scored
-from poi_dagster.checkins.timeline import Examples
-from poi_dagster.checkins.words import plain
 from poi_dagster.common.progress import tracked
-from poi_dagster.generative import prose
-from poi_dagster.generative.pointing import Listing, candidates
-from poi_dagster.generative.prompts import Prompter
-from poi_dagster.generative.samples import Prompt, Sample
-from poi_dagster.generative.showing import Section
+from poi_dagster.data.query import Query
+from poi_dagster.data.recommender import Recommender, Scored
+from poi_dagster.data.timeline import Examples
+from poi_dagster.data.words import plain
+from poi_dagster.lm import prose
+from poi_dagster.lm.pointing import Listing, candidates
+from poi_dagster.lm.prompts import Prompter
+from poi_dagster.lm.samples import Prompt, Sample
+from poi_dagster.lm.showing import Section
 from poi_dagster.methods.aware.context import LATEST_LINES, context
 from poi_dagster.methods.aware.events import event_levels, event_sentences, todays_events, venue_places
 from poi_dagster.methods.aware.mentions import places_named

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from poi_dagster.checkins.geo import distance_km, to_points
-from poi_dagster.checkins.words import counted, plain, within_budget
+from poi_dagster.data.geo import distance_km, to_points
+from poi_dagster.data.words import counted, plain, within_budget
 from poi_dagster.methods.aware.anchor import Anchor, Subject, anchor_of, city_anchor
 from poi_dagster.methods.aware.settings import Hotspots
 from poi_dagster.services.evidence.archive import Archive

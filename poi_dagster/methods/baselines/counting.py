@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.newcomers import Popular
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.recommender import Recommender, Scored
-from poi_dagster.checkins.visits import DAY, HOUR, Visits
+from poi_dagster.data.newcomers import Popular
+from poi_dagster.data.query import Query
+from poi_dagster.data.recommender import Recommender, Scored
+from poi_dagster.data.visits import DAY, HOUR, Visits
 
 
 def tally(places: NDArray[np.int32], weights: NDArray[np.float64] | None = None) -> Scored:

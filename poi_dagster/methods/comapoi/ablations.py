@@ -1,7 +1,7 @@
 """The rows of CoMaPOI's ablation table."""
 
 from poi_dagster.evaluation.variants import NEEDS_LLM, Variant
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 
 
 def comapoi_variants(settings: Settings) -> list[Variant]:

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from pydantic import BaseModel
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.recommender import Scored
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.common.progress import Progress, Tally
-from poi_dagster.generative.recommender import SHORTLIST, search
-from poi_dagster.generative.samples import Prompt
+from poi_dagster.data.query import Query
+from poi_dagster.data.recommender import Scored
+from poi_dagster.lm.recommender import SHORTLIST, search
+from poi_dagster.lm.samples import Prompt
 from poi_dagster.methods.comapoi import wording
-from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Horizon, Places
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.settings import Comapoi
+from poi_dagster.methods.comapoi.state import HORIZONS, AgentState, Horizon, Places
 from poi_dagster.services.chat.model import Chat, at_most, conversation
 
 if TYPE_CHECKING:
-    from poi_dagster.generative.decoding import Decoder
+    from poi_dagster.lm.decoding import Decoder
 
 CHAT_RANKS, AT_A_TIME = 20, 64
 
@@ -49,26 +49,26 @@ class AdapterAgents:
 
         return self._answers("Profiler", queries, map(_content, prompts), write)
 
-    def forecast(self, briefs: Sequence[Brief]) -> list[dict[Horizon, Places]]:
+    def forecast(self, states: Sequence[AgentState]) -> list[dict[Horizon, Places]]:
         """Both horizons go to the decoder together, so that it reads their shared candidates once."""
-        prompts, size = list(map(self.prompts.forecasters, briefs)), self.prompts.settings.set_size
+        prompts, size = list(map(self.prompts.forecasters, states)), self.prompts.settings.set_size
 
         def forecast(rows: list[int]) -> list[list[list[int]]]:
-            pools = [briefs[row].pool for row in rows for _ in HORIZONS]
+            pools = [states[row].pool for row in rows for _ in HORIZONS]
             scores = iter(
                 self.decoder_of("forecaster").score([p for row in rows for p in prompts[row]], pools)
             )
             sets = (pool[np.argsort(-next(scores), kind="stable")[:size]].tolist() for pool in pools)
             return [[next(sets) for _ in HORIZONS] for _ in rows]
 
-        requests = ([size, b.pool.tolist(), *map(_content, p)] for b, p in zip(briefs, prompts, strict=True))
+        requests = ([size, b.pool.tolist(), *map(_content, p)] for b, p in zip(states, prompts, strict=True))
         return [
             {horizon: np.array(places, np.int32) for horizon, places in zip(HORIZONS, sets, strict=True)}
-            for sets in self._answers("Forecaster", [brief.query for brief in briefs], requests, forecast)
+            for sets in self._answers("Forecaster", [state.query for state in states], requests, forecast)
         ]
 
-    def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]:
-        queries, prompts = [brief.query for brief in briefs], list(map(self.prompts.predictor, briefs))
+    def predict(self, states: Sequence[AgentState], k: int) -> list[Scored]:
+        queries, prompts = [state.query for state in states], list(map(self.prompts.predictor, states))
 
         def predict(rows: list[int]) -> list[list[Any]]:
             asked = [queries[row] for row in rows], [prompts[row] for row in rows]
@@ -121,43 +121,43 @@ class ChatAgents:
     settings: Comapoi
     chat: Chat
 
-    def forecast(self, briefs: Sequence[Brief]) -> list[dict[Horizon, Places]]:
+    def forecast(self, states: Sequence[AgentState]) -> list[dict[Horizon, Places]]:
         size = self.settings.set_size
         rule = f'Answer in JSON: {{"places": [the numbers of {size} different candidates, likeliest first]}}.'
 
-        def pick(brief: Brief, horizon: Horizon) -> Places:
-            task = wording.forecaster_task(brief, horizon, wording.by_number).text()
-            answer = self.chat.json(conversation(rule, task), Picks, 8 * size + 40, size, brief.query.user_id)
+        def pick(state: AgentState, horizon: Horizon) -> Places:
+            task = wording.forecaster_task(state, horizon, wording.by_number).text()
+            answer = self.chat.json(conversation(rule, task), Picks, 8 * size + 40, size, state.query.user_id)
             self.chat.tally.add("sets_left_to_rules", answer is None)
-            spare = by_visits(brief.query, brief.pool)
-            return repaired(answer.places if answer else [], brief.pool, spare, size, self.chat.tally)
+            spare = by_visits(state.query, state.pool)
+            return repaired(answer.places if answer else [], state.pool, spare, size, self.chat.tally)
 
-        return self.chat.each(lambda brief: {h: pick(brief, h) for h in HORIZONS}, briefs, "Forecaster")
+        return self.chat.each(lambda state: {h: pick(state, h) for h in HORIZONS}, states, "Forecaster")
 
-    def predict(self, briefs: Sequence[Brief], k: int) -> list[Scored]:
-        def rank(brief: Brief) -> Scored:
-            answer, query = self._prediction(brief), brief.query
+    def predict(self, states: Sequence[AgentState], k: int) -> list[Scored]:
+        def rank(state: AgentState) -> Scored:
+            answer, query = self._prediction(state), state.query
             self.chat.tally.add("rankings_left_to_rules", answer is None)
             valid = np.union1d(np.arange(query.catalog.fitted_count), query.history.place)
-            spare = by_visits(query, brief.merged if brief.sets else brief.pool)
+            spare = by_visits(query, state.merged if state.sets else state.pool)
             places = repaired(answer.places if answer else [], valid, spare, CHAT_RANKS, self.chat.tally)
             return places, -np.log(np.arange(1.0, len(places) + 1))
 
-        return self.chat.each(rank, briefs, "Predictor")
+        return self.chat.each(rank, states, "Predictor")
 
-    def explain(self, brief: Brief) -> str | None:
+    def explain(self, state: AgentState) -> str | None:
         """The Predictor's own words."""
-        answer = self._prediction(brief)
+        answer = self._prediction(state)
         return answer.reason if answer else None
 
-    def _prediction(self, brief: Brief) -> Prediction | None:
+    def _prediction(self, state: AgentState) -> Prediction | None:
         rule = (
             f'Answer in JSON: {{"places": [the numbers of {CHAT_RANKS} different places, likeliest first], '
             '"reason": "one sentence on your first choice"}.'
         )
-        task = wording.predictor_task(brief, wording.by_number, self.settings.history).text()
+        task = wording.predictor_task(state, wording.by_number, self.settings.history).text()
         return self.chat.json(
-            conversation(rule, task), Prediction, 8 * CHAT_RANKS + 120, CHAT_RANKS, brief.query.user_id
+            conversation(rule, task), Prediction, 8 * CHAT_RANKS + 120, CHAT_RANKS, state.query.user_id
         )
 
 

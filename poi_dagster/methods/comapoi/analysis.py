@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.recommender import RANKS, top
-from poi_dagster.checkins.words import plain
+from poi_dagster.data.query import Query
+from poi_dagster.data.recommender import RANKS, top
+from poi_dagster.data.words import plain
 from poi_dagster.methods.comapoi.agents import Agents
-from poi_dagster.methods.comapoi.brief import HORIZONS, Brief
+from poi_dagster.methods.comapoi.state import HORIZONS, AgentState
 from poi_dagster.methods.comapoi.tools import long_history
 
 
@@ -41,27 +41,27 @@ def profile_quality(queries: Sequence[Query], texts: Sequence[str]) -> dict[str,
 
 
 def candidate_analysis(
-    agents: Agents, briefs: Sequence[Brief], targets: np.ndarray
+    agents: Agents, states: Sequence[AgentState], targets: np.ndarray
 ) -> dict[str, float | bool | None]:
     """The paper's Table 3 for our run. As there, a prediction is right if the truth is in its top ten."""
 
     def held(lists: Sequence[np.ndarray]) -> np.ndarray:
         return np.array([target in places for target, places in zip(targets, lists, strict=True)])
 
-    def right(given: Sequence[Brief]) -> np.ndarray:
+    def right(given: Sequence[AgentState]) -> np.ndarray:
         # As many ranks as scoring asks for, so that it finds these answers ready.
         answers = zip(given, agents.predict(given, RANKS), strict=True)
-        tops = [top(brief.query, scored, 10)[0] for brief, scored in answers]
+        tops = [top(state.query, scored, 10)[0] for state, scored in answers]
         return np.stack([held(tops[::2]), held(tops[1::2])])
 
     # Side by side, since a prose decoder then reads each trajectory once for both prompts.
-    both = right([one for brief in briefs for one in (brief, replace(brief, sets={}))])
-    merged, with_sets, without_sets = held([brief.merged for brief in briefs]), both[0], float(both[1].mean())
+    both = right([one for state in states for one in (state, replace(state, sets={}))])
+    merged, with_sets, without_sets = held([state.merged for state in states]), both[0], float(both[1].mean())
     inside, outside = (float(with_sets[rows].mean()) if rows.any() else 0.0 for rows in (merged, ~merged))
     return {
-        "hit_rate_initial": float(held([brief.initial for brief in briefs]).mean()),
+        "hit_rate_initial": float(held([state.initial for state in states]).mean()),
         **{
-            f"hit_rate_{h}": float(held([brief.sets.get(h, np.empty(0)) for brief in briefs]).mean())
+            f"hit_rate_{h}": float(held([state.sets.get(h, np.empty(0)) for state in states]).mean())
             for h in HORIZONS
         },
         "hit_rate_merged": float(merged.mean()),

@@ -10,15 +10,14 @@ import pandas as pd
 from poi_dagster.assets.columns import QUERY, TEXT
 from poi_dagster.assets.inputs import Data, LatestTexts, open_chat
 from poi_dagster.assets.method import Method
-from poi_dagster.checkins.fusion_part import Part
-from poi_dagster.checkins.query import Query
 from poi_dagster.common.progress import tracked
+from poi_dagster.data.fusion_part import Part
+from poi_dagster.data.query import Query
 from poi_dagster.evaluation.tables import sample_texts
 from poi_dagster.methods.comapoi import settings as comapoi_settings
 from poi_dagster.methods.comapoi.ablations import comapoi_variants
 from poi_dagster.methods.comapoi.agents import AdapterAgents, ChatAgents
 from poi_dagster.methods.comapoi.analysis import candidate_analysis, profile_quality
-from poi_dagster.methods.comapoi.brief import HORIZONS, Horizon
 from poi_dagster.methods.comapoi.pipeline import Comapoi, in_batches
 from poi_dagster.methods.comapoi.profiler import Profiler
 from poi_dagster.methods.comapoi.retrieval import (
@@ -28,6 +27,7 @@ from poi_dagster.methods.comapoi.retrieval import (
     initial_candidates,
     poi_index,
 )
+from poi_dagster.methods.comapoi.state import HORIZONS, Horizon
 from poi_dagster.methods.comapoi.training import (
     Backbone,
     ComapoiSettings,
@@ -121,13 +121,13 @@ def candidate_sets(data: Data, initial_candidates: pd.DataFrame, method: Pipelin
     for split, examples in data.held_out.items():
         if isinstance(method.agents, ChatAgents):
             method.agents.chat.announce(f"CoMaPOI on {split}", 4 * len(examples), 8 * len(examples))
-        briefs = list(tracked(in_batches(method.briefs, examples), len(examples), "candidate sets"))
+        states = list(tracked(in_batches(method.states, examples), len(examples), "candidate sets"))
         tables += [
-            candidate_rows(data, split, h, [brief.sets[h] for brief in briefs])
+            candidate_rows(data, split, h, [state.sets[h] for state in states])
             for h in HORIZONS
-            if briefs[0].sets
+            if states[0].sets
         ]
-        analysis[split] = candidate_analysis(method.agents, briefs, examples.targets)
+        analysis[split] = candidate_analysis(method.agents, states, examples.targets)
     return AssetOutput(pd.concat(tables), {"analysis": analysis})
 
 

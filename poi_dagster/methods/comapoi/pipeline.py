@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from poi_dagster.checkins.fusion_part import FROM_EACH_PART, Part, best_places, once_per_batch
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.reasons import reason
-from poi_dagster.checkins.recommender import Recommender, Scored
-from poi_dagster.generative.recommender import is_untrained_for
-from poi_dagster.generative.samples import Prompt
-from poi_dagster.generative.showing import Section, place_name, prompt_section
+from poi_dagster.data.fusion_part import FROM_EACH_PART, Part, best_places, once_per_batch
+from poi_dagster.data.query import Query
+from poi_dagster.data.reasons import reason
+from poi_dagster.data.recommender import Recommender, Scored
+from poi_dagster.lm.recommender import is_untrained_for
+from poi_dagster.lm.samples import Prompt
+from poi_dagster.lm.showing import Section, place_name, prompt_section
 from poi_dagster.methods.comapoi.agents import AdapterAgents, Agents, ChatAgents
-from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Note
 from poi_dagster.methods.comapoi.profiler import Profiler
 from poi_dagster.methods.comapoi.retrieval import Retriever
 from poi_dagster.methods.comapoi.settings import Comapoi as Settings
+from poi_dagster.methods.comapoi.state import HORIZONS, AgentState, Note
 from poi_dagster.methods.comapoi.wording import (
     TITLES,
     Task,
@@ -46,34 +46,34 @@ class Comapoi(Recommender):
             query, self.agents.trained_without_time
         )
 
-    def profiled(self, queries: Sequence[Query]) -> list[Brief]:
-        briefs = [self.retriever(query) for query in queries]
+    def profiled(self, queries: Sequence[Query]) -> list[AgentState]:
+        states = [self.retriever(query) for query in queries]
         if not self.settings.reads_notes:
-            return briefs
+            return states
         notes = {horizon: self.profiler.notes(queries, horizon) for horizon in HORIZONS}
         return [
-            replace(brief, notes={h: notes[h][row] for h in HORIZONS}) for row, brief in enumerate(briefs)
+            replace(state, notes={h: notes[h][row] for h in HORIZONS}) for row, state in enumerate(states)
         ]
 
-    def briefs(self, queries: Sequence[Query]) -> list[Brief]:
+    def states(self, queries: Sequence[Query]) -> list[AgentState]:
         """All that the Predictor is given."""
-        briefs, size = self.profiled(queries), self.settings.set_size
+        states, size = self.profiled(queries), self.settings.set_size
         if self.settings.forecaster == "none":
-            return briefs
+            return states
         if self.settings.forecaster == "no_refine":
             return [
-                replace(brief, sets=dict.fromkeys(HORIZONS, brief.initial[: 2 * size])) for brief in briefs
+                replace(state, sets=dict.fromkeys(HORIZONS, state.initial[: 2 * size])) for state in states
             ]
-        return [replace(b, sets=sets) for b, sets in zip(briefs, self.agents.forecast(briefs), strict=True)]
+        return [replace(b, sets=sets) for b, sets in zip(states, self.agents.forecast(states), strict=True)]
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        return self.agents.predict(self.briefs(queries), k)
+        return self.agents.predict(self.states(queries), k)
 
     @cached_property
     def parts(self) -> dict[str, Part]:
         """What it offers to `fused`: the Predictor's scores, and how many of the sets hold a place."""
-        briefs = once_per_batch(self.briefs)
-        predicted = once_per_batch(lambda queries: self.agents.predict(briefs(queries), FROM_EACH_PART))
+        states = once_per_batch(self.states)
+        predicted = once_per_batch(lambda queries: self.agents.predict(states(queries), FROM_EACH_PART))
         predictor = Part(
             lambda queries: best_places(queries, predicted(queries)),
             lambda queries, pools: [
@@ -85,8 +85,8 @@ class Comapoi(Recommender):
         membership = Part(
             lambda queries: [np.empty(0, np.int32) for _ in queries],
             lambda queries, pools: [
-                np.sum([np.zeros(len(pool)), *(np.isin(pool, one) for one in brief.sets.values())], axis=0)
-                for brief, pool in zip(briefs(queries), pools, strict=True)
+                np.sum([np.zeros(len(pool)), *(np.isin(pool, one) for one in state.sets.values())], axis=0)
+                for state, pool in zip(states(queries), pools, strict=True)
             ],
             self.needs_time,
         )
@@ -94,7 +94,7 @@ class Comapoi(Recommender):
 
     def workings(self, query: Query) -> Iterator[Section]:
         """What each agent read and wrote, for `poi explain`."""
-        (brief,), catalog, writer = self.briefs([query]), query.catalog, self.profiler.writer
+        (state,), catalog, writer = self.states([query]), query.catalog, self.profiler.writer
         adapters = self.agents.prompts if isinstance(self.agents, AdapterAgents) else None
 
         def shown(title: str, prompt: Prompt | Task) -> Section:
@@ -103,7 +103,7 @@ class Comapoi(Recommender):
             assert adapters
             return prompt_section(title, prompt, adapters.vocabulary, adapters.ids, catalog)
 
-        for horizon, note in brief.notes.items():
+        for horizon, note in state.notes.items():
             title = f"Profiler's prompt for the {TITLES[horizon].lower()}"
             if adapters and writer == "adapter":
                 yield shown(title, adapters.profiler(query, horizon))
@@ -112,48 +112,50 @@ class Comapoi(Recommender):
             yield f"{TITLES[horizon]}, by {note.writer}", note.text
         yield (
             "Pool",
-            f"{len(brief.initial)} initial candidates, and {len(brief.pool)} with the user's own places.",
+            f"{len(state.initial)} initial candidates, and {len(state.pool)} with the user's own places.",
         )
-        for horizon, places in brief.sets.items():
+        for horizon, places in state.sets.items():
             by = TITLES[horizon].lower()
             if self.settings.forecaster == "refine":
                 asked = (
-                    adapters.forecaster(brief, horizon)
+                    adapters.forecaster(state, horizon)
                     if adapters
-                    else forecaster_task(brief, horizon, by_number)
+                    else forecaster_task(state, horizon, by_number)
                 )
                 yield shown(f"Forecaster's prompt by {by}", asked)
             names = (f"{rank}. {place_name(catalog, place)}" for rank, place in enumerate(places.tolist(), 1))
             yield f"Candidates by {by}", "\n".join(names)
         history = self.settings.history
-        asked = adapters.predictor(brief) if adapters else predictor_task(brief, by_number, history)
+        asked = adapters.predictor(state) if adapters else predictor_task(state, by_number, history)
         yield shown("Predictor's prompt", asked)
 
     def context(self, query: Query, place: int) -> dict[str, Any]:
         """The notes and sets that the agents worked from, and why the Predictor chose `place`."""
-        (brief,), catalog = self.briefs([query]), query.catalog
+        (state,), catalog = self.states([query]), query.catalog
         context: dict[str, Any] = {
             TITLES[h].lower(): vars(self.profiler.notes([query], h)[0]) for h in HORIZONS
         }
-        for horizon, places in brief.sets.items():
+        for horizon, places in state.sets.items():
             context[f"candidates_by_{TITLES[horizon].lower()}"] = [
                 f"{catalog.label(p)} ({catalog.shown_ids[p]})" for p in places
             ]
-        return context | {"prediction": vars(self._explanation(brief, place))}
+        return context | {"prediction": vars(self._explanation(state, place))}
 
-    def _explanation(self, brief: Brief, place: int) -> Note:
+    def _explanation(self, state: AgentState, place: int) -> Note:
         """Why the Predictor chose `place`. An adapter only scores, so the rules state the facts for it."""
-        if isinstance(self.agents, ChatAgents) and (own_words := self.agents.explain(brief)):
+        if isinstance(self.agents, ChatAgents) and (own_words := self.agents.explain(state)):
             return Note(own_words, "llm")
         ranks = [
             f"rank {places.tolist().index(place) + 1} by {TITLES[horizon].lower()}"
-            for horizon, places in brief.sets.items()
+            for horizon, places in state.sets.items()
             if place in places
         ]
         standing = "; ".join(ranks or ["outside the candidate sets"]).capitalize()
-        return Note(f"{standing}. {reason(brief.query, place)}", "rules")
+        return Note(f"{standing}. {reason(state.query, place)}", "rules")
 
 
-def in_batches(make: Callable[[Sequence[Query]], list[Brief]], queries: Sequence[Query]) -> Iterator[Brief]:
+def in_batches(
+    make: Callable[[Sequence[Query]], list[AgentState]], queries: Sequence[Query]
+) -> Iterator[AgentState]:
     for start in range(0, len(queries), Comapoi.batch_size):
         yield from make(queries[start : start + Comapoi.batch_size])

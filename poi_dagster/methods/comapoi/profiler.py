@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.words import plain
 from poi_dagster.common.files import digest
 from poi_dagster.common.progress import Tally
-from poi_dagster.methods.comapoi.brief import Horizon, Note
+from poi_dagster.data.query import Query
+from poi_dagster.data.words import plain
+from poi_dagster.methods.comapoi.state import Horizon, Note
 from poi_dagster.methods.comapoi.wording import NOTE_WORDS, note_facts, profiler_task
 from poi_dagster.services.chat.model import Chat, conversation
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.generative import prose
-from poi_dagster.generative.pointing import Listing, candidates
-from poi_dagster.generative.prompts import Prompts
-from poi_dagster.generative.samples import Prompt
+from poi_dagster.data.query import Query
+from poi_dagster.lm import prose
+from poi_dagster.lm.pointing import Listing, candidates
+from poi_dagster.lm.prompts import Prompts
+from poi_dagster.lm.samples import Prompt
 from poi_dagster.methods.comapoi import wording
-from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Horizon
 from poi_dagster.methods.comapoi.profiler import NOTE_TOKENS
 from poi_dagster.methods.comapoi.settings import Comapoi
+from poi_dagster.methods.comapoi.state import HORIZONS, AgentState, Horizon
 from poi_dagster.methods.comapoi.tools import current_trajectory
 from poi_dagster.services.chat.replies import loops
 
@@ -28,51 +28,51 @@ class AgentPrompts(Prompts[Comapoi]):
     def profiler(self, query: Query, horizon: Horizon) -> Prompt:
         return self.as_prompt(wording.profiler_task(query, horizon))
 
-    def forecaster(self, brief: Brief, horizon: Horizon) -> Prompt:
-        return self.forecasters(brief, [horizon])[0]
+    def forecaster(self, state: AgentState, horizon: Horizon) -> Prompt:
+        return self.forecasters(state, [horizon])[0]
 
-    def forecasters(self, brief: Brief, horizons: Sequence[Horizon] = HORIZONS) -> list[Prompt]:
+    def forecasters(self, state: AgentState, horizons: Sequence[Horizon] = HORIZONS) -> list[Prompt]:
         """A prompt for each horizon. Their candidates' features are worked out once."""
         if self.settings.prompt == "prose":
-            return [self.forecaster_prose(brief, horizon) for horizon in horizons]
-        listing = Listing(brief.query, 0, candidates=candidates(brief.query, brief.shuffled(brief.pool)))
+            return [self.forecaster_prose(state, horizon) for horizon in horizons]
+        listing = Listing(state.query, 0, candidates=candidates(state.query, state.shuffled(state.pool)))
         return [
             self.written(
-                replace(listing, evidence=self._evidence(h), text=wording.notes(brief, h).strip(), task=h)
+                replace(listing, evidence=self._evidence(h), text=wording.notes(state, h).strip(), task=h)
             )
             for h in horizons
         ]
 
-    def predictor(self, brief: Brief) -> Prompt:
+    def predictor(self, state: AgentState) -> Prompt:
         if self.settings.prompt == "prose":
-            return self.predictor_prose(brief)
-        found = candidates(brief.query, brief.shuffled(brief.merged))
+            return self.predictor_prose(state)
+        found = candidates(state.query, state.shuffled(state.merged))
         listing = Listing(
-            brief.query,
+            state.query,
             self.settings.history,
             offers_history=True,
             candidates=found,
             evidence=self._evidence(*HORIZONS),
-            marks={f"in_{h}": (found.places[:, None] == brief.sets.get(h, [])).any(axis=1) for h in HORIZONS},
-            text=wording.notes(brief, *HORIZONS).strip(),
+            marks={f"in_{h}": (found.places[:, None] == state.sets.get(h, [])).any(axis=1) for h in HORIZONS},
+            text=wording.notes(state, *HORIZONS).strip(),
             task="predict",
         )
         return self.written(listing)
 
-    def forecaster_prose(self, brief: Brief, horizon: Horizon) -> Prompt:
-        return self.as_prompt(wording.forecaster_task(brief, horizon, self.ids.of, for_adapter=True))
+    def forecaster_prose(self, state: AgentState, horizon: Horizon) -> Prompt:
+        return self.as_prompt(wording.forecaster_task(state, horizon, self.ids.of, for_adapter=True))
 
-    def predictor_prose(self, brief: Brief) -> Prompt:
+    def predictor_prose(self, state: AgentState) -> Prompt:
         """The trajectory comes first, as in the backbone's prompts, and before anything that knows all of it."""
-        query = brief.query
+        query = state.query
         start = len(query.history) - len(current_trajectory(query)[-self.settings.history :])
         lines = prose.visit_lines(query, start, self.ids)
-        again = prose.latest(lines[-1:]) if brief.notes or brief.sets else []
+        again = prose.latest(lines[-1:]) if state.notes or state.sets else []
         return prose.fitted(
             self.vocabulary,
             prose.INSTRUCTION,
             lines,
-            wording.predictor_context(brief, self.ids.of, for_adapter=True),
+            wording.predictor_context(state, self.ids.of, for_adapter=True),
             [*again, prose.question(query)],
             self.settings.max_tokens,
         )

@@ -11,9 +11,9 @@ from safetensors.numpy import load_file, save_file
 
 from poi_dagster.assets.columns import QUERY
 from poi_dagster.assets.inputs import CityCatalog, Data, Splits, Vectors
-from poi_dagster.checkins.query import Query
+from poi_dagster.data.query import Query
 from poi_dagster.methods.baselines.counting import tally
-from poi_dagster.methods.comapoi.brief import Brief
+from poi_dagster.methods.comapoi.state import AgentState
 from poi_dagster.methods.comapoi.tools import current_trajectory
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import AssetOutput, asset
@@ -34,14 +34,14 @@ class Retriever:
     own_count: int
     """How many of the user's most visited places join the pool."""
 
-    def __call__(self, query: Query) -> Brief:
+    def __call__(self, query: Query) -> AgentState:
         """Takes every current place's nearest neighbour, then every second nearest, until there are `count`."""
         current = pd.unique(current_trajectory(query).place[::-1])
         near = pd.unique(self.neighbours[current[current < len(self.neighbours)]].T.ravel())
         initial = near[query.may_see(near)][: self.count]
         own, counts = tally(query.history.place)
         favourites = own[np.argsort(-counts, kind="stable")[: self.own_count]]
-        return Brief(query, initial, pd.unique(np.concatenate([initial, current, favourites])))
+        return AgentState(query, initial, pd.unique(np.concatenate([initial, current, favourites])))
 
 
 @asset("comapoi", "chroma", "huggingface", code_version=1)

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.timeline import Examples
-from poi_dagster.checkins.words import within_budget
-from poi_dagster.generative.packing import Packer
-from poi_dagster.generative.samples import Sample
+from poi_dagster.data.timeline import Examples
+from poi_dagster.data.words import within_budget
+from poi_dagster.lm.packing import Packer
+from poi_dagster.lm.samples import Sample
 from poi_dagster.methods.comapoi import wording
-from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Note
 from poi_dagster.methods.comapoi.pipeline import Comapoi, in_batches
 from poi_dagster.methods.comapoi.profiler import NOTE_TOKENS
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.retrieval import Retriever
-from poi_dagster.methods.comapoi.teacher import Offer
+from poi_dagster.methods.comapoi.state import HORIZONS, AgentState, Note
+from poi_dagster.methods.comapoi.teacher import TeacherAnswer
 
 EARLY_SHARE = 3
 """One train query in this many teaches the first two agents. The Predictor learns from their output on the rest."""
@@ -30,30 +30,30 @@ Tune = Callable[[str, Iterable[Sample], Iterable[Sample]], float]
 
 
 class AgentSamples:
-    """Only answers, and the Predictor's `teacher` inputs, ever come from `lessons`."""
+    """Only answers, and the Predictor's `teacher` inputs, ever come from `rrf_samples`."""
 
-    def __init__(self, method: Comapoi, prompts: AgentPrompts, lessons: pd.DataFrame) -> None:
-        self.method, self.prompts, self.lessons = method, prompts, _by_query(lessons)
+    def __init__(self, method: Comapoi, prompts: AgentPrompts, rrf_samples: pd.DataFrame) -> None:
+        self.method, self.prompts, self.rrf_samples = method, prompts, _by_query(rrf_samples)
 
     def profiler(self, examples: Examples) -> Iterator[Sample]:
         for query, query_id in zip(examples, examples.ids, strict=True):
-            for horizon, (note, _) in self.lessons[query_id].items():
+            for horizon, (note, _) in self.rrf_samples[query_id].items():
                 yield Sample(self.prompts.profiler(query, horizon), text=self._as_answer(note.text))
 
     def forecaster(self, examples: Examples, taught: bool = True) -> Iterator[Sample]:
         """One sample a query, for each horizon in turn."""
-        briefs = in_batches(self.method.profiled, examples)
-        for brief, query_id, target, horizon in zip(briefs, examples.ids, examples.targets, cycle(HORIZONS)):
-            answer = self.lessons[query_id][horizon][1][: 1 + RUNNERS_UP] if taught else [target]
+        states = in_batches(self.method.profiled, examples)
+        for state, query_id, target, horizon in zip(states, examples.ids, examples.targets, cycle(HORIZONS)):
+            answer = self.rrf_samples[query_id][horizon][1][: 1 + RUNNERS_UP] if taught else [target]
             # It only ever picks from its pool, so a place outside it teaches nothing.
-            if target in brief.pool:
-                yield Sample(self.prompts.forecaster(brief, horizon), places=np.array(answer, np.int32))
+            if target in state.pool:
+                yield Sample(self.prompts.forecaster(state, horizon), places=np.array(answer, np.int32))
 
     def predictor(self, examples: Examples, inputs: str) -> Iterator[Sample]:
-        briefs = in_batches(self.method.profiled if inputs == "teacher" else self.method.briefs, examples)
-        for brief, query_id, target in zip(briefs, examples.ids, examples.targets, strict=True):
+        states = in_batches(self.method.profiled if inputs == "teacher" else self.method.states, examples)
+        for state, query_id, target in zip(states, examples.ids, examples.targets, strict=True):
             if target >= 0:
-                given = _taught(brief, self.lessons[query_id]) if inputs == "teacher" else brief
+                given = _taught(state, self.rrf_samples[query_id]) if inputs == "teacher" else state
                 yield Sample(self.prompts.predictor(given), places=np.array([target], np.int32))
 
     def _as_answer(self, note: str) -> NDArray[np.int32]:
@@ -86,7 +86,7 @@ def tune_agents(
         return tune_on(name, train, validation)
 
     if writes:
-        # No teacher may see a validation label, so the Profiler is checked on lessons that it did not learn.
+        # No teacher may see a validation label, so the Profiler is checked on samples that it did not learn.
         held = train.take(np.flatnonzero(~first)[: len(validation)])
         earlier.append(lambda: agent_samples.profiler(train.take(first)))
         losses["profiler"] = tune("profiler", earlier[-1](), agent_samples.profiler(held))
@@ -110,35 +110,39 @@ def tune_agents(
 
 
 def chat_records(
-    examples: Examples, retriever: Retriever, lessons: pd.DataFrame, name: Callable[[int], str], history: int
+    examples: Examples,
+    retriever: Retriever,
+    rrf_samples: pd.DataFrame,
+    name: Callable[[int], str],
+    history: int,
 ) -> Iterator[dict[str, Any]]:
-    """Every lesson as conversations in the layout that TRL reads."""
-    offers = _by_query(lessons)
+    """Every sample as conversations in the layout that TRL reads."""
+    proposals = _by_query(rrf_samples)
     for query, query_id, target in zip(examples, examples.ids, examples.targets, strict=True):
         notes = {h: Note(wording.note_facts(query, h), "rules") for h in HORIZONS}
-        brief = replace(retriever(query), notes=notes)
-        ideal = _taught(brief, offers[query_id])
+        state = replace(retriever(query), notes=notes)
+        ideal = _taught(state, proposals[query_id])
         turns = [("predictor", wording.predictor_task(ideal, name, history), name(target))]
         for h in HORIZONS:
             turns += [
                 ("profiler", wording.profiler_task(query, h), ideal.notes[h].text),
-                ("forecaster", wording.forecaster_task(brief, h, name), " ".join(map(name, ideal.sets[h]))),
+                ("forecaster", wording.forecaster_task(state, h, name), " ".join(map(name, ideal.sets[h]))),
             ]
         for agent, task, answer in turns:
             messages = [{"role": "user", "content": task.text()}, {"role": "assistant", "content": answer}]
             yield {"agent": agent, "messages": messages}
 
 
-def _by_query(lessons: pd.DataFrame) -> dict[int, Offer]:
-    offers: dict[int, Offer] = defaultdict(dict)
-    for row in lessons.to_dict("records"):
+def _by_query(rrf_samples: pd.DataFrame) -> dict[int, TeacherAnswer]:
+    proposals: dict[int, TeacherAnswer] = defaultdict(dict)
+    for row in rrf_samples.to_dict("records"):
         places = np.asarray(row["places"], np.int32)
-        offers[row["query_id"]][row["horizon"]] = Note(row["text"], row["writer"]), places
-    return dict(offers)
+        proposals[row["query_id"]][row["horizon"]] = Note(row["text"], row["writer"]), places
+    return dict(proposals)
 
 
-def _taught(brief: Brief, offer: Offer) -> Brief:
+def _taught(state: AgentState, proposal: TeacherAnswer) -> AgentState:
     """With the teacher's notes and sets in place of the agents'."""
     return replace(
-        brief, notes={h: offer[h][0] for h in brief.notes}, sets={h: offer[h][1] for h in HORIZONS}
+        state, notes={h: proposal[h][0] for h in state.notes}, sets={h: proposal[h][1] for h in HORIZONS}
     )

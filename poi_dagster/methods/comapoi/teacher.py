@@ -6,29 +6,32 @@ from typing import Annotated
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
-from poi_dagster.checkins.geo import distance_km
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.timeline import Examples
-from poi_dagster.checkins.visits import PARTS_OF_DAY, part_of_day
-from poi_dagster.checkins.words import counted, listing, plain
 from poi_dagster.common.progress import tracked
-from poi_dagster.generative.prose import distance_word
+from poi_dagster.data.geo import distance_km
+from poi_dagster.data.query import Query
+from poi_dagster.data.timeline import Examples
+from poi_dagster.data.visits import PARTS_OF_DAY, part_of_day
+from poi_dagster.data.words import counted, listing, plain
+from poi_dagster.lm.prose import distance_word
 from poi_dagster.methods.comapoi.agents import repaired
-from poi_dagster.methods.comapoi.brief import HORIZONS, Brief, Horizon, Note, Places
 from poi_dagster.methods.comapoi.retrieval import Retriever
 from poi_dagster.methods.comapoi.settings import Comapoi
+from poi_dagster.methods.comapoi.state import HORIZONS, AgentState, Horizon, Note, Places
 from poi_dagster.methods.comapoi.tools import current_trajectory, long_history
 from poi_dagster.methods.comapoi.wording import teacher_task
 from poi_dagster.services.chat.model import Chat, at_most, conversation
 
 OTHER_HABITS, LAST_STOPS = 2, 4
-Offer = dict[Horizon, tuple[Note, Places]]
-LESSON_COLUMNS = ["query_id", "horizon", "text", "writer", "places", "alignment"]
+TeacherAnswer = dict[Horizon, tuple[Note, Places]]
+SAMPLE_COLUMNS = ["query_id", "horizon", "text", "writer", "places", "alignment"]
 
 
-class Lesson(BaseModel):
+class TeacherReply(BaseModel):
+    # The title is in the key of each cached answer.
+    model_config = ConfigDict(title="Lesson")
+
     profile: Annotated[str, at_most(600)]
     pattern: Annotated[str, at_most(600)]
     by_profile: list[int]
@@ -36,21 +39,21 @@ class Lesson(BaseModel):
 
 
 def teach(examples: Examples, retriever: Retriever, settings: Comapoi, chat: Chat | None) -> pd.DataFrame:
-    """One row per train query and horizon: the best aligned of the teacher's offers (Eq. 10 and 11)."""
+    """One row per train query and horizon: the best aligned of the teacher's proposals (Eq. 10 and 11)."""
     if not (examples.timeline.rows["split"].to_numpy()[examples.rows] == "train").all():
         raise ValueError("A teacher may see train labels only.")
     ids, targets = examples.ids, examples.targets
 
-    def lesson(row: int) -> list[list]:
-        brief, target = retriever(examples[row]), int(targets[row])
-        offers = _chat_offers(brief, target, settings, chat) if chat else []
-        if chat and not offers:
-            chat.tally.add("lessons_left_to_rules")
-        offers = offers or [_rule_offer(brief, target, settings)]
+    def rows_of(row: int) -> list[list]:
+        state, target = retriever(examples[row]), int(targets[row])
+        proposals = _chat_answers(state, target, settings, chat) if chat else []
+        if chat and not proposals:
+            chat.tally.add("samples_left_to_rules")
+        proposals = proposals or [_rule_answer(state, target, settings)]
         rows = []
         for horizon in HORIZONS:
-            scores = [alignment(*offer[horizon], brief, target) for offer in offers]
-            note, places = offers[int(np.argmax(scores))][horizon]
+            scores = [alignment(*proposal[horizon], state, target) for proposal in proposals]
+            note, places = proposals[int(np.argmax(scores))][horizon]
             rows.append([ids[row], horizon, note.text, note.writer, _first(target, places), max(scores)])
         return rows
 
@@ -58,15 +61,15 @@ def teach(examples: Examples, retriever: Retriever, settings: Comapoi, chat: Cha
     if chat:
         calls = settings.teacher_offers * len(every)
         chat.announce("RRF teacher", calls, 2 * calls)
-        lessons: Iterable[list] = chat.each(lesson, every, "RRF teacher")
+        written: Iterable[list] = chat.each(rows_of, every, "RRF teacher")
     else:
-        lessons = tracked(map(lesson, every), len(every), "RRF teacher")
-    return pd.DataFrame([row for rows in lessons for row in rows], columns=LESSON_COLUMNS)
+        written = tracked(map(rows_of, every), len(every), "RRF teacher")
+    return pd.DataFrame([row for rows in written for row in rows], columns=SAMPLE_COLUMNS)
 
 
-def alignment(note: Note, places: Places, brief: Brief, target: int) -> float:
+def alignment(note: Note, places: Places, state: AgentState, target: int) -> float:
     """The paper leaves S open. Ours: the note names the target's category and area, and the set ranks it high."""
-    catalog = brief.query.catalog
+    catalog = state.query.catalog
     named = sum(
         plain(word) in note.text for word in (catalog.categories[target], catalog.areas[target]) if word
     )
@@ -77,42 +80,42 @@ def _first(target: int, places: Places) -> Places:
     return np.append(target, places[places != target])[: max(len(places), 1)].astype(np.int32)
 
 
-def _rule_offer(brief: Brief, target: int, settings: Comapoi) -> Offer:
+def _rule_answer(state: AgentState, target: int, settings: Comapoi) -> TeacherAnswer:
     """The sets hold the target and the places most like it."""
-    query, catalog, pool = brief.query, brief.query.catalog, brief.pool
+    query, catalog, pool = state.query, state.query.catalog, state.pool
     likeness = (catalog.category_codes[pool] == catalog.category_codes[target]) - 0.5 * np.log1p(
         distance_km(catalog.points[pool], catalog.points[target])
     )
-    offer: Offer = {}
+    proposal: TeacherAnswer = {}
     for horizon, visits in zip(HORIZONS, (long_history(query), current_trajectory(query)), strict=True):
         familiar = np.log1p((visits.place[-300:, None] == pool).sum(axis=0))
         places = _first(
             target, pool[np.argsort(-(likeness + 2 * familiar), kind="stable")[: settings.set_size]]
         )
-        offer[horizon] = Note(ideal_note(query, target, horizon), "rules"), places
-    return offer
+        proposal[horizon] = Note(ideal_note(query, target, horizon), "rules"), places
+    return proposal
 
 
-def _chat_offers(brief: Brief, target: int, settings: Comapoi, chat: Chat) -> list[Offer]:
-    size, valid = settings.set_size, np.append(brief.pool, target)
-    offers: list[Offer] = []
+def _chat_answers(state: AgentState, target: int, settings: Comapoi, chat: Chat) -> list[TeacherAnswer]:
+    size, valid = settings.set_size, np.append(state.pool, target)
+    proposals: list[TeacherAnswer] = []
 
     def checked(text: str, places: list[int]) -> tuple[Note, Places]:
-        return Note(plain(text, 2000), "llm"), repaired(places, valid, brief.pool, size, chat.tally)
+        return Note(plain(text, 2000), "llm"), repaired(places, valid, state.pool, size, chat.tally)
 
     for attempt in range(1, settings.teacher_offers + 1):
         rule = (
             f"This is draft {attempt}; make it differ from the others. Answer in JSON with the keys profile and "
             "pattern (text), and by_profile and by_pattern (lists of candidate numbers, likeliest first)."
         )
-        messages = conversation(rule, teacher_task(brief, target, size))
-        if answer := chat.json(messages, Lesson, 400 + 16 * size, size, brief.query.user_id):
+        messages = conversation(rule, teacher_task(state, target, size))
+        if answer := chat.json(messages, TeacherReply, 400 + 16 * size, size, state.query.user_id):
             profile, pattern = (
                 checked(answer.profile, answer.by_profile),
                 checked(answer.pattern, answer.by_pattern),
             )
-            offers.append({"long_term": profile, "short_term": pattern})
-    return offers
+            proposals.append({"long_term": profile, "short_term": pattern})
+    return proposals
 
 
 def ideal_note(query: Query, target: int, horizon: Horizon) -> str:

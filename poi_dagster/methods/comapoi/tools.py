@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.visits import PARTS_OF_DAY, Visits, part_of_day, weekday_of
-from poi_dagster.checkins.words import counted, listing, plain
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.query import Query
+from poi_dagster.data.visits import PARTS_OF_DAY, Visits, part_of_day, weekday_of
+from poi_dagster.data.words import counted, listing, plain
 
 NAMED, MORE_STOPS = 5, 3
 """How many values a tool names as a rule, and how many more stops than that are given in order."""

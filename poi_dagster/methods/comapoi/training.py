@@ -1,4 +1,4 @@
-"""The teacher's lessons, and the adapters that are tuned on them."""
+"""The teacher's samples, and the adapters that are tuned on them."""
 
 import shutil
 from collections.abc import Callable, Iterable
@@ -12,10 +12,10 @@ from poi_dagster.assets.inputs import Data, OpenChat, chat_if, sampling_for
 from poi_dagster.assets.tuning import Tuning, stored_samples
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.evaluation.tables import sample_texts
-from poi_dagster.generative.prompts import as_trained
-from poi_dagster.generative.samples import Sample
-from poi_dagster.generative.sampling import Sampling
-from poi_dagster.generative.vocabulary import Vocabulary
+from poi_dagster.lm.prompts import as_trained
+from poi_dagster.lm.samples import Sample
+from poi_dagster.lm.sampling import Sampling
+from poi_dagster.lm.vocabulary import Vocabulary
 from poi_dagster.methods.comapoi import settings as comapoi_settings
 from poi_dagster.methods.comapoi.agents import AdapterAgents
 from poi_dagster.methods.comapoi.pipeline import Comapoi
@@ -27,7 +27,7 @@ from poi_dagster.methods.comapoi.retrieval import (
 from poi_dagster.methods.comapoi.rrf import AgentSamples, tune_agents
 from poi_dagster.methods.comapoi.teacher import teach
 from poi_dagster.methods.comapoi.wording import note_facts, short_note
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import AssetOutput, asset
 from poi_dagster.store.needs import Cache, Counts, Out, Setting, Uses, Work
@@ -38,7 +38,7 @@ Backbone = Annotated[Artifact, backbone_for("comapoi")]
 
 
 def _teaching(settings: Settings) -> comapoi_settings.Comapoi:
-    """Only these settings change a lesson, so a change to another asks no chat model again."""
+    """Only these settings change a sample, so a change to another asks no chat model again."""
     return comapoi_settings.Comapoi(**settings.comapoi.model_dump(include={"set_size", "teacher_offers"}))
 
 

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.visits import moment
-from poi_dagster.checkins.words import plain
-from poi_dagster.generative.prose import question
-from poi_dagster.generative.vocabulary import Piece
-from poi_dagster.methods.comapoi.brief import Brief, Horizon, Places
+from poi_dagster.data.query import Query
+from poi_dagster.data.visits import moment
+from poi_dagster.data.words import plain
+from poi_dagster.lm.prose import question
+from poi_dagster.lm.vocabulary import Piece
+from poi_dagster.methods.comapoi.state import AgentState, Horizon, Places
 from poi_dagster.methods.comapoi.tools import (
     NAMED,
     current_trajectory,
@@ -65,36 +65,36 @@ def profiler_task(query: Query, horizon: Horizon, named: int = NAMED) -> Task:
     return Task(head, [note_facts(query, horizon, named)], f"\n{TITLES[horizon]}:")
 
 
-def forecaster_task(brief: Brief, horizon: Horizon, name: Naming, for_adapter: bool = False) -> Task:
+def forecaster_task(state: AgentState, horizon: Horizon, name: Naming, for_adapter: bool = False) -> Task:
     """The two horizons' tasks differ only in their tails, so a decoder reads the candidates once."""
     head = "Pick the candidates that this user is likeliest to visit next. A number is their visits so far.\n"
-    judging = notes(brief, horizon) or f"Judge by {AIMS[horizon]}.\n"
-    asking = question(brief.query) if for_adapter else _question(brief.query)
-    return Task(head, _candidates(brief, brief.pool, name, for_adapter), judging + asking)
+    judging = notes(state, horizon) or f"Judge by {AIMS[horizon]}.\n"
+    asking = question(state.query) if for_adapter else _question(state.query)
+    return Task(head, _candidates(state, state.pool, name, for_adapter), judging + asking)
 
 
-def predictor_context(brief: Brief, name: Naming, for_adapter: bool = False) -> list[Piece]:
+def predictor_context(state: AgentState, name: Naming, for_adapter: bool = False) -> list[Piece]:
     """What the other two agents hand the Predictor."""
-    pieces: list[Piece] = [notes(brief, *brief.notes)]
-    for horizon, places in brief.sets.items():
+    pieces: list[Piece] = [notes(state, *state.notes)]
+    for horizon, places in state.sets.items():
         pieces += [
             f"Candidates by {TITLES[horizon].lower()}, with visits:\n",
-            *_candidates(brief, places, name, for_adapter),
+            *_candidates(state, places, name, for_adapter),
         ]
     return pieces
 
 
-def predictor_task(brief: Brief, name: Naming, history: int) -> Task:
+def predictor_task(state: AgentState, name: Naming, history: int) -> Task:
     head = "Predict this user's next place. It is usually among the candidates, but need not be.\n"
-    visits, catalog = current_trajectory(brief.query)[-history:], brief.query.catalog
+    visits, catalog = current_trajectory(state.query)[-history:], state.query.catalog
     body: list[Piece] = ["Current trajectory:\n"]
     for place, local in zip(visits.place, visits.local, strict=True):
         body += [f"{moment(local)}: ", name(place), f" {plain(catalog.label(place))}\n"]
-    return Task(head, body + predictor_context(brief, name), _question(brief.query))
+    return Task(head, body + predictor_context(state, name), _question(state.query))
 
 
-def teacher_task(brief: Brief, target: int, size: int) -> str:
-    query = brief.query
+def teacher_task(state: AgentState, target: int, size: int) -> str:
+    query = state.query
     return "".join(
         [
             "You write model answers for trainees who will not be told the outcome. This user's next place was ",
@@ -103,19 +103,19 @@ def teacher_task(brief: Brief, target: int, size: int) -> str:
             f"that you know the outcome. Then list the {size} best candidates by profile and by pattern.\n",
             f"Long history: {note_facts(query, 'long_term')}\n",
             f"Current trajectory: {note_facts(query, 'short_term')}\nCandidates:\n",
-            *map(str, _candidates(brief, brief.pool, by_number)),
+            *map(str, _candidates(state, state.pool, by_number)),
         ]
     )
 
 
-def notes(brief: Brief, *horizons: Horizon) -> str:
-    return "".join(f"{TITLES[h]}: {brief.notes[h].text}\n" for h in horizons if h in brief.notes)
+def notes(state: AgentState, *horizons: Horizon) -> str:
+    return "".join(f"{TITLES[h]}: {state.notes[h].text}\n" for h in horizons if h in state.notes)
 
 
-def _candidates(brief: Brief, places: Places, name: Naming, for_adapter: bool = False) -> list[Piece]:
-    catalog, visits = brief.query.catalog, Counter(brief.query.history.place.tolist())
+def _candidates(state: AgentState, places: Places, name: Naming, for_adapter: bool = False) -> list[Piece]:
+    catalog, visits = state.query.catalog, Counter(state.query.history.place.tolist())
     pieces: list[Piece] = []
-    order = brief.shuffled(places).tolist()
+    order = state.shuffled(places).tolist()
     # A language model favours what it read last, so an adapter that has had little tuning starts from visit counts.
     for place in sorted(order, key=visits.__getitem__) if for_adapter else order:
         label = f" {plain(catalog.label(place))} in {plain(catalog.areas[place])}"

@@ -8,8 +8,8 @@ import pandas as pd
 
 from poi_dagster.assets.inputs import Data
 from poi_dagster.assets.method import Method
-from poi_dagster.checkins.fusion_part import Part
-from poi_dagster.checkins.recommender import RANKS, Ranking, Recommender
+from poi_dagster.data.fusion_part import Part
+from poi_dagster.data.recommender import RANKS, Ranking, Recommender
 from poi_dagster.evaluation.tables import markdown
 from poi_dagster.methods.ranker.assets import load_ranker
 from poi_dagster.store.artifacts import Artifact

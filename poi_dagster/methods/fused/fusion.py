@@ -9,12 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import log_softmax, logsumexp
 
-from poi_dagster.checkins.fusion_part import FROM_EACH_PART, Part
-from poi_dagster.checkins.query import Places, Query
-from poi_dagster.checkins.recommender import MAX_K, Recommender, Scored
+from poi_dagster.data.fusion_part import FROM_EACH_PART, Part
+from poi_dagster.data.query import Places, Query
+from poi_dagster.data.recommender import MAX_K, Recommender, Scored
 from poi_dagster.evaluation.bootstrap import MIN_USERS, Bootstrap
 from poi_dagster.evaluation.metrics import hit_rate, ndcg
-from poi_dagster.generative.samples import padded
+from poi_dagster.lm.samples import padded
 from poi_dagster.methods.ranker.model import Ranker
 
 FOLDS, MOST_STEPS, PRECISION = 5, 50, 1e-4

@@ -8,7 +8,7 @@ from poi_dagster.assets.method import Method
 from poi_dagster.assets.sources import RANKER_START
 from poi_dagster.errors import PoiError
 from poi_dagster.methods.ranker import settings as ranker_settings
-from poi_dagster.settings.city import Settings
+from poi_dagster.settings.schema import Settings
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.context import Context
 from poi_dagster.store.declarations import AssetOutput, asset

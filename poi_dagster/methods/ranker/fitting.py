@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.timeline import Examples
 from poi_dagster.common.progress import tracked
+from poi_dagster.data.timeline import Examples
 from poi_dagster.errors import PoiError
 from poi_dagster.methods.ranker.inputs import INPUTS
 from poi_dagster.methods.ranker.loops import fill_inputs

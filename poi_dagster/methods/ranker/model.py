@@ -14,8 +14,8 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save, save_file
 
-from poi_dagster.checkins.query import Places, Query
-from poi_dagster.checkins.recommender import Ranking, Recommender, Scored
+from poi_dagster.data.query import Places, Query
+from poi_dagster.data.recommender import Ranking, Recommender, Scored
 from poi_dagster.errors import PoiError
 from poi_dagster.features.lists import GIVEN, Lists
 from poi_dagster.features.pool import NO_PLACES, candidate_lists, columns_of

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.questions import Question
-from poi_dagster.checkins.timeline import TARGET_FAVOUR, Examples
 from poi_dagster.common.progress import tracked
+from poi_dagster.data.questions import Question
+from poi_dagster.data.timeline import TARGET_FAVOUR, Examples
 from poi_dagster.features.pool import candidate_lists, columns_of
 from poi_dagster.features.recipes import Recipe, RoughScore
 from poi_dagster.methods.ranker.network import Floats

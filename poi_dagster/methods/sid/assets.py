@@ -7,12 +7,12 @@ from poi_dagster.assets.generative import Decoders, Ids
 from poi_dagster.assets.inputs import Data, sampling_for
 from poi_dagster.assets.method import Method
 from poi_dagster.assets.tuning import Tuning, stored_samples
-from poi_dagster.checkins.fusion_part import Part
-from poi_dagster.generative.prompts import Prompter, as_trained
-from poi_dagster.generative.recommender import GenerativeRecommender
-from poi_dagster.generative.sampling import Sampling
-from poi_dagster.generative.sid import HistoryPrompter, adapter_samples
-from poi_dagster.generative.vocabulary import Vocabulary
+from poi_dagster.data.fusion_part import Part
+from poi_dagster.lm.prompts import Prompter, as_trained
+from poi_dagster.lm.recommender import GenerativeRecommender
+from poi_dagster.lm.sampling import Sampling
+from poi_dagster.lm.sid import HistoryPrompter, adapter_samples
+from poi_dagster.lm.vocabulary import Vocabulary
 from poi_dagster.settings.training import Generator, Training
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.declarations import AssetOutput, asset

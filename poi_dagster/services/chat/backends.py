@@ -8,7 +8,7 @@ from typing import Any
 
 from poi_dagster.common.progress import Tally
 from poi_dagster.errors import PoiError
-from poi_dagster.generative.readiness import loading
+from poi_dagster.lm.readiness import loading
 from poi_dagster.services.chat.replies import Reply
 from poi_dagster.services.chat.request_fields import RequestFields
 from poi_dagster.settings.services import Llm

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from poi_dagster.checkins.geo import distance_km, to_points
+from poi_dagster.data.geo import distance_km, to_points
 from poi_dagster.services.evidence.source import WINDOW, Source
 
 NOTICE = timedelta(days=7)

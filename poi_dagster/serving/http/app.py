@@ -20,7 +20,6 @@ from starlette.types import ASGIApp, Scope
 
 from poi_dagster.common.progress import left_to_rules
 from poi_dagster.errors import BadField, NotFound, PoiError
-from poi_dagster.live.forgotten import STILL_IN_WEIGHTS
 from poi_dagster.serving.completing import place_changes
 from poi_dagster.serving.filters import public_categories
 from poi_dagster.serving.http import asking, schemas
@@ -29,6 +28,7 @@ from poi_dagster.serving.http.guard import Guard, problem
 from poi_dagster.serving.http.pages import add_page
 from poi_dagster.serving.incoming import MAX_TEXT, NewCheckin, NewId, PlaceChanges, Time
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.forgotten import STILL_IN_WEIGHTS
 
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": schemas.Problem, "description": "The request is at fault, and nothing was stored."},

@@ -8,13 +8,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from poi_dagster.checkins.catalog import Catalog
-from poi_dagster.checkins.query import Query
-from poi_dagster.checkins.questions import QUESTIONS, Question
-from poi_dagster.checkins.visits import clock
 from poi_dagster.common.progress import log
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.query import Query
+from poi_dagster.data.questions import QUESTIONS, Question
+from poi_dagster.data.readers.checks import id_fault
+from poi_dagster.data.visits import clock
 from poi_dagster.errors import BadField, PoiError
-from poi_dagster.readers.checks import id_fault
 from poi_dagster.serving.answers import Row
 from poi_dagster.serving.completing import as_history, known_id
 from poi_dagster.serving.filters import Filters

@@ -10,12 +10,12 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError, UnknownCity
-from poi_dagster.live.erasure import start_forgetting
-from poi_dagster.live.forgotten import Forgotten
-from poi_dagster.serving.http.city import CityService, loaded
+from poi_dagster.serving.http.city_service import CityService, loaded
 from poi_dagster.serving.http.guard import without_values
 from poi_dagster.serving.live import file_version
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.erasure import start_forgetting
+from poi_dagster.store.received.forgotten import Forgotten
 from poi_dagster.store.releases import Releases
 
 POLL_SECONDS, RETRY_SECONDS, ERASURE_WAIT_SECONDS = 0.25, 5, 60

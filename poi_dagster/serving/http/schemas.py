@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
-from poi_dagster.checkins.recommender import MAX_K
+from poi_dagster.data.recommender import MAX_K
 from poi_dagster.serving.incoming import Id, Latitude, Longitude, Text, Time, Visit
 
 MAX_BODY_BYTES = 2**20

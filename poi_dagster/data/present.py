@@ -1,0 +1,248 @@
+"""Queries about the present, from every check-in that is known, whatever the protocol kept."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from poi_dagster.data.catalog import Catalog
+from poi_dagster.data.catalog_table import extended, with_list
+from poi_dagster.data.checkin import Checkin, instant_and_clock
+from poi_dagster.data.crowd import Crowd, visits_of
+from poi_dagster.data.own_places import own_key, with_own_places
+from poi_dagster.data.place_fields import with_details_of
+from poi_dagster.data.place_filter import PlaceFilter
+from poi_dagster.data.protocols import Protocol, without_duplicates
+from poi_dagster.data.query import MAX_HISTORY, Query
+from poi_dagster.data.stays import STAY_GAP, as_stays, stays_of
+from poi_dagster.data.timeline import rows_by
+from poi_dagster.data.visits import Visits
+
+GONE = "\tgone-"
+"""Starts a key that no id can equal."""
+NO_VISITS = Visits(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int64))
+
+
+class Present:
+    """`table` is the catalog that the models were trained with; `listed` and `checkins` may be newer.
+
+    `is_bounded` is whether those models saw a crowd in which each person's weight was bounded.
+    """
+
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        listed: pd.DataFrame | None,
+        checkins: pd.DataFrame,
+        protocol: Protocol,
+        is_bounded: bool = False,
+    ) -> None:
+        self.listed, self.protocol = listed, protocol
+        rows = without_duplicates(checkins) if protocol == "temporal" else checkins
+        table, rows = _placed(with_list(table, listed, rows), rows)
+        described = rows.drop_duplicates(["poi_id", "category"]).astype({"poi_id": object, "user_id": object})
+        self.catalog = Catalog(with_list(extended(table, described), listed, described))
+        stays, visits = as_stays(rows) if protocol == "temporal" else rows, visits_of(rows, self.catalog)
+        self.crowd = Crowd(stays, self.catalog, is_bounded)
+        self._checkins = {user_id: visits[own] for user_id, own in rows_by(rows, "user_id").items()}
+        self.checkin_count, self.stay_count = len(rows), len(stays)
+        self.last_clock = int(visits.local[-1]) if len(visits) else 0
+        """The wall clock at the city's latest check-in."""
+        self.guard = self._guard()
+        """The filter that every served answer starts from."""
+
+    @property
+    def user_ids(self) -> list[str]:
+        return sorted(self._checkins)
+
+    def __contains__(self, user_id: object) -> bool:
+        return user_id in self._checkins
+
+    @property
+    def public(self) -> NDArray[np.bool_]:
+        """Which places anyone may be told of."""
+        assert self.guard.public_today is not None
+        return self.guard.public_today
+
+    def checkins(self, user_id: str) -> Visits:
+        """Every one that is stored, with no folding into stays."""
+        return self._checkins.get(user_id, NO_VISITS)
+
+    def visits(self, user_id: str, more: Sequence[Checkin] = ()) -> Visits:
+        """The stays of the user's stored check-ins and of `more`, whose places the catalog must have."""
+        return self._stays(self._with(self.checkins(user_id), more))
+
+    def own_place(self, user_id: str, poi_id: str) -> int:
+        """The place that the user has been to under this id, or -1."""
+        own, catalog = self.checkins(user_id).place, self.catalog
+        if poi_id in catalog.split_ids and (place := catalog.place_of(own_key(poi_id, user_id))) in own:
+            return place
+        return place if (place := catalog.place_of(poi_id)) in own else -1
+
+    def has(self, checkin: Checkin) -> bool:
+        own = self.checkins(checkin.user_id)
+        return checkin.poi_id in self.catalog.shown_ids[own.place[own.time == checkin.time]]
+
+    def add(self, checkins: Sequence[Checkin]) -> None:
+        """Adds those that it lacks, with no rebuilding. Queries that were made before must not be used after."""
+        for checkin in self.add_places(checkins):
+            before = self.checkins(checkin.user_id)
+            after = self._checkins[checkin.user_id] = self._with(before, [checkin])
+            if len(after) == len(before):
+                continue
+            if checkin.time >= self.crowd.end - 1:
+                self.last_clock = checkin.local_time
+            before, after = self._stays(before), self._stays(after)
+            self.crowd.update(checkin.user_id, before, after)
+            self.checkin_count, self.stay_count = (
+                self.checkin_count + 1,
+                self.stay_count + len(after) - len(before),
+            )
+            # A late check-in can cut a stay at another place in two.
+            places = np.unique(after.place[after.time >= checkin.time - STAY_GAP])
+            self.public[places] = self.crowd.is_public(places, self.crowd.end)
+
+    def add_places(self, checkins: Sequence[Checkin]) -> list[Checkin]:
+        """Adds the places that it lacks, and returns the check-ins under their places' keys."""
+        keyed, unsure = list(checkins), []
+        for index, checkin in enumerate(checkins):
+            if (place := self._place_of(checkin)) >= 0:
+                keyed[index] = checkin._replace(poi_id=self.catalog.poi_ids[place])
+            else:
+                unsure.append(index)
+        if unsure:
+            rows = pd.DataFrame([checkins[index] for index in unsure], unsure).sort_values(
+                "time", kind="stable"
+            )
+            rows = with_own_places(with_details_of(self.listed, rows), self.catalog.table)
+            for index, key in zip(rows.index, rows["poi_id"], strict=True):
+                keyed[index] = checkins[index]._replace(poi_id=key)
+            self._widen(rows)
+        return keyed
+
+    def with_history(self, user_id: str, history: Sequence[Checkin]) -> tuple[Self, Visits]:
+        """A view for one answer, and the user's visits in it.
+
+        A history is only the caller's word, so someone else's private place is never taken to be part of it.
+        """
+        if not history:
+            return self, self.visits(user_id)
+        other, keyed = copy.copy(self), []
+        for checkin in history:
+            place, key = self.own_place(user_id, checkin.poi_id), checkin.poi_id
+            if place >= 0:
+                key = self.catalog.poi_ids[place]
+            elif (place := self.catalog.place_of(key)) >= 0 and not self.public[place]:
+                key = own_key(key, "")
+            keyed.append(checkin._replace(poi_id=key))
+        if unknown := [checkin for checkin in keyed if self.catalog.place_of(checkin.poi_id) < 0]:
+            other._widen(pd.DataFrame(unknown).sort_values("time", kind="stable"))
+        return other, other.visits(user_id, keyed)
+
+    def query(
+        self,
+        user_id: str,
+        visits: Visits,
+        when: datetime | None = None,
+        time_given: bool = False,
+    ) -> Query:
+        """About the check-in at `when` if `time_given`, or else the first one after `when`.
+
+        `when` defaults to the latest of the visits, and without a zone is local time.
+        """
+        if when is not None:
+            now, local_now = self._moment(when, visits)
+        elif len(visits):
+            now, local_now = int(visits.time[-1]), int(visits.local[-1])
+        else:
+            now, local_now = self.crowd.end, self.last_clock + 1
+        end = int(visits.time.searchsorted(now, "left" if time_given else "right"))
+        history = visits if end == len(visits) else visits[:end]
+        return Query(
+            user_id,
+            history.latest(MAX_HISTORY),
+            now,
+            local_now,
+            time_given,
+            self.crowd,
+            now,
+            self.guard,
+        )
+
+    def knows_nothing(self, query: Query) -> bool:
+        """Whether the query has no history, no moment of its own, no position and no likes."""
+        is_timeless = (query.as_of, query.time_given) == (self.crowd.end, False)
+        return is_timeless and not len(query.history) and query.position is None and query.likes is None
+
+    def for_method(self, query: Query) -> Query:
+        """Under `last30` no method is told the time, so a query's moment only ends its history."""
+        if self.protocol != "last30" or not len(query.history):
+            return query
+        now, local_now = int(query.history.time[-1]), int(query.history.local[-1])
+        return replace(query, as_of=now, local_now=local_now, time_given=False, crowd_until=now)
+
+    def _guard(self) -> PlaceFilter:
+        return PlaceFilter(
+            guarded=True, public_today=self.crowd.is_public(self.catalog.places, self.crowd.end)
+        )
+
+    def _place_of(self, checkin: Checkin) -> int:
+        """In the plain cases, and otherwise -1."""
+        catalog, place = self.catalog, self.own_place(checkin.user_id, checkin.poi_id)
+        if place >= 0 or (place := catalog.place_of(checkin.poi_id)) < 0:
+            return place
+        is_there = (checkin.latitude, checkin.longitude) == (
+            catalog.latitudes[place],
+            catalog.longitudes[place],
+        )
+        return place if is_there else -1
+
+    def _widen(self, rows: pd.DataFrame) -> None:
+        if len(rows := rows[self.catalog.places_of(rows["poi_id"]) < 0]):
+            listed = None if self.listed is None else self.listed[self.listed.index.isin(rows["poi_id"])]
+            described = with_list(extended(self.catalog.table.head(0), rows), listed, rows)
+            self.catalog = self.catalog.with_more(described)
+            self.crowd = self.crowd.with_catalog(self.catalog)
+            self.guard = self._guard()
+
+    def _stays(self, checkins: Visits) -> Visits:
+        return stays_of(checkins) if self.protocol == "temporal" else checkins
+
+    def _with(self, own: Visits, more: Sequence[Checkin]) -> Visits:
+        """`own`, and those of `more` that are not among them."""
+        added = {(self.catalog.place_of(c.poi_id), c.time): c.local_time for c in more}
+        new = [(*key, local) for key, local in added.items() if key[0] not in own.place[own.time == key[1]]]
+        return own.with_more(*new) if new else own
+
+    def _moment(self, when: datetime, visits: Visits) -> tuple[int, int]:
+        """The instant and the wall clock, in the zone where the user last was."""
+        catalog = self.catalog
+        earlier = visits.place[visits.time < pd.Timestamp(when).timestamp()]
+        place = earlier[-1] if len(earlier) else catalog.central_place
+        now, local_now = instant_and_clock(when, catalog.latitudes[place], catalog.longitudes[place])
+        # At a check-in's own moment, the clock that was recorded with it is the better witness.
+        same = np.flatnonzero(visits.time == now)
+        return now, int(visits.local[same[-1]]) if len(same) else local_now
+
+
+def _placed(table: pd.DataFrame, rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The catalog, and the rows under their places' keys.
+
+    An unlisted place whose check-ins were all deleted gives up its id, so that nobody inherits its details. Its row
+    stays, since models count on the row numbers.
+    """
+
+    def under_keys(table: pd.DataFrame) -> pd.DataFrame:
+        # The ids are compared many times from here on, which as texts would be a third of the work.
+        return with_own_places(rows, table).astype({"poi_id": "category", "user_id": "category"}, copy=False)
+
+    keyed = under_keys(table)
+    if not (is_deserted := ~table["listed"] & ~table["poi_id"].isin(keyed["poi_id"].cat.categories)).any():
+        return table, keyed
+    table = table.assign(poi_id=table["poi_id"].mask(is_deserted, GONE + table.index.to_series().astype(str)))
+    return table, under_keys(table)

@@ -1,0 +1,54 @@
+"""All that a city's settings name, read. The assets call these and nothing else of the readers."""
+
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import pandas as pd
+
+from poi_dagster.data.readers.checkins import read_checkins, read_history
+from poi_dagster.data.readers.downloads import benchmark_file
+from poi_dagster.data.readers.events import read_events
+from poi_dagster.data.readers.places import read_places
+from poi_dagster.data.readers.sources import folder_parts, located
+from poi_dagster.data.readers.zones import zones_at
+from poi_dagster.errors import PoiError
+from poi_dagster.settings.source import Reading, Source
+
+
+class CityData(NamedTuple):
+    checkins: pd.DataFrame
+    places: pd.DataFrame | None
+    notes: list[str]
+
+
+def read_city(source: Source, home: Path) -> CityData:
+    """A city that is not synthetic. A built-in data set is downloaded, and a city of places alone has no rows."""
+    places, notes = read_city_places(source, home)
+    if source.checkins:
+        read = read_checkins(located(source.checkins, home), source, places)
+    elif source.built_in:
+        read = read_checkins(benchmark_file(source.built_in, home / "downloads"), source, places)
+    else:
+        read = read_history(pd.DataFrame(), Reading(), places)
+    if read.table.empty and (places is None or places["latitude"].isna().all()):
+        raise PoiError(
+            "There are no check-ins, and no place has a position; give --checkins, or positions in --places."
+        )
+    return CityData(read.table, places, read.notes + notes)
+
+
+def read_city_places(source: Source, home: Path) -> tuple[pd.DataFrame | None, list[str]]:
+    """From `places`, or else from a folder of check-ins that brings its own."""
+    if source.places:
+        return read_places(located(source.places, home), source)
+    if source.checkins and "places" in folder_parts(folder := located(source.checkins, home)).values():
+        return read_places(folder, source)
+    unused = "--places-column has no effect, since there is no --places"
+    return None, [unused] if source.places_columns else []
+
+
+def read_city_events(source: Source, home: Path, checkins: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    places = checkins if len(checkins) else cast(pd.DataFrame, read_city_places(source, home)[0])
+    zone = zones_at(places.dropna(subset="latitude").head(10_000)).mode()[0]
+    local = checkins["local_time"] if len(checkins) else pd.Series([pd.Timestamp.now().normalize()])
+    return read_events(located(str(source.events), home), source, zone, local.min(), local.max())

@@ -1,0 +1,157 @@
+"""Batched decoding, constrained to the catalog.
+
+A prompt is processed once. Beams are appended to that one sequence, and an attention mask lets each
+see only the prompt and its own ancestors, so the prompt's cache is never copied or reordered.
+Once the start of an id fits only one place, the rest has probability 1, and the model does not read it.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from poi_dagster.data.recommender import Scored
+from poi_dagster.lm.network import Network
+from poi_dagster.lm.reading import ReadPrompts, batches, reads, side_by_side
+from poi_dagster.lm.samples import Prompt
+from poi_dagster.lm.semantic_ids import SemanticIds
+from poi_dagster.lm.trie import Trie
+from poi_dagster.lm.vocabulary import Vocabulary
+
+WRITING_POSITIONS = 16_384
+"""Of a batch that writes text. Each step reads every weight, so a wide batch is nearly free."""
+
+
+class Decoder:
+    def __init__(
+        self,
+        network: Network,
+        vocabulary: Vocabulary,
+        ids: SemanticIds,
+        running: Callable[[], AbstractContextManager],
+    ) -> None:
+        """`running` is entered for every call, to hold the device and switch the right adapter on."""
+        self.network, self.vocabulary, self.ids, self._running = network.eval(), vocabulary, ids, running
+        self.trie = Trie(vocabulary.own(ids.tokens), network.device)
+
+    def search(self, prompts: Sequence[Prompt], beams: int) -> list[Scored]:
+        """For each prompt, its listed places and those that a beam search spells, with log-probabilities."""
+        results: dict[int, Scored] = {}
+        with self._running():
+            for rows, read in reads(self.network, prompts, beams * (self.trie.depth - 1)):
+                found = zip(rows, read.copied, read.elsewhere, *self._beam_search(read, beams), strict=True)
+                for row, (listed, copied), elsewhere, places, scores in found:
+                    new = np.isfinite(scores) & (places[:, None] != listed).all(axis=1)
+                    results[row] = np.append(listed, places[new]), np.append(copied, scores[new] + elsewhere)
+        return [results[row] for row in range(len(prompts))]
+
+    def score(
+        self, prompts: Sequence[Prompt], places: Sequence[NDArray[np.int32]]
+    ) -> list[NDArray[np.float64]]:
+        """The log-probability of each given place, in one pass. NaN for one that is not listed and has no id."""
+        spelled = [
+            p[(p[:, None] != prompt.listed).all(axis=1) & (p < self.trie.size)]
+            for prompt, p in zip(prompts, places, strict=True)
+        ]
+        results, extra = {}, max(map(len, spelled), default=0) * (self.trie.depth - 1)
+        with self._running():
+            for rows, read in reads(self.network, prompts, extra):
+                scores = self._spell(read, [spelled[row] for row in rows])
+                for i, row in enumerate(rows):
+                    known = dict(zip(*(part.tolist() for part in read.copied[i]), strict=True))
+                    known.update(zip(spelled[row].tolist(), scores[i] + read.elsewhere[i], strict=False))
+                    results[row] = np.array(
+                        [known.get(place, np.nan) for place in places[row].tolist()], np.float64
+                    )
+        return [results[row] for row in range(len(prompts))]
+
+    def write(
+        self, prompts: Sequence[Prompt], most: int, gives_up: Callable[[str], bool] = lambda text: False
+    ) -> list[str]:
+        """Greedy text for each prompt, of at most `most` tokens.
+
+        It stops at the end of the text or of its line, or once `gives_up` holds for it.
+        """
+        texts: dict[int, str] = {}
+        with self._running():
+            for rows in batches(prompts, most, WRITING_POSITIONS):
+                read = side_by_side(self.network, [prompts[row] for row in rows])
+                texts.update(zip(rows, self._greedy_texts(read, most, gives_up), strict=True))
+        return [texts[row] for row in range(len(prompts))]
+
+    def _greedy_texts(self, read: ReadPrompts, most: int, gives_up: Callable[[str], bool]) -> list[str]:
+        vocabulary, head = self.vocabulary, self.network.lm.get_output_embeddings()
+        hidden, visible = read.asking, read.visible
+        written: list[list[int]] = [[] for _ in hidden]
+        writing = list(range(len(hidden)))
+        for step in range(most):
+            # Our own tokens are not words, so they are never written.
+            tokens = head(hidden)[..., : vocabulary.offset].argmax(-1)
+            going = []
+            for slot, (row, token) in enumerate(zip(writing, tokens[:, 0].tolist(), strict=True)):
+                if token != vocabulary.end:
+                    written[row].append(token)
+                    text = vocabulary.decode(written[row]).lstrip()
+                    if "\n" not in text and not gives_up(text):
+                        going.append(slot)
+            if not going or step == most - 1:
+                break
+            if len(going) < len(writing):
+                kept = torch.tensor(going, device=tokens.device)
+                read.cache.batch_select_indices(kept)
+                read.lengths = read.lengths[kept]
+                writing, tokens, visible = [writing[slot] for slot in going], tokens[kept], visible[kept]
+            visible = torch.cat([visible, visible.new_ones(len(visible), 1, 1)], dim=2)
+            hidden = read.extend(tokens, step, visible)
+        return [vocabulary.decode(tokens).strip().partition("\n")[0] for tokens in written]
+
+    def _logits(self, hidden: torch.Tensor, level: int) -> torch.Tensor:
+        return self.network.id_logits(hidden, self.trie.span(level))
+
+    def _beam_search(self, read: ReadPrompts, beams: int) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+        trie, hidden, visible = self.trie, read.asking, read.visible
+        batch = torch.arange(len(hidden), device=hidden.device)[:, None]
+        nodes, scores = torch.zeros_like(batch), torch.zeros_like(batch, dtype=torch.float32)
+        for level in range(trie.depth):
+            options = scores[..., None] + trie.log_probs(self._logits(hidden, level), level, nodes)
+            scores, best = options.flatten(1).topk(min(beams, options[0].numel()))
+            parents, codes = best // options.shape[2], best % options.shape[2]
+            # A beam with nowhere to go keeps a score of minus infinity, parked on node 0.
+            nodes = trie.children[level][nodes[batch, parents], codes].clamp(min=0).long()
+            hidden = hidden.new_zeros(*best.shape, hidden.shape[2])
+            if (
+                level < trie.depth - 1
+                and (going := trie.has_choice[level + 1][nodes] & scores.isfinite()).any()
+            ):
+                slots = _where(going)
+                itself = torch.arange(best.shape[1], device=best.device)[:, None] == slots[:, None]
+                visible = torch.cat([visible[batch, parents], itself], dim=2)
+                tokens = codes[batch, slots] + trie.first[level]
+                hidden[batch, slots] = read.extend(tokens, level, visible[batch, slots])
+        return nodes.int().cpu().numpy(), scores.double().cpu().numpy()
+
+    def _spell(self, read: ReadPrompts, wanted: list[NDArray[np.int32]]) -> NDArray[np.float64]:
+        if not any(map(len, wanted)):
+            return np.empty((len(wanted), 0))
+        trie, steps = self.trie, self.trie.depth - 1
+        places = self.network.padded(wanted, 0)
+        tokens = trie.ids[places, :steps].flatten(1)
+        hidden = read.asking.new_zeros(*tokens.shape, read.asking.shape[2])
+        going = [trie.has_choice[level][trie.nodes[places, level]] for level in range(1, trie.depth)]
+        if (slots := _where(torch.stack(going, dim=2).flatten(1))).numel():
+            batch, later, earlier = torch.arange(len(slots))[:, None], slots[..., None], slots[:, None]
+            own_prefix = (later // steps == earlier // steps) & (later >= earlier)
+            visible = torch.cat([read.visible.expand(-1, slots.shape[1], -1), own_prefix], dim=2)
+            hidden[batch, slots] = read.extend(tokens[batch, slots], slots % steps, visible)
+        states = [read.asking.expand(-1, places.shape[1], -1), *hidden.unflatten(1, (-1, steps)).unbind(2)]
+        levels = [
+            trie.log_prob_of(self._logits(state, level), level, places) for level, state in enumerate(states)
+        ]
+        return torch.stack(levels).sum(0).double().cpu().numpy()
+
+
+def _where(wanted: torch.Tensor) -> torch.Tensor:
+    """For each row, the columns that are wanted, filled out with others to one width."""
+    return (~wanted).byte().argsort(dim=1, stable=True)[:, : int(wanted.sum(dim=1).max())]

@@ -1,0 +1,127 @@
+"""Reads prompts into a cache that decoding then extends. Prose prompts that start alike share theirs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import DynamicCache
+
+from poi_dagster.common.progress import Progress
+from poi_dagster.data.recommender import Scored
+from poi_dagster.lm.network import Network
+from poi_dagster.lm.prefix_tree import PrefixTree, groups
+from poi_dagster.lm.samples import NOT_LISTED, Prompt
+from poi_dagster.lm.tokens import BLANK
+
+POSITIONS_PER_BATCH = 8192
+BRANCH_POSITIONS = {"cpu": 768, "cuda": 4096}
+"""How far a tree grows beyond its longest prompt. Attention costs more in a larger one, but a GPU needs work."""
+
+
+@dataclass
+class ReadPrompts:
+    """Prompts that the model has read."""
+
+    network: Network
+    cache: Any
+    lengths: torch.Tensor
+    visible: torch.Tensor
+    """[prompt, 1, cached position]"""
+    asking: torch.Tensor
+    """[prompt, 1, width]: each prompt's last state."""
+    copied: list[Scored]
+    elsewhere: NDArray[np.float64]
+    """The log-probability that the answer is spelled and not copied."""
+    widths: list[int] = field(default_factory=list)
+    """If the prompts share one cache: its length, then how many tokens a prompt gained at each extension."""
+
+    def extend(self, tokens: torch.Tensor, levels: torch.Tensor | int, visible: torch.Tensor) -> torch.Tensor:
+        """The states of more `tokens`, [prompt, token], each `levels` past the end of its prompt.
+
+        `visible` is [prompt, token, position], over the prompt, its earlier extensions and these tokens.
+        """
+        shape = tokens.shape
+        positions = (self.lengths[:, None] + levels).expand(shape)
+        if self.widths:
+            # All go into the one sequence, where no prompt may see what another has gained.
+            self.widths.append(shape[1])
+            tree, *gained = visible.split(self.widths, dim=2)
+            own = (torch.block_diag(*part) for part in gained)
+            visible = torch.cat([tree.flatten(0, 1), *own], dim=1)[None]
+            tokens, positions = tokens.reshape(1, -1), positions.reshape(1, -1)
+        hidden = self.network.hidden(
+            tokens[..., None], cache=self.cache, position_ids=positions, attention_mask=visible[:, None]
+        )
+        return hidden.reshape(*shape, -1)
+
+
+def reads(network: Network, prompts: Sequence[Prompt], extra: int) -> Iterator[tuple[list[int], ReadPrompts]]:
+    """Row numbers with what was read of them, leaving room for `extra` positions each. Use each before the next."""
+    if any(prompt.copies for prompt in prompts):
+        for rows in batches(prompts, extra):
+            yield rows, side_by_side(network, [prompts[row] for row in rows])
+    elif prompts:
+        # On a CPU, one batch of prose can take many minutes.
+        progress, done = Progress("Prompts of this batch"), 0
+        for rows, read in _in_trees(network, [prompt.tokens[:, 0] for prompt in prompts], extra):
+            yield rows, read
+            done += len(rows)
+            progress.update(done, len(prompts))
+
+
+def batches(prompts: Sequence[Prompt], extra: int, most: int = POSITIONS_PER_BATCH) -> Iterator[list[int]]:
+    """Row numbers in batches of like length, so that little is padding."""
+    batch: list[int] = []
+    for row in sorted(range(len(prompts)), key=lambda row: len(prompts[row].tokens)):
+        if batch and (len(batch) + 1) * (len(prompts[row].tokens) + extra) > most:
+            yield batch
+            batch = []
+        batch.append(row)
+    if batch:
+        yield batch
+
+
+def side_by_side(network: Network, prompts: list[Prompt]) -> ReadPrompts:
+    """Each prompt in a row of its own, with nothing shared."""
+    cache = DynamicCache()
+    hidden = network.hidden(network.padded([prompt.tokens for prompt in prompts], BLANK), cache=cache)
+    asking, pointing, _ = network.point(hidden, prompts)
+    log_probs = pointing.double().cpu().numpy()
+    copied = []
+    for prompt, row in zip(prompts, log_probs, strict=True):
+        positions = np.flatnonzero(prompt.listed != NOT_LISTED)
+        listed, inverse = np.unique(prompt.listed[positions], return_inverse=True)
+        copied.append((listed, np.log(np.bincount(inverse, np.exp(row[positions])))))
+    lengths = torch.tensor([len(prompt.tokens) for prompt in prompts], device=network.device)
+    visible = torch.arange(hidden.shape[1], device=network.device) < lengths[:, None]
+    return ReadPrompts(network, cache, lengths, visible[:, None], asking[:, None], copied, log_probs[:, -1])
+
+
+def _in_trees(
+    network: Network, sequences: list[NDArray[np.int32]], extra: int
+) -> Iterator[tuple[list[int], ReadPrompts]]:
+    device, room = network.device, BRANCH_POSITIONS[network.device.type]
+    for rows in groups(sequences, max(map(len, sequences)) + room):
+        tree, cache = PrefixTree.of([sequences[row] for row in rows]), DynamicCache()
+        size, together = len(tree.tokens), max(room // max(extra, 1), 1)
+        inputs = network.tree_inputs([tree.ends], size)
+        hidden = network.hidden(network.padded([tree.tokens[:, None]], BLANK), cache=cache, **inputs)
+        for start in range(0, len(rows), together):
+            paths = tree.paths[start : start + together]
+            last = torch.tensor([int(path[-1]) for path in paths], device=device)
+            if (gained := cache.get_seq_length() - size) > 0:
+                cache.crop(-gained)
+            read = ReadPrompts(
+                network,
+                cache,
+                lengths=torch.tensor([len(path) for path in paths], device=device),
+                visible=inputs["attention_mask"][0, 0, last][:, None],
+                asking=hidden[0, last][:, None],
+                copied=[(np.empty(0, np.int32), np.empty(0))] * len(paths),
+                elsewhere=np.zeros(len(paths)),
+                widths=[size],
+            )
+            yield rows[start : start + together], read

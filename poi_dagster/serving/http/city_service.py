@@ -1,0 +1,228 @@
+"""One city behind the service: who may read and change it, and when.
+
+A light method answers on the event loop, a few requests at a time, and check-ins are added there too, so the two
+never overlap. What takes longer runs in a thread: the database, a slow method, and loading a release.
+"""
+
+import asyncio
+import gc
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from poi_dagster.data.checkin import Identity, Sent
+from poi_dagster.errors import PoiError
+from poi_dagster.serving.answers import Row
+from poi_dagster.serving.completing import to_keep
+from poi_dagster.serving.http import asking
+from poi_dagster.serving.http.offline import offline_services
+from poi_dagster.serving.http.schemas import Ask
+from poi_dagster.serving.incoming import NewCheckin
+from poi_dagster.serving.live import LiveCity, Receipt, Unseen
+from poi_dagster.store.home import Home
+from poi_dagster.store.received.database import StoreUnavailable
+
+T = TypeVar("T")
+MAX_SLOW_REQUESTS, LEAST_FREE_BYTES = 8, 2**20
+ANSWERED_AT_A_TIME, ADDED_AT_A_TIME = 16, 25
+"""Other requests are let in after this many answers, or this many check-ins of a large batch."""
+TURNS_TO_ARRIVE = 4
+"""Within this many turns of the event loop, a request gets from its socket to the queue."""
+
+
+class Overloaded(PoiError):
+    def __init__(self) -> None:
+        super().__init__("Too many requests are waiting; try again in a moment.")
+
+
+@dataclass
+class _Batch:
+    sent: list[Sent]
+    outcome: Receipt | Exception | None = None
+
+
+def loaded(home: Home, city: str, methods: set[str]) -> tuple[LiveCity, set[str]]:
+    """The release in service, and which of its methods are ready: the defaults, and these."""
+    live = LiveCity(home, city, offline_services())
+    return live, asking.warm_up(live, methods)
+
+
+class CityService:
+    """`live` and `ready` are what `loaded` gives."""
+
+    def __init__(self, live: LiveCity, ready: set[str]) -> None:
+        self.live, self.ready = live, ready
+        self._waiting: list[_Batch] = []
+        self._changing = asyncio.Lock()
+        """Held while check-ins are stored and added, and while `live` is replaced."""
+        self._in_thread = asyncio.Lock()
+        """Held while a thread reads `live`, which must not be added to meanwhile."""
+        self.has_failed = False
+        """Whether the latest write did."""
+        self._answering: asyncio.Task[None] | None = None
+        self._asked: list[tuple[Ask, asyncio.Future[list[Row]]]] = []
+        self._batch_begins = asyncio.Event()
+        """Writes wait for it, so that they share one commit, whose thread runs while the batch is in compiled code."""
+        self._slow_turn, self._slow_count = asyncio.Lock(), 0
+
+    async def current(self) -> LiveCity:
+        """With all that has been acknowledged on this machine, and without anyone who has been forgotten."""
+        if self.live.has_unseen():
+            async with self._changing:
+                if self.live.has_unseen():
+                    with suppress(StoreUnavailable):  # The regular catching up reports it.
+                        await self._take_in(await asyncio.to_thread(self.live.unseen))
+        if self.live.has_more_forgotten():
+            async with self._changing:
+                while self.live.has_more_forgotten():
+                    self.live = await asyncio.to_thread(self.live.gathered_again)
+        return self.live
+
+    async def recommend(self, ask: Ask) -> list[Row]:
+        live, method = self.live, asking.method_for(self.live, ask)
+        if method in self.ready and not live.answers.recommender(method).is_slow:
+            return await self._answered_soon(ask)
+        if self._slow_count >= MAX_SLOW_REQUESTS:
+            raise Overloaded
+        self._slow_count += 1
+        try:
+            # Slow requests queue here, so that a check-in waits for one of them at most.
+            async with self._slow_turn:
+                await asyncio.to_thread(live.answers.recommender, method)
+                await self.current()
+                async with self._in_thread:
+                    live, ready = self.live, self.ready
+                    rows = await asyncio.to_thread(asking.answer, live, ask)
+                    ready.add(method)
+                    return rows
+        finally:
+            self._slow_count -= 1
+
+    async def _answered_soon(self, ask: Ask) -> list[Row]:
+        """Requests that wait together are answered together, which takes less time for each."""
+        self._asked.append((ask, outcome := asyncio.get_running_loop().create_future()))
+        if self._answering is None or self._answering.done():
+            self._answering = asyncio.create_task(self._answer_all())
+        return await outcome
+
+    async def _answer_all(self) -> None:
+        while self._asked:
+            await self._gather()
+            some, self._asked = self._asked[:ANSWERED_AT_A_TIME], self._asked[ANSWERED_AT_A_TIME:]
+            self._batch_begins.set()
+            self._batch_begins.clear()
+            try:
+                await self.current()
+                await asyncio.sleep(0)  # The writes hand their commit to its thread.
+                outcomes = asking.answer_together(self.live, [ask for ask, _ in some])
+            except Exception as error:  # Each request raises it.
+                outcomes = [error] * len(some)
+            for (_, future), outcome in zip(some, outcomes, strict=True):
+                if future.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    future.set_exception(outcome)
+                else:
+                    future.set_result(outcome)
+            await asyncio.sleep(0)
+
+    async def _gather(self) -> None:
+        """Lets in requests for as long as more keep coming. Each batch costs as much as one more answer."""
+        count = 0
+        while count < len(self._asked) < ANSWERED_AT_A_TIME:
+            count = len(self._asked)
+            for _ in range(TURNS_TO_ARRIVE):
+                await asyncio.sleep(0)
+
+    async def add(self, checkins: Sequence[NewCheckin]) -> tuple[Receipt, list[str]]:
+        """Returns once they are on disk and count in the answers. Requests that wait together share one commit."""
+        # Another worker may know more of a place that is not public here.
+        present = self.live.present
+        places = [present.catalog.place_of(checkin.poi_id) for checkin in checkins]
+        is_familiar = min(places, default=0) >= 0 and present.public[places].all()
+        live = self.live if is_familiar and not self.live.has_more_forgotten() else await self.current()
+        sent, notes = to_keep(checkins, live.present, live.start)
+        self._waiting.append(batch := _Batch(sent))
+        if self._asked:
+            await self._batch_begins.wait()
+        async with self._changing:
+            if batch.outcome is None:
+                batches, self._waiting = self._waiting, []
+                await self._store(batches)
+        if not isinstance(batch.outcome, Receipt):
+            raise batch.outcome or AssertionError
+        return batch.outcome, notes
+
+    async def correct(self, write: Callable[..., object], *arguments: Any) -> LiveCity:
+        """Returns once the correction is on disk and counts in the answers."""
+        await self._written(write, *arguments)
+        await self.catch_up()
+        return self.live
+
+    async def catch_up(self) -> None:
+        """Takes in what other machines have received."""
+        async with self._changing:
+            await self._take_in(await asyncio.to_thread(self.live.unseen))
+        await self.current()
+
+    async def check_writing(self) -> None:
+        """Raises if a check-in could not be stored now. It tries only after a write has failed."""
+        if shutil.disk_usage(self.live.city.home.path).free < LEAST_FREE_BYTES:
+            raise PoiError("The disk is full; free some space (see `poi prune`).")
+        if self.has_failed:
+            await self._written(self.live.received.try_writing)
+
+    async def reload(self) -> None:
+        """The old release answers until the new one is ready."""
+        city = self.live.city
+        live, ready = await asyncio.to_thread(loaded, city.home, city.city, set(self.ready))
+        async with self._changing:
+            self.live, self.ready = await asyncio.to_thread(live.caught_up), ready
+        # The old release's models are in reference cycles, which a steady service would seldom get round to.
+        del city, live
+        gc.collect()
+
+    async def _written(self, write: Callable[..., T], *arguments: Any) -> T:
+        try:
+            result = await asyncio.to_thread(write, *arguments)
+        except StoreUnavailable:
+            self.has_failed = True
+            raise
+        self.has_failed = False
+        return result
+
+    async def _store(self, batches: list[_Batch]) -> None:
+        sent, stored = [one for batch in batches for one in batch.sent], set[Identity]()
+
+        def store_and_read(live: LiveCity, new: list[Sent]) -> Unseen:
+            stored.update(live.received.add(new))
+            return live.unseen()
+
+        try:
+            while True:
+                new = self.live.to_store(sent)
+                unseen = await (self._written if new else asyncio.to_thread)(store_and_read, self.live, new)
+                await self._take_in(unseen)
+                # What looked like a duplicate may have been deleted meanwhile, and is then to be kept.
+                if not unseen.is_corrected or not (sent := list(set(sent) - set(new))):
+                    break
+            for batch in batches:
+                batch.outcome = self.live.receipt(batch.sent, stored)
+        except Exception as error:  # Each request raises it.
+            for batch in batches:
+                batch.outcome = error
+
+    async def _take_in(self, unseen: Unseen) -> None:
+        if unseen.needs_gathering:
+            self.live = await asyncio.to_thread(self.live.gathered_again)
+        else:
+            if checkins := unseen.checkins:
+                async with self._in_thread:
+                    self.live.present.add_places(checkins)
+                    for start in range(0, len(checkins), ADDED_AT_A_TIME):
+                        if start:
+                            await asyncio.sleep(0)
+                        self.live.present.add(checkins[start : start + ADDED_AT_A_TIME])
+            self.live.mark_seen(unseen)

@@ -1,0 +1,180 @@
+"""A city's release: its methods, its check-ins and its results."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from poi_dagster.assets.evaluation import OUTCOMES
+from poi_dagster.assets.inputs import Splits
+from poi_dagster.assets.method import Method
+from poi_dagster.assets.refresh import present_of
+from poi_dagster.assets.results import joined_metrics
+from poi_dagster.common.progress import warn_once
+from poi_dagster.data.present import Present
+from poi_dagster.data.questions import Question
+from poi_dagster.data.recommender import Recommender
+from poi_dagster.errors import DamagedFile, PoiError
+from poi_dagster.evaluation.metrics import by_validation, metric_table, outcome_table
+from poi_dagster.evaluation.predictions import predict
+from poi_dagster.project import METHODS_VARIABLE, current_project, open_home
+from poi_dagster.services import default_services
+from poi_dagster.store.artifacts import TABLE, Artifact, Ref
+from poi_dagster.store.context import Context
+from poi_dagster.store.home import Home
+from poi_dagster.store.releases import Release, Releases, ReleaseView
+
+PREDICTIONS = "predictions.parquet"
+PROVENANCE = ["writer", "backbone", "prompt", "repairs", "synthetic"]
+
+
+class Scores(NamedTuple):
+    """One method on one question."""
+
+    predictions: pd.DataFrame
+    outcomes: pd.DataFrame
+    metrics: pd.DataFrame
+
+
+class ServedCity(ReleaseView):
+    """Nothing that it gives changes, whatever is built or released later.
+
+    Args:
+        services: By resource key, in place of the defaults.
+    """
+
+    def __init__(
+        self, home: Home, city: str, release: Release, services: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(home, city, release)
+        self.project, self.methods, self.questions = current_project(), release.methods, release.questions
+        self.context = Context(self, default_services() | dict(services or {}))
+
+    @classmethod
+    def open(cls, city: str, home: str | Path | None = None, release: int | None = None) -> "ServedCity":
+        """By default, the release that is in service."""
+        opened = open_home(home)
+        return cls(opened, city, Releases(opened, city).require(release))
+
+    @cached_property
+    def as_scored(self) -> "ServedCity":
+        """Without the texts of later refreshes, which know more than a held-out query may."""
+        release = self.release.model_copy(update={"refreshed": {}})
+        return ServedCity(self.home, self.city, release, self.context.services)
+
+    def headline(self, among: Sequence[str] = ()) -> pd.Series:
+        """The row of `metrics` with the test HR@1 of the method that is best on validation, of all or of these."""
+        rows = self.metrics[self.metrics["method"].isin(among or self.methods)]
+        method = by_validation(rows, self.questions[0])[0]
+        rows = rows[(rows["method"] == method) & (rows["question"] == self.questions[0])]
+        return rows.query("split == 'test' and slice == 'all' and metric == 'hr@1'").iloc[0]
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """Of every method, on the questions that it was scored on when it was built."""
+        if not self.methods:
+            raise PoiError(f"{self.city} has too few check-ins to train on, and so no scores yet.")
+        return joined_metrics(
+            self.city, {method: self.require(f"metrics/{method}") for method in self.methods}
+        )
+
+    @cached_property
+    def entries(self) -> dict[tuple[str, str], Ref]:
+        """What `poi score` has scored on this release's queries, by name and question. None of it is served."""
+        keys = (
+            ref.key.split("/") for ref in self.home.store.sizes(self.city) if ref.key.startswith("entries/")
+        )
+        refs = {(name, question): self.entry_ref(name, question) for _, name, question in sorted(keys)}
+        return {entry: ref for entry, ref in refs.items() if self.home.store.manifest(ref)}
+
+    def entry_ref(self, name: str, question: str) -> Ref:
+        """With the fingerprint of the queries, an entry is kept and pruned along with them."""
+        return self.release.artifacts["queries"]._replace(key=f"entries/{name}/{question}")
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        """`metrics`, and those of the entries."""
+        return pd.concat(
+            [self.metrics, *(self._entry(*entry).table() for entry in self.entries)], ignore_index=True
+        )
+
+    @property
+    def data(self) -> Splits:
+        return self.context.call(Splits)
+
+    def present(self) -> Present:
+        return present_of(self)
+
+    def facts(self, key: str) -> dict[str, Any]:
+        return artifact.facts if (artifact := self.find(key)) else {}
+
+    def method(self, name: str) -> Method:
+        if self.scored(name) not in self.project.methods:
+            raise PoiError(
+                f"The method '{name}' is not the package's own; name its file in {METHODS_VARIABLE}."
+            )
+        return self.project.methods[name]
+
+    def recommender(self, name: str) -> Recommender:
+        return self.context.call(self.method(name).load)
+
+    def scored(self, name: str) -> str:
+        if name not in self.methods:
+            raise PoiError(
+                f"{self.city} has no results for '{name}' (it has {', '.join(self.methods)}); "
+                f"see: poi run {self.city} --methods"
+            )
+        return name
+
+    def scores(self, method: str, question: Question) -> Scores:
+        """If the method was not asked this question when it was built, it is asked now, and that is kept."""
+        if (method, question) in self.entries:
+            entry = self._entry(method, question)
+            return Scores(entry.table(PREDICTIONS), entry.table(OUTCOMES), entry.table())
+        predictions = self.require(f"predictions/{self.scored(method)}")
+        if question not in predictions.facts["questions"]:
+            asked = self._asked(method, question, predictions)
+            return Scores(asked.table(PREDICTIONS), asked.table(OUTCOMES), asked.table())
+        metrics = self.require(f"metrics/{method}")
+        tables = predictions.table(), metrics.table(OUTCOMES), metrics.table()
+        return Scores(*(table[table["question"] == question] for table in tables))
+
+    def metrics_on(self, question: Question) -> pd.DataFrame:
+        stored = dict(iter(self.metrics[self.metrics["question"] == question].groupby("method")))
+        parts = [stored[m] if m in stored else self.scores(m, question).metrics for m in self.methods]
+        parts += [self._entry(*entry).table() for entry in self.entries if entry[1] == question]
+        return pd.concat(parts, ignore_index=True)
+
+    def _entry(self, name: str, question: str) -> Artifact:
+        try:
+            if entry := self.home.store.open(self.entries[name, question]):
+                return entry
+        except DamagedFile:
+            pass
+        raise PoiError(
+            f"{self.city}'s entry {name} is damaged; score its file again, with or without --remove."
+        )
+
+    def _asked(self, method: str, question: Question, predictions: Artifact) -> Artifact:
+        # With the fingerprint of the method's predictions, it is kept and pruned along with them.
+        ref, store = predictions.ref._replace(key=f"asked/{method}/{question}"), self.home.store
+        try:
+            if stored := store.open(ref):
+                return stored
+        except DamagedFile as error:
+            warn_once(f"{error.path} is damaged, so {method} is asked again.")
+        held_out = self.data.held_out
+        table, _ = predict(
+            method,
+            self.as_scored.recommender(method),
+            held_out,
+            [question],
+            predictions.facts["calibrations"],
+        )
+        outcomes = outcome_table(table, held_out, [question])
+        stored_metrics = self.require(f"metrics/{method}").table()
+        provenance = {name: stored_metrics[name].iloc[0] for name in PROVENANCE}
+        metrics = metric_table(method, outcomes).assign(**provenance)
+        return store.publish_tables(ref, {PREDICTIONS: table, OUTCOMES: outcomes, TABLE: metrics})

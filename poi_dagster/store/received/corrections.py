@@ -1,0 +1,75 @@
+"""What a city has been told is wrong: check-ins to leave out, and places to add or change."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from poi_dagster.common.files import digest
+from poi_dagster.data.place_fields import PLACE_FIELDS, with_details_of
+from poi_dagster.data.visits import seconds
+
+FLAGS = ["closed", "private"]
+EVER = -(2**62)
+
+
+class Correction(NamedTuple):
+    kind: str
+    """`deletion` or `place`."""
+    key: str
+    """A hash of the user's id, or the place's id."""
+    value: Any
+    """The first and last second that are deleted, or the place's fields."""
+
+    @classmethod
+    def deletion(cls, user_id: str, first: int, last: int) -> "Correction":
+        return cls("deletion", _person(user_id), [first, last])
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """They are applied to the source and to every release, so neither a rollback nor a new run undoes one."""
+
+    made: tuple[Correction, ...] = ()
+    """Oldest first."""
+    last: int = 0
+    """The number of the latest."""
+
+    @property
+    def version(self) -> str | None:
+        return digest(self.made) if self.made else None
+
+    def applied(
+        self, checkins: pd.DataFrame, listed: pd.DataFrame | None
+    ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+        """The check-ins and the list of places, corrected. Add received check-ins after: they may be sent again."""
+        places: dict[str, dict[str, Any]] = {}
+        for _, poi_id, fields in self._of("place"):
+            places[poi_id] = places.get(poi_id, {}) | fields
+        if places:
+            index = pd.Index(places, name="poi_id")
+            put = pd.DataFrame(list(places.values()), index, [*PLACE_FIELDS, *FLAGS], object)
+            if listed is not None:
+                put = put.combine_first(listed.astype(object)).reindex(listed.index.union(index, sort=False))
+            details = put[PLACE_FIELDS].astype({"latitude": float, "longitude": float})
+            listed = details.join(put[FLAGS].eq(True))
+            checkins = with_details_of(listed, checkins)
+        return self._without_deleted(checkins), listed
+
+    def _without_deleted(self, checkins: pd.DataFrame) -> pd.DataFrame:
+        if not (deletions := self._of("deletion")):
+            return checkins
+        rows = {_person(str(user_id)): own for user_id, own in checkins.groupby("user_id").indices.items()}
+        times, is_kept = seconds(checkins["time"]), np.ones(len(checkins), bool)
+        for _, person, (first, last) in deletions:
+            if (own := rows.get(person)) is not None:
+                is_kept[own] &= (times[own] < first) | (times[own] > last)
+        return checkins[is_kept].reset_index(drop=True)
+
+    def _of(self, kind: str) -> list[Correction]:
+        return [correction for correction in self.made if correction.kind == kind]
+
+
+def _person(user_id: str) -> str:
+    return digest(["corrected", user_id])

@@ -1,0 +1,215 @@
+"""Takes forgotten users, and erased pasts, out of a city's files. It can be cut short at any point, and run again.
+
+Artifacts are rewritten in place, so that every release, old or new, goes on serving everyone else.
+"""
+
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from fnmatch import fnmatch
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from poi_dagster.common.files import replacing, write_json
+from poi_dagster.data.own_places import with_own_places
+from poi_dagster.data.privacy import is_personal_id
+from poi_dagster.data.readers.checkins import user_column
+from poi_dagster.data.readers.checks import as_id
+from poi_dagster.data.readers.city_sources import read_city
+from poi_dagster.data.timeline import are_row_numbers, query_ids
+from poi_dagster.data.visits import seconds
+from poi_dagster.errors import PoiError, UnknownUser
+from poi_dagster.settings.schema import resolve
+from poi_dagster.store.artifacts import TABLE, Manifest, Ref, Store, file_entry
+from poi_dagster.store.declarations import EVERY_ROW
+from poi_dagster.store.home import Home
+from poi_dagster.store.received.corrections import EVER
+from poi_dagster.store.received.forgotten import ERASED, Forgotten, record_forgotten
+from poi_dagster.store.received.log import Received
+from poi_dagster.store.releases import Releases
+
+COARSE_DECIMALS = 2
+MARK = b"poi_erased"
+"""In a rewritten table's metadata, so that its new checksum is not taken for damage."""
+_LAST = {"trajectories": 1, "checkins": 2}
+"""What is done to the other tables is worked out from these."""
+
+
+def shows_a_user(title: str, markdown: str) -> bool:
+    """Whether a preview may be of one person: a sample text or prompt or, from release 0.1, a table's first rows."""
+    header = markdown.partition("\n")[0] if title == "preview" else ""
+    return bool(re.search(r"sample_(texts|prompt)$", title) or re.search(r"(user|query|poi)\\?_id", header))
+
+
+def start_forgetting(home: Home, city: str, user_id: str, only_history: bool) -> str:
+    """Takes the user, or their past, out of every later answer. Returns their id as the city spells it."""
+    for spelled in dict.fromkeys([user_id.strip(), as_id(user_id)]):
+        if (latest := _latest_checkin(home, city, spelled)) is not None:
+            until = max(latest, int(time.time())) if only_history else None
+            if until is not None:
+                Received(home, city).delete(spelled, EVER, until)
+            record_forgotten(home, city, spelled, until)
+            return spelled
+    raise UnknownUser(
+        f"{city} has no user '{user_id}', in its source or in anything stored; check the id.", "user_id"
+    )
+
+
+def _latest_checkin(home: Home, city: str, user_id: str) -> int | None:
+    """The second of the user's latest, stored or in the source. 0 if that is unknown, and None if they have none."""
+    times = [0] * (user_id in Forgotten.read(home, city)) + [Received(home, city).latest_of(user_id)]
+    tables = [table for _, table in _stored(home, city, "checkins")]
+    source = resolve(home.choices(city)).source
+    is_stored = any(times) or any((table["user_id"] == user_id).any() for table in tables)
+    if source.checkins and not is_stored:
+        try:
+            tables.append(read_city(source, home.path).checkins)
+        except PoiError:
+            return 0  # They may be in it.
+    times += [int(one) for table in tables for one in seconds(table.loc[table["user_id"] == user_id, "time"])]
+    return max((one for one in times if one is not None), default=None)
+
+
+class Erasure:
+    """Run it holding the city's locks, since a run in progress has the users in memory."""
+
+    def __init__(self, home: Home, forgotten: Forgotten) -> None:
+        self.home, self.city, self.forgotten, self.store = home, forgotten.city, forgotten, home.store
+        self._pinned_with = {
+            ref: release.artifacts.get("trajectories")
+            for release in Releases(home, self.city).all()
+            for ref in release.artifacts.values()
+        }
+        self._their_queries: dict[Ref | None, NDArray[np.int64]] = {None: np.empty(0, np.int64)}
+        """By version of `trajectories`. Under None, those of every version whose ids are not row numbers."""
+        for ref, table in _stored(home, self.city, "trajectories"):
+            theirs = self._their_queries[ref] = (ids := query_ids(table))[self._is_theirs(table)]
+            if not are_row_numbers(ids):
+                self._their_queries[None] = np.append(self._their_queries[None], theirs)
+
+    def run(self) -> None:
+        received, folder = Received(self.home, self.city), self.home.folder(self.city)
+        received.erase(self.forgotten.__contains__)
+        theirs, others = set[str](), {c.poi_id for c in received.read()[0] if not is_personal_id(c.poi_id)}
+        for _, table in _stored(self.home, self.city, "checkins"):
+            is_theirs, places = self._is_theirs(table), with_own_places(table)["poi_id"]
+            theirs.update(places[is_theirs].unique())
+            others.update(places[~is_theirs].unique())
+            # A run that was in progress may have cached more since they were forgotten.
+            for user_id in table.loc[is_theirs, "user_id"].unique():
+                self.home.cache("llm", self.city).forget(user_id)
+        for ref in sorted(self.store.sizes(self.city), key=lambda ref: _LAST.get(ref.key, 0)):
+            self._erase_artifact(ref, theirs - others)
+        # A shared store's cache on this machine may hold versions that the store no longer has.
+        on_this_machine = Store(self.store.root)
+        for ref in on_this_machine.sizes(self.city).keys() - set(self.store.sizes(self.city)):
+            on_this_machine.remove(ref)
+        for unfinished in (folder / "work", *self.store.abandoned_drafts(self.city)):
+            if unfinished.exists():
+                shutil.rmtree(unfinished)
+        (self.home.path / "reports" / f"{self.city}.html").unlink(missing_ok=True)
+        self._erase_copies(folder / "sources")
+        write_json(folder / ERASED, {})
+
+    def _is_theirs(self, table: pd.DataFrame) -> NDArray[np.bool_]:
+        users, names = pd.factorize(table["user_id"], use_na_sentinel=False)
+        until = np.array([self.forgotten.erased_until(str(name)) for name in names], float)[users]
+        is_timed = "time" in table and pd.api.types.is_datetime64_any_dtype(table["time"])
+        return seconds(table["time"]) <= until if is_timed else until > EVER
+
+    def _erase_artifact(self, ref: Ref, own_places: set[str]) -> None:
+        manifest = self.store.manifest(ref)
+        # A report of release 0.1 showed single users' visits, and none of those is in a release.
+        if manifest is None or (ref.key == "report" and ref not in self._pinned_with):
+            return self.store.remove(ref)
+        changed, names = manifest.model_copy(deep=True), []
+        changed.previews = {name: md for name, md in manifest.previews.items() if not shows_a_user(name, md)}
+        has_tables = not manifest.files or any(name.endswith(".parquet") for name in manifest.files)
+        folder = self.store.folder(ref) if has_tables else self.store.path(ref)
+        for draft in folder.rglob(".*.draft"):
+            draft.unlink()
+        for file in sorted(folder.rglob("*.parquet")) if has_tables else ():
+            name = file.relative_to(folder).as_posix()
+            owner = next((owner for files, owner in manifest.personal.items() if fnmatch(name, files)), None)
+            try:
+                table = pq.read_table(file)
+            except pa.ArrowException:
+                if owner or ref.key == "poi_catalog":
+                    return self.store.remove(ref)  # It is damaged, so it cannot be cleaned, nor used.
+                continue
+            if ref.key == "poi_catalog":
+                kept = _without_places(table, own_places)
+            else:
+                kept = self._without_them(table, owner, ref, manifest)
+            metadata = kept.schema.metadata or {}
+            if kept is not table:
+                with replacing(file) as draft:
+                    pq.write_table(kept.replace_schema_metadata(metadata | {MARK: b"yes"}), draft)
+            if kept is not table or (MARK in metadata and manifest.files.get(name) != file_entry(file)):
+                names.append(name)
+                changed.files |= {name: file_entry(file)} if manifest.files else {}
+                if name == TABLE and ref.key in ("checkins", "received_checkins"):
+                    counts = {"rows": len(kept), "users": len(kept["user_id"].unique())}
+                    changed.facts |= {fact: count for fact, count in counts.items() if fact in manifest.facts}
+        return self.store.rewrite_manifest(ref, changed, names) if names or changed != manifest else None
+
+    def _without_them(self, table: pa.Table, owner: str | None, ref: Ref, manifest: Manifest) -> pa.Table:
+        """The same object if nothing in it is theirs. Their own id marks a row as theirs, declared or not."""
+        columns = table.column_names
+        if owner == EVERY_ROW:
+            is_theirs = np.ones(len(table), bool)
+        elif owner == "query_id" and owner in columns:
+            made_from = (*manifest.inputs, self._pinned_with.get(ref))
+            version = next(filter(self._their_queries.__contains__, made_from), None)
+            is_theirs = np.isin(table["query_id"].to_numpy(), self._their_queries[version])
+        elif "user_id" in columns:
+            is_theirs = self._is_theirs(table.select(list({"user_id", "time"} & set(columns))).to_pandas())
+        else:
+            return table
+        if not is_theirs.any():
+            return table
+        if ref.key == "trajectories" and "query_id" not in columns:
+            # Its row numbers are the ids, and the rows are about to move.
+            table = table.append_column("query_id", pa.array(np.arange(len(table))))
+        return table.filter(~is_theirs)
+
+    def _erase_copies(self, folder: Path) -> None:
+        """Of the DataFrames that were given to `train`."""
+        for draft in folder.glob(".*.draft"):
+            draft.unlink()
+        sources = [resolve(self.home.choices(city)).source for city in self.home.registered()]
+        for file in folder.glob("checkins-*.parquet"):
+            source = next((s for s in sources if s.checkins and self.home.path / s.checkins == file), None)
+            if source is None:
+                file.unlink()
+                continue
+            users, table = user_column(file, source), pq.read_table(file)
+            if len(rows := users.index[self._is_theirs(users.to_frame("user_id"))]):
+                with replacing(file) as draft:
+                    pq.write_table(table.filter(~np.isin(np.arange(1, len(table) + 1), rows)), draft)
+
+
+def _stored(home: Home, city: str, key: str) -> Iterator[tuple[Ref, pd.DataFrame]]:
+    for ref in home.store.versions(city, key):
+        try:
+            yield ref, pd.read_parquet(home.store.folder(ref) / TABLE)
+        except (pa.ArrowException, FileNotFoundError):
+            continue  # An erasure removes what is damaged.
+
+
+def _without_places(table: pa.Table, own_places: set[str]) -> pa.Table:
+    """A place that only they have been to may be their home. One that a model counts on keeps its row, made vague."""
+    catalog = table.to_pandas()
+    is_own = catalog["poi_id"].isin(own_places) & ~catalog.get("listed", pd.Series(False, catalog.index))
+    if not is_own.any():
+        return table
+    position = ["latitude", "longitude"]
+    catalog.loc[is_own, ["name", "address"]] = ""
+    catalog.loc[is_own, position] = catalog.loc[is_own, position].round(COARSE_DECIMALS)
+    return pa.Table.from_pandas(catalog[~is_own | catalog["fitted"]], table.schema, preserve_index=False)
