@@ -4,16 +4,14 @@ import pandas as pd
 import typer
 
 from benchmarks.common import built
-from poi_dagster.assets.ablations import variant_plan
-from poi_dagster.cli.run import build_variant
+from poi_dagster.cli.run import with_changes
 from poi_dagster.data.geo import distance_km, to_points
 from poi_dagster.data.questions import Question
 from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import METRICS
 from poi_dagster.evaluation.tables import interval_text
-from poi_dagster.evaluation.variants import Variant
 from poi_dagster.methods.aware.events import ARRIVING, AT_VENUE_KM
-from poi_dagster.serving.release import ServedCity
+from poi_dagster.settings.schema import merged
 
 
 def at_an_event(targets: pd.DataFrame, events: pd.DataFrame) -> pd.Series:
@@ -26,11 +24,10 @@ def at_an_event(targets: pd.DataFrame, events: pd.DataFrame) -> pd.Series:
 
 def main(city: str) -> None:
     source = built(city)
-    plan = source.project.plan(source.home, city)
-    no_evidence = Variant("no evidence", {"aware": {"hotspots": {"knowledge": "no_retrieval"}}})
-    variant = build_variant(variant_plan(plan, no_evidence), no_evidence.name, ["metrics/aware"])
+    no_evidence = {"aware": {"hotspots": {"knowledge": "no_retrieval"}}}
+    variant = with_changes(source, merged(source.release.choices, no_evidence), ["aware"])
     # An event moves a check-in at its own hour, so the time is given.
-    without = ServedCity(source.home, city, variant.release()).scores("aware", Question.AT_TIME).outcomes
+    without = variant.scores("aware", Question.AT_TIME).outcomes
     paired = source.scores("aware", Question.AT_TIME).outcomes.query("split == 'test'").set_index("query_id")
     paired["without"] = without.set_index("query_id")["rank"]
     test = source.data.examples("test")

@@ -31,7 +31,7 @@ from poi_dagster.lm.readiness import GIB, check_device
 from poi_dagster.lm.samples import Prompt
 from poi_dagster.lm.training import recipe
 from poi_dagster.lm.training.job import Job, Report
-from poi_dagster.orchestration.costs import device_speed
+from poi_dagster.methods.costs.estimates import device_speed
 from poi_dagster.services.trainer import run_job
 from poi_dagster.settings.schema import merged, resolve
 from poi_dagster.settings.training import Generator, Hardware, Training

@@ -14,7 +14,7 @@ import typer
 
 from benchmarks.common import POI, measured
 from poi_dagster.evaluation.tables import plain_text, with_interval
-from poi_dagster.project import open_home
+from poi_dagster.store.opening import open_home
 
 FILES = {"train": "train", "validation": "valid", "test": "test"}
 QUERIES, CONTEXT_DAYS, CONTEXT_ROWS = 12_141, 7, 3

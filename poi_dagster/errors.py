@@ -4,6 +4,11 @@ import errno
 from pathlib import Path
 
 DISK_IS_FULL = "The disk is full; free some space (see `poi prune`) and run again: nothing finished was lost."
+OPTIONS_ARE_SETTINGS = (
+    "(Each option is also a setting: --time-format is source.time_format, and --column A=B is "
+    "source.columns.A.)"
+)
+"""Follows a message that names an option of `poi run`, where settings are given in another way."""
 
 
 class PoiError(Exception):

@@ -47,7 +47,10 @@ settings.load_profile("seeded")
 def own_home(tmp_path, monkeypatch):
     """No test touches a real POI_HOME, store or key."""
     for name in (
+        "DAGSTER_HOME",
         "POI_API_KEY",
+        "POI_DATASETS",
+        "POI_KEY_PREFIX",
         "POI_ARTIFACT_URL",
         "POI_CHECKINS_URL",
         "POI_CHROMA_URL",

@@ -1,5 +1,6 @@
 """The commands that look after what is stored: `cities`, `releases`, `prune` and `delete`."""
 
+import shutil
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -12,12 +13,12 @@ from poi_dagster.common.progress import size_text
 from poi_dagster.data.words import counted
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import plain_text
-from poi_dagster.project import current_project, open_home
 from poi_dagster.services import VectorStore
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.settings.schema import resolve
 from poi_dagster.store import pruning
 from poi_dagster.store.home import Home
+from poi_dagster.store.opening import open_home
 from poi_dagster.store.received.forgotten import Forgotten
 from poi_dagster.store.releases import Release, Releases
 
@@ -54,10 +55,10 @@ def print_releases(city: str, as_json: bool) -> None:
 
 
 def prune(city: str | None, keep: int, dry_run: bool) -> None:
-    home, graph, total = open_home(), current_project().graph, 0
+    home, total = open_home(), 0
     for name in [_known(home, city)] if city else home.registered():
         with home.lock_all(name):
-            found = pruning.prune(graph, home, name, keep, dry_run)
+            found = pruning.prune(home, name, keep, dry_run)
         total += found.size
         print(
             f"{name}: {len(found.releases)} old releases, {len(found.artifacts)} old versions of assets and "
@@ -76,11 +77,22 @@ def prune(city: str | None, keep: int, dry_run: bool) -> None:
 
 
 def delete(city: str, confirmed: bool) -> None:
-    from poi_dagster.orchestration.erasure import remove_city
-    from poi_dagster.orchestration.instance import open_instance
+    from poi_dagster.orchestration.erasure import has_partition, remove_runs
+    from poi_dagster.store.migrations.history import OLD_HISTORY
     from poi_dagster.store.received.log import Received
+    from poi_dagster.store.removing import remove_city
 
     home = open_home()
+    if (
+        home.path.exists()
+        and city not in home.registered()
+        and not home.store.sizes(city)
+        and has_partition(home, city)
+    ):
+        # It was added in Dagster's UI, and never given any check-ins.
+        remove_runs(home, city)
+        print(f"Deleted the partition {city}, which had no data.")
+        return
     if others := pruning.dependents(home, _known(home, city)):
         raise PoiError(
             f"{', '.join(others)} uses the models or sources of {city}; delete or change that first."
@@ -92,9 +104,16 @@ def delete(city: str, confirmed: bool) -> None:
         if Forgotten.read(home, city).hashes:
             lost += " Its record of forgotten users would go too."
         typer.confirm(f"Delete {city}, with its models and results ({size})?{lost}", abort=True, err=True)
-    with home.lock_all(city), open_instance(home) as instance:
+    dataset = home.choices(city).get("dataset")
+    with home.lock_all(city):
         VectorStore().remove(home.folder(city))
-        remove_city(instance, home, city)
+        remove_city(home, city)
+        remove_runs(home, city)
+    shutil.rmtree(home.path / OLD_HISTORY, ignore_errors=True)
+    if dataset:
+        print(
+            f"{dataset['file']} declares it. Unless it is taken out there, or out of its table, it is built again."
+        )
     with_received = f" with its {received}" if count else ""
     print(f"Deleted {city}{with_received}, and freed {size}. Its source files are where they were.")
 

@@ -30,7 +30,8 @@ def flag(name: str, about: str) -> Any:
 
 @app.command()
 def run(
-    city: City = "demo",
+    city: str | None = typer.Argument(None, metavar="[CITY]", help="Default: demo."),
+    dataset: str | None = option("In place of a city: each city of this data set of POI_DATASETS.", "NAME"),
     checkins: str | None = option("A file, a folder, or a database URL that ends in ?table=NAME.", "SOURCE"),
     places: str | None = option("Names, addresses, categories or positions by place id.", "SOURCE"),
     events: str | None = option("Dated events, as a table or iCalendar.", "SOURCE"),
@@ -69,14 +70,17 @@ def run(
     source |= {name: value or None for name, value in reading.items()}
     options = _given(protocol=protocol, history=history, preset=preset, seed=seed, trained_on=trained_on)
     changes = merged(read_config(config) if config else {}, options | {"source": source})
+    if dataset and (city or like or dry_run or changes != {"source": {}}):
+        raise PoiError("--dataset takes only --methods and --hold; its cities and settings are in its file.")
     if dry_run:
         from poi_dagster.cli.dry_run import print_plan
 
-        print_plan(city, changes, like, methods)
-    else:
-        from poi_dagster.cli.run import run_city
+        return print_plan(city or "demo", changes, like, methods)
+    from poi_dagster.cli.run import run_city, run_dataset
 
-        run_city(city, changes, like, methods, hold)
+    if dataset:
+        return run_dataset(dataset, methods, hold)
+    return run_city(city or "demo", changes, like, methods, hold, may_fork=True)
 
 
 @app.command()
@@ -90,7 +94,9 @@ def refresh(city: City) -> None:
 @app.command()
 def ablate(
     city: City,
-    method: Literal["aware", "comapoi"],
+    method: Annotated[
+        str, typer.Argument(metavar="METHOD", help="aware, comapoi, or your own with `variants`.")
+    ],
     row: str | None = option("Only this row of the table.", "NAME"),
 ) -> None:
     """Run a paper's ablation table. Each row retrains the method."""

@@ -82,11 +82,12 @@ def _built(city: ServedCity, changes: Choices, chosen: list[str]) -> ServedCity:
     """The served methods under other settings. They stay until a prune, and what is served does not change."""
     if not changes:
         return city
-    from poi_dagster.cli.run import build_variant
+    from poi_dagster.cli.run import with_changes
 
-    keys = [f"metrics/{method}" for method in city.methods if method in (chosen or city.methods)]
-    plan = city.project.plan(city.home, city.city, merged(city.release.choices, changes))
-    return ServedCity(city.home, city.city, build_variant(plan, str(changes), keys).release())
+    log.info("%s with %s", city.city, changes)
+    return with_changes(
+        city, merged(city.release.choices, changes), [m for m in city.methods if m in (chosen or [m])]
+    )
 
 
 def _results(

@@ -6,16 +6,18 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from poi_dagster.assets.generative import BACKBONES
 from poi_dagster.common.progress import Tally
 from poi_dagster.errors import PoiError
 from poi_dagster.lm.readiness import check_device, check_disk, check_embedder, check_model
-from poi_dagster.project import current_project, open_home
+from poi_dagster.methods.registry import all_methods
 from poi_dagster.settings.schema import Choices, check_names, merged, resolve
+from poi_dagster.settings.sections import BACKBONES
 from poi_dagster.settings.services import Llm
 from poi_dagster.settings.training import SMALL
 from poi_dagster.store.artifacts import DamagedAsset
+from poi_dagster.store.current import Current
 from poi_dagster.store.home import Home
+from poi_dagster.store.opening import open_home
 from poi_dagster.store.releases import Releases
 
 LIBRARIES = (
@@ -73,7 +75,7 @@ def _disk(home: Home) -> str:
 
 
 def _city(home: Home, name: str) -> str:
-    methods = current_project().plan(home, name).release().methods
+    methods = Current.of(home, name).release(all_methods()).methods
     return f"current results for {', '.join(methods) or 'no method'}"
 
 

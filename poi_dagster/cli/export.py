@@ -7,25 +7,38 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet as pq
 
-from poi_dagster.assets.generative import read_ids
 from poi_dagster.cli.results import kind_of, replacing_output, served_city
 from poi_dagster.common.files import replacing
 from poi_dagster.common.progress import log
-from poi_dagster.data.checkin import checkin_table
 from poi_dagster.data.questions import Question
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation import tables
 from poi_dagster.evaluation.benchmark import benchmark_tables
-from poi_dagster.methods.aware.assets import all_hotspots
-from poi_dagster.methods.comapoi.retrieval import load_retriever
-from poi_dagster.methods.ranker.assets import load_ranker
-from poi_dagster.project import Project
+from poi_dagster.methods.aware.method import all_hotspots
+from poi_dagster.methods.backbones import ids_of
+from poi_dagster.methods.comapoi.method import retriever_of
+from poi_dagster.methods.ranker.method import load_ranker
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.serving.report import report_html
 from poi_dagster.settings.schema import MODEL_SUFFIX
-from poi_dagster.store.received.forgotten import Forgotten
-from poi_dagster.store.received.log import Received
+from poi_dagster.store.artifacts import TABLE
+from poi_dagster.store.tables import received_table
 
+TABLES = (
+    *(
+        "received_checkins",
+        "checkins",
+        "events",
+        "trajectories",
+        "queries",
+        "poi_catalog",
+        "timing",
+        "predictions",
+    ),
+    *("metrics", "semantic_ids", "hotspot_texts", "initial_candidates", "rrf_samples", "user_profiles"),
+    *("mobility_patterns", "candidate_sets", "leaderboard", "ablations"),
+)
+"""`predictions` stands for that of every method, and so on."""
 WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {
     ".csv": lambda table, file: tables.spreadsheet_safe(table).to_csv(file, index=False),
     ".parquet": lambda table, file: table.to_parquet(file, index=False),
@@ -74,7 +87,7 @@ def _export_ranker(city: ServedCity, file: Path) -> None:
         )
     city.scored("ranker")
     with replacing_output([city], file) as draft:
-        city.context.call(load_ranker).to_file(draft)
+        load_ranker(city).to_file(draft)
     log.info("Wrote %s; use it anywhere with: poi run CITY --trained-on %s", file, file.name)
 
 
@@ -88,15 +101,11 @@ def export_report(name: str, file: Path | None, with_cases: bool) -> None:
     print(file)
 
 
-def table_names(project: Project) -> list[str]:
-    """`predictions` stands for that of every method, and so on."""
-    return list(dict.fromkeys(key.partition("/")[0] for key, asset in project.graph.items() if asset.columns))
-
-
 def _table(city: ServedCity, asset: str, asked: Question | None, for_people: bool) -> pd.DataFrame:
-    graph, (family, _, method) = city.project.graph, asset.partition("/")
-    if family not in table_names(city.project) or not (asset == family or asset in graph or city.has(asset)):
-        raise PoiError(f"'{asset}' is not a table; choose from {', '.join(table_names(city.project))}.")
+    family, _, method = asset.partition("/")
+    is_by_method = family in ("predictions", "metrics", "ablations")
+    if (family not in TABLES and not city.has(asset)) or (method and not is_by_method):
+        raise PoiError(f"'{asset}' is not a table; choose from {', '.join(TABLES)}.")
     question = asked or city.questions[0]
     if asset == "leaderboard" and for_people:
         return tables.leaderboard_table(city.metrics_on(question), question)
@@ -105,29 +114,35 @@ def _table(city: ServedCity, asset: str, asked: Question | None, for_people: boo
     if family in ("predictions", "metrics"):
         scores = (city.scores(name, question) for name in ([method] if method else city.methods))
         return pd.concat([getattr(found, family) for found in scores], ignore_index=True)
-    if asset == "ablations":
-        raise PoiError(
-            f"Name one table of ablations: {', '.join(k for k in graph if k.startswith('ablations/'))}."
-        )
+    if family == "ablations":
+        if not method:
+            ablated = [f"ablations/{name}" for name, one in city.known_methods.items() if one.variants]
+            raise PoiError(f"Name one table of ablations: {', '.join(ablated)}.")
+        if not (found := city.ablations(city.scored(method))):
+            raise PoiError(
+                f"{city.city} has no current {asset}; build it with `poi ablate {city.city} {method}`."
+            )
+        return tables.ablation_table(found.table()) if for_people else found.table()
     if asset == "received_checkins":
         # All that have arrived, whether or not a release has taken them in, so that this is a backup.
-        rows = checkin_table(Received(city.home, city.city).read()[0])
-        return Forgotten.read(city.home, city.city).left_out_of(rows)
+        return received_table(city.home, city.city)
     if asset == "hotspot_texts":
-        return city.context.call(all_hotspots).drop(columns="inputs")
-    table = city.newest(asset).table().drop(columns=["inputs", "tokens", "seen_until"], errors="ignore")
+        return all_hotspots(city).drop(columns="inputs")
+    if TABLE not in (stored := city.newest(asset)).manifest.files:
+        raise PoiError(f"{city.city} has no table {asset} under its settings.")
+    table = stored.table().drop(columns=["inputs", "tokens", "seen_until"], errors="ignore")
     if asset == "rrf_samples":
         table["places"] = [json.dumps(city.data.catalog.poi_ids[one].tolist()) for one in table["places"]]
-    return tables.ablation_table(table) if family == "ablations" and for_people else table
+    return table
 
 
 def _write_conversations(city: ServedCity, file: Path) -> None:
     from poi_dagster.lm.sampling import sampling_of
     from poi_dagster.methods.comapoi.rrf import chat_records
 
-    settings, names = city.settings.comapoi, city.context.call(read_ids).table["semantic_id"].tolist()
+    settings, names = city.settings.comapoi, ids_of(city).table["semantic_id"].tolist()
     examples = city.data.train_examples(sampling_of(city.settings, "comapoi"))
-    rrf_samples, retriever = city.require("rrf_samples").table(), city.context.call(load_retriever)
+    rrf_samples, retriever = city.require("rrf_samples").table(), retriever_of(city)
     with file.open("w", encoding="utf-8") as lines:
         for record in chat_records(examples, retriever, rrf_samples, names.__getitem__, settings.history):
             lines.write(json.dumps(record, ensure_ascii=False) + "\n")

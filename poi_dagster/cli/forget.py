@@ -1,16 +1,12 @@
 """`poi forget`. Run as a module, with a city, it erases the users whom the service has recorded as forgotten."""
 
-import os
 import sys
-from contextlib import ExitStack
-from pathlib import Path
 
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
-from poi_dagster.project import open_home
 from poi_dagster.settings.schema import resolve
-from poi_dagster.store import pruning
 from poi_dagster.store.home import Home
+from poi_dagster.store.opening import open_home
 from poi_dagster.store.received.erasure import Erasure, start_forgetting
 from poi_dagster.store.received.forgotten import STILL_IN_WEIGHTS, Forgotten, record_erased
 
@@ -37,22 +33,12 @@ def forget_user(city: str, user_id: str, only_history: bool = False) -> None:
 
 def erase(home: Home, city: str) -> None:
     """Waits for any run of the city to end."""
-    import dagster as dg
-
     from poi_dagster.orchestration.erasure import erase_history
-    from poi_dagster.orchestration.instance import open_instance
 
-    with ExitStack() as held:
-        held.enter_context(home.lock_all(city))
+    with home.lock_all(city):
         forgotten = Forgotten.read(home, city)
         Erasure(home, forgotten).run()
-        instances = [held.enter_context(open_instance(home))]
-        # A deployment keeps its history apart from POI_HOME.
-        if (other := os.environ.get("DAGSTER_HOME")) and Path(other).resolve() != home.path / "dagster":
-            instances.append(held.enter_context(dg.DagsterInstance.get()))
-        for instance in instances:
-            # A city that is trained on this one shows its models' sample prompts.
-            erase_history(instance, [city, *pruning.dependents(home, city)], forgotten)
+        erase_history(home, forgotten)
         record_erased(home, forgotten)
 
 

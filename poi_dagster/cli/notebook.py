@@ -1,7 +1,5 @@
 """From a DataFrame, a file or a database to a trained city, in one call."""
 
-import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,15 +8,19 @@ import pandas as pd
 
 from poi_dagster.cli.main import show_progress
 from poi_dagster.cli.run import run_city
-from poi_dagster.common.files import replacing
-from poi_dagster.data.readers.cells import as_text
 from poi_dagster.data.readers.sources import TableSource, content_digest
 from poi_dagster.data.readers.tables import frame_grid
 from poi_dagster.errors import PoiError
-from poi_dagster.project import open_home
 from poi_dagster.serving import NextPlaces
 from poi_dagster.settings.schema import merged
 from poi_dagster.settings.source import Reading
+from poi_dagster.store.copies import write_copy
+from poi_dagster.store.opening import open_home
+
+_OPTIONS_ARE_KEYWORDS = (
+    "(`train` takes each option as a keyword: --time-format F is time_format='F', and --column A=B is "
+    "columns={'A': 'B'}.)"
+)
 
 
 def train(
@@ -43,48 +45,26 @@ def train(
     """
     home = open_home()
     source = {name: settings.pop(name) for name in Reading.model_fields if name in settings}
-    copies = home.folder(city) / "sources"
+    copies, saved = home.folder(city) / "sources", list[Path]()
     show_progress()
     try:
         for name, given in {"checkins": checkins, "places": places, "events": events}.items():
             if isinstance(given, pd.DataFrame):
                 home.create()
-                source[name] = str(_saved(given, name, copies))
+                # Named by its content, so that a table that cannot be read does not replace one that could.
+                saved.append(copies / f"{name}-{content_digest(frame_grid(given, name).cells)[:8]}.parquet")
+                write_copy(given, saved[-1])
+                source[name] = str(saved[-1])
             elif given is not None:
                 source[name] = str(given)
         run_city(city, merged(settings, {"source": source}), None, methods)
     except PoiError as error:
-        message = re.sub(rf"{re.escape(str(copies))}.\w+-\w+\.parquet", "the DataFrame", str(error))
-        raise PoiError(_with_keywords(message)) from None
+        message = str(error)
+        for copy in saved:
+            message = message.replace(str(copy), "the DataFrame").replace(copy.name, "the DataFrame")
+        raise PoiError(message + f" {_OPTIONS_ARE_KEYWORDS}" * (" --" in message)) from None
     finally:
         # A city made with `--like` shares its model's sources, so every city's are looked at.
         for file in set(copies.glob("*.parquet")).difference(*map(home.source_files, home.registered())):
             file.unlink()
     return NextPlaces(city)
-
-
-def _with_keywords(message: str) -> str:
-    """The message, with each option of `poi run` written as the keyword of `train`."""
-
-    def keyword(option: re.Match[str]) -> str:
-        name, values = option[1].replace("-", "_"), shlex.split(option[0])[1::2]
-        if name.endswith("column"):
-            return f"{name}s={dict(value.split('=', 1) for value in values)}"
-        return f"{name}={values[0]!r}"
-
-    value = r"(?:'[^']*'|[^\s',;)]*[^\s',;.)])"
-    return re.sub(rf"--([a-z][a-z-]*) {value}(?: --\1 {value})*", keyword, message)
-
-
-def _saved(frame: pd.DataFrame, name: str, folder: Path) -> Path:
-    """Named by its content, so that a table that cannot be read does not replace one that could."""
-    cells = frame_grid(frame, name).cells
-    # Parquet needs one type in a column, and one column to a name.
-    headers = [f"{h} ({p + 1})" if h in cells.columns[:p] else h for p, h in enumerate(cells)]
-    cells = cells.set_axis(headers, axis=1)
-    cells = pd.DataFrame({header: as_text(c) if c.dtype.kind == "O" else c for header, c in cells.items()})
-    folder.mkdir(parents=True, exist_ok=True)
-    file = folder / f"{name}-{content_digest(cells)[:8]}.parquet"
-    with replacing(file) as draft:
-        cells.to_parquet(draft, index=False)
-    return file

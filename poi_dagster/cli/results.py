@@ -20,12 +20,12 @@ from poi_dagster.evaluation.tables import (
     plain_text,
     provenance_lines,
     questions_table,
-    refit_line,
     slices_table,
     with_interval,
 )
 from poi_dagster.evaluation.timing import timing_line
 from poi_dagster.serving.release import ServedCity
+from poi_dagster.store.current import Current
 from poi_dagster.store.releases import Releases
 
 
@@ -42,11 +42,11 @@ def _what_is_newer(city: ServedCity) -> str | None:
         state = "is held back" if newer[-1].held else "was rolled back"
         return f"These results are of release {city.release.number}. Release {newer[-1].number} {state}."
     try:
-        plan = city.project.plan(city.home, city.city)
+        now, keys = Current.of(city.home, city.city), [f"metrics/{method}" for method in city.methods]
+        is_same = all(now.version(key) == city.require(key).version for key in keys)
     except PoiError as error:
         return f"These results are from the last run. Since then: {error}"
-    keys = [key for method in city.methods if (key := f"metrics/{method}") in plan.graph]
-    if any(plan.ref(key) != city.release.artifacts[key] for key in keys):
+    if not is_same:
         return f"A source, a setting or the code has changed since these results; `poi run {city.city}` rebuilds them."
     return None
 
@@ -101,7 +101,7 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slic
     if with_slices and question in counts:
         print(plain_text(slices_table(metrics, question)), end="\n\n")
     lines = [timing_line(city.require("timing").table()), calibration_line(metrics, question)]
-    lines += [refit_line("refit_queries" in city.facts("metrics/ranker")), *provenance_lines(metrics)]
+    lines += provenance_lines(metrics)
     if entered := [name for name, answered in city.entries if answered == question]:
         lines.append(f"Scored from a file of predictions, and not checked for leaks: {', '.join(entered)}.")
     if order := city.facts("metrics/aware").get("list_order"):

@@ -3,20 +3,20 @@
 import re
 from pathlib import Path
 
-from poi_dagster.assets.evaluation import OUTCOMES
 from poi_dagster.cli.results import print_difference, print_json, print_leaderboard, served_city
 from poi_dagster.common.progress import log
 from poi_dagster.data.questions import Question
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.entries import read_predictions, score_entry
 from poi_dagster.evaluation.metrics import by_validation, metric_table
+from poi_dagster.methods.scoring import OUTCOMES
 from poi_dagster.serving.release import PREDICTIONS, ServedCity
 from poi_dagster.store.artifacts import TABLE
 
 
 def score_file(city_name: str, file: Path, asked: Question | None, as_json: bool) -> None:
     city, name = served_city(city_name), _name_of(file)
-    if name in (*city.project.methods, *city.methods):
+    if name in (*city.known_methods, *city.methods):
         raise PoiError(
             f"The entry is named after its file, and '{name}' is already a method; rename the file."
         )
@@ -27,7 +27,7 @@ def score_file(city_name: str, file: Path, asked: Question | None, as_json: bool
     metrics = metric_table(name, entry.outcomes).assign(**about, synthetic=city.settings.source.synthetic)
     ref = city.entry_ref(name, question)
     tables = {PREDICTIONS: entry.predictions.assign(method=name), OUTCOMES: entry.outcomes, TABLE: metrics}
-    with city.home.lock(city.city, "build"):
+    with city.home.in_use(city.city, "score"):
         store.remove(ref)
         store.publish_tables(ref, tables)
     for fault in entry.faults:

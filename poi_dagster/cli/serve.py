@@ -12,10 +12,10 @@ from threadpoolctl import threadpool_limits
 from poi_dagster.cli.main import prepare_process
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
-from poi_dagster.project import current_project, open_home
 from poi_dagster.serving.http.app import create_app
 from poi_dagster.serving.http.guard import COUNTS_VARIABLE, KEY_VARIABLE
 from poi_dagster.serving.http.pages import tile_server
+from poi_dagster.store.opening import open_home
 
 SHORTEST_KEY = 16
 _TILES_VARIABLE = "POI_SERVE_TILES"
@@ -31,7 +31,6 @@ def serve(host: str, port: int, workers: int, tiles: str | None) -> None:
     if 0 < len(_key()) < SHORTEST_KEY:
         log.warning("%s has fewer than %d characters, so it could be guessed.", KEY_VARIABLE, SHORTEST_KEY)
     # Each of these gives its mistakes one line here, and a traceback in a worker.
-    current_project()
     open_home()
     tile_server(tiles)
     _check_free(host, port)

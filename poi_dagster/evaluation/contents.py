@@ -41,7 +41,6 @@ class Contents:
     list_order: dict[str, float]
     candidates: dict[str, dict[str, Any]]
     fusion: dict[str, Any]
-    has_refit: bool
     ablations: dict[str, pd.DataFrame]
     cases: list[Case]
     entries: pd.DataFrame | None = None

@@ -57,7 +57,6 @@ def render(contents: Contents) -> str:
         meanings=MEANINGS,
         timing=None if contents.timing is None else timing_line(contents.timing),
         calibration=tables.calibration_line(metrics, question),
-        refit=tables.refit_line(contents.has_refit),
         interval_text=tables.interval_text,
         provenance=tables.provenance_lines(metrics),
         published=published.rename(columns=str.upper)

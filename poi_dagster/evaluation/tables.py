@@ -79,12 +79,6 @@ def calibration_line(metrics: pd.DataFrame, question: str) -> str:
     return f"Calibration error of the first guess: {', '.join(listed)}." if listed else ""
 
 
-def refit_line(has_refit: bool) -> str:
-    return has_refit * (
-        "The scored ranker has not seen these queries. Its refit learned from them, and answers about later times."
-    )
-
-
 def provenance_lines(metrics: pd.DataFrame) -> list[str]:
     return [
         f"{row['method']}: "

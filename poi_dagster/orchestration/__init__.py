@@ -1,1 +1,1 @@
-"""Gives the graph to Dagster: its assets, jobs, schedules and sensors, and the runs that commands start."""
+"""`build_definitions`, with the jobs, schedules and sensors, and the Dagster instance that commands use."""

@@ -1,127 +1,84 @@
-"""Deletes a city, or takes what may show one person out of Dagster's history.
+"""Takes a city, or what may show one person, out of Dagster's history. Samples of people's texts never go into it."""
 
-Dagster has no call that changes an event or wipes a partition, so this edits its tables, in SQLite and PostgreSQL.
-"""
-
-import json
 import re
 import shutil
 import sqlite3
-import uuid
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import cast
 
 import dagster as dg
-import sqlalchemy as sa
-from dagster._core.instance import RUNLESS_RUN_ID
-from dagster._core.storage.event_log import schema
-from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 
+from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
-from poi_dagster.orchestration.history import CITIES, execute_sql
+from poi_dagster.orchestration.instance import instance_folder, open_instance
+from poi_dagster.resources.asset_graph import CITIES
 from poi_dagster.resources.store import CITY_TAG
-from poi_dagster.settings.schema import BUILT_IN_CITIES
 from poi_dagster.store.home import Home
-from poi_dagster.store.received.erasure import shows_a_user
+from poi_dagster.store.migrations.history import OLD_HISTORY
 from poi_dagster.store.received.forgotten import Forgotten
-from poi_dagster.store.received.log import Received
-
-_EVENTS, _LATEST = schema.SqlEventLogStorageTable.c, schema.AssetKeyTable.c
-Column = tuple[sa.Column, sa.ColumnElement[bool]]
-"""A column of JSON, and which of its rows to look at."""
 
 
-def remove_city(instance: dg.DagsterInstance, home: Home, city: str) -> None:
-    received = Received(home, city)
-    # A running service stops taking the city's check-ins, and then has no folder to write to.
-    (home.folder(city) / "choices.json").unlink(missing_ok=True)
-    home.folder(city).rename(home.path / f".deleted-{uuid.uuid4().hex}")
-    received.delete_all()
-    home.store.remove_city(city)
-    (home.path / "reports" / f"{city}.html").unlink(missing_ok=True)
-    for folder in home.path.glob(".deleted-*"):
-        shutil.rmtree(folder, ignore_errors=True)
-    for run in instance.get_runs(dg.RunsFilter(tags={CITY_TAG: city})):
-        instance.delete_run(run.run_id)
-    events, tags = schema.SqlEventLogStorageTable, schema.AssetEventTagsTable
-    checks, assets = schema.AssetCheckExecutionsTable, schema.AssetKeyTable
-    its_events = sa.select(events.c.id).where(events.c.partition == city)
-    execute_sql(
-        instance,
-        tags.delete().where(tags.c.event_id.in_(its_events)),
-        events.delete().where(events.c.partition == city),
-        checks.delete().where(checks.c.partition == city),
-        assets.update().where(_is_latest_of(city)).values(last_materialization=None, last_run_id=None),
-        assets.update().values(cached_status_data=None),
-    )
-    if city not in BUILT_IN_CITIES:
+def remove_runs(home: Home, city: str) -> None:
+    """The city's runs, and its partition."""
+    for instance, folder in _instances(home):
+        _delete(
+            instance,
+            folder,
+            [one.dagster_run for one in instance.get_run_records(dg.RunsFilter(tags={CITY_TAG: city}))],
+        )
         instance.delete_dynamic_partition(str(CITIES.name), city)
-    # This also clears the databases' free space.
-    erase_history(instance, [city], Forgotten(city))
 
 
-def erase_history(instance: dg.DagsterInstance, cities: list[str], forgotten: Forgotten) -> None:
-    """A sample does not say whose it is, so all of these cities' samples go. The runs and their figures stay."""
-    storage = instance.event_log_storage
-    if not isinstance(storage, SqlEventLogStorage):
-        raise PoiError("Dagster's history is not in SQLite or PostgreSQL; delete the city's runs in the UI.")
-    runs = instance.get_run_ids(dg.RunsFilter(tags={CITY_TAG: cities}))
-    of_runs = _EVENTS.run_id.in_(sa.bindparam("runs", runs, expanding=True, literal_execute=True))
-    events = _EVENTS.event, of_runs | _EVENTS.partition.in_(cities)
-    latest = _LATEST.last_materialization, sa.or_(*map(_is_latest_of, cities))
-    _erase(storage.index_connection, [events, latest], forgotten)
-    for run_id in [*runs, RUNLESS_RUN_ID] if storage.is_run_sharded else ():
-        _erase(partial(storage.run_connection, run_id), [events], forgotten)
+def has_partition(home: Home, city: str) -> bool:
+    return any(instance.has_dynamic_partition(str(CITIES.name), city) for instance, _ in _instances(home))
 
 
-def _is_latest_of(city: str) -> sa.ColumnElement[bool]:
-    return _LATEST.last_materialization.contains(f'"partition": "{city}"', autoescape=True)
+def erase_history(home: Home, forgotten: Forgotten) -> None:
+    """A failure or a note may quote a cell of the source. A run that quotes a forgotten user's id is deleted."""
+    for instance, folder in _instances(home):
+        records = instance.get_run_records(dg.RunsFilter(tags={CITY_TAG: forgotten.city}))
+        runs = [record.dagster_run for record in records]
+        _delete(
+            instance,
+            folder,
+            [run for run in runs if any(cell in forgotten for cell in _quoted(instance, run))],
+        )
+        if instance.has_asset_key(dg.AssetKey(["sources", "forgotten"])):
+            log.warning(
+                "Dagster's history at %s has runs from before POI_HOME format 4, whose sample texts and prompts "
+                "cannot be erased; give it an empty database.",
+                folder,
+            )
+    shutil.rmtree(home.path / OLD_HISTORY, ignore_errors=True)
 
 
-def _erase(
-    connect: Callable[[], AbstractContextManager[sa.Connection]], columns: list[Column], forgotten: Forgotten
-) -> None:
-    changed = set()
-    with connect() as connection:
-        for column, chosen in columns:
-            table = column.table
-            may_show = sa.or_(*(column.contains(text) for text in ("MarkdownMetadata", "Failure", "Error")))
-            rows = connection.execute(sa.select(table.c.id, column).where(chosen, may_show)).all()
-            for row_id, text in rows:
-                if (clean := _cleaned(event := json.loads(text), forgotten)) != event:
-                    connection.execute(table.update().filter_by(id=row_id), {column.name: json.dumps(clean)})
-                    changed.add(table.name)
-        url = connection.engine.url
-        # Until it is vacuumed, a database keeps the old rows in its free space. FULL would hold up every run.
-        for name in changed if url.get_backend_name() == "postgresql" else ():
-            connection.exec_driver_sql(f"VACUUM (TRUNCATE false) {name}")
-    if url.get_backend_name() == "sqlite":
-        with closing(sqlite3.connect(str(url.database), timeout=60, isolation_level=None)) as database:
+def _instances(home: Home) -> Iterator[tuple[dg.DagsterInstance, Path]]:
+    """A deployment keeps its history apart from POI_HOME, where a command may have left one too."""
+    for folder in {instance_folder(home), home.path / "dagster"}:
+        with open_instance(home, folder) as instance:
+            yield instance, folder
+
+
+def _quoted(instance: dg.DagsterInstance, run: dg.DagsterRun) -> set[str]:
+    kinds = dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.ASSET_MATERIALIZATION
+    texts = []
+    for event in (entry.get_dagster_event() for entry in instance.all_logs(run.run_id, set(kinds))):
+        if event.is_step_failure:
+            texts.append(event.step_failure_data.error_display_string)
+        elif notes := event.step_materialization_data.materialization.metadata.get("notes"):
+            texts += map(str, cast(list, notes.value))
+    return {cell for text in texts for cell in re.findall(r"(?<!\w)'(.+?)'(?!\w)", text)}
+
+
+def _delete(instance: dg.DagsterInstance, folder: Path, runs: list[dg.DagsterRun]) -> None:
+    for run in runs:
+        instance.delete_run(run.run_id)
+    # Until it is vacuumed, SQLite keeps deleted rows in its free space.
+    names = ["index", *(run.run_id for run in runs)] if runs else []
+    for file in filter(Path.exists, (folder / "history" / "runs" / f"{name}.db" for name in names)):
+        with closing(sqlite3.connect(file, timeout=60, isolation_level=None)) as database:
             database.execute("VACUUM")
             if database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise PoiError(
-                    f"Another program keeps {url.database} busy; stop it, and run `poi forget` again."
-                )
-
-
-def _cleaned(value: Any, forgotten: Forgotten) -> Any:
-    match value:
-        case dict():
-            return {name: _cleaned(part, forgotten) for name, part in value.items()}
-        case list():
-            return [_cleaned(part, forgotten) for part in value if not _is_sample(part)]
-        case str():
-            # A failure's message may quote a cell.
-            return re.sub(
-                r"'([^']+)'", lambda cell: "'(forgotten)'" if cell[1] in forgotten else cell[0], value
-            )
-    return value
-
-
-def _is_sample(value: Any) -> bool:
-    match value:
-        case {"label": str(title), "entry_data": {"md_str": str(markdown)}}:
-            return shows_a_user(title, markdown)
-    return False
+                raise PoiError(f"Another program keeps {file} busy; stop it, and try again.")

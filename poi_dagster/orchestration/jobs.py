@@ -1,116 +1,90 @@
-"""The jobs."""
+"""The jobs. Each selects only our assets, and does its work in the run that is launched."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import dagster as dg
 import yaml
 
-from poi_dagster.assets.data import DATA
-from poi_dagster.common.progress import log
-from poi_dagster.orchestration.config import config_of
-from poi_dagster.orchestration.history import CITIES, RELEASE
-from poi_dagster.project import current_project, open_home
+from poi_dagster.assets.city import changes_config, save_changes
+from poi_dagster.resources.asset_graph import CITIES, STORE, AssetGraph
 from poi_dagster.resources.failures import reported
-from poi_dagster.settings.schema import Settings, merged
-from poi_dagster.settings.source import FILES
-from poi_dagster.store.building import trial_reading
-from poi_dagster.store.received.forgotten import carry_over
-from poi_dagster.store.registration import changed_choices
-from poi_dagster.store.releases import REFRESHED
+from poi_dagster.store.datasets import Dataset
+from poi_dagster.store.opening import open_home
+from poi_dagster.store.sources import CITY, RELEASE
 
-_RELEASE, _ABLATIONS = dg.AssetSelection.assets(RELEASE), dg.AssetSelection.key_prefixes("ablations")
-retrain = dg.define_asset_job(
-    "retrain",
-    dg.AssetSelection.all() - _ABLATIONS - dg.AssetSelection.assets("latest_texts"),
-    description="Builds every method of a city, from its source to its release. What is current is skipped.",
-)
-refresh = dg.define_asset_job(
-    "refresh",
-    dg.AssetSelection.assets(*REFRESHED).upstream() | _RELEASE,
-    description="Takes in new check-ins and events and writes the missing texts. Split, ids and weights stay.",
-)
-promote = dg.define_asset_job(
-    "promote",
-    _RELEASE,
-    config={"ops": {RELEASE: {"config": {"number": None}}}},
-    description="Serves a release that is held back, or an earlier one.",
-)
-ablate = dg.define_asset_job(
-    "ablate",
-    _ABLATIONS,
-    description="Makes a paper's ablation table. The sensor `continue_builds` starts a run for each variant first.",
-)
-build = dg.define_asset_job(
-    "build",
-    dg.AssetSelection.all(),
-    description="Runs the part of the graph that a command, a schedule or a sensor has asked for.",
-)
-ASSET_JOBS = [retrain, refresh, promote, ablate, build]
+LIGHT_METHODS = ("frequent", "habit", "ranker")
 
 
-def configure_city_job() -> dg.JobDefinition:
-    def text(about: str) -> dg.Field:
-        return dg.Field(dg.Noneable(str), is_required=False, description=about)
-
-    project = current_project()
-    sources = {
-        "checkins": "A file, a folder or a database URL, as the machine that runs Dagster reaches it.",
-        "places": "Names, addresses, categories or positions by place id.",
-        "events": "Dated events, as a table or iCalendar.",
+def jobs_for(
+    graph: AssetGraph, datasets: Mapping[str, Dataset], executor: dg.ExecutorDefinition
+) -> dict[str, Any]:
+    """By name, without the prefix."""
+    release, everything = graph.prefixed(RELEASE), graph.for_methods(graph.methods)
+    refreshed = [*graph.needed_for(["events"]), "latest_texts", "refreshed_release"]
+    ablations = [name for name in graph.specs if name.startswith("ablations/")]
+    launchpad = {
+        "ops": {
+            graph.prefixed(CITY): {"config": {"checkins": None}},
+            release: {"config": {"hold": False, "may_drop": True}},
+        },
+        "resources": {
+            STORE: {
+                "config": {"methods": [m for m in graph.methods if m in LIGHT_METHODS] or list(graph.methods)}
+            }
+        },
     }
-    settings = config_of(Settings, project.settings)
 
-    @dg.op(
-        config_schema={
-            "city": dg.Field(str, "mycity", description="Lower-case letters, digits, - and _."),
-            **{name: text(f"{about} An empty text forgets it.") for name, about in sources.items()},
-            "like": text("Start from that city's choices."),
-            "settings": dg.Field(settings, is_required=False, description="As in a config file."),
-        }
-    )
-    def save_city(context: dg.OpExecutionContext) -> None:
-        config, city = context.op_config, context.op_config["city"]
-        files = {name: config[name] for name in FILES if config.get(name) is not None}
-        with reported(context.run, context.log):
-            home, changes = open_home(), merged(config.get("settings", {}), {"source": files})
-            plan = project.plan(home, city, changed_choices(home, city, changes, config.get("like")))
-            # The city keeps the choices that it had unless its data can be read under the new ones.
-            with trial_reading(plan, DATA) as read:
-                for key in filter(read.has, plan.needs(DATA)):
-                    for note in read.require(key).manifest.notes:
-                        log.info("%s", note)
-            if like := config.get("like"):
-                carry_over(home, like, city)
-            home.save_choices(city, plan.choices)
-        context.instance.add_dynamic_partitions(str(CITIES.name), [city])
-        context.log.info(f"{city} now has:\n{yaml.safe_dump(plan.choices)}")
-
-    return dg.GraphDefinition("configure_city", node_defs=[save_city]).to_job(
-        description="Registers a city, or changes its sources or settings, once its data can be read with them.",
-        config={"ops": {"save_city": {"config": {"city": "mycity", "checkins": None, "settings": {}}}}},
-    )
-
-
-def build_city_job() -> dg.JobDefinition:
-    project = current_project()
-    method = dg.Enum("Method", list(map(dg.EnumValue, project.methods)))
-    template = {"city": "demo", "methods": ["frequent", "habit", "ranker"], "hold": False}
-
-    @dg.op(
-        config_schema={
-            "city": str,
-            "methods": dg.Field([method], is_required=False, description="By default, all."),
-            "hold": dg.Field(bool, False, description="Build and score them, and serve nothing."),
-        }
-    )
-    def build_methods(context: dg.OpExecutionContext) -> None:
-        config = context.op_config
-        with reported(context.run, context.log):
-            methods = project.chosen_methods(project.plan(open_home(), config["city"]), config.get("methods"))
-        context.log.info(
-            f"The sensor `continue_builds` now starts a run of the job `build` for {', '.join(methods)}. "
-            "Follow it, or terminate it, under Runs."
+    def job(name: str, assets: Iterable[str], description: str, config: Any = None) -> Any:
+        selection = dg.AssetSelection.assets(*map(graph.key, assets))
+        return dg.define_asset_job(
+            graph.prefixed(name), selection, config, description, executor_def=executor
         )
 
-    return dg.GraphDefinition("build_city", node_defs=[build_methods]).to_job(
-        description="Asks for a run that builds the methods you choose, as `poi run` does. It starts within seconds.",
-        config={"ops": {"build_methods": {"config": template}}},
+    jobs = {
+        "build_city": job(
+            "build_city",
+            everything,
+            "Adds or changes a city, and builds and serves the methods you choose.",
+            launchpad,
+        ),
+        "retrain": job(
+            "retrain",
+            everything,
+            "Builds every method of a city, and its release. What is stored is skipped.",
+        ),
+        "refresh": job(
+            "refresh",
+            refreshed,
+            "Serves new check-ins and events, with their texts. Split, ids and weights stay.",
+        ),
+        "promote": job(
+            "promote",
+            [RELEASE],
+            "Serves a release that is held back, or an earlier one.",
+            {"ops": {release: {"config": {"promote": True, "number": None}}}},
+        ),
+        "configure_city": _configure_city(graph, datasets),
+    }
+    if ablations:
+        about = "Makes the papers' ablation tables, and trains each variant that they lack."
+        jobs["ablate"] = job("ablate", graph.needed_for(ablations), about)
+    return jobs
+
+
+def _configure_city(graph: AssetGraph, datasets: Mapping[str, Dataset]) -> dg.JobDefinition:
+    name = dg.Field(str, "mycity", description="Lower-case letters, digits, - and _.")
+
+    @dg.op(name=graph.prefixed("save_city"), config_schema={"city": name, **changes_config()})
+    def save_city(context: dg.OpExecutionContext) -> None:
+        city = context.op_config["city"]
+        with reported(context.run, context.log):
+            save_changes(home := open_home(), city, context.op_config, list(datasets.values()))
+            context.log.info(f"{city} now has:\n{yaml.safe_dump(home.choices(city))}")
+        context.instance.add_dynamic_partitions(str(CITIES.name), [city])
+
+    return dg.GraphDefinition(graph.prefixed("configure_city"), node_defs=[save_city]).to_job(
+        description="Registers a city, or changes its sources or settings, once its data can be read with them.",
+        config={"ops": {save_city.name: {"config": {"city": "mycity", "checkins": None, "settings": {}}}}},
+        executor_def=dg.in_process_executor,
     )

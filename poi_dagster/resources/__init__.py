@@ -57,3 +57,12 @@ class EvidenceResource(dg.ConfigurableResource):
 
     def create_resource(self, context: dg.InitResourceContext) -> Any:
         return Evidence()
+
+
+SERVICES = {
+    "llm": LlmResource,
+    "evidence": EvidenceResource,
+    "vectors": VectorStoreResource,
+    "trainer": TrainerResource,
+}
+"""By name. A resource's key is its name after `poi_`, so that it cannot collide with another project's."""

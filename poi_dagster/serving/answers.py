@@ -99,9 +99,7 @@ class Answers:
         ):
             query = asked[0] if asked[0].position is None else recommender.from_position(asked[0])
             rows[0] = [row | {"context": None} for row in rows[0]]
-            rows[0][0]["context"] = self.city.context.call(
-                explained, recommender=recommender, query=query, first=rankings[0].poi_ids[0]
-            )
+            rows[0][0]["context"] = explained(recommender, query, rankings[0].poi_ids[0])
         return rows
 
     def _rows(

@@ -4,11 +4,12 @@ import math
 
 import pandas as pd
 
-from poi_dagster.assets.evaluation import OUTCOMES
 from poi_dagster.common.progress import log
 from poi_dagster.data.timeline import Timeline
 from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import METRICS
+from poi_dagster.methods.registry import BUILT_IN_NAMES
+from poi_dagster.methods.scoring import OUTCOMES
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.serving.rescoring import catalog_for, outcomes_on
 
@@ -46,7 +47,7 @@ def _rows(city: ServedCity) -> int:
 
 def _leap(served: ServedCity, new: ServedCity) -> str | None:
     # Adding a stronger method of the package's is an ordinary change, however much it gains.
-    like_for_like = [m for m in new.methods if m in served.methods or m in new.project.own_methods]
+    like_for_like = [m for m in new.methods if m in served.methods or m not in BUILT_IN_NAMES]
     before, after = served.headline(), new.headline(like_for_like)
     is_usual = USUAL_CHANGE[0] * before["value"] < after["value"] < USUAL_CHANGE[1] * before["value"]
     if is_usual or abs(after["value"] - before["value"]) <= math.hypot(_margin(before), _margin(after)):

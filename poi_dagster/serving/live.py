@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from poi_dagster.assets.data import PLACES
 from poi_dagster.data.catalog_table import listed_catalog
 from poi_dagster.data.checkin import Checkin, Identity, Sent, checkin_table, with_received
 from poi_dagster.data.present import Present
@@ -27,6 +26,7 @@ from poi_dagster.store.received.corrections import Corrections
 from poi_dagster.store.received.forgotten import ERASED, RECORD, Forgotten
 from poi_dagster.store.received.location import Location
 from poi_dagster.store.releases import Releases
+from poi_dagster.store.tables import PLACES
 
 if TYPE_CHECKING:
     from poi_dagster.store.received.log import Received

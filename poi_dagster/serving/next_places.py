@@ -19,12 +19,12 @@ from poi_dagster.data.questions import Question
 from poi_dagster.data.readers.checkins import read_history
 from poi_dagster.data.readers.times import parse_stamps
 from poi_dagster.errors import PoiError
-from poi_dagster.project import open_home
 from poi_dagster.serving.answers import FIELDS, TIME_FIELDS
 from poi_dagster.serving.completing import known_id, place_changes, to_keep
 from poi_dagster.serving.filters import Filters, public_categories, settled
 from poi_dagster.serving.incoming import parsed, parsed_place
 from poi_dagster.serving.live import LiveCity, Receipt
+from poi_dagster.store.opening import open_home
 
 BATCH_USERS = 256
 When = str | datetime | None
@@ -188,7 +188,7 @@ class NextPlaces:
     def _table(self, queries: Sequence[Query], k: int, explain: bool) -> pd.DataFrame:
         live = self._live
         rows = list(chain.from_iterable(live.answers.rows(live.present, queries, self._chosen, k, explain)))
-        if trouble := live.city.context.tally.counts():
+        if trouble := live.city.tally.counts():
             log.info("So far: %s", ", ".join(f"{name} {count}" for name, count in trouble.items()))
         return pd.DataFrame(rows) if rows else _no_rows(queries[0].time_given)
 

@@ -7,11 +7,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from poi_dagster.assets.evaluation import OUTCOMES
-from poi_dagster.assets.inputs import Splits
-from poi_dagster.assets.method import Method
-from poi_dagster.assets.refresh import present_of
-from poi_dagster.assets.results import joined_metrics
 from poi_dagster.common.progress import warn_once
 from poi_dagster.data.present import Present
 from poi_dagster.data.questions import Question
@@ -19,12 +14,19 @@ from poi_dagster.data.recommender import Recommender
 from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.evaluation.metrics import by_validation, metric_table, outcome_table
 from poi_dagster.evaluation.predictions import predict
-from poi_dagster.project import METHODS_VARIABLE, current_project, open_home
+from poi_dagster.methods.method import Method
+from poi_dagster.methods.own import METHODS_VARIABLE
+from poi_dagster.methods.registry import Methods, all_methods
+from poi_dagster.methods.scoring import OUTCOMES
+from poi_dagster.methods.summaries import joined_metrics
 from poi_dagster.services import default_services
 from poi_dagster.store.artifacts import TABLE, Artifact, Ref
-from poi_dagster.store.context import Context
 from poi_dagster.store.home import Home
-from poi_dagster.store.releases import Release, Releases, ReleaseView
+from poi_dagster.store.opening import open_home
+from poi_dagster.store.releases import Release, Releases
+from poi_dagster.store.splits import Splits, splits_of
+from poi_dagster.store.tables import PLACES
+from poi_dagster.store.view import ReleaseView
 
 PREDICTIONS = "predictions.parquet"
 PROVENANCE = ["writer", "backbone", "prompt", "repairs", "synthetic"]
@@ -43,14 +45,23 @@ class ServedCity(ReleaseView):
 
     Args:
         services: By resource key, in place of the defaults.
+        methods: The code of each method, by name. By default the package's, and that of POI_METHODS.
     """
 
     def __init__(
-        self, home: Home, city: str, release: Release, services: Mapping[str, Any] | None = None
+        self,
+        home: Home,
+        city: str,
+        release: Release,
+        services: Mapping[str, Any] | None = None,
+        methods: Methods | None = None,
     ) -> None:
-        super().__init__(home, city, release)
-        self.project, self.methods, self.questions = current_project(), release.methods, release.questions
-        self.context = Context(self, default_services() | dict(services or {}))
+        super().__init__(home, city, release, default_services() | dict(services or {}))
+        self.known_methods, self.methods, self.questions = (
+            methods or all_methods(),
+            release.methods,
+            release.questions,
+        )
 
     @classmethod
     def open(cls, city: str, home: str | Path | None = None, release: int | None = None) -> "ServedCity":
@@ -62,7 +73,7 @@ class ServedCity(ReleaseView):
     def as_scored(self) -> "ServedCity":
         """Without the texts of later refreshes, which know more than a held-out query may."""
         release = self.release.model_copy(update={"refreshed": {}})
-        return ServedCity(self.home, self.city, release, self.context.services)
+        return ServedCity(self.home, self.city, release, self.services, self.known_methods)
 
     def headline(self, among: Sequence[str] = ()) -> pd.Series:
         """The row of `metrics` with the test HR@1 of the method that is best on validation, of all or of these."""
@@ -76,9 +87,7 @@ class ServedCity(ReleaseView):
         """Of every method, on the questions that it was scored on when it was built."""
         if not self.methods:
             raise PoiError(f"{self.city} has too few check-ins to train on, and so no scores yet.")
-        return joined_metrics(
-            self.city, {method: self.require(f"metrics/{method}") for method in self.methods}
-        )
+        return joined_metrics(self, self.methods)
 
     @cached_property
     def entries(self) -> dict[tuple[str, str], Ref]:
@@ -88,6 +97,13 @@ class ServedCity(ReleaseView):
         )
         refs = {(name, question): self.entry_ref(name, question) for _, name, question in sorted(keys)}
         return {entry: ref for entry, ref in refs.items() if self.home.store.manifest(ref)}
+
+    def ablations(self, method: str) -> Artifact | None:
+        """The ablation table of the method as it is served, if one has been made."""
+        key, version = f"metrics/{method}", self.require(f"metrics/{method}").version
+        return self.find(f"ablations/{method}") or self.home.store.newest(
+            self.city, f"ablations/{method}", lambda found: (found.input_versions or {}).get(key) == version
+        )
 
     def entry_ref(self, name: str, question: str) -> Ref:
         """With the fingerprint of the queries, an entry is kept and pruned along with them."""
@@ -102,23 +118,25 @@ class ServedCity(ReleaseView):
 
     @property
     def data(self) -> Splits:
-        return self.context.call(Splits)
+        return self.once(splits_of)
 
     def present(self) -> Present:
-        return present_of(self)
-
-    def facts(self, key: str) -> dict[str, Any]:
-        return artifact.facts if (artifact := self.find(key)) else {}
+        """Every check-in that it serves, on the catalog that its models were trained with."""
+        checkins, is_bounded = self.newest("checkins"), self.facts("trajectories").get("bounds_people", False)
+        listed = checkins.optional_table(PLACES)
+        return Present(
+            self.table("poi_catalog"), listed, checkins.table(), self.settings.protocol, is_bounded
+        )
 
     def method(self, name: str) -> Method:
-        if self.scored(name) not in self.project.methods:
+        if self.scored(name) not in self.known_methods:
             raise PoiError(
                 f"The method '{name}' is not the package's own; name its file in {METHODS_VARIABLE}."
             )
-        return self.project.methods[name]
+        return self.known_methods[name]
 
     def recommender(self, name: str) -> Recommender:
-        return self.context.call(self.method(name).load)
+        return self.once(self.method(name).load)
 
     def scored(self, name: str) -> str:
         if name not in self.methods:

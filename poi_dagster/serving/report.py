@@ -4,21 +4,20 @@ from dataclasses import replace
 
 import pandas as pd
 
-from poi_dagster.assets.results import REPORT_FILE, report_contents
 from poi_dagster.data.query import Query
 from poi_dagster.evaluation.contents import Case
-from poi_dagster.methods.aware.assets import hotspot_lookup
+from poi_dagster.methods.aware.method import hotspot_lookup
+from poi_dagster.methods.summaries import REPORT_FILE, report_contents
 from poi_dagster.serving.release import ServedCity
 
 
 def report_html(city: ServedCity, with_cases: bool = False) -> str:
-    ablations = {m: found.table() for m in city.methods if (found := city.find(f"ablations/{m}"))}
+    ablations = {m: found.table() for m in city.methods if (found := city.ablations(m))}
     if not with_cases and not ablations and not city.entries and (stored := city.find("report")):
         return (stored.folder / REPORT_FILE).read_text("utf-8")
     from poi_dagster.evaluation.report import render
 
-    metrics = {method: city.require(f"metrics/{method}") for method in city.methods}
-    contents = report_contents(city.city, city.settings, city.questions, metrics, city.require)
+    contents = report_contents(city, city.methods, city.questions)
     cases = _cases(city, contents.outcomes) if with_cases else []
     entries = city.leaderboard[~city.leaderboard["method"].isin(city.methods)] if city.entries else None
     return render(replace(contents, ablations=ablations, cases=cases, entries=entries))
@@ -56,7 +55,7 @@ def _cases(city: ServedCity, outcomes: dict[str, pd.DataFrame]) -> list[Case]:
 def _texts(city: ServedCity, query: Query, query_id: int) -> dict[str, str]:
     texts = {}
     if "aware" in city.methods:
-        hotspot = city.context.call(hotspot_lookup)(query)
+        hotspot = city.once(hotspot_lookup)(query)
         texts[f"Hotspot text (writer: {hotspot.writer})"] = hotspot.text
     if "comapoi" in city.methods:
         for title, key in (("Profile", "user_profiles"), ("Pattern", "mobility_patterns")):

@@ -25,7 +25,7 @@ from poi_dagster.settings.training import Backbone, Hardware
 
 BUILT_IN_CITIES: tuple[str, ...] = get_args(BuiltIn)
 MODEL_SUFFIX = ".safetensors"
-SETTINGS_VERSION = 2
+SETTINGS_VERSION = 3
 """Stored settings carry it. To rename or remove one, raise it and add a step to `store/migrations/settings.py`."""
 STORED = {"stored": True}
 """The context for validating a release's settings."""
@@ -54,12 +54,21 @@ class Ablations(Section):
     """Models to run CoMaPOI on, each with and without its adapters."""
 
 
+class Membership(Section):
+    """What a city keeps of the data set that declares it. Only `datasets.yaml` sets this."""
+
+    name: str
+    file: str
+    methods: tuple[str, ...] | None = None
+
+
 class Settings(Section):
     """Those that methods share. Each method's own are an attribute of its name, such as `settings.ranker`."""
 
     model_config = ConfigDict(extra="allow")
+    no_effect = frozenset({"dataset"})
     of_methods: ClassVar[dict[str, Section]] = {}
-    """The defaults of each method's own settings. A `Project` adds those of its methods."""
+    """The defaults of each method's own settings. `all_methods` fills it in."""
 
     source: Source = Source()
     protocol: Literal["temporal", "llm4poi", "last30"] = "temporal"
@@ -80,6 +89,7 @@ class Settings(Section):
     hardware: Hardware = Hardware()
     backbone: Backbone = Backbone()
     ablations: Ablations = Ablations()
+    dataset: Membership | None = Field(default=None, exclude_if=lambda value: value is None)
 
     if TYPE_CHECKING:
 

@@ -1,9 +1,9 @@
 """Where a city's data comes from, and how to read it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 from zoneinfo import available_timezones
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from poi_dagster.settings.base import Section
 
@@ -16,6 +16,24 @@ EventColumnName = Literal["title", "category", "venue", "status", "cancelled", "
 BuiltIn = Literal["demo", "nyc", "tky", "ca"]
 FILES = ("checkins", "places", "events")
 COLUMN_SETTINGS = ("columns", "places_columns", "events_columns")
+
+
+Bounds = tuple[
+    Annotated[float, Field(ge=-90, le=90)],
+    Annotated[float, Field(ge=-180, le=180)],
+    Annotated[float, Field(ge=-90, le=90)],
+    Annotated[float, Field(ge=-180, le=180)],
+]
+"""South, west, north and east. A west that is greater than its east crosses the date line."""
+
+
+class CityRows(Section):
+    """Which rows of a table of several cities are one city's."""
+
+    column: str | None = None
+    name: str | None = None
+    """The city's name, which its values in `column` come to."""
+    bounds: Bounds | None = None
 
 
 class Reading(Section):
@@ -60,6 +78,8 @@ class Source(Reading):
     """A file, a folder or a database URL, as are `places` and `events`."""
     places: str | None = None
     events: str | None = None
+    rows: CityRows | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Only `datasets.yaml` sets this."""
 
     @property
     def synthetic(self) -> bool:

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -17,9 +17,12 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
 
 from poi_dagster.common.files import replacing
+from poi_dagster.common.progress import warn_once
 from poi_dagster.errors import DamagedFile, PoiError
 
-MANIFEST, TABLE = "manifest.json", "table.parquet"
+MANIFEST, TABLE, ARRAYS = "manifest.json", "table.parquet", "arrays.safetensors"
+EVERY_ROW = "*"
+"""For `personal`: the rows do not say whose they are, so forgetting anyone empties the table."""
 CHECKSUM_LIMIT = 64 * 2**20
 """In everyday use, a larger file is checked by its size alone."""
 
@@ -53,7 +56,12 @@ class Manifest(BaseModel):
     """What each check found at fault; nothing, if it passed."""
     personal: dict[str, str] = {}
     """As its asset declared it, so that a user can be forgotten without the asset's code."""
+    code_version: str = ""
+    input_versions: dict[str, str | None] | None = None
+    """The data version of each input that it was made from, by asset. An optional one that was absent has None."""
     inputs: list[Ref] = []
+    same_as: Ref | None = None
+    """An artifact that it stands for, such as another city's model. It then has no files of its own."""
     files: dict[str, tuple[int, int]] = {}
     """Each file's size and CRC-32."""
 
@@ -69,6 +77,11 @@ class Artifact:
         """What the assets that read it have in their fingerprints."""
         return self.manifest.content or self.ref.fingerprint
 
+    @property
+    def path(self) -> Path:
+        """Of its folder, whether or not the files have been fetched."""
+        return self._store.path(self.ref)
+
     @cached_property
     def folder(self) -> Path:
         return self._store.folder(self.ref)
@@ -78,8 +91,26 @@ class Artifact:
         with pq.ParquetFile(self.folder / file) as stored:
             return stored.read().to_pandas()
 
+    def arrays(self) -> dict[str, Any]:
+        from safetensors.numpy import load_file
+
+        return load_file(self.folder / ARRAYS)
+
     def optional_table(self, file: str = TABLE) -> pd.DataFrame | None:
         return self.table(file) if (self.folder / file).exists() else None
+
+    def resolved(self) -> "Artifact":
+        """The artifact that it stands for, or else itself."""
+        return self._store.require(self.manifest.same_as) if self.manifest.same_as else self
+
+    def input(self, key: str) -> "Artifact":
+        """A stored version of one of its inputs, with the content that it was made from."""
+        version = (self.manifest.input_versions or {})[key]
+        if found := self._store.newest(self.ref.city, key, lambda manifest: manifest.content == version):
+            return found
+        raise PoiError(
+            f"The {key} that {self.ref.city}'s {self.ref.key} was made from is gone; build both again."
+        )
 
     def with_ancestors(self) -> dict[Ref, Manifest]:
         """Its own manifest, and that of everything it was made from which is still stored."""
@@ -136,12 +167,18 @@ class Store:
     def versions(self, city: str, key: str) -> list[Ref]:
         return [Ref(city, key, f.parent.name) for f in (self.root / city / key).glob(f"[!.]*/{MANIFEST}")]
 
-    def newest(self, city: str, key: str) -> Artifact | None:
-        built = {ref: found.built_at for ref in self.versions(city, key) if (found := self.manifest(ref))}
-        try:
-            return self.open(max(built, key=built.__getitem__)) if built else None
-        except DamagedFile:
-            return None
+    def newest(self, city: str, key: str, where: Callable[[Manifest], object] = bool) -> Artifact | None:
+        """The latest whole version whose manifest meets the condition. A damaged one is named and passed over."""
+        manifests = {ref: found for ref in self.versions(city, key) if (found := self.manifest(ref))}
+        for ref in sorted(manifests, key=lambda ref: -manifests[ref].built_at):
+            same_as = manifests[ref].same_as
+            if where(manifests[ref]) and (same_as is None or self.manifest(same_as)):
+                try:
+                    (artifact := self.require(ref)).resolved()
+                    return artifact
+                except DamagedAsset as error:
+                    warn_once(str(error))
+        return None
 
     @contextmanager
     def draft(self, city: str, key: str) -> Iterator[Path]:

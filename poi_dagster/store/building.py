@@ -1,14 +1,10 @@
-"""Builds one asset of one city: calls its function on a draft, and checks the result. Dagster says when."""
+"""Stores what an asset's function makes, under a fingerprint of its inputs, and skips work that is already stored."""
 
-import copy
 import gc
 import shutil
-import tempfile
 import time
-import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +12,32 @@ import pandas as pd
 
 from poi_dagster.common.files import digest, file_digest
 from poi_dagster.common.progress import left_to_rules, log
-from poi_dagster.data.readers.databases import read_once
 from poi_dagster.errors import PoiError
-from poi_dagster.settings.schema import merged
-from poi_dagster.store.artifacts import TABLE, Artifact, Manifest, Ref, Store
-from poi_dagster.store.context import Context
-from poi_dagster.store.declarations import AssetOutput
-from poi_dagster.store.home import held
-from poi_dagster.store.needs import DataSource
-from poi_dagster.store.plan import Plan, next_attempt
+from poi_dagster.settings.schema import Settings
+from poi_dagster.store.artifacts import TABLE, Artifact, Manifest, Ref
+from poi_dagster.store.home import Home, held
+from poi_dagster.store.view import View
 
 LONG_SECONDS = 60
-ColumnFaults = Callable[[Mapping[str, str], pd.DataFrame], list[str]]
+
+
+@dataclass
+class AssetOutput:
+    """What the function of a `stored` asset returns. Other files go straight into the build's folder `out`."""
+
+    table: pd.DataFrame | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    """Small values that later assets and the UI read."""
+    previews: dict[str, str] = field(default_factory=dict)
+    """Markdown for the UI. Dagster keeps it for good, so it must name no user."""
+    notes: list[str] = field(default_factory=list)
+    """Lines that a run prints."""
+    checks: dict[str, list[str]] = field(default_factory=dict)
+    """What each declared check found at fault."""
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    """More tables, by the name of their file."""
+    same_as: Artifact | None = None
+    """An artifact that is stored elsewhere, and stands for this one."""
 
 
 class CheckFailed(PoiError):
@@ -37,103 +47,130 @@ class CheckFailed(PoiError):
         self.failed = failed
 
 
-@dataclass(frozen=True)
-class Built:
-    """An asset that is finished and checked, and not yet stored."""
+@dataclass
+class Recipe:
+    """All that decides what an asset holds."""
 
-    ref: Ref
-    draft: Path
-    manifest: Manifest
-    work: Path
-    stack: ExitStack
-    """Closing it removes the draft, and frees the asset's lock."""
+    city: str
+    key: str
+    code_version: str
+    input_versions: dict[str, str | None]
+    inputs: Mapping[str, Artifact] = field(default_factory=dict)
+    """Those that are stored, by asset."""
+    personal: Mapping[str, str] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    """The checks that may fail without keeping it from being stored."""
+    shared_by: Sequence[str] = ()
+    """Assets that do the same work. Given equal inputs, the first to be built stands for the others."""
 
-    def store(self, plan: Plan) -> None:
-        with self.stack:
-            plan.home.store.publish(self.ref, self.draft, self.manifest)
-        shutil.rmtree(self.work, ignore_errors=True)
-        plan.look_again()
+    @property
+    def work_name(self) -> str:
+        return self.shared_by[0] if self.shared_by else self.key
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([self.work_name, self.code_version, sorted(filter(None, self.input_versions.values()))])
+
+    def made(self, manifest: Manifest) -> bool:
+        return (manifest.code_version, manifest.input_versions) == (self.code_version, self.input_versions)
 
 
-def build(plan: Plan, key: str, services: Mapping[str, Any], column_faults: ColumnFaults) -> Built | Artifact:
-    """The stored artifact, if it is current and cannot be bettered. `services` are by resource key."""
-    if (stored := plan.find(key)) and not plan.is_unfinished(key):
-        return stored
-    if plan.is_trained_elsewhere(key):
-        raise plan.missing(key)
-    with ExitStack() as stack:
-        # Two runs of a city may come to the same asset. The second then finds it current.
-        lock = plan.home.store.path(plan.ref(key)).with_name(".build.lock")
-        stack.enter_context(held(lock, f"{key}, which another run is building"))
-        plan.look_again()
-        asset, stored, started = plan.graph[key], plan.find(key), time.time()
-        if stored and not plan.is_unfinished(key):
-            return stored
-        read = [plan.require(name).ref for name in plan.inputs(key)]
-        read += [plan.ref(name) for name in plan.inputs(key, optional=True) if plan.has(name)]
-        log.info("Building %s%s", key, " again, for what the chat model failed to write" if stored else "")
-        draft = stack.enter_context(plan.home.store.draft(plan.city, key))
-        context = Context(plan, services, out=draft, work=(work := plan.work_folder(key)))
-        if asset.has_checkpoints:
-            work.mkdir(parents=True, exist_ok=True)
-        with _noting_versions(plan, key):
-            output = context.call(asset.function)
+class Build(View):
+    """An asset that is being built. As a view, it has the asset's inputs and no others."""
+
+    out: Path
+    """An empty folder. What is written there is stored with the asset."""
+
+    def __init__(self, home: Home, recipe: Recipe, settings: Settings, services: Mapping[str, Any]) -> None:
+        super().__init__(home, recipe.city, settings, services)
+        self.recipe = recipe
+        self.on_checkpoints: Callable[[], None] = lambda: None
+        """It is called when the folder `work` is first asked for."""
+
+    @property
+    def work(self) -> Path:
+        """A folder that outlives a killed run, so that the next one resumes. It goes once the asset is stored."""
+        folder = work_folder(self.home, self.recipe)
+        folder.mkdir(parents=True, exist_ok=True)
+        self.on_checkpoints()
+        self.on_checkpoints = lambda: None
+        return folder
+
+    def find(self, key: str) -> Artifact | None:
+        return self.recipe.inputs.get(key)
+
+    def require(self, key: str) -> Artifact:
+        if key not in self.recipe.inputs:
+            raise PoiError(f"{self.recipe.key} reads {key}, which is not one of its inputs.")
+        return self.recipe.inputs[key]
+
+    def earlier(self, key: str) -> Artifact | None:
+        """The asset's most recently stored version, current or not. It saves work that need not be done again."""
+        return self.home.store.newest(self.city, key)
+
+
+def work_folder(home: Home, recipe: Recipe) -> Path:
+    return home.folder(recipe.city) / "work" / recipe.work_name / recipe.fingerprint
+
+
+def stored_or_built(build: Build, function: Callable[[Build], AssetOutput]) -> tuple[Artifact, bool]:
+    """The asset, and whether it had to be built. One that a chat model left partly to the rules is tried again."""
+    store, recipe = build.home.store, build.recipe
+    lock = store.root / recipe.city / recipe.work_name / f".{recipe.fingerprint}.lock"
+    # Two runs of a city may come to the same work. The second then finds it stored.
+    with held(lock, f"{recipe.work_name}, which is being built"):
+        stored = store.newest(recipe.city, recipe.key, recipe.made)
+        if stored and not left_to_rules(stored.facts):
+            return stored, False
+        twins = (store.newest(recipe.city, key, _has(recipe.fingerprint)) for key in recipe.shared_by)
+        if twin := next(filter(None, twins), None):
+            return _built(build, lambda _: AssetOutput(same_as=twin.resolved()), None), False
+        log.info(
+            "Building %s%s", recipe.key, " again, for what the chat model failed to write" * bool(stored)
+        )
+        return (built := _built(build, function, stored)), built is not stored
+
+
+def _has(fingerprint: str) -> Callable[[Manifest], bool]:
+    return lambda manifest: manifest.fingerprint == fingerprint
+
+
+def _built(build: Build, function: Callable[[Build], AssetOutput], earlier: Artifact | None) -> Artifact:
+    store, recipe, started = build.home.store, build.recipe, time.time()
+    work = work_folder(build.home, recipe)
+    with store.draft(recipe.city, recipe.key) as build.out:
+        output = function(build)
+        if failed := {name: f for name, f in output.checks.items() if f and name not in recipe.warnings}:
+            raise CheckFailed(recipe.key, failed)
         if output.table is not None:
-            output.checks |= {"schema": column_faults(asset.columns, output.table)} if asset.columns else {}
-            output.table.to_parquet(draft / TABLE, index=False)
+            output.table.to_parquet(build.out / TABLE, index=False)
             output.facts = {"rows": len(output.table), **output.facts}
-        if failed := {name: f for name, f in output.checks.items() if f and name not in asset.warnings}:
-            raise CheckFailed(key, failed)
+        for name, table in output.tables.items():
+            table.to_parquet(build.out / name)
         if time.time() - started > LONG_SECONDS:
             gc.collect()  # Large tables and models may be left in reference cycles.
-        facts = output.facts | context.tally.counts()
-        if stored and left_to_rules(facts) >= left_to_rules(stored.facts):
-            return stored
-        ref = next_attempt(stored.ref) if stored else plan.ref(key)
+        facts, same_as = output.facts | build.tally.counts(), output.same_as
+        if earlier and left_to_rules(facts) >= left_to_rules(earlier.facts):
+            return earlier
+        files = {
+            f.relative_to(build.out).as_posix(): file_digest(f) for f in build.out.rglob("*") if f.is_file()
+        }
+        # Erasing a user needs the tables behind `splits`, which say whose each query is.
+        tables = splits.manifest.inputs if (splits := build.find("splits")) else []
         manifest = Manifest(
-            fingerprint=ref.fingerprint,
-            content=_content(draft, output),
+            fingerprint=digest(["again", earlier.ref.fingerprint]) if earlier else recipe.fingerprint,
+            content=same_as.version if same_as else digest([files, repr(output.facts), output.notes]),
             seconds=time.time() - started,
             facts=facts,
             previews=output.previews,
             notes=output.notes,
             checks=output.checks,
-            personal=dict(asset.personal),
-            inputs=read,
+            personal=dict(recipe.personal),
+            code_version=recipe.code_version,
+            input_versions=recipe.input_versions,
+            inputs=[artifact.ref for artifact in recipe.inputs.values()] + tables,
+            same_as=same_as.ref if same_as else None,
         )
-        return Built(ref, draft, manifest, work, stack.pop_all())
-
-
-@contextmanager
-def trial_reading(plan: Plan, keys: Sequence[str]) -> Iterator[Plan]:
-    """A plan that has these data assets, for a look at what the sources hold. Nothing of it is kept."""
-    with tempfile.TemporaryDirectory() as folder:
-        if plan.stale(keys):
-            # No position is sent to a geocoder for the sake of a look.
-            plan = plan.under(merged(plan.choices, {"geocoding": {"nominatim_url": None}}))
-            plan.home = copy.copy(plan.home)
-            plan.home.store = Store(Path(folder))
-            for key in plan.needs(keys):
-                if plan.can_train and isinstance(built := build(plan, key, {}, lambda *_: []), Built):
-                    built.store(plan)
-        yield plan
-
-
-@contextmanager
-def _noting_versions(plan: Plan, key: str) -> Iterator[None]:
-    """Makes the plan say what was really read. A source that changed meanwhile gets a version of its own."""
-    sources = [need for need in plan.needs_of(key) if isinstance(need, DataSource)]
-    with read_once():
-        before = [plan.version_now(source) for source in sources]
-        yield
-        for source, version in zip(sources, before, strict=True):
-            plan.versions[source.name] = version if plan.version_now(source) == version else uuid.uuid4().hex
-    if sources:
-        plan.look_again()
-        if not all(map(plan.has, plan.inputs(key))):
-            raise PoiError(f"A source of {plan.city} changed during the run; run it again.")
-
-
-def _content(folder: Path, output: AssetOutput) -> str:
-    files = {f.relative_to(folder).as_posix(): file_digest(f) for f in folder.rglob("*") if f.is_file()}
-    return digest([files, repr(output.facts), output.notes])
+        artifact = store.publish(Ref(recipe.city, recipe.key, manifest.fingerprint), build.out, manifest)
+    shutil.rmtree(work, ignore_errors=True)
+    return artifact

@@ -2,11 +2,14 @@
 
 import os
 import stat
+import time
+import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, Timeout, lock_descriptor
 
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.common.files import read_json, write_json
@@ -19,9 +22,7 @@ from poi_dagster.store.artifacts import Store
 from poi_dagster.store.remote import RemoteStore
 
 FORMAT = {"version": 3, "settings": SETTINGS_VERSION}
-FOLDERS = ("artifacts", "cache", "cities", "dagster", "downloads", "reports")
-RUN_LOCKS = ("build", "side_run", "refresh")
-"""A run holds one of these for its city. A refresh trains nothing, so it need not wait for hours of training."""
+FOLDERS = ("artifacts", "cache", "cities", "dagster", "downloads", "reports", "running")
 
 
 class Home:
@@ -105,12 +106,47 @@ class Home:
         return held(self.folder(city) / f"{purpose}.lock", f"another run of {city}", wait)
 
     @contextmanager
+    def in_use(self, city: str, holder: str) -> Iterator[None]:
+        """Keeps `lock_all` waiting. Any number of runs may use a city at once, each process with a lock of its own."""
+        file = self.path / "running" / f"{checked_name(city)}.{holder}.{uuid.uuid4().hex}.lock"
+        with self.lock(city, "build"):
+            lock = FileLock(file).acquire()
+        with lock:
+            try:
+                yield
+            finally:
+                file.unlink(missing_ok=True)
+
+    def holders(self, city: str) -> dict[Path, tuple[str, bool]]:
+        """By lock, each holder that is using the city and whether it lives. Only a killed one leaves its lock."""
+        with self.lock(city, "build"):
+            return self._holders(city)
+
+    @contextmanager
     def lock_all(self, city: str) -> Iterator[None]:
         """Waits for the city's runs to end, and keeps others from starting."""
-        with ExitStack() as locks:
-            for purpose in ("command", *RUN_LOCKS):
-                locks.enter_context(self.lock(city, purpose))
-            yield
+        with self.lock(city, "command"):
+            for attempt in count():
+                with self.lock(city, "build"):
+                    if not any(lives for _, lives in self._holders(city).values()):
+                        yield
+                        return
+                # The lock is let go between looks, since a run's next step needs it to start.
+                if not attempt:
+                    log.info("Waiting for a run of %s", city)
+                time.sleep(0.2)
+
+    def _holders(self, city: str) -> dict[Path, tuple[str, bool]]:
+        holders = {}
+        for file in self.path.glob(f"running/{city}.*.lock"):
+            # This makes no file, as locking would if its holder had just removed it.
+            with suppress(FileNotFoundError), file.open("rb+") as opened:
+                holders[file] = not lock_descriptor(opened.fileno(), blocking=False)
+        return {
+            file: (file.name.split(".")[1], lives)
+            for file, lives in holders.items()
+            if lives or file.exists()
+        }
 
     def _restore_choices(self, city: str, file: Path) -> Choices:
         releases = sorted(file.parent.glob("releases/[0-9]*.json"), key=lambda path: int(path.stem))

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -10,14 +10,12 @@ from typing import NamedTuple
 from poi_dagster.common.progress import log, size_text
 from poi_dagster.errors import PoiError
 from poi_dagster.store.artifacts import Ref, folder_size
-from poi_dagster.store.declarations import Asset
+from poi_dagster.store.current import Current
 from poi_dagster.store.home import Home
-from poi_dagster.store.plan import Plan
 from poi_dagster.store.releases import Release, Releases
-from poi_dagster.store.resuming import earlier_plans
+from poi_dagster.store.resuming import unfinished
 
 BUDGET_VARIABLE, KEPT_RELEASES = "POI_DISK_BUDGET_GB", 2
-Graph = Mapping[str, Asset]
 
 
 class Removable(NamedTuple):
@@ -34,11 +32,11 @@ def city_size(home: Home, city: str) -> int:
     return sum(home.store.sizes(city).values()) + folder_size(home.folder(city))
 
 
-def prune(graph: Graph, home: Home, city: str, keep: int = KEPT_RELEASES, dry_run: bool = False) -> Removable:
-    """Call it holding the city's locks `build` and `refresh`."""
+def prune(home: Home, city: str, keep: int = KEPT_RELEASES, dry_run: bool = False) -> Removable:
+    """Call it holding all of the city's locks."""
     releases = Releases(home, city)
     with releases.lock():
-        found = _removable(graph, home, city, keep)
+        found = _removable(home, city, keep)
         if not dry_run:
             for release in found.releases:
                 releases.remove(release)
@@ -46,10 +44,11 @@ def prune(graph: Graph, home: Home, city: str, keep: int = KEPT_RELEASES, dry_ru
                 home.store.remove(ref)
             for folder in found.folders:
                 shutil.rmtree(folder, ignore_errors=True)
+                folder.with_suffix(".json").unlink(missing_ok=True)
     return found
 
 
-def _removable(graph: Graph, home: Home, city: str, keep: int) -> Removable:
+def _removable(home: Home, city: str, keep: int) -> Removable:
     """All but the releases that are kept, what any city's releases pin, and what the next run needs.
 
     It keeps the last `keep` releases in service, those that a rollback left, and the last `keep` that are held.
@@ -64,7 +63,7 @@ def _removable(graph: Graph, home: Home, city: str, keep: int) -> Removable:
     old = [release for number, release in by_number.items() if number not in kept]
     used, sizes = _pinned(home, city, old), home.store.sizes(city)
     try:
-        used |= _planned(Plan(graph, home, city, home.choices(city)))
+        used |= _next_run_uses(Current.of(home, city))
     except PoiError:
         log.warning(
             "%s keeps its unreleased work, since a source cannot be read to tell what is current.", city
@@ -72,28 +71,31 @@ def _removable(graph: Graph, home: Home, city: str, keep: int) -> Removable:
         unused = {ref for release in old for ref in release.refs if ref.fingerprint not in used} & set(sizes)
         return Removable(old, unused, [], sum(sizes[ref] for ref in unused))
     work, unused = home.folder(city) / "work", {ref for ref in sizes if ref.fingerprint not in used}
-    folders = [path for key in graph for path in (work / key).glob("*") if path.name not in used]
+    folders = [path for path in work.glob("*/*/") if path.name not in used]
     folders += home.store.abandoned_drafts(city)
     size = sum(sizes[ref] for ref in unused) + sum(map(folder_size, folders))
     return Removable(old, unused, folders, size)
 
 
-def remove_refresh(plan: Plan, release: Release) -> None:
+def remove_refresh(current: Current, release: Release) -> None:
     """Removes the release, and the check-ins and texts that only it held. None of that is trained work."""
-    Releases(plan.home, plan.city).remove(release)
-    used = _pinned(plan.home, plan.city, []) | _planned(plan)
+    Releases(current.home, current.city).remove(release)
+    used = _pinned(current.home, current.city, []) | _next_run_uses(current)
     for ref in release.refreshed.values():
         if ref.fingerprint not in used:
-            plan.home.store.remove(ref)
+            current.home.store.remove(ref)
 
 
-def keep_within_budget(graph: Graph, home: Home, city: str) -> None:
-    """Prunes the city if the user has stated a disk budget and the home is over it. Call it holding the build lock."""
+def keep_within_budget(home: Home, city: str, own_locks: Collection[str]) -> None:
+    """Prunes the city if the user has stated a disk budget and the home is over it. A run calls it as it ends."""
     budget = disk_budget()
     if budget is None or (size := sum(city_size(home, name) for name in home.registered())) <= budget:
         return
-    with home.lock(city, "refresh"):
-        found = prune(graph, home, city)
+    if any(lives and holder not in own_locks for holder, lives in home.holders(city).values()):
+        log.warning("Over %s, but another run of %s may need its older work.", BUDGET_VARIABLE, city)
+        return
+    with home.lock(city, "build"):
+        found = prune(home, city)
     log.info("Over %s: pruned %s of %s's older work.", BUDGET_VARIABLE, size_text(found.size), city)
     if size - found.size > budget:
         log.warning("%s is still in use; `poi cities` shows where.", size_text(size - found.size))
@@ -131,6 +133,9 @@ def _pinned(home: Home, city: str, without: list[Release]) -> set[str]:
     }
 
 
-def _planned(plan: Plan) -> set[str]:
-    plans = [plan, *earlier_plans(plan)]
-    return {ref.fingerprint for one in plans for key in plan.graph for ref in one.attempts(key)}
+def _next_run_uses(now: Current) -> set[str]:
+    """The fingerprints of what is current, and of the trainings that would be resumed with all that they read."""
+    trainings, keys = list(unfinished(now)), {ref.key for ref in now.home.store.sizes(now.city)}
+    views = [now, *(earlier for _, _, earlier in trainings)]
+    current = (artifact for view in views for artifact in view.with_inputs(keys).values())
+    return {artifact.ref.fingerprint for artifact in current} | {folder.name for folder, _, _ in trainings}

@@ -14,9 +14,15 @@ from poi_dagster.store.home import Home
 
 def changed_choices(home: Home, city: str, changes: Choices, like: str | None = None) -> Choices:
     """The city's choices with `changes` applied and checked. Nothing is saved."""
-    check_names(changes)
     known = checked_name(city) in home.cities()
     before = home.choices(like) if like else home.choices(city) if known else {}
+    if like:
+        before = {name: value for name, value in before.items() if name != "dataset"}
+    return checked_choices(home, city, before, changes)
+
+
+def checked_choices(home: Home, city: str, before: Choices, changes: Choices) -> Choices:
+    check_names(changes)
     source = changes.get("source") or {}
     if not isinstance(source, dict):
         raise PoiError("Setting source: must be a group of settings; see docs/reference.md.")
@@ -54,10 +60,18 @@ def read_config(path: Path) -> Choices:
         ) from error
     if not isinstance(choices, dict):
         raise PoiError(f"--config {path} is not a YAML mapping of settings; see docs/reference.md.")
+    return with_paths_from(path.parent, choices)
+
+
+def with_paths_from(folder: Path, choices: Choices) -> Choices:
+    """The choices of a file in that folder, with the files that they name made relative to it."""
+    choices = dict(choices)
     if str(choices.get("trained_on")).endswith(MODEL_SUFFIX):
-        choices["trained_on"] = _inside(path.parent, choices["trained_on"])
+        choices["trained_on"] = _inside(folder, choices["trained_on"])
     if isinstance(source := choices.get("source"), dict):
-        source |= {name: _inside(path.parent, str(source[name])) for name in FILES if source.get(name)}
+        choices["source"] = source | {
+            name: _inside(folder, str(source[name])) for name in FILES if source.get(name)
+        }
     return choices
 
 

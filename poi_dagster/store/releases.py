@@ -11,8 +11,7 @@ from poi_dagster.common.progress import warn_once
 from poi_dagster.data.questions import Question
 from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.settings.schema import SETTINGS_VERSION, STORED, Settings
-from poi_dagster.store.artifacts import Artifact, Ref
-from poi_dagster.store.context import View
+from poi_dagster.store.artifacts import Ref
 from poi_dagster.store.home import Home
 
 REFRESHED = ("checkins", "events", "latest_texts")
@@ -51,20 +50,6 @@ class Release(BaseModel):
 
     def pins_the_same(self, other: "Release") -> bool:
         return (self.artifacts, self.refreshed) == (other.artifacts, other.refreshed)
-
-
-class ReleaseView(View):
-    def __init__(self, home: Home, city: str, release: Release) -> None:
-        self.home, self.city, self.release, self.settings = home, city, release, release.settings
-
-    def has(self, key: str) -> bool:
-        return key in self.release.artifacts
-
-    def find(self, key: str) -> Artifact | None:
-        return self.home.store.require(ref) if (ref := self.release.artifacts.get(key)) else None
-
-    def served(self, key: str) -> Artifact | None:
-        return self.home.store.require(ref) if (ref := self.release.newest(key)) else None
 
 
 class Releases:

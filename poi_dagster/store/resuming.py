@@ -1,87 +1,101 @@
-"""Lets a killed training go on with the data that it began with, although more check-ins have come since."""
+"""Lets a stopped training go on with the data that it began with, although more check-ins have come since."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
+from pydantic import BaseModel, ValidationError
 
-from poi_dagster.common.files import digest, read_json, write_json
+from poi_dagster.common.files import write_json
 from poi_dagster.common.progress import log
-from poi_dagster.errors import PoiError
-from poi_dagster.store.artifacts import Artifact
-from poi_dagster.store.building import trial_reading
-from poi_dagster.store.plan import Plan
-from poi_dagster.store.releases import Releases
+from poi_dagster.store.building import Recipe, work_folder
+from poi_dagster.store.current import Current
+from poi_dagster.store.home import Home
+from poi_dagster.store.sources import Snapshot
+from poi_dagster.store.tables import present_checkins
 
-CHANCES = 2
-"""How many runs may reach their end on the same data. A training that always fails must not keep new data out."""
+KEPT_SOURCES = ("sources/checkins", "sources/events", "sources/received", "sources/corrections")
+MOST_FAILED_RUNS = 2
+"""A training that always fails must not keep new data out."""
 LEAST_SHARE_KEPT = 0.99
 """If more of the check-ins have changed or gone, the data was corrected, and training starts again."""
 
 
-def record_start(plan: Plan, resumable: bool) -> None:
-    """Notes which versions of the sources a run uses. Call it holding the city's build lock."""
-    own = _file(plan)
-    for file, record in _records(plan):
-        with suppress(PoiError):
-            if file != own and not _trained(plan.under(record["choices"], record["versions"]), record):
-                file.unlink()
-    if not own.exists():
-        write_json(own, {"choices": plan.choices, "versions": plan.versions, "chances": CHANCES * resumable})
+class Training(BaseModel):
+    """One that has begun, and whose model is in no release yet. It is recorded beside its checkpoints."""
+
+    key: str
+    input_versions: dict[str, str | None]
+    sources: dict[str, Snapshot]
+    failed_runs: set[str] = set()
 
 
-def record_end(plan: Plan) -> None:
-    if record := dict(_records(plan)).get(_file(plan)):
-        write_json(_file(plan), record | {"chances": record["chances"] - 1})
+def record_start(current: Current, recipe: Recipe) -> None:
+    """`current` has the sources of the run that trains."""
+    if not (file := work_folder(current.home, recipe).with_suffix(".json")).exists():
+        # A source that changed while it was read has another version in the asset that read it.
+        read = filter(None, map(current.find, ("checkins", "events")))
+        manifests = [manifest for one in read for manifest in one.with_ancestors().values()]
+        versions = {key: v for manifest in manifests for key, v in (manifest.input_versions or {}).items()}
+        sources = {
+            key: found._replace(version=versions.get(key) or found.version)
+            for key in KEPT_SOURCES
+            if isinstance(found := current.output(key), Snapshot)
+        }
+        _save(file, Training(key=recipe.key, input_versions=recipe.input_versions, sources=sources))
 
 
-def earlier_plans(plan: Plan) -> list[Plan]:
-    """The plan with the data of each run that is in progress or may be resumed."""
-    return [plan.under(versions=record["versions"]) for _, record in _records(plan)]
+def record_failure(home: Home, city: str, run_id: str) -> None:
+    for file, training in _trainings(home, city):
+        _save(file, training.model_copy(update={"failed_runs": training.failed_runs | {run_id}}))
 
 
-def resumed(plan: Plan, targets: Iterable[str]) -> Plan:
-    """The plan of a run that was stopped while it trained for these targets, if there is one; else `plan`."""
-    needed = plan.needs(targets)
-    for _, record in _records(plan):
-        earlier = plan.under(versions=record["versions"])
-        trained = [k for k in _trained(earlier, record) if k in needed and earlier.ref(k) != plan.ref(k)]
-        if trained and earlier.has("checkins"):
-            with trial_reading(plan, ["checkins"]) as now:
-                share, key = share_kept(earlier.require("checkins"), now.require("checkins")), trained[-1]
-            if share >= LEAST_SHARE_KEPT:
-                log.info("%s was interrupted, so this run keeps to the data that it began with.", key)
+def record_release(home: Home, city: str) -> None:
+    """A training that has finished has no more claim on its data."""
+    for file, _ in _trainings(home, city):
+        if not file.with_suffix("").exists():
+            file.unlink(missing_ok=True)
+
+
+def unfinished(now: Current) -> Iterator[tuple[Path, Training, Current]]:
+    """Each training that the present settings would go on with: its folder, and the city on the data it began with."""
+    for file, training in _trainings(now.home, now.city):
+        earlier = Current.of(now.home, now.city, now.choices, given=training.sources.get)
+        if earlier.has_inputs(training.input_versions):
+            yield file.with_suffix(""), training, earlier
+
+
+def resumed_sources(now: Current, keys: Collection[str]) -> dict[str, Snapshot]:
+    """For a run of these assets, the sources that it should keep to in place of the present ones."""
+    for _, training, earlier in unfinished(now):
+        is_wanted = training.key in keys and len(training.failed_runs) < MOST_FAILED_RUNS
+        if is_wanted and not now.has_inputs(training.input_versions):
+            if share_kept(earlier.table("checkins"), present_checkins(now)) >= LEAST_SHARE_KEPT:
+                log.info(
+                    "%s was interrupted, so this run keeps to the data that it began with.", training.key
+                )
                 log.info("The next run takes in what has come since.")
-                return earlier
-            log.info("The check-ins have been changed since %s was interrupted, so it starts again.", key)
-    return plan
+                return training.sources
+            log.info(
+                "The check-ins have been changed since %s was interrupted, so it starts again.", training.key
+            )
+    return {}
 
 
-def share_kept(before: Artifact, after: Artifact, columns: tuple[str, ...] = ()) -> float:
-    """The share of one table's rows that are in the other too, in these columns or else in all."""
-    tables = (artifact.table() for artifact in (before, after))
-    old, new = (pd.util.hash_pandas_object(t[list(columns or t.columns)], index=False) for t in tables)
+def share_kept(before: pd.DataFrame, after: pd.DataFrame) -> float:
+    """The share of one table's check-ins that are in the other too."""
+    old, new = (
+        pd.util.hash_pandas_object(t[["user_id", "poi_id", "time"]], index=False) for t in (before, after)
+    )
     return float(old.isin(new).mean()) if len(old) else 1.0
 
 
-def _trained(plan: Plan, record: dict[str, Any]) -> list[str]:
-    """The models that have a checkpoint, or are finished and in no release."""
-    released = {ref for release in Releases(plan.home, plan.city).all() for ref in release.refs}
-    return [
-        key
-        for key, asset in plan.graph.items()
-        if record["chances"] > 0 and asset.has_checkpoints and not plan.is_trained_elsewhere(key)
-        if plan.work_folder(key).exists() or (plan.has(key) and plan.ref(key) not in released)
-    ]
+def _save(file: Path, training: Training) -> None:
+    write_json(file, training.model_dump(mode="json"))
 
 
-def _records(plan: Plan) -> Iterator[tuple[Path, dict[str, Any]]]:
-    for file in sorted(_file(plan).parent.glob("*.json")):
-        with suppress(PoiError, FileNotFoundError):
-            yield file, read_json(file)
-
-
-def _file(plan: Plan) -> Path:
-    return plan.home.folder(plan.city) / "work" / f"{digest([plan.choices, plan.versions])}.json"
+def _trainings(home: Home, city: str) -> Iterator[tuple[Path, Training]]:
+    for file in sorted(home.folder(city).glob("work/*/*.json")):
+        with suppress(ValidationError, FileNotFoundError):  # Without its record, a training starts again.
+            yield file, Training.model_validate_json(file.read_bytes())

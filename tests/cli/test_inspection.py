@@ -12,7 +12,7 @@ import yaml
 from poi_dagster.errors import PoiError
 from poi_dagster.lm import sid
 from poi_dagster.lm.samples import read_samples
-from poi_dagster.orchestration.token_counts import TokenCounter
+from poi_dagster.methods.costs.token_counts import TokenCounter
 from poi_dagster.settings.schema import resolve
 from tests.support.automation import failures, launch
 from tests.support.cities import examples_of, opened, write_checkins, write_config
@@ -45,7 +45,7 @@ def test_a_dry_run_counts_what_is_stale_as_training_would(town):
         "run", "town", "--dry-run", "--config", write_config(town, {"aware": {"training": {"epochs": 3}}})
     )
     assert "aware_lora" in printed and "backbone" not in printed
-    stored = read_samples(opened(town).plan.require("aware_samples").folder / "train.parquet")
+    stored = read_samples(opened(town).require("aware_samples").folder / "train.parquet")
     assert row_of(printed, "aware_lora")[0] == pytest.approx(3 * sum(s.length for s in stored), rel=0.1)
 
 

@@ -31,9 +31,17 @@ def test_the_manuals_three_lines(own_home):
     before = versions(own_home, "mycity")
     with pytest.raises(
         PoiError,
-        match=r"the DataFrame has no user_id .* rider \(30 distinct.* columns=\{'user_id': 'HEADER'\}",
+        match=r"the DataFrame has no user_id .* rider \(30 distinct.* --column user_id=HEADER.* columns=\{'A': 'B'\}",
     ):
         poi_dagster.train("mycity", visits.rename(columns={"user_id": "rider"}))
     poi("run", "mycity", "--methods", "ranker")
     assert versions(own_home, "mycity") == before
     assert len(list(own_home.rglob("checkins-*.parquet"))) == 1
+
+
+def test_an_error_is_passed_on_word_for_word():
+    visits = simulated().checkins[FILE_COLUMNS].assign(time="it's --soon enough")
+    with pytest.raises(
+        PoiError, match=r"^the DataFrame: most rows .* --time-format FORMAT\. \(`train` takes each"
+    ):
+        poi_dagster.train("mycity", visits)

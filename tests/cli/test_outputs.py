@@ -5,10 +5,9 @@ import re
 import pandas as pd
 import pytest
 
-from poi_dagster.cli.export import table_names
+from poi_dagster.cli.export import TABLES
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation import tables
-from poi_dagster.project import Project
 from tests.support.browser import browser_page
 from tests.support.cities import simulated, write_checkins
 from tests.support.commands import poi, poi_json
@@ -22,7 +21,7 @@ PROMISED = {
 HOSTILE = '=1+1 <img id="injected" src=x> | **bold** \\input{x} \x1b[2J'
 
 
-@pytest.mark.parametrize("asset", sorted(set(table_names(Project())) - {"ablations", "received_checkins"}))
+@pytest.mark.parametrize("asset", sorted(set(TABLES) - {"ablations", "received_checkins"}))
 def test_every_table_exports(built_home, tmp_path, asset):
     for name in ("table.csv", "table.parquet"):
         poi("export", "town", asset, tmp_path / name, home=built_home("town"))

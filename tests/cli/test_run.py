@@ -10,16 +10,14 @@ import pandas as pd
 import pytest
 import yaml
 
-from poi_dagster import project
-from poi_dagster.assets.results import results_of
 from poi_dagster.errors import PoiError
-from poi_dagster.methods.aware import assets as aware
+from poi_dagster.methods import registry
 from poi_dagster.methods.aware.ablations import aware_variants
+from poi_dagster.methods.aware.method import AWARE
 from poi_dagster.methods.comapoi.ablations import comapoi_variants
-from poi_dagster.project import current_project
 from poi_dagster.settings.schema import merged, resolve
 from poi_dagster.store.home import Home
-from tests.support.automation import events, launch, troubled
+from tests.support.automation import launch, shown, troubled
 from tests.support.cities import METHODS, checkins_from, opened, simulated, write_checkins, write_config
 from tests.support.commands import poi, poi_json, poi_process, rebuilt, versions
 from tests.support.servers import Response, completion, obliging_model
@@ -47,14 +45,16 @@ def test_a_moved_home_is_current_and_a_second_run_builds_nothing(town):
         ({"llm": {"concurrency": 1}, "hardware": {"gradient_checkpointing": True}}, None, set()),
         ({"backbone": {"training": {"micro_batch_size": 2}}}, None, set()),
         ({"sid": {"training": {"epochs": 2}}}, "sid_lora", {"sid", "fused"}),
+        ({"aware": {"training": {"epochs": 3}}}, "aware_lora", {"aware", "fused"}),
+        ({"sid": {"beams": 3}}, "predictions/sid", {"sid", "fused"}),
+        ({"aware": {"beams": 3}}, "predictions/aware", {"aware", "fused"}),
+        ({"comapoi": {"beams": 3}}, "user_profiles", {"comapoi", "fused"}),
     ],
 )
 def test_a_setting_makes_stale_just_what_depends_on_it(built_home, changes, first, methods):
-    home = Home(built_home("town"))
-    stale = (
-        current_project().plan(home, "town", merged(home.choices("town"), changes)).stale(results_of(METHODS))
-    )
-    assert next(iter(stale), None) == first
+    stale = opened(built_home("town"), "town", changes).stale()
+    assert stale[:1] == [first] * bool(first)
+    assert "beams" not in str(changes) or not [key for key in stale if "lora" in key or "backbone" in key]
     assert {key.removeprefix("metrics/") for key in stale if key.startswith("metrics/")} == methods
 
 
@@ -71,6 +71,7 @@ def test_a_stale_result_is_never_shown_beside_fresh_ones(town):
     poi("promote", "town")
     assert rebuilt(before, versions(town, "town")) == {
         "queries",
+        "splits",
         "timing",
         "predictions/habit",
         "metrics/habit",
@@ -102,7 +103,10 @@ def test_another_citys_models_score_this_one(town, tmp_path):
     printed = poi(
         "run", "away", "--checkins", file, "--trained-on", "town", "--methods", "popular,ranker,aware"
     )
-    assert "trained on town" in printed and not {"ranker_model", "backbone"} & set(versions(town, "away"))
+    assert "trained on town" in printed and not list(town.glob("artifacts/away/*/*/*model.safetensors"))
+    assert {opened(town, "away").require(key).ref.city for key in ("ranker_model", "aware_backbone")} == {
+        "town"
+    }
     facts = {
         method: opened(town, "away").facts(f"metrics/{method}") for method in ("popular", "ranker", "aware")
     }
@@ -113,9 +117,9 @@ def test_another_citys_models_score_this_one(town, tmp_path):
 def test_ablations_retrain_what_they_change_and_say_what_cannot_apply(town, monkeypatch):
     kept = ("full", "without grounded synthesis", "without all components", "80-word texts")
     rows = [variant for variant in aware_variants(opened(town).settings) if variant.name in kept]
-    method = replace(aware.METHOD, variants=lambda settings: rows)
-    monkeypatch.setattr(project, "BUILT_IN", [method if m.name == "aware" else m for m in project.BUILT_IN])
-    monkeypatch.setattr(project, "_project", cache(project._project.__wrapped__))
+    method = replace(AWARE, variants=lambda settings: rows)
+    monkeypatch.setattr(registry, "BUILT_IN", [method if m.name == "aware" else m for m in registry.BUILT_IN])
+    monkeypatch.setattr(registry, "_methods", cache(registry._methods.__wrapped__))
     served = poi("metrics", "town")
     printed = poi("ablate", "town", "aware")
     assert printed.count("not applicable") == 2
@@ -123,7 +127,9 @@ def test_ablations_retrain_what_they_change_and_say_what_cannot_apply(town, monk
     assert full.startswith("full") and " ".join(row.split()) in " ".join(printed.split())
     assert poi("metrics", "town") == served
     assert "Ablations of aware" in Path(poi("report", "town").strip()).read_text("utf-8")
-    assert any(record.run_id for record in events("aware_lora", "town")[1:]) and not troubled("town")
+    # The variant is stored, and the city's marks stay those of its own settings.
+    assert len(Home().store.versions("town", "aware_lora")) == 2 and not troubled("town")
+    assert shown("aware_lora", "town")["fingerprint"] == opened(town).require("aware_lora").ref.fingerprint
     rows = opened(town).table("ablations/aware").dropna().groupby("variant")["difference"]
     assert rows.any().to_dict() == {"full": False, "without all components": True}
 
@@ -162,8 +168,8 @@ def test_a_text_that_fell_back_to_rules_is_asked_for_again_by_the_next_run(town,
     home.save_choices("town", merged(home.choices("town"), yaml.safe_load(config.read_text())))
 
     def writers():
-        launch("retrain", "town", keys)
-        return opened(town).plan.ref(keys[0]), opened(town).facts(keys[0])["writers"]
+        launch("retrain", "town", ["city", "settings/comapoi", *keys])
+        return opened(town).require(keys[0]).ref, opened(town).facts(keys[0])["writers"]
 
     server.answer = lambda request: (
         completion("") if 10 < len(server.requests) < 20 else obliging_model(request)
@@ -193,14 +199,14 @@ def test_with_too_few_users_fused_is_the_ranker_and_says_so(tmp_path):
     poi("run", "solo", "--checkins", file, "--config", write_config(tmp_path), "--methods", "ranker,fused")
     city = opened(None, "solo")
     assert city.table("predictions/fused")["poi_id"].equals(city.table("predictions/ranker")["poi_id"])
-    assert "needs validation queries from 10 users" in city.plan.require("fused_model").manifest.notes[0]
+    assert "needs validation queries from 10 users" in city.require("fused_model").manifest.notes[0]
 
 
 def test_a_bad_file_leaves_the_city_as_it_was(town, tmp_path):
     (tmp_path / "bad.csv").write_text("user,time\nu,2024-01-01 10:00\n")
     with pytest.raises(PoiError, match="no poi_id column"):
         poi("run", "town", "--checkins", tmp_path / "bad.csv")
-    assert not opened(town).plan.stale(results_of(METHODS))
+    assert not opened(town).stale()
 
 
 @pytest.mark.parametrize(
@@ -248,3 +254,11 @@ def test_the_doctor_passes_a_sound_city_and_names_a_dead_endpoint(town, server):
     home.save_choices("town", home.choices("town") | {"llm": {"model": "m", "url": server.url}})
     with pytest.raises(PoiError, match="1 of the checks failed"):
         poi("doctor", "town")
+
+
+def test_a_city_that_cannot_train_has_nothing_to_ablate(tmp_path):
+    places = tmp_path / "places.csv"
+    places.write_text("poi_id,name,latitude,longitude\np1,Cafe,48.85,2.35\np2,Park,48.86,2.34\n")
+    poi("run", "young", "--places", places)
+    with pytest.raises(PoiError, match="too few check-ins to train on"):
+        poi("ablate", "young", "aware")

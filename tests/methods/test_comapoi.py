@@ -12,8 +12,9 @@ from poi_dagster.data.timeline import Timeline
 from poi_dagster.lm.sampling import sampling_of
 from poi_dagster.methods.comapoi import tools
 from poi_dagster.methods.comapoi.agents import ChatAgents, repaired
+from poi_dagster.methods.comapoi.method import retriever_of
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
-from poi_dagster.methods.comapoi.retrieval import Retriever, load_retriever
+from poi_dagster.methods.comapoi.retrieval import Retriever
 from poi_dagster.methods.comapoi.rrf import AgentSamples
 from poi_dagster.methods.comapoi.settings import Comapoi
 from poi_dagster.methods.comapoi.state import AgentState
@@ -62,7 +63,7 @@ def test_retrieval_unites_each_current_places_neighbours():
 
 
 def test_no_held_out_label_reaches_a_teacher(city, server, chat, tmp_path):
-    server.answer, settings, retriever = obliging_model, city.settings.comapoi, city.call(load_retriever)
+    server.answer, settings, retriever = obliging_model, city.settings.comapoi, retriever_of(city)
     train = city.examples("train").take(slice(-6, None))
     other = relabelled(train, train.timeline.rows.query("split != 'train'").index)
     pd.testing.assert_frame_equal(
@@ -83,7 +84,7 @@ def test_the_best_aligned_offer_is_kept(city, server, chat):
     server.script(
         *(completion({"profile": profile, "pattern": pattern} | lists) for profile, pattern in proposals)
     )
-    rrf_samples = teach(train, city.call(load_retriever), city.settings.comapoi, chat)
+    rrf_samples = teach(train, retriever_of(city), city.settings.comapoi, chat)
     assert rrf_samples["text"].tolist() == [f"likes {category}", f"{category} next"]
 
 
@@ -150,7 +151,7 @@ def test_a_chat_predictor_may_go_outside_the_sets_and_explains_itself(city, serv
 
 
 def test_samples_export_as_chats(city, tmp_path):
-    poi("export", "town-last30", "rrf_samples", tmp_path / "rrf.jsonl", home=city.plan.home.path)
+    poi("export", "town-last30", "rrf_samples", tmp_path / "rrf.jsonl", home=city.home.path)
     records = [json.loads(line) for line in (tmp_path / "rrf.jsonl").read_text("utf-8").splitlines()]
     assert {record["agent"] for record in records} == {"profiler", "forecaster", "predictor"}
     assert {tuple(m["role"] for m in record["messages"]) for record in records} == {("user", "assistant")}

@@ -1,4 +1,4 @@
-from dataclasses import replace
+import json
 
 import numpy as np
 import pytest
@@ -8,7 +8,6 @@ from torch.nn import functional
 
 from poi_dagster.data.geo import distance_km, to_points
 from poi_dagster.data.nearest import Nearest
-from poi_dagster.data.questions import Question
 from poi_dagster.data.reasons import reason, reason_facts
 from poi_dagster.features.pool import candidates
 from poi_dagster.features.recipes import Recipe
@@ -61,27 +60,20 @@ def test_fine_tuning_starts_from_the_given_ranker_and_leaves_it_in_a_small_city(
     assert all(still.weights[name] == pytest.approx(value, abs=1e-5) for name, value in start.weights.items())
 
 
-def test_a_refit_learns_from_the_later_queries_and_answers_only_about_what_follows_them(tmp_path):
-    town, small = examples_of(), Settings(samples=5000)
-    timeline, older, later = town["test"].timeline, *map(town["train"].take, (slice(150), slice(-900, None)))
-    plain, facts = fit_ranker([City(older, town["validation"], [later.sample(400, 0)])], small, 0)
-    assert "refit_queries" not in facts
-    ranker, facts = fit_ranker([City(older, town["validation"], [later])], small, 0)
-    ranker.save(tmp_path)
-    ranker, last = Ranker.load(tmp_path), int(timeline.visits.time.max())
-    scored = [*town["test"], *town["test"].asking(Question.AT_TIME)]
-    assert facts["refit_queries"] > 500 and max(query.as_of for query in scored) == last
-    assert ranker.recommend(scored) == plain.recommend(scored)
-
-    refit = Ranker(ranker.weights, replace(ranker.description, refit_after=0))
-    true = timeline.catalog.poi_ids[town["test"].targets]
-    before, now = (sum(true == [r.poi_ids[0] for r in m.recommend(town["test"], 1)]) for m in (plain, refit))
-    assert now > before
-    after = replace(scored[0], as_of=last + 1)
-    assert refit.recommend([after]) != plain.recommend([after])
-    assert ranker.recommend([scored[0], after]) == plain.recommend(scored[:1]) + refit.recommend([after])
-    ranker.to_file(tmp_path / "file.safetensors")
-    assert Ranker.from_file(tmp_path / "file.safetensors").recommend([after]) == plain.recommend([after])
+def test_a_stored_ranker_that_has_a_refit_answers_with_the_weights_that_were_scored(tmp_path):
+    town = examples_of()
+    ranker, _ = fit_ranker([City(town["train"].take(slice(150)), town["validation"])], Settings(), 0)
+    refits = {
+        name.replace("members", "refits"): -value
+        for name, value in ranker.weights.items()
+        if "members" in name
+    }
+    Ranker(ranker.weights | refits, ranker.description).save(tmp_path)
+    about = json.loads((tmp_path / "ranker.json").read_text())
+    (tmp_path / "ranker.json").write_text(json.dumps(about | {"refit_after": 0}))
+    stored = Ranker.load(tmp_path)
+    assert stored.weights.keys() == ranker.weights.keys()
+    assert stored.recommend(town["test"][:9]) == ranker.recommend(town["test"][:9])
 
 
 @pytest.mark.parametrize("count", [1, 5, 700])

@@ -10,9 +10,9 @@ from poi_dagster.methods.aware.agent import Agent
 from poi_dagster.methods.aware.hotspots import subject_of
 from poi_dagster.methods.aware.settings import Hotspots
 from poi_dagster.methods.comapoi.agents import ChatAgents
+from poi_dagster.methods.comapoi.method import retriever_of
 from poi_dagster.methods.comapoi.pipeline import Comapoi
 from poi_dagster.methods.comapoi.profiler import Profiler, chat_writer
-from poi_dagster.methods.comapoi.retrieval import load_retriever
 from poi_dagster.services.chat.model import Chat, conversation
 from poi_dagster.services.evidence.archive import Archive
 from poi_dagster.settings.services import Llm
@@ -65,7 +65,7 @@ def test_comapoi_chats_its_way_to_a_ranking(chat, built_home):
     city = opened(built_home("town"))
     settings = city.settings.comapoi.model_copy(update={"agents": "chat", "set_size": 3})
     profiler = Profiler("llm", chat_writer(chat), chat.tally)
-    method = Comapoi(settings, city.call(load_retriever), profiler, ChatAgents(settings, chat))
+    method = Comapoi(settings, retriever_of(city), profiler, ChatAgents(settings, chat))
     asked = city.examples("test")[:1]
     assert len(set(method.recommend(asked)[0].poi_ids)) == 20
     # So small a model may run on or repeat itself. Then the rules write that note, and it is counted.

@@ -5,10 +5,10 @@ from contextlib import closing
 
 import dagster as dg
 import pytest
+from poi_dagster.orchestration.history import asset_key
 
 from poi_dagster.data.readers import databases
 from poi_dagster.orchestration import automation
-from poi_dagster.orchestration.history import asset_key
 from poi_dagster.orchestration.instance import open_instance
 from poi_dagster.serving import NextPlaces
 from poi_dagster.store.home import Home

@@ -8,21 +8,21 @@ from typing import Annotated
 import dagster as dg
 import numpy as np
 import pytest
-
-from poi_dagster.errors import PoiError
-from poi_dagster.methods.aware.settings import Aware
-from poi_dagster.orchestration.config import config_of
-from poi_dagster.orchestration.definitions import build_definitions
 from poi_dagster.orchestration.history import asset_key
 from poi_dagster.project import Project, current_project
+from poi_dagster.store.declarations import AssetOutput, asset, graph_of
+from poi_dagster.store.needs import Setting
+from poi_dagster.store.plan import Plan
+
+from poi_dagster.assets.config import config_of
+from poi_dagster.errors import PoiError
+from poi_dagster.methods.aware.settings import Aware
+from poi_dagster.orchestration.definitions import build_definitions
 from poi_dagster.resources import LlmResource
 from poi_dagster.services import VectorStore
 from poi_dagster.settings.schema import merged, resolve
 from poi_dagster.store.artifacts import Artifact
-from poi_dagster.store.declarations import AssetOutput, asset, graph_of
 from poi_dagster.store.home import Home
-from poi_dagster.store.needs import Setting
-from poi_dagster.store.plan import Plan
 from tests.support.automation import definitions, failures, launch, shown
 from tests.support.cities import opened, simulated, write_checkins
 from tests.support.commands import poi, poi_json

@@ -2,10 +2,10 @@
 
 import pandas as pd
 import pytest
-
 from poi_dagster.assets.guarded import TrainingData, guarded
-from poi_dagster.errors import PoiError
 from poi_dagster.own_methods import methods_in
+
+from poi_dagster.errors import PoiError
 from tests.support.cities import opened, write_config
 from tests.support.commands import poi, poi_json
 from tests.support.manual import blocks

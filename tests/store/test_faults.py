@@ -17,6 +17,7 @@ from poi_dagster.data.readers import city_sources as readers
 from poi_dagster.errors import PoiError
 from poi_dagster.orchestration.instance import open_instance
 from poi_dagster.serving import NextPlaces
+from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.artifacts import Store
 from poi_dagster.store.home import Home
 from tests.support.cities import opened, simulated, write_checkins, write_config
@@ -24,20 +25,20 @@ from tests.support.commands import POI, poi, poi_json, versions, wait_for
 
 STOPS_HALFWAY = """
 import os
-from poi_dagster.extending import Artifact, AssetOutput, Data, Method, Work, asset
+import dagster as dg
+from poi_dagster.assets import CITIES, STORE, stored
+from poi_dagster.extending import AssetOutput, Build, Data, Method
 from poi_dagster.methods.baselines.counting import Frequent
 
-@asset("mine", code_version=1)
-def slow_model(data: Data, work: Work) -> AssetOutput:
-    resumed = (work / "checkpoint").exists()
-    (work / "checkpoint").touch()
+@dg.asset(partitions_def=CITIES, io_manager_key=STORE)
+@stored
+def slow_model(build: Build, splits: Data):
+    resumed = (build.work / "checkpoint").exists()
+    (build.work / "checkpoint").touch()
     assert "STOP" not in os.environ
     return AssetOutput(facts={"resumed": resumed})
 
-def load(slow_model: Artifact):
-    return Frequent()
-
-slow = Method("slow", load, assets=(slow_model,))
+slow = Method("slow", Frequent, assets=[slow_model])
 """
 KILLED_IN_WRITING = """
 import os, signal, pandas
@@ -61,8 +62,7 @@ def test_a_run_killed_in_training_resumes_to_the_same_rankings(town):
             lambda: list(town.glob("cities/town/work/sid_lora/*/*/history.json")), "a checkpoint", pause=0.005
         )
         run.kill()
-    began_with = opened(town)
-    assert not began_with.plan.has("sid_lora")
+    assert not opened(town).has("sid_lora")
     # Neither a new check-in, a mistyped seed nor a smaller micro-batch may cost the backbone or the checkpoint.
     place = simulated().checkins["poi_id"].mode()[0]
     NextPlaces("town", "habit").add_checkins(
@@ -78,8 +78,9 @@ def test_a_run_killed_in_training_resumes_to_the_same_rankings(town):
         check=True,
     )
     assert "sid_lora: resuming from step" in resumed.stderr and "Building backbone" not in resumed.stderr
-    began_with.plan.look_again()
-    pd.testing.assert_frame_equal(began_with.table("predictions/sid"), expected, check_exact=True)
+    pd.testing.assert_frame_equal(
+        ServedCity.open("town").table("predictions/sid"), expected, check_exact=True
+    )
 
 
 @pytest.mark.parametrize(("change", "resumes"), [("added", True), ("corrected", False), ("failing", False)])
@@ -191,7 +192,7 @@ def test_a_file_that_grows_while_it_is_read_neither_stalls_the_run_nor_passes_fo
         poi("run", "village", "--methods", "frequent,habit")
     assert poi_json("cities")[0]["checkins"] == len(checkins) - 20
     write_checkins(village / "checkins.csv", checkins.head(-30))
-    assert not opened(village, "village").plan.has("checkins")
+    assert not opened(village, "village").has("checkins")
 
 
 @pytest.mark.slow

@@ -2,14 +2,16 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import dagster as dg
 import pyarrow.parquet as pq
 import pytest
 
+from poi_dagster.assets import CITIES
 from poi_dagster.cli.notebook import train
+from poi_dagster.data.readers import city_sources
 from poi_dagster.errors import PoiError
-from poi_dagster.orchestration.erasure import erase_history
 from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.http import cities
 from poi_dagster.serving.release import ServedCity
@@ -38,14 +40,15 @@ def test_the_user_is_in_no_file_and_every_method_serves_the_rest(town):
     (work := town / "cities/town/work/sid_lora/0").mkdir(parents=True)
     (work / "train.parquet").write_text(USER)
     figures, ranks = poi_json("metrics", "town"), poi_json("metrics", "town", "--compare", "ranker,habit")
-    assert len(files_with(town, USER)) > 20 and {"dagster", "artifacts"} <= {
+    assert len(files_with(town, USER)) > 20 and {"artifacts"} == {
         f.split("/")[0] for f in files_with(town, "**By rules")
     }
 
     assert "stale" in poi("forget", "town", USER)
 
     assert files_with(town, USER) == SOURCE
-    assert not any(files_with(town, text) for text in ("Secret Den", "**By rules", "sample_prompt"))
+    assert not any(files_with(town, text) for text in ("Secret Den", "**By rules"))
+    assert not files_with(town / "artifacts", "sample_prompt")
     assert cache.get("a prompt", USER) is None and not list(town.glob("reports/*"))
     samples = [*town.rglob("train.parquet"), *town.rglob("validation.parquet")]
     assert samples and not any(pq.read_metadata(file).num_rows for file in samples)
@@ -58,9 +61,7 @@ def test_the_user_is_in_no_file_and_every_method_serves_the_rest(town):
     ]
     assert asked[0] == asked[1] == asked[2]
     assert_queries_are_whole("town")
-    assert {"checkins", "ranker_model", "aware_lora"} <= set(
-        opened(town).plan.stale(["metrics/fused", "metrics/aware"])
-    )
+    assert {"checkins", "ranker_model", "aware_lora"} <= set(opened(town).stale())
     poi("rollback", "town")
     assert set(places.for_all(k=1)["user_id"]) == set(simulated().checkins["user_id"]) - {USER}
     for method in ServedCity.open("town").methods:
@@ -73,7 +74,7 @@ def test_the_user_is_in_no_file_and_every_method_serves_the_rest(town):
 def test_the_next_run_skips_their_rows_and_an_unknown_id_changes_nothing(village):
     with pytest.raises(PoiError, match="no user 'user-99'"):
         poi("forget", "village", "user-99")
-    assert not opened(village, "village").plan.stale(["metrics/habit"])
+    assert not opened(village, "village").stale(["frequent", "habit"])
     poi("forget", "village", USER)
     poi("run", "village", "--methods", "frequent,habit")
     assert poi_json("cities")[0]["users"] == 29 and files_with(village, USER) == SOURCE
@@ -131,23 +132,32 @@ def test_over_http_they_leave_the_answers_at_once_and_the_files_when_a_run_ends(
         assert client.ask(user_id=OTHER).status_code == 404
 
 
-@pytest.mark.slow
-def test_a_deployments_history_in_postgresql(tmp_path, monkeypatch):
-    shutil.copy(ROOT / "deploy" / "dagster.yaml", tmp_path)
-    sample = {
-        "sample_texts": dg.MetadataValue.md("They go to the gym."),
-        "loss": dg.MetadataValue.md("It fell."),
-    }
-    with postgres(tmp_path / "log") as port:
+@pytest.mark.parametrize("storage", ["sqlite", "postgresql"])
+def test_a_run_that_quotes_their_id_goes_and_no_other_does(village, tmp_path, monkeypatch, storage):
+    @dg.asset(partitions_def=CITIES)
+    def theirs():
+        return dg.MaterializeResult(metadata={"preview": dg.MetadataValue.md("| user_id |\n|---|\n| 1 |")})
+
+    (folder := tmp_path / "instance").mkdir()
+    monkeypatch.setenv("DAGSTER_HOME", str(folder))
+    with postgres(tmp_path / "log") if storage == "postgresql" else nullcontext() as port:
+        if port:
+            shutil.copy(ROOT / "deploy" / "dagster.yaml", folder)
         for name, value in {"HOST": "127.0.0.1", "PORT": str(port), "PASSWORD": "none"}.items():
             monkeypatch.setenv(f"POI_POSTGRES_{name}", value)
-        with dg.DagsterInstance.from_config(str(tmp_path)) as instance:
-            for city in ("other", "town"):
-                instance.report_runless_asset_event(dg.AssetMaterialization("texts", None, sample, city))
-            erase_history(instance, ["town"], Forgotten("town"))
-            records = instance.fetch_materializations(dg.AssetKey("texts"), 9).records
-            latest = instance.get_latest_materialization_event(dg.AssetKey("texts"))
-    kept = {record.partition_key: set(record.asset_materialization.metadata) for record in records}
-    assert kept == {"town": {"loss"}, "other": set(sample)} and set(
-        latest.asset_materialization.metadata
-    ) == {"loss"}
+        poi("refresh", "village")
+        with monkeypatch.context() as patch, pytest.raises(PoiError, match=USER):
+            patch.setattr(
+                city_sources, "read_city", lambda *_: (_ for _ in ()).throw(PoiError(f"'{USER}' is odd."))
+            )
+            poi("run", "village", "--timezone", "UTC", "--methods", "habit")
+        with dg.DagsterInstance.get() as instance:
+            dg.materialize([theirs], instance=instance, partition_key="village")
+            assert files_with(folder, USER) or port
+            poi("forget", "village", USER)
+            assert [run.status.value for run in instance.get_runs()] == ["SUCCESS"] * 2
+            assert (
+                "preview"
+                in instance.get_latest_materialization_event(theirs.key).asset_materialization.metadata
+            )
+    assert not files_with(folder, USER)

@@ -15,8 +15,8 @@ import pytest
 
 from poi_dagster.data.place_filter import PlaceFilter
 from poi_dagster.errors import PoiError
-from poi_dagster.project import open_home
 from poi_dagster.serving.release import ServedCity
+from poi_dagster.store.opening import open_home
 from tests.support.cities import METHODS, simulated
 from tests.support.commands import poi, poi_json, versions
 from tests.support.programs import ROOT

@@ -3,27 +3,25 @@
 import numpy as np
 import pytest
 
-from poi_dagster.assets.results import results_of
 from poi_dagster.errors import PoiError
 from poi_dagster.serving import NextPlaces
 from poi_dagster.store.artifacts import Store
 from poi_dagster.store.home import Home
-from tests.support.automation import events, failures, launch, shown
+from tests.support.automation import assets_of, events, failures, launch, shown, troubled
 from tests.support.cities import METHODS, opened, simulated, write_checkins, write_config
 from tests.support.commands import poi, poi_json, versions
 
 LIGHT = ["--methods", "frequent,habit"]
 SHORT_LISTS = """
-from typing import Annotated
 import numpy as np
-from poi_dagster.extending import Method, Recommender, Section, Setting
+from poi_dagster.extending import Method, Recommender, Section
 
 class Length(Section):
     places: int = 20
 
 class Short(Recommender):
-    def __init__(self, settings: Annotated[Length, Setting("short")]):
-        self.length = settings.places
+    def __init__(self, release):
+        self.length = release.settings.short.places
 
     def propose(self, queries, k):
         found = [np.unique(query.history.place, return_counts=True) for query in queries]
@@ -49,10 +47,9 @@ def test_an_interrupted_retrain_releases_nothing(village, daemon, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Store, "publish", interrupted)
-        keys = opened(village, "village").plan.needs(results_of(["frequent", "habit"]))
-        assert not launch("build", "village", [*keys, "release"]).success
+        assert not launch("retrain", "village", assets_of("frequent", "habit")).success
     assert not daemon.tick() and poi_json("releases", "village") == before
-    assert launch("build", "village", ["release"]).success
+    assert launch("retrain", "village", ["release"]).success
     assert served("village") == before[0] and "lack habit" in shown("release", "village")["held_back"]
 
 
@@ -77,16 +74,13 @@ def test_a_command_drops_a_method_only_if_it_is_not_the_default_and_a_rollback_s
     assert f"village no longer serves {other}" in caplog.text and served("village")["methods"] == [default]
     assert "release 1, with frequent, habit" in poi("rollback", "village")
     assert not daemon.tick() and not daemon.tick_schedule() and poi("metrics", "village") == results
-    assert (
-        shown("release", "village")["release"] == 1
-        and "not served" in shown("leaderboard", "village")["state"]
-    )
+    assert shown("release", "village")["release"] == 1
     with pytest.raises(PoiError, match="keeps no release from before"):
         poi("rollback", "village")
     poi("prune", "--keep", 1)
     poi("rollback", "village", "--to", 3)
     assert served("village")["seed"] == 2 and poi_json("recommend", "village", "--user", "user-1")
-    assert "state" not in shown("leaderboard", "village")
+    assert shown("release", "village")["release"] == 3
 
 
 def test_shuffled_user_ids_are_held_back_by_a_schedule_and_a_refresh_until_they_are_promoted(village, daemon):
@@ -170,7 +164,7 @@ def test_an_earlier_seed_is_not_built_again_until_it_is_pruned(village):
     before = versions(village, "village")
     poi("run", "village", "--seed", 0, *LIGHT)
     assert poi("metrics", "village") == first and versions(village, "village") == before
-    assert shown("queries", "village")["status"] == "already current"
+    assert shown("queries", "village")["status"] == "already stored"
     size = poi_json("cities")[0]["bytes"]
     assert "2 old releases" in poi("prune", "--dry-run") and poi_json("cities")[0]["bytes"] == size
     poi("prune")
@@ -238,13 +232,13 @@ def test_retraining_a_city_changes_nothing_that_one_trained_on_it_serves(village
     poi("prune", "--keep", 1)
     daemon.tick()
     assert poi_json("recommend", "away", "--user", "user-1") == answer
-    assert "predictions/ranker" in shown("city", "away")["stale"]
+    assert troubled("away")["ranker_model"] == "STALE"
     with pytest.raises(PoiError, match="away uses the models"):
         poi("delete", "village", "--yes")
     assert not failures(launch("retrain", "away"))
     assert served("away")["methods"] == ["popular", "frequent", "markov", "habit", "gravity", "ranker"]
     assert poi_json("recommend", "away", "--user", "user-1", "--method", "ranker") != answer
-    assert not Home().store.versions("away", "ranker_model")
+    assert not list(village.glob("artifacts/away/*/*/*.safetensors"))
 
 
 def test_a_deleted_city_leaves_its_sources_and_nothing_else(village):

@@ -8,16 +8,14 @@ import dagster as dg
 from dagster._core.definitions.data_version import CachingStaleStatusResolver
 from dagster._core.loader import LoadingContextForTest
 
+from poi_dagster.assets import CITIES
+from poi_dagster.assets.options import key_of
+from poi_dagster.cli.running import command_graph
 from poi_dagster.orchestration.definitions import build_definitions
-from poi_dagster.orchestration.history import CITIES, asset_key
 from poi_dagster.orchestration.instance import open_instance
-from poi_dagster.project import open_home
+from poi_dagster.resources.failures import QUIET
+from poi_dagster.store.opening import open_home
 
-QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-AFTER = {
-    dg.DagsterRunStatus.SUCCESS: ("continue_builds", dg.DagsterEventType.RUN_SUCCESS),
-    dg.DagsterRunStatus.FAILURE: ("report_after_failure", dg.DagsterEventType.RUN_FAILURE),
-}
 definitions = cache(build_definitions)
 
 
@@ -30,7 +28,7 @@ def launch(job, city=None, keys=None, config=None, tags=None, defs=None):
                 run_config=QUIET | (config or {}),
                 instance=instance,
                 partition_key=city,
-                asset_selection=keys and [asset_key(key) if isinstance(key, str) else key for key in keys],
+                asset_selection=keys and [key_of(key) if isinstance(key, str) else key for key in keys],
                 tags=tags,
                 raise_on_error=False,
             )
@@ -39,7 +37,7 @@ def launch(job, city=None, keys=None, config=None, tags=None, defs=None):
 
 def failures(result):
     return {
-        event.step_key.replace("__", "/"): (
+        event.step_key.partition(".")[0].replace("__", "/"): (
             data.user_failure_data.description if data.user_failure_data else str(data.error)
         )
         for event in result.get_step_failure_events()
@@ -50,7 +48,7 @@ def failures(result):
 def events(key, city):
     """The materializations of the asset's partition, the latest first."""
     with open_instance(open_home()) as instance:
-        return instance.fetch_materializations(dg.AssetRecordsFilter(asset_key(key), [city]), 100).records
+        return instance.fetch_materializations(dg.AssetRecordsFilter(key_of(key), [city]), 100).records
 
 
 def shown(key, city):
@@ -86,51 +84,64 @@ def _ticking():
         yield instance
 
 
-def _launched(job, request):
-    return launch(job, request.partition_key, request.asset_selection, request.run_config, request.tags)
+def _launched(job, request, defs=None):
+    return launch(job, request.partition_key, request.asset_selection, request.run_config, request.tags, defs)
 
 
 class Daemon:
     """Every sensor is switched on."""
 
-    def __init__(self):
-        self.cursors, self.seen = {}, set()
+    def __init__(self, defs=None, prefix=""):
+        self.cursors, self.seen, self.defs, self.prefix = {}, set(), defs or definitions(), prefix
+        self.repository = self.defs.get_repository_def()
 
     def asks(self, name):
         """One tick of a plain sensor, and the runs that it asks for."""
-        repository = definitions().get_repository_def()
         with _ticking() as instance:
-            context = dg.build_sensor_context(instance, self.cursors.get(name), repository_def=repository)
-            tick = repository.get_sensor_def(name).evaluate_tick(context)
+            context = dg.build_sensor_context(
+                instance, self.cursors.get(name), repository_def=self.repository
+            )
+            tick = self.repository.get_sensor_def(name).evaluate_tick(context)
+            for event in tick.asset_events:
+                instance.report_runless_asset_event(event)
         self.cursors[name] = tick.cursor
         return tick.run_requests
 
     def follow_up(self):
-        """Runs all that the finished runs lead to, and returns the results."""
-        asked, repository = [], definitions().get_repository_def()
+        """Runs all that the failed runs lead to, and returns the results."""
+        asked, name = [], "report_after_failure"
         with _ticking() as instance:
-            for run in instance.get_runs(dg.RunsFilter(statuses=list(AFTER)), ascending=True):
+            for run in instance.get_runs(
+                dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE]), ascending=True
+            ):
                 if run.run_id not in self.seen:
                     self.seen.add(run.run_id)
-                    name, kind = AFTER[run.status]
-                    event = instance.all_logs(run.run_id, kind)[0].dagster_event
+                    event = instance.all_logs(run.run_id, dg.DagsterEventType.RUN_FAILURE)[0].dagster_event
                     context = dg.build_run_status_sensor_context(name, event, instance, run)
-                    found = repository.get_sensor_def(name)(
-                        context if run.is_success else context.for_run_failure()
-                    )
-                    asked += [found] if isinstance(found, dg.RunRequest) else list(found or ())
-        results = [_launched("build", request) for request in asked]
+                    asked += filter(None, [self.repository.get_sensor_def(name)(context.for_run_failure())])
+        results = [_launched(f"{self.prefix}retrain", request, self.defs) for request in asked]
         return results + (self.follow_up() if results else [])
 
     def tick(self):
         """Returns the results of the runs that the sensors asked for."""
-        results = self.follow_up() + [_launched("refresh", r) for r in self.asks("refresh_changed_cities")]
+        results = self.follow_up()
+        results += [
+            _launched(f"{self.prefix}refresh", r, self.defs) for r in self.asks("refresh_changed_cities")
+        ]
         self.asks("watch_cities")
         return results
 
-    def tick_schedule(self):
-        repository = definitions().get_repository_def()
+    def schedule_asks(self, name="own"):
         with _ticking() as instance:
-            context = dg.build_schedule_context(instance, repository_def=repository)
-            asked = repository.get_schedule_def("retrain_own").evaluate_tick(context).run_requests
-        return [_launched("build", request) for request in asked]
+            context = dg.build_schedule_context(instance, repository_def=self.repository)
+            return self.repository.get_schedule_def(f"retrain_{name}").evaluate_tick(context).run_requests
+
+    def tick_schedule(self, name="own"):
+        return [
+            _launched(f"{self.prefix}retrain", request, self.defs) for request in self.schedule_asks(name)
+        ]
+
+
+def assets_of(*methods):
+    """What a run of these methods covers, from the sources to the release."""
+    return command_graph().for_methods(methods)

@@ -7,18 +7,20 @@ import pandas as pd
 import pytest
 import yaml
 
-from poi_dagster.assets.generative import read_ids
-from poi_dagster.assets.inputs import Splits
+from poi_dagster.cli.running import command_graph
 from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.catalog_table import catalog_table
 from poi_dagster.data.protocols import apply_protocol
 from poi_dagster.data.questions import Question
 from poi_dagster.data.readers.demo import simulate
 from poi_dagster.data.timeline import Timeline, query_table
-from poi_dagster.project import Project, current_project, open_home
+from poi_dagster.methods.backbones import ids_of
+from poi_dagster.methods.registry import BUILT_IN_NAMES, all_methods
 from poi_dagster.services import default_services
 from poi_dagster.settings.schema import merged
-from poi_dagster.store.context import Context
+from poi_dagster.store.current import Current
+from poi_dagster.store.opening import open_home
+from poi_dagster.store.splits import splits_of
 from tests.support.commands import poi
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
@@ -40,7 +42,7 @@ TOWNS = {
     "town-last30": ["--protocol", "last30"],
 }
 OPTIONS = TOWNS | {"village": ["--methods", "frequent,habit"]}
-METHODS = list(Project().methods)
+METHODS = list(BUILT_IN_NAMES)
 FILE_COLUMNS = ["user_id", "poi_id", "time", "latitude", "longitude", "category"]
 
 
@@ -67,32 +69,29 @@ def build_town(home, city, *options):
     poi("run", city, *files, "--config", write_config(home), *OPTIONS.get(city, ()), *options, home=home)
 
 
-class CurrentCity:
+class CurrentCity(Current):
     """What a city's sources and settings now come to, whether or not it is served."""
 
-    def __init__(self, home, city):
-        self.plan = current_project().plan(open_home(home), city)
-        self.settings, self.call = self.plan.settings, Context(self.plan, default_services()).call
-
     def __getattr__(self, name):
-        return self.call(read_ids) if name == "ids" else getattr(self.call(Splits), name)
-
-    def table(self, key):
-        return self.plan.require(key).table()
-
-    def facts(self, key):
-        return self.plan.require(key).facts
+        return self.once(ids_of) if name == "ids" else getattr(self.once(splits_of), name)
 
     def recommender(self, method):
-        return self.call(current_project().methods[method].load)
+        return self.once(all_methods()[method].load)
+
+    def stale(self, methods=None):
+        """What a run of these methods may have to build."""
+        graph = command_graph()
+        return graph.stale(self, graph.for_methods(methods or graph.methods))
 
     @property
     def scored_methods(self):
-        return self.plan.release().methods
+        return self.release(all_methods()).methods
 
 
-def opened(home, city="town"):
-    return CurrentCity(home, city)
+def opened(home, city="town", changes=None):
+    home = open_home(home)
+    choices, code = merged(home.choices(city), changes or {}), command_graph().code_versions
+    return CurrentCity.of(home, city, choices, code_versions=code, services=default_services())
 
 
 def examples_of(checkins=None, protocol="temporal", history="all"):

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import uvicorn
 
 from poi_dagster.data.timeline import query_ids
-from poi_dagster.project import open_home
 from poi_dagster.serving.http.app import create_app
 from poi_dagster.serving.release import ServedCity
+from poi_dagster.store.opening import open_home
 from tests.support.commands import POI, wait_for
 from tests.support.programs import free_port, running
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from poi_dagster.data.readers import checks
+from poi_dagster.data.readers.cities import city_table
 from poi_dagster.data.readers.layouts import CHECKIN, CHECKIN_LAYOUTS, simplified
 from poi_dagster.data.readers.loading import read_table
 from poi_dagster.data.readers.options import NO_COLUMN, Options
@@ -18,7 +19,7 @@ from poi_dagster.data.readers.times import has_clock, joined, read_stamps
 from poi_dagster.data.readers.zones import settle_times
 from poi_dagster.data.visits import seconds
 from poi_dagster.errors import PoiError
-from poi_dagster.settings.source import Reading
+from poi_dagster.settings.source import CityRows, Reading
 
 COLUMNS = ["user_id", "poi_id", "time", "local_time", "category", "latitude", "longitude", "name", "address"]
 BARE_DAY = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?: 0?0:00(?::00)?)?"
@@ -43,9 +44,17 @@ def user_column(source: TableSource, reading: Reading) -> pd.Series:
     return _table(source, Options(reading, "checkins", may_be_empty=True)).cells["user_id"]
 
 
+def numbered_checkins(source: TableSource, reading: Reading, places: pd.DataFrame | None) -> pd.DataFrame:
+    """Each usable row as it would be read, by line or row number."""
+    return _rows(_table(source, Options(reading, "checkins", may_be_empty=True)), places)
+
+
 def read_checkins(source: TableSource, reading: Reading, places: pd.DataFrame | None = None) -> Checkins:
     """With `places`, a header is enough: a new app has no check-ins yet."""
-    table = _table(source, Options(reading, "checkins", may_be_empty=places is not None))
+    rows_of_city = getattr(reading, "rows", None)
+    table = _table(
+        source, Options(reading, "checkins", may_be_empty=places is not None), rows_of_city, places
+    )
     rows = _rows(table, places)
     is_ahead = pd.Series(checks.is_ahead(seconds(rows["time"])), rows.index)
     table.reject(is_ahead, "a time more than a day ahead")
@@ -80,8 +89,10 @@ def read_history(source: TableSource, reading: Reading, places: pd.DataFrame | N
     return Checkins(rows.sort_values("time", kind="stable", ignore_index=True), table.account())
 
 
-def _table(source: TableSource, options: Options) -> Table:
-    table = read_table(source, CHECKIN, CHECKIN_LAYOUTS, options)
+def _table(
+    source: TableSource, options: Options, city: CityRows | None = None, places: pd.DataFrame | None = None
+) -> Table:
+    table = city_table(source, options, city, places)
     table.require("poi_id", hint=f" {RAW_POSITIONS}" if {"latitude", "geometry"} & {*table.cells} else "")
     table.require("date" if "date" in table.cells else "time")
     if "user_id" not in table.cells:

@@ -1,18 +1,22 @@
 """All that a city's settings name, read. The assets call these and nothing else of the readers."""
 
+import hashlib
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, cast
 
 import pandas as pd
 
 from poi_dagster.data.readers.checkins import read_checkins, read_history
+from poi_dagster.data.readers.cities import city_keys, city_places, is_in_city, whole_table
 from poi_dagster.data.readers.downloads import benchmark_file
 from poi_dagster.data.readers.events import read_events
+from poi_dagster.data.readers.options import Options
 from poi_dagster.data.readers.places import read_places
-from poi_dagster.data.readers.sources import folder_parts, located
+from poi_dagster.data.readers.sources import content_digest, folder_parts, located
 from poi_dagster.data.readers.zones import zones_at
 from poi_dagster.errors import PoiError
-from poi_dagster.settings.source import Reading, Source
+from poi_dagster.settings.source import CityRows, Reading, Source
 
 
 class CityData(NamedTuple):
@@ -34,6 +38,8 @@ def read_city(source: Source, home: Path) -> CityData:
         raise PoiError(
             "There are no check-ins, and no place has a position; give --checkins, or positions in --places."
         )
+    if source.rows and places is not None:
+        places = city_places(places, source.rows, read.table)
     return CityData(read.table, places, read.notes + notes)
 
 
@@ -52,3 +58,27 @@ def read_city_events(source: Source, home: Path, checkins: pd.DataFrame) -> tupl
     zone = zones_at(places.dropna(subset="latitude").head(10_000)).mode()[0]
     local = checkins["local_time"] if len(checkins) else pd.Series([pd.Timestamp.now().normalize()])
     return read_events(located(str(source.events), home), source, zone, local.min(), local.max())
+
+
+def city_digest(source: Source, home: Path) -> str:
+    """Of one city's rows in a table of several. It does not change with the other cities' rows."""
+    keys = table_keys(source, home)
+    return hashlib.sha256(
+        keys.loc[is_in_city(keys, cast(CityRows, source.rows)), "hash"].to_numpy()
+    ).hexdigest()
+
+
+def table_keys(source: Source, home: Path) -> pd.DataFrame:
+    """What tells the cities of a table apart, for each row. The table is read once for all of them."""
+    files = [located(file, home) for file in (source.checkins, source.places) if file]
+    whole = source.model_copy(update={"rows": CityRows(column=source.rows.column if source.rows else None)})
+    return _table_keys(whole.model_dump_json(), home, *map(content_digest, files))
+
+
+@lru_cache(1)
+def _table_keys(settings: str, home: Path, *_unchanged_while: str) -> pd.DataFrame:
+    source = Source.model_validate_json(settings)
+    column = source.rows.column if source.rows else None
+    table = whole_table(located(str(source.checkins), home), Options(source, "checkins"), column)
+    keys = city_keys(table, None if column else read_city_places(source, home)[0])
+    return keys.assign(hash=pd.util.hash_pandas_object(table.cells, index=False))

@@ -69,14 +69,20 @@ class AdapterAgents:
 
     def predict(self, states: Sequence[AgentState], k: int) -> list[Scored]:
         queries, prompts = [state.query for state in states], list(map(self.prompts.predictor, states))
+        beams = self.prompts.settings.beams
 
         def predict(rows: list[int]) -> list[list[Any]]:
             asked = [queries[row] for row in rows], [prompts[row] for row in rows]
-            found = search(self.decoder_of("predictor"), *asked, k, self.prompts.settings.beams)
+            found = search(self.decoder_of("predictor"), *asked, k, beams)
             return [[places.tolist(), scores.tolist()] for places, scores in found]
 
         requests = (
-            [k, _content(prompt), query.shortlist(SHORTLIST).tolist() if query.filter.narrows else None]
+            [
+                k,
+                beams,
+                _content(prompt),
+                query.shortlist(SHORTLIST).tolist() if query.filter.narrows else None,
+            ]
             for query, prompt in zip(queries, prompts, strict=True)
         )
         answers = self._answers("Predictor", queries, requests, predict)

@@ -2,28 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
-from poi_dagster.assets.columns import QUERY
-from poi_dagster.assets.inputs import CityCatalog, Data, Splits, Vectors
+from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.query import Query
 from poi_dagster.methods.baselines.counting import tally
+from poi_dagster.methods.comapoi.settings import Comapoi
 from poi_dagster.methods.comapoi.state import AgentState
 from poi_dagster.methods.comapoi.tools import current_trajectory
-from poi_dagster.store.artifacts import Artifact
-from poi_dagster.store.declarations import AssetOutput, asset
-from poi_dagster.store.needs import CityFolder, Out, Setting, Uses
+from poi_dagster.services.vectors import VectorStore
+from poi_dagster.store.building import AssetOutput
+from poi_dagster.store.splits import Splits
 
 NEIGHBOURS_FILE = "neighbours.safetensors"
 VECTORS_FILE = "vectors.safetensors"
-CANDIDATES = {**QUERY, "stage": "text", "rank": "integer", "poi_id": "text"}
-InitialCount = Annotated[int, Setting("comapoi.initial_candidates")]
-OwnCount = Annotated[int, Setting("comapoi.own_candidates")]
 
 
 @dataclass(frozen=True)
@@ -44,15 +41,9 @@ class Retriever:
         return AgentState(query, initial, pd.unique(np.concatenate([initial, current, favourites])))
 
 
-@asset("comapoi", "chroma", "huggingface", code_version=1)
-def poi_index(
-    catalog: CityCatalog,
-    embedder: Annotated[str, Setting("comapoi.embedder")],
-    store: Vectors,
-    city_folder: CityFolder,
-    out: Out,
+def index_places(
+    catalog: Catalog, embedder: str, store: VectorStore, city_folder: Path, out: Path
 ) -> AssetOutput:
-    """One vector per fitted place, in Chroma. A copy stays here, so a lost collection is restored."""
     texts = [
         f"{catalog.label(place)}, {row['category']} in {row['area']} at {row['latitude']:.3f}, {row['longitude']:.3f}"
         for place, row in enumerate(catalog.table[catalog.table["fitted"]].to_dict("records"))
@@ -63,12 +54,10 @@ def poi_index(
     return AssetOutput(facts={"rows": len(vectors), "dimensions": vectors.shape[1]})
 
 
-@asset("comapoi", "chroma", "parquet", code_version=3, columns=CANDIDATES)
-def initial_candidates(
-    data: Data, poi_index: Artifact, count: InitialCount, store: Vectors, city_folder: CityFolder, out: Out
+def retrieve_candidates(
+    data: Splits, index: Path, count: int, store: VectorStore, city_folder: Path, out: Path
 ) -> AssetOutput:
-    """One row per held-out query and candidate: the nearest neighbours of the current trajectory's places."""
-    vectors = load_file(poi_index.folder / VECTORS_FILE)["vectors"]
+    vectors = load_file(index / VECTORS_FILE)["vectors"]
     # A trajectory that stays at one place must still get `count`, though closed and private places are passed over.
     neighbours = store.neighbours(city_folder, vectors, count + count // 4)
     save_file({"neighbours": neighbours}, out / NEIGHBOURS_FILE)
@@ -79,11 +68,9 @@ def initial_candidates(
     return AssetOutput(pd.concat(candidate_rows(data, split, "initial", lists[split]) for split in lists))
 
 
-def load_retriever(initial_candidates: Artifact, count: InitialCount, own_count: OwnCount) -> Retriever:
-    return Retriever(load_file(initial_candidates.folder / NEIGHBOURS_FILE)["neighbours"], count, own_count)
-
-
-Retrieval = Annotated[Retriever, Uses(load_retriever)]
+def load_retriever(initial_candidates: Path, settings: Comapoi) -> Retriever:
+    neighbours = load_file(initial_candidates / NEIGHBOURS_FILE)["neighbours"]
+    return Retriever(neighbours, settings.initial_candidates, settings.own_candidates)
 
 
 def candidate_rows(data: Splits, split: str, stage: str, lists: Sequence[np.ndarray]) -> pd.DataFrame:

@@ -1,15 +1,13 @@
 """Trains the ranker, on one city or on several."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from poi_dagster.common.progress import tracked
-from poi_dagster.data.timeline import Examples
 from poi_dagster.errors import PoiError
 from poi_dagster.methods.ranker.inputs import INPUTS
 from poi_dagster.methods.ranker.loops import fill_inputs
@@ -17,7 +15,7 @@ from poi_dagster.methods.ranker.model import Description, Ranker
 from poi_dagster.methods.ranker.network import Batch, Floats, Pass, Weights, random_weights
 from poi_dagster.methods.ranker.optimizer import Optimizer
 from poi_dagster.methods.ranker.settings import Ranker as Settings
-from poi_dagster.methods.ranker.threads import in_background, parallel_map, two_at_a_time
+from poi_dagster.methods.ranker.threads import parallel_map, two_at_a_time
 from poi_dagster.methods.ranker.training_lists import (
     ROUGH_SCORE,
     UNIT,
@@ -25,7 +23,6 @@ from poi_dagster.methods.ranker.training_lists import (
     CityLists,
     TrainingLists,
     lists_of,
-    train_lists,
 )
 
 WIDTH, BATCH_SIZE, MIN_STEPS, MIN_LISTS, CHECKPOINTS = 64, 128, 300, 20, 6
@@ -34,8 +31,6 @@ CLEARLY_BETTER = 0.02
 FINE_TUNING_RATE, FINE_TUNING_LENGTH = 0.15, 0.5
 """From a trained start, the learning rate and the number of steps are these shares of the usual."""
 MIN_LISTS_TO_FINE_TUNE, MIN_CHECKS_TO_FINE_TUNE = 1000, 100
-REFIT_SHARE, MIN_QUERIES_TO_REFIT = 0.2, 500
-"""A refit draws this share of `samples`, as the validation and test splits are a fifth of a city."""
 Facts = dict[str, float]
 
 
@@ -49,7 +44,7 @@ def fit_ranker(cities: Sequence[City], settings: Settings, seed: int) -> tuple[R
             f"the candidates, and the ranker needs {MIN_LISTS} and 1; add check-ins, or use --trained-on with a "
             "larger city."
         )
-    return _with_refit(partial(fit_lists, lists, settings, seed), cities[0].later, INPUTS, settings, seed)
+    return fit_lists(lists, settings, seed)
 
 
 def fit_lists(lists: CityLists, settings: Settings, seed: int) -> tuple[Ranker, Facts]:
@@ -73,32 +68,8 @@ def fine_tune(start: Ranker, city: City, settings: Settings, seed: int) -> tuple
     ):
         return start, {}
     members = [start.members[index % len(start.members)] for index in range(settings.members)]
-    features = start.description.features
-    fit = partial(_new_ranker, features, _scales_of(start), members, lists, settings, seed, True)
-    return _with_refit(fit, city.later, features, settings, seed)
-
-
-def _with_refit(
-    fit: Callable[[], tuple[Ranker, Facts]],
-    later: Sequence[Examples],
-    features: Sequence[str],
-    settings: Settings,
-    seed: int,
-) -> tuple[Ranker, Facts]:
-    """What `fit` gives, with a copy that is fine-tuned on the `later` queries, unless those are too few."""
-    if sum(map(len, later)) < MIN_QUERIES_TO_REFIT:
-        return fit()
-    # Training leaves a core free.
-    count = math.ceil(REFIT_SHARE * settings.samples)
-    coming = in_background(partial(train_lists, later, count, features, settings, seed))
-    (ranker, facts), lists = fit(), coming.result()
-    if len(lists.sizes) < MIN_QUERIES_TO_REFIT:
-        return ranker, facts
-    # No query is left to choose a checkpoint on, so the last is kept.
-    _, members, _ = _trained(ranker.members, _scales_of(ranker), lists, None, settings, seed, True)
-    about = replace(ranker.description, refit_after=int(later[0].timeline.visits.time.max()))
-    facts["refit_queries"] = len(lists.sizes)
-    return Ranker(ranker.weights | _named("refits", members), about), facts
+    scales = {name: start.weights[name] for name in ("centre", "spread")}
+    return _new_ranker(start.description.features, scales, members, lists, settings, seed, True)
 
 
 def _new_ranker(
@@ -122,7 +93,8 @@ def _new_ranker(
         rough_score=ROUGH_SCORE,
         discovery_candidates=settings.discovery_candidates,
     )
-    return Ranker(_named("members", members) | scales, description), {
+    weights = {f"members.{n}.{name}": value for n, one in enumerate(members) for name, value in one.items()}
+    return Ranker(weights | scales, description), {
         "train_queries": len(lists.train.sizes),
         "steps": steps,
         "validation_loss": float(np.mean(losses)),
@@ -134,14 +106,14 @@ def _trained(
     members: list[Weights],
     scales: Weights,
     train: TrainingLists,
-    validation: TrainingLists | None,
+    validation: TrainingLists,
     settings: Settings,
     seed: int,
     is_fine_tuning: bool,
 ) -> tuple[list[float], list[Weights], int]:
     """Returns the members' losses on validation, the members and the steps. A member may be kept as it started."""
     length, rate = (FINE_TUNING_LENGTH, FINE_TUNING_RATE) if is_fine_tuning else (1, 1)
-    batches, checks = _Batches(train, **scales), validation and _Batches(validation, **scales)
+    batches, checks = _Batches(train, **scales), _Batches(validation, **scales)
     draws = length * settings.epochs * len(train.sizes)
     steps = max(math.ceil(draws / BATCH_SIZE), int(length * MIN_STEPS))
     # A small city takes as many steps, and smaller ones.
@@ -151,26 +123,18 @@ def _trained(
         order = _draw(train.odds, steps * size, np.random.default_rng([seed, index, 1])).reshape(steps, size)
         weights = _copied(members[index])
         optimizer = Optimizer(weights, rate * settings.learning_rate, settings.weight_decay, steps)
-        checkpoints = [(checks.mean_loss(weights), members[index])] if checks else [(math.nan, weights)]
+        checkpoints = [(checks.mean_loss(weights), members[index])]
         # Two gradients are worked out at once, so each is one step old. On validation that costs nothing.
         gradients = two_at_a_time(partial(batches.gradient, _copied(weights), drawn) for drawn in order)
         for step, gradient in enumerate(tracked(gradients, steps, f"ranker {index + 1}"), start=1):
             optimizer.step(gradient)
-            if checks and (steps - step) % (steps // CHECKPOINTS) == 0:
+            if (steps - step) % (steps // CHECKPOINTS) == 0:
                 checkpoints.append((checks.mean_loss(weights), _copied(weights)))
         best = min(checkpoints, key=lambda checked: checked[0])
         return best if best[0] < checkpoints[-1][0] - CLEARLY_BETTER else checkpoints[-1]
 
     losses, kept = zip(*map(fit, range(len(members))), strict=True)
     return list(losses), list(kept), steps
-
-
-def _scales_of(ranker: Ranker) -> Weights:
-    return {name: ranker.weights[name] for name in ("centre", "spread")}
-
-
-def _named(kind: str, members: list[Weights]) -> Weights:
-    return {f"{kind}.{n}.{name}": value for n, member in enumerate(members) for name, value in member.items()}
 
 
 class _Batches:

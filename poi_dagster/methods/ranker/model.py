@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import chain, groupby, pairwise
 from pathlib import Path
@@ -46,11 +46,6 @@ class Description:
     """What picks the new candidates."""
     discovery_candidates: int = SHORTLIST
     """How many new places are scored under a filter."""
-    refit_after: int | None = None
-    """The second of the city's last check-in, if there is a refit: a copy that went on to learn from all of them.
-
-    It answers only about later moments, so it is never asked a query whose answer it has seen.
-    """
 
 
 class Ranker(Recommender):
@@ -62,16 +57,16 @@ class Ranker(Recommender):
         self.weights, self.description = weights, description
         self._columns = columns_of(description.features)
         self._usual_count = description.own_candidates + description.new_candidates
-        self.members, self._refits = (
-            [_under(f"{kind}.{index}.", weights) for index in range(description.members)]
-            for kind in ("members", "refits")
-        )
+        self.members = [_under(f"members.{index}.", weights) for index in range(description.members)]
 
     @classmethod
     def load(cls, folder: Path) -> "Ranker":
         """Reads a folder that `save` wrote."""
-        description = Description(**json.loads((folder / DESCRIPTION_FILE).read_bytes()))
-        return cls(load_file(folder / WEIGHTS_FILE), description)
+        stored = json.loads((folder / DESCRIPTION_FILE).read_bytes())
+        # A model of `POI_HOME` format 3 may have a second set of weights, which was never scored.
+        stored.pop("refit_after", None)
+        weights = {n: value for n, value in load_file(folder / WEIGHTS_FILE).items() if "refits." not in n}
+        return cls(weights, Description(**stored))
 
     def save(self, folder: Path) -> None:
         save_file(self.weights, folder / WEIGHTS_FILE)
@@ -96,14 +91,8 @@ class Ranker(Recommender):
         )
 
     def to_file(self, file: Path) -> None:
-        """The scored model: weights, feature names and the candidate recipe. It holds no check-in, user or place."""
-        scored = self.as_scored()
-        file.write_bytes(save(scored.weights, {DESCRIPTION_FILE: json.dumps(asdict(scored.description))}))
-
-    def as_scored(self) -> "Ranker":
-        """Without its refit, whose dates mean nothing in another city."""
-        weights = {name: value for name, value in self.weights.items() if not name.startswith("refits.")}
-        return Ranker(weights, replace(self.description, refit_after=None))
+        """Weights, feature names and the candidate recipe. It holds no check-in, user or place."""
+        file.write_bytes(save(self.weights, {DESCRIPTION_FILE: json.dumps(asdict(self.description))}))
 
     def needs_time(self, query: Query) -> bool:
         return not self.description.trained_without_time
@@ -121,9 +110,6 @@ class Ranker(Recommender):
         parts = [run[start : start + AT_A_TIME] for run in runs for start in range(0, len(run), AT_A_TIME)]
         return list(chain.from_iterable(parallel_map(work, parts)))
 
-    def _is_for_refit(self, query: Query) -> bool:
-        return self.description.refit_after is not None and query.as_of > self.description.refit_after
-
     def _scored(self, queries: Sequence[Query]) -> list[Scored]:
         given = [query.shortlist(SHORTLIST) if _is_choosy(query) else NO_PLACES for query in queries]
         lists = self._lists(queries, given)
@@ -135,11 +121,8 @@ class Ranker(Recommender):
                 given[row] = queries[row].shortlist(SHORTLIST)
             lists = self._lists(queries, given)
         is_usual = (lists.ranks != GIVEN) & (lists.ranks < self._usual_count)
-        ends, scores, first = [0, *lists.sizes.cumsum().tolist()], np.empty(len(is_usual)), 0
-        for by_refit, run in groupby(queries, self._is_for_refit):
-            sizes = lists.sizes[first : (last := first + len(list(run)))]
-            rows, first = slice(ends[first], ends[last]), last
-            scores[rows] = self.log_probs(lists.features[rows], is_usual[rows], sizes[sizes > 0], by_refit)
+        ends = [0, *lists.sizes.cumsum().tolist()]
+        scores = self.log_probs(lists.features, is_usual, lists.sizes[lists.sizes > 0])
         return [(lists.places[start:end], scores[start:end]) for start, end in pairwise(ends)]
 
     def _lists(self, queries: Sequence[Query], given: Sequence[Places]) -> Lists:
@@ -157,7 +140,7 @@ class Ranker(Recommender):
         return Lists(*map(np.concatenate, zip(*halves, strict=True))) if len(halves) > 1 else halves[0]
 
     def log_probs(
-        self, features: Floats, is_usual: NDArray[np.bool_], sizes: NDArray[np.int64], by_refit: bool = False
+        self, features: Floats, is_usual: NDArray[np.bool_], sizes: NDArray[np.int64]
     ) -> NDArray[np.float64]:
         """For lists of these sizes, end to end. Only a list's usual rows are rivals, and sum to one."""
         if not len(sizes):
@@ -165,7 +148,7 @@ class Ranker(Recommender):
         inputs = features - self.weights["centre"]
         inputs /= self.weights["spread"]
         batch = Batch(inputs, np.where(is_usual, np.float32(0), np.float32(-np.inf)), sizes)
-        passes = [Pass(member, batch) for member in (self._refits if by_refit else self.members)]
+        passes = [Pass(member, batch) for member in self.members]
         scores = np.add.reduce([one.scores for one in passes], dtype=np.float64) / len(passes)
         return scores - passes[0].log_totals(scores + batch.log_weights)
 

@@ -19,5 +19,3 @@ class Ranker(Section):
     epochs: PositiveFloat = 2.4
     learning_rate: PositiveFloat = 1e-2
     weight_decay: NonNegativeFloat = 0.3
-    refit: bool = True
-    """Whether a copy goes on to learn from validation and test, and answers about moments after the last check-in."""

@@ -33,12 +33,12 @@ def in_halves(work: Callable[[slice], R], count: int) -> list[R]:
     """For one short call to compiled code. This thread takes a half, as Python would be slow on a cold core."""
     if count < LEAST_HALVED or _is_one_of_them():
         return [work(slice(count))]
-    first = in_background(partial(work, slice(count // 2)))
+    first = _in_background(partial(work, slice(count // 2)))
     second = work(slice(count // 2, count))
     return [first.result(), second]
 
 
-def in_background(work: Callable[[], R]) -> Future[R]:
+def _in_background(work: Callable[[], R]) -> Future[R]:
     """Starts it on one of the threads."""
     return _shared(os.getpid())[0].submit(work)
 
@@ -48,7 +48,7 @@ def two_at_a_time(works: Iterable[Callable[[], R]]) -> Iterator[R]:
     with _shared(os.getpid())[1].limit(limits=1, user_api="blas"):
         started: deque[Future[R]] = deque()
         for work in works:
-            started.append(in_background(work))
+            started.append(_in_background(work))
             if len(started) == 2:
                 yield started.popleft().result()
         yield from map(Future.result, started)

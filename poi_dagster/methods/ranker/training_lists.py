@@ -42,12 +42,10 @@ class TrainingLists(NamedTuple):
 
 
 class City(NamedTuple):
-    """The queries of a city. For the scored ranker, validation only chooses the checkpoint."""
+    """The queries of a city. Validation only chooses the checkpoint."""
 
     train: Examples
     validation: Examples
-    later: Sequence[Examples] = ()
-    """Those that a refit learns from, if there is to be one."""
 
 
 class CityLists(NamedTuple):

@@ -223,7 +223,7 @@ class _CityGauges(Collector):
             release.add_metric([city], served.release.number)
             checkins.add_metric([city], present.checkin_count)
             folded.add_metric([city], present.checkin_count - present.stay_count)
-            by_rules.add_metric([city], left_to_rules(served.context.tally.counts()))
+            by_rules.add_metric([city], left_to_rules(served.tally.counts()))
         yield from (release, checkins, folded, by_rules)
         yield GaugeMetricFamily(
             "poi_faults", "Releases and stores that cannot be read", len(self.cities.faults)

@@ -181,5 +181,5 @@ def _place(catalog: Catalog, place: int) -> Row:
 
 
 def _ranked_by_rules(live: LiveCity) -> int:
-    counts = live.city.context.tally.counts()
+    counts = live.city.tally.counts()
     return sum(counts.get(name, 0) for name in RANKED_BY_RULES)

@@ -14,9 +14,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from poi_dagster.assets.evaluation import OUTCOMES, cost_of
-from poi_dagster.assets.generative import BACKBONES, backbone_key
-from poi_dagster.assets.inputs import Splits
 from poi_dagster.common.files import digest, read_json
 from poi_dagster.common.progress import log
 from poi_dagster.data.catalog_table import with_list
@@ -27,13 +24,17 @@ from poi_dagster.evaluation.calibration import probabilities, user_traits
 from poi_dagster.evaluation.predictions import calibrate, prediction_table
 from poi_dagster.evaluation.timing import timing_table
 from poi_dagster.lm.evidence import FOR_NEW_MODELS
+from poi_dagster.methods.backbones import shared_backbone
 from poi_dagster.methods.baselines.counting import BASELINES
+from poi_dagster.methods.scoring import OUTCOMES, cost_of
 from poi_dagster.settings.schema import Settings, with_models_of
+from poi_dagster.settings.sections import BACKBONES
 from poi_dagster.store.artifacts import TABLE, Artifact, Ref, file_list
-from poi_dagster.store.context import Context
 from poi_dagster.store.home import Home
 from poi_dagster.store.migrations.settings import upgrade
-from poi_dagster.store.releases import Release, Releases, ReleaseView
+from poi_dagster.store.releases import Release, Releases
+from poi_dagster.store.splits import splits_of
+from poi_dagster.store.view import ReleaseView
 
 OLD_RECORD = "served.json"
 STAGES = {
@@ -90,12 +91,12 @@ class CityMigration:
         if view.has("ranker_model") and not view.settings.trained_on:
             with self._stored_again("ranker_model") as (_, out):
                 self._describe_ranker(out)
-        for key in {backbone_key(view.settings, method) for method in BACKBONES}:
+        for key in {shared_backbone(view.settings, method) for method in BACKBONES}:
             if view.has(key) and not view.settings.trained_on:
                 # Format 1 did not name the features of a compact prompt. They were those that a new model has.
                 with self._stored_again(key) as (_, out):
                     FOR_NEW_MODELS.save(out)
-        data = Context(view, {}).call(Splits)
+        data = splits_of(view)
         held_out = {split: examples.asking(self.question) for split, examples in data.held_out.items()}
         queries = self.release.artifacts["queries"]
         ref = Ref(self.city, "timing", digest(["format 1", "timing", queries.fingerprint]))
@@ -142,7 +143,7 @@ class CityMigration:
 
     def _store_metrics(self, method: str) -> None:
         keys = [f"predictions/{method}", *STAGES.get(method, [])]
-        keys += [backbone_key(self.view.settings, method)] if method in BACKBONES else []
+        keys += [shared_backbone(self.view.settings, method)] if method in BACKBONES else []
         stages = [one.manifest for one in map(self.view.find, keys) if one and one.ref.city == self.city]
         with self._stored_again(f"metrics/{method}") as (old, out):
             for file in (TABLE, OUTCOMES):

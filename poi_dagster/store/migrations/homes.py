@@ -11,8 +11,7 @@ import pyarrow.parquet as pq
 
 from poi_dagster.common.files import replacing, write_json
 from poi_dagster.errors import PoiError
-from poi_dagster.store.artifacts import TABLE, file_entry
-from poi_dagster.store.declarations import EVERY_ROW
+from poi_dagster.store.artifacts import EVERY_ROW, TABLE, file_entry
 from poi_dagster.store.home import FORMAT, Home, held
 from poi_dagster.store.migrations import settings
 from poi_dagster.store.received.erasure import MARK

@@ -17,7 +17,12 @@ def _from_1(settings: Choices, are_resolved: bool) -> None:
             own["retired"] = gone
 
 
-STEPS: dict[int, Callable[[Choices, bool], None]] = {1: _from_1}
+def _from_2(settings: Choices, are_resolved: bool) -> None:
+    """Version 3 has no refit of the ranker."""
+    settings.get("ranker", {}).pop("refit", None)
+
+
+STEPS: dict[int, Callable[[Choices, bool], None]] = {1: _from_1, 2: _from_2}
 """Each changes settings of its version, in place, into those of the next.
 
 A release's settings are resolved: they have every value. What a user chose has only some groups and values.

@@ -26,8 +26,7 @@ from poi_dagster.data.timeline import are_row_numbers, query_ids
 from poi_dagster.data.visits import seconds
 from poi_dagster.errors import PoiError, UnknownUser
 from poi_dagster.settings.schema import resolve
-from poi_dagster.store.artifacts import TABLE, Manifest, Ref, Store, file_entry
-from poi_dagster.store.declarations import EVERY_ROW
+from poi_dagster.store.artifacts import EVERY_ROW, TABLE, Manifest, Ref, Store, file_entry
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.corrections import EVER
 from poi_dagster.store.received.forgotten import ERASED, Forgotten, record_forgotten

@@ -137,7 +137,7 @@ def test_the_sensor_and_the_schedule_follow_a_table_and_no_password_is_stored(
     assert not daemon.tick() and not daemon.tick_schedule()
     database.run("INSERT INTO visits VALUES ('u9', 'p2', '2023-06-14T09:00:00-04:00', 40.7155, -73.9611)")
     assert not daemon.tick(), "the table was scanned again before its time"
-    monkeypatch.setattr("poi_dagster.orchestration.automation.SECONDS_BETWEEN_SCANS", 0)
+    monkeypatch.setattr("poi_dagster.orchestration.sensors.SECONDS_BETWEEN_SCANS", 0)
     assert [run.success for run in daemon.tick()] == [True]
     assert poi_json("recommend", "shop", "--user", "u9")[0]["poi_id"] == "p2"
     assert [run.success for run in daemon.tick_schedule()] == [True]

@@ -1,0 +1,1 @@
+"""What a run of the generative methods would cost, and whether this machine can do it."""

@@ -1,0 +1,67 @@
+"""Method `ranker`. Its code is compiled, and slow to import, so it is imported inside."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from poi_dagster.methods.method import Method
+from poi_dagster.methods.ranker.settings import Ranker as RankerSettings
+from poi_dagster.settings.schema import Settings
+from poi_dagster.store.building import AssetOutput
+from poi_dagster.store.home import Home
+from poi_dagster.store.splits import Splits, splits_of
+from poi_dagster.store.transfer import TrainedOn
+from poi_dagster.store.view import View
+
+if TYPE_CHECKING:
+    from poi_dagster.methods.ranker.model import Ranker
+    from poi_dagster.methods.ranker.training_lists import City
+
+_TOO_SMALL = "ranker: this city is too small to train on, so the ranker of --trained-on scores it as it is"
+
+
+def starting_ranker(home: Home, trained_on: TrainedOn, settings: Settings, out: Path) -> AssetOutput:
+    """One city's ranker, a file's, or one that is trained on several cities."""
+    from poi_dagster.methods.ranker.fitting import fit_ranker
+    from poi_dagster.methods.ranker.model import Ranker
+
+    if trained_on.one_city(home):
+        return AssetOutput(same_as=trained_on.model(home, "ranker_model"))
+    if trained_on.file:
+        Ranker.from_file(home.path / trained_on.file).save(out)
+        return AssetOutput()
+    cities = [_queries(splits_of(city)) for city in trained_on.cities(home)]
+    ranker, facts = fit_ranker(cities, settings.ranker, settings.seed)
+    ranker.save(out)
+    return AssetOutput(facts=dict(facts))
+
+
+def train_ranker(data: Splits, settings: RankerSettings, out: Path) -> AssetOutput:
+    from poi_dagster.methods.ranker.fitting import fit_ranker
+
+    ranker, facts = fit_ranker([_queries(data)], settings, data.seed)
+    ranker.save(out)
+    return AssetOutput(facts=dict(facts))
+
+
+def fine_tune_ranker(data: Splits, start: Path, settings: RankerSettings, out: Path) -> AssetOutput:
+    from poi_dagster.methods.ranker.fitting import fine_tune
+    from poi_dagster.methods.ranker.model import Ranker
+
+    ranker, facts = fine_tune(Ranker.load(start), _queries(data), settings, data.seed)
+    ranker.save(out)
+    return AssetOutput(facts=facts | {"fine_tuned": bool(facts)}, notes=[] if facts else [_TOO_SMALL])
+
+
+def load_ranker(view: View) -> "Ranker":
+    from poi_dagster.methods.ranker.model import Ranker
+
+    return Ranker.load(view.folder("ranker_model"))
+
+
+def _queries(data: Splits) -> "City":
+    from poi_dagster.methods.ranker.training_lists import City
+
+    return City(data.examples("train"), data.examples("validation"))
+
+
+RANKER = Method("ranker", load_ranker, code_version=2, inputs=("ranker_model",), settings=RankerSettings())

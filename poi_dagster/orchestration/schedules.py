@@ -1,0 +1,129 @@
+"""A schedule for each data set. A tick launches one run for each of its cities that is stale."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import dagster as dg
+import pandas as pd
+
+from poi_dagster.assets.datasets import joined
+from poi_dagster.assets.options import key_of
+from poi_dagster.common.progress import log
+from poi_dagster.data.readers.databases import read_once
+from poi_dagster.errors import PoiError
+from poi_dagster.methods.registry import usual_methods
+from poi_dagster.orchestration.runs import assets_for, close_killed_runs, is_running, is_stale
+from poi_dagster.resources.asset_graph import CITIES, AssetGraph
+from poi_dagster.resources.failures import forwarding
+from poi_dagster.settings.schema import BUILT_IN_CITIES
+from poi_dagster.store.current import Current
+from poi_dagster.store.datasets import WEEKLY, Dataset, Schedule, dataset_of, follow, read_datasets, take_in
+from poi_dagster.store.home import Home
+from poi_dagster.store.opening import open_home
+
+OWN_CITIES = "own"
+SLOT_TAG = "poi/slot"
+"""The instance runs one run at a time for each value. A data set has as many values as it may have runs at once."""
+CitiesOf = Callable[[Home, dg.ScheduleEvaluationContext], list[str]]
+
+
+def schedules_for(
+    graph: AssetGraph, datasets: Mapping[str, Dataset], job: Any
+) -> list[dg.ScheduleDefinition]:
+    """Cities that no file declares have one for each built-in data set, and one for the rest."""
+    weekly = Schedule(cron=os.environ.get("POI_RETRAIN_CRON", WEEKLY))
+    undeclared = [name for name in (*BUILT_IN_CITIES, OWN_CITIES) if name not in datasets]
+    return [
+        *(
+            _schedule(graph, job, n, d.schedule or weekly, _declared(d), bool(d.schedule))
+            for n, d in datasets.items()
+        ),
+        *(_schedule(graph, job, name, weekly, _undeclared(name), False) for name in undeclared),
+    ]
+
+
+def _schedule(
+    graph: AssetGraph, job: Any, name: str, when: Schedule, cities_of: CitiesOf, is_on: bool
+) -> dg.ScheduleDefinition:
+    @dg.schedule(
+        name=f"retrain_{name}",
+        job=job,
+        cron_schedule=when.cron,
+        execution_timezone=when.timezone,
+        default_status=dg.DefaultScheduleStatus.RUNNING if is_on else dg.DefaultScheduleStatus.STOPPED,
+        description=f"Rebuilds each city of '{name}' that is stale, {when.max_concurrent_runs} at a time.",
+    )
+    def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+        home, instance = open_home(), context.instance
+        with forwarding(context.log), read_once():
+            cities = cities_of(home, context)
+            instance.add_dynamic_partitions(str(CITIES.name), cities)
+            work = {
+                city: names
+                for city in cities
+                if (names := _stale_assets(graph, instance, home, job.name, city))
+            }
+        if len(work) > when.max_concurrent_runs and SLOT_TAG not in str(instance.get_settings("concurrency")):
+            context.log.warning(
+                f"This instance has no limit on the tag {SLOT_TAG}; docs/datasets.md has the lines."
+            )
+        return [
+            dg.RunRequest(
+                run_key=city,
+                partition_key=city,
+                asset_selection=list(map(graph.key, names)),
+                tags={SLOT_TAG: f"{name}-{number % when.max_concurrent_runs}"},
+            )
+            for number, (city, names) in enumerate(work.items())
+        ] or dg.SkipReason(f"None of its {len(cities)} cities is stale.")
+
+    return schedule
+
+
+def _stale_assets(
+    graph: AssetGraph, instance: dg.DagsterInstance, home: Home, job: str, city: str
+) -> list[str]:
+    close_killed_runs(instance, home, city)
+    if is_running(instance, job, city):
+        return []
+    try:
+        now = Current.of(home, city, follow(home, city), code_versions=graph.code_versions)
+        return (
+            assets_for(graph, instance, now, usual_methods(graph.methods, now))
+            if is_stale(graph, now)
+            else []
+        )
+    except PoiError as error:
+        # Its run meets the fault too, and shows it on the city's own partition.
+        log.warning("%s: %s", city, error)
+        return [name for name in graph.needed_for(["events"]) if not name.startswith("datasets/")]
+
+
+def _declared(dataset: Dataset) -> CitiesOf:
+    def cities(home: Home, context: dg.ScheduleEvaluationContext) -> list[str]:
+        now = read_datasets(dataset.file).get(dataset.name, dataset)
+        return take_in(home, now, _upstream_rows(now, context) if now.upstream else None)
+
+    return cities
+
+
+def _undeclared(name: str) -> CitiesOf:
+    def cities(home: Home, _: dg.ScheduleEvaluationContext) -> list[str]:
+        own = (city for city in home.registered() if not dataset_of(home, city))
+        return [c for c in own if (home.choices(c).get("source", {}).get("built_in") or OWN_CITIES) == name]
+
+    return cities
+
+
+def _upstream_rows(dataset: Dataset, context: dg.ScheduleEvaluationContext) -> pd.DataFrame:
+    """All that has been materialized of the asset, through its own IO manager."""
+    key, instance, repository = key_of(str(dataset.upstream)), context.instance, context.repository_def
+    with repository.get_asset_value_loader(instance) as loader:
+        if repository.asset_graph.get(key).partitions_def is None:
+            return joined(dataset, loader.load_asset_value(key, python_type=pd.DataFrame))
+        days = instance.get_materialized_partitions(key)
+        return joined(
+            dataset,
+            {day: loader.load_asset_value(key, python_type=pd.DataFrame, partition_key=day) for day in days},
+        )

@@ -1,0 +1,20 @@
+"""Opens POI_HOME."""
+
+from pathlib import Path
+
+from poi_dagster.methods.registry import all_methods
+from poi_dagster.store.home import FORMAT, Home
+from poi_dagster.store.migrations import prose
+
+prose.register()
+
+
+def open_home(path: str | Path | None = None) -> Home:
+    """POI_HOME or this folder, brought up to the current format."""
+    all_methods()  # They say what their stored settings mean.
+    home = Home(path)
+    if home.format != FORMAT:
+        from poi_dagster.store.migrations.homes import upgrade
+
+        upgrade(home)
+    return home
