@@ -131,6 +131,8 @@ def _assemble(parts: pd.DataFrame, order: str) -> pd.Series:
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]") + (day - 1)
     is_real = (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
-    is_real &= (hour <= np.where(am, 12, 24)) & (minute < 60) & (second <= 60) & (clock <= 86400)
+    # Timetables and night shifts count on past midnight, so 25:30 is 01:30 on the next day.
+    last_hour = np.where(am, 12, np.where(pm | (parts["minute"] == "").to_numpy(bool), 24, 47))
+    is_real &= (hour <= last_hour) & (minute < 60) & (second <= 60)
     wall = pd.Series(days + clock.astype("timedelta64[s]"), parts.index).where(is_real)
     return wall.mask((a == 0) & (b == 0) & (c == 0), PLACEHOLDER)

@@ -16,13 +16,16 @@ from poi_dagster.data.readers.dates import (
     with_fitting_format,
     with_numeric_date,
 )
+from poi_dagster.data.readers.months import in_english, iso_date, month_numbers
 from poi_dagster.errors import PoiError
 
 MAX_OFFSET_MINUTES = 14 * 60
-MONTH_NAME = r"(?i)\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b"
+DATE_AND_CLOCK = r"(?i)^(?P<date>.*?)(?:[ ,T:](?P<clock>\d\d?(?:[:.h]\d\d(?:\D.*?)??| ?[ap]m))(?: Uhr)?)?$"
 TIDYING = (
     (r"[\s\x{00a0}\x{202f}]+", " "),
     (r"(?i)([ap])\. ?m\.?", r"\1m"),
+    (r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일] ?(\d|$)", r"\1-\2-\3 \4"),
+    (r" $", ""),
     # Foursquare's format, and ISO 8601 with no separators.
     (r"^\w{3} (\w{3} \d+) (\d\d:\d\d:\d\d) ([+-]\d{4}) (\d{4})$", r"\1 \4 \2\3"),
     (r"^((?:19|20)\d\d)(\d\d)(\d\d)[T ]?(\d\d):?(\d\d):?(\d\d)($|[Z+-])", r"\1-\2-\3 \4:\5:\6\7"),
@@ -71,7 +74,9 @@ def joined(day: pd.Series, clock: pd.Series) -> pd.Series:
     """Two columns as one stamp. Where either is a whole stamp already, it stands by itself."""
     # A spreadsheet's date comes with a midnight of its own, and its clock with a day zero.
     date = per_value(day, _bare_date)
-    clock = per_value(clock, lambda text: re.sub(r"^(?:1899-12-3[01]|1900-01-01|1970-01-01)[T ]", "", text))
+    # Beside plain clocks, its day one holds those past 24:00.
+    has_day_one = clock.str.match(r"\d\d?:|1899").any() and clock.str.startswith("1900-01-01").any()
+    clock = per_value(clock, lambda text: _bare_clock(text, int(has_day_one)))
     is_clock = clock.str.fullmatch(CLOCK_ONLY) | (clock.str.len() < 8)
     both = (date + " " + clock).str.strip().where(~date.str.contains(":"), day)
     return both.where(is_clock, clock).where(clock != "", day)
@@ -81,6 +86,14 @@ def _bare_date(text: str) -> str:
     if number := re.fullmatch(r"([3-6]\d{4})(?:[.,]0+)?", text):
         return str(np.datetime64("1899-12-30") + int(number[1]))
     return re.sub(MIDNIGHT, "", text)
+
+
+def _bare_clock(text: str, day_one: int) -> str:
+    """A clock may have been saved with a day zero, or as a duration."""
+    if match := re.match(r"(?:(1900-01-01)|1899-12-3[01]|1970-01-01|(\d) days?,?)[T ](\d\d?)", text):
+        days = day_one if match[1] else int(match[2] or 0)
+        return f"{24 * days + int(match[3]):02}{text[match.end() :]}"
+    return text
 
 
 def has_clock(text: pd.Series) -> pd.Series:
@@ -124,6 +137,9 @@ def _from_text(text: pd.Series, rules: TimeRules) -> tuple[pd.DataFrame, bool]:
 
 def _by_format(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
     time_format, text = str(rules.time_format), text.astype(object).str.replace(r"\s+", " ", regex=True)
+    if "%b" in time_format.lower():
+        months = month_numbers(text, rules)
+        text = per_value(text, lambda stamp: in_english(stamp, months, time_format))
     try:
         instant = pd.to_datetime(text, format=time_format, errors="coerce", utc=True).dt.tz_localize(None)
     except (ValueError, re.error) as error:
@@ -137,15 +153,10 @@ def _by_format(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
 
 
 def _with_month_name(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
-    named = text[text.str.contains(MONTH_NAME)].astype(object)
-    wall = pd.to_datetime(named, format="%b %d %Y %H:%M:%S", errors="coerce")
-    # The general parser guesses what is missing and ignores zones like EST, so it gets only whole dates.
-    rest = named[wall.isna()]
-    date = rest.str.replace(r"(?i)\d+(?::\d\d| ?[ap]m$).*", "", regex=True)
-    whole = date.str.contains(r"\b\d{4}\b") & (date.str.count(r"\d+") == 2)
-    whole &= ~rest.str.contains(r"(?i):\d\d ?(?![ap]m$)[a-z]|:\d\d ?[-+]")
-    wall[rest[whole].index] = pd.to_datetime(rest[whole], format="mixed", errors="coerce")
-    return wall.to_frame("wall")
+    parts = extract(text[text.str.contains(r"[^\W\d]|[^\0-\x7f]")], DATE_AND_CLOCK).astype(object)
+    months = month_numbers(parts["date"], rules)
+    dates = per_value(parts["date"], lambda date: iso_date(date, months))
+    return with_numeric_date((dates + " " + parts["clock"]).str.rstrip()[dates != ""], rules)
 
 
 def _from_number_text(text: pd.Series, rules: TimeRules) -> pd.DataFrame:

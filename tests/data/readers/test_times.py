@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from poi_dagster.data.readers.checkins import read_checkins
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.source import Reading
-from tests.support.inputs import city_of, said
+from tests.support.inputs import INPUTS, city_of, said
 
 NEW_YORK = "40.75;-73.99"
 
@@ -145,3 +145,69 @@ def test_each_side_of_the_date_line_has_its_own_day(tmp_path):
 def test_times_that_would_be_misread_are_refused(tmp_path, row, header, cause):
     with pytest.raises(PoiError, match=cause):
         read(tmp_path, row, header=header)
+
+
+def local_times(file):
+    return city_of(file).checkins["local_time"].dt.strftime("%F %R").tolist()
+
+
+def test_clocks_past_24_are_on_the_next_day(tmp_path):
+    expected = local_times("kinds/hours-past-24.csv")
+    assert len(expected) == 5 and expected[3:] == ["2024-04-02 00:10", "2024-04-02 01:30"]
+    rows = pd.read_csv(INPUTS / "kinds/hours-past-24.csv")
+    durations = rows.assign(time=pd.to_timedelta(rows["time"]))
+    durations.to_csv(tmp_path / "a.csv", index=False)
+    durations.to_parquet(tmp_path / "a.parquet")
+    for name, number_format in (("duration.xlsx", "[h]:mm:ss"), ("clock.xlsx", "h:mm:ss")):
+        with pd.ExcelWriter(tmp_path / name, engine="openpyxl") as book:
+            durations.to_excel(book, index=False)
+            for cell in book.sheets["Sheet1"]["D"][1:]:
+                cell.number_format = number_format
+    for file in tmp_path.iterdir():
+        assert local_times(file) == expected, file.name
+
+
+@pytest.mark.parametrize(
+    "stamp", ["2024-07-13 48:00", "2024-07-13 25:30 PM", "2024-07-13 30", "July 2024 18:30"]
+)
+def test_what_is_no_time_is_left_out(tmp_path, stamp):
+    assert read(tmp_path, "2024-07-13 18:30", stamp) == [("2024-07-13 22:30", "2024-07-13 18:30")]
+
+
+def test_french_months():
+    assert local_times("kinds/french-months.csv") == [
+        "2024-02-27 08:10",
+        "2024-02-28 18:20",
+        "2024-04-02 09:00",
+    ]
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        *("mar. 27 févr. 2024 à 18h30", "27 FEVRIER 2024 18:30", "Dienstag, 27. Februar 2024 um 18:30 Uhr"),
+        *("mar, 27 de feb de 2024, 18:30", "27 февраля 2024 г., 18:30", "2024. február 27. 18:30"),
+        *("27 lutego 2024 18:30", "27 Şubat 2024 18:30", "2024年2月27日 18:30", "26 févr. 2024 42:30"),
+        *(
+            "Tuesday, February 27th, 2024 at 6:30 PM",
+            "27-Feb-2024 18:30:00.250",
+            "27/Feb/2024:18:30:00 -0500",
+        ),
+    ],
+)
+def test_months_in_words(tmp_path, stamp):
+    assert read(tmp_path, stamp) == [("2024-02-27 23:30", "2024-02-27 18:30")]
+
+
+@pytest.mark.parametrize(("other", "month"), [("grudnia", 11), ("prosinca", 10)])
+def test_the_language_is_settled_over_the_column(tmp_path, other, month):
+    """It is November in Polish, and October in Croatian."""
+    assert read(tmp_path, "5 listopada 2024 10:00", f"5 {other} 2024 10:00")[0][1] == f"2024-{month}-05 10:00"
+
+
+@pytest.mark.parametrize(
+    ("stamp", "time_format"),
+    [("18:30 27 février 24", "%H:%M %d %B %y"), ("27 févr. 24 18:30", "%d %b. %y %H:%M")],
+)
+def test_a_format_takes_months_in_any_language(tmp_path, stamp, time_format):
+    assert read(tmp_path, stamp, time_format=time_format)[0][1] == "2024-02-27 18:30"
