@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import sys
@@ -23,6 +24,10 @@ def show_progress() -> None:
 
 def prepare_process() -> None:
     """For each process that is this package's own."""
+    for stream in (sys.stdout, sys.stderr):
+        # Names come in any script, which the locale's encoding may lack.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     show_progress()
     # The libraries make a million objects that live to the end. Searching them would take a fifth of a command.
     gc.set_threshold(500_000)

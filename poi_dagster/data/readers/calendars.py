@@ -23,6 +23,11 @@ YEARS_AHEAD = 20
 """An event that ends later than this has a placeholder for its end."""
 
 
+def with_whole_characters(data: bytes) -> bytes:
+    """A long line may be folded at any byte, so a fold inside a character has to go before decoding."""
+    return re.sub(rb"(?<=[\x80-\xff])(?:\r\n?|\n)[ \t](?=[\x80-\xbf])", b"", data)
+
+
 def calendar_rows(
     data: bytes, path: Path, zone: str, first: datetime, last: datetime
 ) -> tuple[list[dict[str, object]], list[str]]:

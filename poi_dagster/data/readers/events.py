@@ -6,7 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from poi_dagster.data.readers.calendars import DAY, DEFAULT_LENGTH, YEARS_AHEAD, calendar_rows
+from poi_dagster.data.readers.calendars import (
+    DAY,
+    DEFAULT_LENGTH,
+    YEARS_AHEAD,
+    calendar_rows,
+    with_whole_characters,
+)
 from poi_dagster.data.readers.databases import is_url
 from poi_dagster.data.readers.layouts import EVENT
 from poi_dagster.data.readers.loading import read_table
@@ -33,7 +39,7 @@ def read_events(
     """The events, and notes on the reading. `first` and `last` are the local times that the check-ins span."""
     options = Options(reading, "events")
     if path := _calendar_file(source):
-        data, notes = as_utf8(read_bytes(path), path, options)
+        data, notes = as_utf8(with_whole_characters(read_bytes(path)), path, options)
         rows, left_out = calendar_rows(data, path, zone, first - MARGIN, last + MARGIN)
         events, notes = events_table(rows), [f"{path.name}: {note}" for note in notes + left_out]
     else:

@@ -145,3 +145,12 @@ def test_a_calendar_with_repeats(tmp_path):
 def test_refusals(tmp_path, content, cause):
     with pytest.raises(PoiError, match=cause):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("fold", [b"\r\n ", b"\n\t"])
+def test_a_line_may_be_folded_inside_a_character(tmp_path, fold):
+    lines = "BEGIN:VCALENDAR", "BEGIN:VEVENT", "DTSTART:20230606T190000", "SUMMARY:Fête 東京", "END:VEVENT"
+    whole = "\r\n".join([*lines, "END:VCALENDAR"]).encode()
+    for cut in range(whole.index(b"F\xc3"), whole.index(b"\r\nEND")):
+        (tmp_path / "a.ics").write_bytes(whole[:cut] + fold + whole[cut:])
+        assert events_of(tmp_path / "a.ics")[0]["title"].tolist() == ["Fête 東京"]
