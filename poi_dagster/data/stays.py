@@ -7,8 +7,11 @@ from numpy.typing import NDArray
 from poi_dagster.data.groups import stable_order
 from poi_dagster.data.visits import HOUR, Visits, seconds
 
-STAY_GAP = HOUR
-"""A check-in that comes sooner than this after its user's last one, at the same place, continues that stay."""
+STAY_GAP = 5 * HOUR // 2
+"""A check-in that comes sooner than this after its user's last one, at the same place, continues that stay.
+
+It allows for a phone that reports every two hours, and is late. After a longer silence the person may have left.
+"""
 
 
 def as_stays(rows: pd.DataFrame) -> pd.DataFrame:

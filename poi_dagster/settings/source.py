@@ -7,10 +7,10 @@ from pydantic import field_validator
 
 from poi_dagster.settings.base import Section
 
-Position = Literal["latitude", "longitude", "geometry"]
+Position = Literal["latitude", "longitude", "geometry", "lat_lon", "lon_lat"]
 Place = Literal["poi_id", "category", "name", "address", Position]
-ColumnName = Literal["user_id", "time", "date", "utc_offset", "trajectory_id", Place]
-PlaceColumnName = Literal["closed", "private", Place]
+ColumnName = Literal["user_id", "time", "date", "utc_offset", "trajectory_id", "event", Place]
+PlaceColumnName = Literal["closed", "open", "status", "private", Place]
 EventTime = Literal["start", "date", "time", "end", "end_date", "end_time", "all_day", "published"]
 EventColumnName = Literal["title", "category", "venue", "status", "cancelled", "source", EventTime, Position]
 BuiltIn = Literal["demo", "nyc", "tky", "ca"]

@@ -85,7 +85,7 @@ def test_temporal_drops_only_duplicates_and_repeats_and_cuts_by_time(checkins):
     rows, _ = apply_protocol(checkins, "temporal")
     last, stays = {}, 0
     for user, place, time in checkins.drop_duplicates()[["user_id", "poi_id", "time"]].to_numpy():
-        stays += user not in last or last[user][0] != place or time - last[user][1] >= pd.Timedelta(hours=1)
+        stays += user not in last or last[user][0] != place or time - last[user][1] >= pd.Timedelta(hours=2.5)
         last[user] = place, time
     assert len(rows) == stays
     assert rows["split"].tolist() == sorted(rows["split"], key=["train", "validation", "test"].index)

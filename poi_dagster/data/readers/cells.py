@@ -1,6 +1,7 @@
 """Cells of any type as text."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,8 @@ NULLS = frozenset(["NULL", "null", "Null", r"\N", "nan", "NaN", "NaT", "None", "
 """What databases and libraries write for a missing value. `NA` is not among them, since it is a usual id."""
 LABEL_KEYS = ("primary", "name", "freeform", "label", "text")
 """Where a nested record keeps its text."""
+NOT_A_NAME = re.compile(r"(?i)true|false|[\d.,;\s\[\]+-]*")
+"""A flag, a number, a list of numbers, or nothing."""
 
 
 def per_value(cells: pd.Series, convert: Callable[[Any], object], dtype: type = object) -> pd.Series:
@@ -36,16 +39,28 @@ def cell_text(value: Any) -> str:
     if isinstance(value, dict):
         if "coordinates" in value:
             return json.dumps(value, default=np.ndarray.tolist)
-        return next((cell_text(value[key]) for key in LABEL_KEYS if key in value), "")
+        # `primary` holds the label in some formats, and is a flag beside it in others.
+        labels = (value[key] for key in LABEL_KEYS if key in value and not _is_flag_or_number(value[key]))
+        return next(filter(None, map(cell_text, labels)), "")
     if isinstance(value, list | tuple | np.ndarray):
         is_point = len(value) > 1 and isinstance(value[0], float)
-        return json.dumps(list(map(float, value))) if is_point else next(map(cell_text, value), "")
+        if is_point:
+            return json.dumps(list(map(float, value)))
+        return next(map(cell_text, sorted(value, key=_is_primary, reverse=True)), "")
     if pd.isna(value):
         return ""
     if isinstance(value, float) and value.is_integer():
         # Past 15 digits a spreadsheet has already lost some; the exponent lets the id check see that.
         return str(int(value)) if abs(value) < 1e15 else f"{value:.15E}"
     return value.hex() if isinstance(value, bytes | memoryview) else str(value)
+
+
+def _is_flag_or_number(value: Any) -> bool:
+    return pd.api.types.is_number(value) or str(value).lower() in ("true", "false")
+
+
+def _is_primary(item: Any) -> bool:
+    return isinstance(item, dict) and str(item.get("primary")).lower() in ("true", "1")
 
 
 def flattened(frame: pd.DataFrame) -> pd.DataFrame:

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 
 from poi_dagster.data.readers import checks
-from poi_dagster.data.readers.layouts import CHECKIN, CHECKIN_LAYOUTS, simplified
+from poi_dagster.data.readers.cells import per_value
+from poi_dagster.data.readers.layouts import CHECKIN, CHECKIN_LAYOUTS, WORDS, simplified
 from poi_dagster.data.readers.loading import read_table
 from poi_dagster.data.readers.options import NO_COLUMN, Options
 from poi_dagster.data.readers.places import visited_places
+from poi_dagster.data.readers.positions import ANY_POSITION, read_positions
 from poi_dagster.data.readers.sources import TableSource, folder_parts
 from poi_dagster.data.readers.table import LINES_PER_FILE, Table, listed
 from poi_dagster.data.readers.tables import RAW_POSITIONS
@@ -43,13 +45,20 @@ def user_column(source: TableSource, reading: Reading) -> pd.Series:
     return _table(source, Options(reading, "checkins", may_be_empty=True)).cells["user_id"]
 
 
+def own_positions(source: TableSource, reading: Reading) -> pd.DataFrame:
+    """Each row's position, with no help from a table of places."""
+    return read_positions(
+        read_table(source, CHECKIN, CHECKIN_LAYOUTS, Options(reading, "checkins", may_be_empty=True))
+    )
+
+
 def read_checkins(source: TableSource, reading: Reading, places: pd.DataFrame | None = None) -> Checkins:
     """With `places`, a header is enough: a new app has no check-ins yet."""
     table = _table(source, Options(reading, "checkins", may_be_empty=places is not None))
     rows = _rows(table, places)
     is_ahead = pd.Series(checks.is_ahead(seconds(rows["time"])), rows.index)
     table.reject(is_ahead, "a time more than a day ahead")
-    rows = rows.loc[table.cells.index].sort_values("time", kind="stable")
+    rows = _in_time_order(rows.loc[table.cells.index])
     instants = seconds(rows["time"])
     if early := sorted(rows.index[checks.is_far_before(instants, checks.usual_start(instants))]):
         table.notes.append(
@@ -77,12 +86,12 @@ def read_history(source: TableSource, reading: Reading, places: pd.DataFrame | N
     rows = _rows(table, places)
     if rows["user_id"].nunique() > 1:
         raise PoiError(f"{table.name} holds several users; a history is one person's check-ins.")
-    return Checkins(rows.sort_values("time", kind="stable", ignore_index=True), table.account())
+    return Checkins(_in_time_order(rows).reset_index(drop=True), table.account())
 
 
 def _table(source: TableSource, options: Options) -> Table:
     table = read_table(source, CHECKIN, CHECKIN_LAYOUTS, options)
-    table.require("poi_id", hint=f" {RAW_POSITIONS}" if {"latitude", "geometry"} & {*table.cells} else "")
+    table.require("poi_id", hint=f" {RAW_POSITIONS}" if {*ANY_POSITION} & {*table.cells} else "")
     table.require("date" if "date" in table.cells else "time")
     if "user_id" not in table.cells:
         # Many people must not become one because their column has an unknown header. Nor can we tell it from a price.
@@ -114,7 +123,33 @@ def _rows(table: Table, places: pd.DataFrame | None) -> pd.DataFrame:
     times = settle_times(table, stamps.loc[rows.index], rows)
     if _is_all_midnight(times["local_time"]):
         raise _half_a_time(table, "time")
-    return rows.join(times)[COLUMNS]
+    rows = rows.join(times)[COLUMNS]
+    if "event" in table.cells:
+        table.reject(_ends_visit(table.column("event"), rows), "the end of a visit", fault=False)
+    return rows.loc[table.cells.index] if len(table.cells) < len(rows) else rows
+
+
+def _ends_visit(events: pd.Series, rows: pd.DataFrame) -> pd.Series:
+    """In a geofence's log, people leave where they were. A tap out of a train is an arrival somewhere else."""
+    leaves = per_value(events, lambda text: bool(WORDS["leaving"].fullmatch(simplified(text))), bool)
+    rows = _in_time_order(rows)
+    before = rows.groupby("user_id")["poi_id"].shift()[leaves].dropna()
+    return leaves & ((before == rows["poi_id"][before.index]).mean() >= 0.5)
+
+
+def _in_time_order(rows: pd.DataFrame) -> pd.DataFrame:
+    """A user's rows of one moment keep the source's order, which is reversed if that runs newest first."""
+    ordered = rows.sort_values("time", kind="stable")
+    tied = ordered.loc[ordered["time"].duplicated(keep=False), ["user_id", "time"]]
+    if (tied := tied[tied.duplicated(keep=False)]).empty:
+        return ordered
+    steps = pd.Series(seconds(rows["time"]), rows.index).groupby(rows["user_id"]).diff()
+    if (steps < 0).sum() <= 9 * (steps > 0).sum():
+        return ordered
+    lines = ordered.index.to_series()
+    groups = lines[tied.index].groupby([tied["user_id"], tied["time"]])
+    lines.loc[tied.index] = groups.transform(lambda own: own.to_numpy()[::-1])
+    return rows.loc[lines.to_numpy()]
 
 
 def _stamps(table: Table) -> pd.DataFrame:

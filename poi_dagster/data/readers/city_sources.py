@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 
 import pandas as pd
 
-from poi_dagster.data.readers.checkins import read_checkins, read_history
+from poi_dagster.data.readers.checkins import own_positions, read_checkins, read_history
 from poi_dagster.data.readers.downloads import benchmark_file
 from poi_dagster.data.readers.events import read_events
 from poi_dagster.data.readers.places import read_places
@@ -39,10 +39,14 @@ def read_city(source: Source, home: Path) -> CityData:
 
 def read_city_places(source: Source, home: Path) -> tuple[pd.DataFrame | None, list[str]]:
     """From `places`, or else from a folder of check-ins that brings its own."""
+
+    def nearby() -> pd.DataFrame | None:
+        return own_positions(located(source.checkins, home), source) if source.checkins else None
+
     if source.places:
-        return read_places(located(source.places, home), source)
+        return read_places(located(source.places, home), source, nearby)
     if source.checkins and "places" in folder_parts(folder := located(source.checkins, home)).values():
-        return read_places(folder, source)
+        return read_places(folder, source, nearby)
     unused = "--places-column has no effect, since there is no --places"
     return None, [unused] if source.places_columns else []
 

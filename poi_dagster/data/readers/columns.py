@@ -3,19 +3,25 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
-from poi_dagster.data.readers.cells import as_text
+from poi_dagster.data.readers.cells import NOT_A_NAME, as_text
+from poi_dagster.data.readers.contents import columns_by_content
 from poi_dagster.data.readers.layouts import Layout, Spellings, simplified
 from poi_dagster.data.readers.options import NO_COLUMN, Options
-from poi_dagster.data.readers.table import Table, listed
+from poi_dagster.data.readers.table import GEOMETRIES, Table, listed
 from poi_dagster.data.readers.tables import Grid
 from poi_dagster.errors import PoiError
 
 CLOCKS = ("time", "start", "date", "end_time", "end")
 HOUR = r"(?:^|[ T])(\d\d?)(?:[:.]\d\d){0,2}$"
 SAMPLE_ROWS = 5000
+UNEVEN = "more cells than there are columns"
+VAGUE = {"category": ("type",), "name": ("title", "station", "store", "shop", "stop", "venue", "place")}
+"""Headers that may describe the row as well as its place."""
 
 
 def recognised(grid: Grid, spellings: Spellings, layouts: Sequence[Layout], options: Options) -> Table:
@@ -24,14 +30,22 @@ def recognised(grid: Grid, spellings: Spellings, layouts: Sequence[Layout], opti
     # A header that is empty or repeated is known by its position.
     labels = [text if text and header.count(text) == 1 else str(p) for p, text in enumerate(header, 1)]
     labels = labels or [str(p) for p in range(1, width + 1)]
-    positions = _positions(grid.name, header or [""] * width, labels, spellings, layout, options)
+    positions = _positions(
+        replace(grid, cells=body), header or [""] * width, labels, spellings, layout, options
+    )
     cells = pd.DataFrame({name: _cells(body.iloc[:, p], name) for name, p in positions.items()}, body.index)
     cells = cells[_holds_data(cells, body, {name: labels[p] for name, p in positions.items()})].copy()
-    is_guess = "category" in positions and "category" not in {*options.columns, *options.borrowed}
-    if is_guess and simplified(labels[positions["category"]]) == "type" and _says_kind_of_record(cells):
-        del cells["category"], positions["category"]
+    for name in VAGUE.keys() & positions.keys() - {*options.columns, *options.borrowed}:
+        if simplified(labels[positions[name]]) in VAGUE[name] and _describes_rows(cells, name):
+            del cells[name], positions[name]
+    if "poi_id" not in cells and "name" in cells:
+        # It may be all that tells places apart, so the refusal should list it among the candidates.
+        del cells["name"], positions["name"]
     sample = body.loc[cells.index[:SAMPLE_ROWS]]
     unused = {p: as_text(sample.iloc[:, p]) for p in range(width) if p not in positions.values()}
+    for name, p in columns_by_content(unused, cells, spellings.keys() - options.columns.keys()).items():
+        cells[name], positions[name] = as_text(body.iloc[:, p]).loc[cells.index], p
+        del unused[p]
     halves = _join_am_pm(cells, body, positions, unused)
     shown = [p for p, text in unused.items() if p not in halves and (text.any() or not labels[p].isdecimal())]
     ignored = pd.DataFrame({labels[p]: unused[p] for p in shown})
@@ -42,7 +56,11 @@ def recognised(grid: Grid, spellings: Spellings, layouts: Sequence[Layout], opti
     notes = [*grid.notes, f"{note}; ignored: {listed(ignored.columns) or 'none'}"]
     table = Table(grid.name, cells, headers, ignored, options, layout, grid.unit, notes)
     for _, spare in body.iloc[:, width:].items():
-        table.reject(as_text(spare) != "", "more cells than there are columns")
+        table.reject(as_text(spare) != "", UNEVEN)
+    if layout.left_out and (kind := _position(layout.left_out[0], header)) is not None:
+        table.reject(
+            as_text(body.iloc[:, kind]).str.fullmatch(layout.left_out[1]), layout.left_out[2], fault=False
+        )
     return table
 
 
@@ -83,7 +101,7 @@ def _fits(layout: Layout, header: list[str], grid: Grid) -> bool:
 
 
 def _positions(
-    name: str, header: list[str], labels: list[str], spellings: Spellings, layout: Layout, options: Options
+    grid: Grid, header: list[str], labels: list[str], spellings: Spellings, layout: Layout, options: Options
 ) -> dict[str, int]:
     """The user's choices come first, then the layout's, then the spellings."""
     chosen: dict[str, int | None] = {}
@@ -91,8 +109,9 @@ def _positions(
         chosen[column] = _position(source, header)
         if chosen[column] is None and source != NO_COLUMN and header:
             raise PoiError(
-                f"{name} has no column '{source}' for {column}; its columns are {', '.join(labels)}. Name one with "
-                f"{options.naming(**{column: 'HEADER'})}, or forget the choice with {options.naming(**{column: ''})}"
+                f"{grid.name} has no column '{source}' for {column}; its columns are {', '.join(labels)}. "
+                f"Name one with {options.naming(**{column: 'HEADER'})}, or forget the choice with "
+                f"{options.naming(**{column: ''})}"
             )
 
     def offer(sources: Mapping[str, Sequence[str]]) -> None:
@@ -104,7 +123,18 @@ def _positions(
     offer({column: str(sources).split() for column, sources in layout.columns.items()})
     for column, tiers in spellings.items():
         free = {p: simplified(text) for p, text in enumerate(header) if p not in chosen.values()}
-        matches = next((m for tier in tiers if (m := [p for p in free if free[p] in tier.split()])), [])
+        by_tier = [[p for p in free if free[p] in tier.split()] for tier in tiers]
+        if column in ("category", "name"):
+            # Flags and numbers name nothing. Under our own header they are taken as codes, if nothing is better.
+            own = [p for p in free if free[p] == column]
+            by_tier = [
+                *(
+                    [p for p in tier if not _is_nameless(grid.cells.iloc[:SAMPLE_ROWS, p])]
+                    for tier in by_tier
+                ),
+                own,
+            ]
+        matches = next(filter(None, by_tier), [])
         borrowed = options.borrowed.get(column, "")
         # The check-ins' positions may have been named because they are swapped, which this table's need not be.
         if borrowed and not (matches and column in ("latitude", "longitude")):
@@ -113,14 +143,32 @@ def _positions(
             if len(matches) > 1:
                 rivals = " and ".join(f"'{header[p]}' (column {p + 1})" for p in matches)
                 fix = options.advice(f"choose with {options.naming(**{column: 'HEADER'})}", "keep one")
-                raise PoiError(f"{name}: {rivals} could each be {column}; {fix}.")
+                raise PoiError(f"{grid.name}: {rivals} could each be {column}; {fix}.")
             chosen[column] = matches[0]
     found = {column: p for column, p in chosen.items() if p is not None}
-    if "geometry" in options.columns and "geometry" in found:
-        found = {column: p for column, p in found.items() if column not in ("latitude", "longitude")}
-    elif "latitude" in found and "longitude" in found:
-        found.pop("geometry", None)
+    found = _with_one_geometry(grid.name, found, options)
     return dict(sorted(found.items(), key=lambda item: item[1]))
+
+
+def _with_one_geometry(name: str, found: dict[str, int], options: Options) -> dict[str, int]:
+    """What the user named is the only position. Otherwise a geometry may fill the gaps in two columns."""
+    named = [column for column in GEOMETRIES if column in found and column in options.columns]
+    if "lat_lon" in named and "lon_lat" in named:
+        fix = f"forget one, as with {options.naming(lat_lon='')}"
+        raise PoiError(f"{name} has a column named for lat_lon and one for lon_lat; {fix}")
+    if named:
+        kept = named[:1]
+    else:
+        kept = [column for column in GEOMETRIES if column in found][:1]
+        if {"latitude", "longitude"} <= found.keys():
+            kept = ["latitude", "longitude", *([] if "latitude" in options.columns else kept)]
+    dropped = {"latitude", "longitude", *GEOMETRIES} - {*kept} if kept else set()
+    return {column: p for column, p in found.items() if column not in dropped}
+
+
+def _is_nameless(cells: pd.Series) -> bool:
+    texts = set(as_text(cells)) - {""}
+    return bool(texts) and all(map(NOT_A_NAME.fullmatch, texts))
 
 
 def _position(source: str, header: list[str]) -> int | None:
@@ -132,6 +180,11 @@ def _position(source: str, header: list[str]) -> int | None:
 
 
 def _cells(cells: pd.Series, name: str) -> pd.Series:
+    if name == "status" and cells.dtype == object:
+        # Of any other list, the first item is enough.
+        cells = cells.map(
+            lambda cell: ", ".join(map(str, cell)) if isinstance(cell, list | np.ndarray) else cell
+        )
     is_number, is_time = pd.api.types.is_numeric_dtype(cells), pd.api.types.is_datetime64_any_dtype(cells)
     keeps_type = is_number if name in ("latitude", "longitude") else name == "time" and (is_number or is_time)
     return cells if keeps_type else as_text(cells)
@@ -151,12 +204,13 @@ def _holds_data(cells: pd.DataFrame, body: pd.DataFrame, headers: dict[str, str]
     return ~(is_empty | is_header).reindex(cells.index, fill_value=False)
 
 
-def _says_kind_of_record(cells: pd.DataFrame) -> bool:
-    """A column called `type` is a category only if it differs between places, and not within them."""
+def _describes_rows(cells: pd.DataFrame, name: str) -> bool:
+    """What describes places differs between them, and not within them."""
     if "poi_id" not in cells:
         return False
-    kinds = cells[cells["category"] != ""].groupby("poi_id")["category"].agg(["nunique", "size", "first"])
-    return kinds["first"].nunique() < 2 or (kinds.loc[kinds["size"] > 1, "nunique"] > 1).mean() > 0.25
+    kinds = cells[cells[name] != ""].groupby("poi_id")[name].agg(["nunique", "size", "first"])
+    is_constant = kinds["first"].nunique() < 2 and (name == "category" or len(kinds) > 1)
+    return is_constant or (kinds.loc[kinds["size"] > 1, "nunique"] > 1).mean() > 0.25
 
 
 def _join_am_pm(

@@ -26,6 +26,8 @@ class Layout:
     """The pattern of a `closed` cell that means yes."""
     category: str | None = None
     """A pattern whose group is the label in a `category` cell."""
+    left_out: Sequence[str] = ()
+    """For rows that the format says are something else: a header, the pattern of their cells, and the cause."""
 
 
 _KNOWN = yaml.load(Path(__file__).with_suffix(".yaml").read_bytes(), yaml.CSafeLoader)
@@ -36,6 +38,7 @@ EVENT: Spellings = _SPELLINGS["event"] | _SPELLINGS["position"]
 CHECKIN_LAYOUTS = [Layout(name, **facts) for name, facts in _KNOWN["checkins"].items()]
 PLACE_LAYOUTS = [Layout(name, **facts) for name, facts in _KNOWN["places"].items()]
 FOLDER_LAYOUTS, JSON_LISTS = _KNOWN["folders"].values(), _KNOWN["lists"]
+WORDS = {meaning: re.compile(pattern, re.VERBOSE) for meaning, pattern in _KNOWN["words"].items()}
 
 
 def simplified(header: str) -> str:

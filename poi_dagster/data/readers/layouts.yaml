@@ -9,16 +9,22 @@ spellings:
       longitudedeg londeg, locationlon locationlng locationlongitude venuelocationlng coordinateslongitude,
       stoplon longitudee7 lnge7 lone7 longitudee6 lnge6 lone6]
     geometry: [geometry geom thegeom wkt, coordinates point]
+    lat_lon: [latlon latlng latlong]
+    lon_lat: [lonlat lnglat longlat]
   place:
     poi_id: [&ids poiid venueid placeid locationid spotid locid businessid itemid storeid fsqplaceid,
       &words poi venue place location spot item, &stops stopid stationid]
     category: [category categoryname poicatname poicategory poicategoryname venuecategory venuecategoryname
-      placecategory spotcategories categories venuecategories catname, venuetype placetype poitype cat, type]
-    name: [poiname venuename placename locationname spotname, name, stopname stationname]
+      placecategory spotcategories categories venuecategories catname, categoriesname categories0name venuecategories0name,
+      venuetype placetype poitype cat, type]
+    name: [poiname venuename placename locationname spotname, name, stopname stationname, storename, shopname,
+      businessname, branchname, sitename, title, station, store, shop, stop, venue, place]
     address: [address streetaddress fulladdress addr, street]
   place_list:
     poi_id: [*ids, id, *words, *stops]
     closed: [closed isclosed, permanentlyclosed ispermanentlyclosed]
+    open: [isopen, isactive, open, active, inservice, enabled]
+    status: [operatingstatus, businessstatus, stationstatus, storestatus, status, statusvalue]
     private: [private isprivate]
   checkin:
     user_id: [userid uid customerid visitorid memberid personid, user customer visitor username deviceid]
@@ -28,6 +34,7 @@ spellings:
     date: [date checkindate visitdate localdate utcdate, startdate]
     utc_offset: [utcoffset timezoneoffset tzoffset offset utcoffsetminutes timezoneoffsetinminutes, timezone tz]
     trajectory_id: [trajectoryid, pseudosessiontrajectoryid trailid]
+    event: []
   event:
     start: [start starts begin begins dtstart startsat startat startdatetime eventstart eventstartdatetime,
       datetime eventdatetime when from]
@@ -44,6 +51,20 @@ spellings:
     venue: [venue venuename eventvenue, location eventlocation locationname, place]
     published: [published publishedat publicationdate publishdate announced announcedat]
     source: [source, url link]
+
+# What the cells of some columns say, as patterns for the same lower-case letters and digits.
+words:
+  # A geofence's `event`.
+  entering: .*(enter|entry|arriv).*|(check|clock|tap)?in
+  leaving: .*(exit|leav|left|depart).*|(check|clock|tap)?out
+  # A place's `status`. Foursquare's `duplicate` is a real place, which is listed twice.
+  open: (is)?(open(ed)?|active|(in)?service|(in)?operation(al)?|operati(ng|ve)|available|enabled|installed|online|live|ok)
+    |existing|duplicate
+  closed: (permanently|temporarily|temp)?closed(permanently|temporarily|down)?|removed|deleted?|decommissioned|retired
+    |(not|non|in|un|outof|nolonger)(open|active|(in)?service|(in)?operation(al)?|operati(ng|ve)|available|installed)
+    |outof(order|business)|disabled|offline|suspended|demolished|planned|proposed|comingsoon|underconstruction
+    |does(nt|not)exist|inappropriate
+  private: private(venue)?
 
 # Public layouts of check-ins and of places. `Layout`, in layouts.py, explains the keys.
 checkins:
@@ -66,8 +87,9 @@ checkins:
   Google Timeline:
     headers: visit.topCandidate.placeId
     columns: {user_id: none, poi_id: visit.topCandidate.placeId, category: visit.topCandidate.semanticType,
-      geometry: visit.topCandidate.placeLocation.latLng visit.topCandidate.placeLocation,
+      lat_lon: visit.topCandidate.placeLocation.latLng visit.topCandidate.placeLocation,
       time: startTime, utc_offset: startTimeTimezoneUtcOffsetMinutes}
+    left_out: [visit.hierarchyLevel, '[1-9].*', another visit around it]
     category: &home_or_work (?i).*?(home|work|$)
   Google Takeout:
     headers: placeVisit.location.placeId|activitySegment.duration.startTimestamp|activitySegment.duration.startTimestampMs
@@ -80,16 +102,15 @@ places:
   Foursquare global:
     cells: [.*, *number, *number, .*, '[A-Z]{2}']
     columns: {poi_id: 1, latitude: 2, longitude: 3, category: 4}
-  LibCity: {headers: geo_id coordinates, columns: {poi_id: geo_id}}
+  LibCity: {headers: geo_id coordinates, columns: {poi_id: geo_id, lon_lat: coordinates}}
   trackintel: {headers: id user_id center, columns: {geometry: center}}
   Yelp:
     headers: business_id categories
-    columns: {address: address full_address, closed: is_open open}
-    closed: 0|false
+    columns: {address: address full_address}
     category: (Beer, Wine & Spirits|Books, Mags, Music & Video|Used, Vintage & Consignment|[^,]*)
   Foursquare OS Places:
     headers: fsq_place_id
-    columns: {poi_id: fsq_place_id, category: fsq_category_labels, closed: date_closed}
+    columns: {poi_id: fsq_place_id, category: fsq_category_labels, closed: date_closed, status: unresolved_flags}
     closed: .+
     # The last step of the first path. A step may hold commas, so the next path is known by its first step.
     category: (?:[^>]*? > )*?([^>]*?)(?:, (?:Event|Retail|(?:Arts|Business|Community|Dining|Health|Landmarks|Sports|Travel)
@@ -97,8 +118,10 @@ places:
   Overture:
     headers: id names.primary
     columns: {name: names.primary, category: categories.primary taxonomy.primary basic_category,
-      address: addresses, closed: operating_status}
-    closed: .*closed
+      address: addresses}
+  GTFS:
+    headers: stop_id location_type
+    left_out: [location_type, '[234]([.,]0)?', 'the type of an entrance, a node or a boarding area']
 
 # Folders that hold more than what is read. One has a layout if each pattern matches exactly one file.
 folders:

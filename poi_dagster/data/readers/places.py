@@ -1,46 +1,44 @@
 """What sources say about places: the `--places` table, lists of place ids, and the check-ins' own rows."""
 
-import re
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 import pandas as pd
 
 from poi_dagster.data.geo import distance_km, to_points
 from poi_dagster.data.place_fields import PLACE_FIELDS, commonest
 from poi_dagster.data.privacy import MIN_PEOPLE, is_personal_id
+from poi_dagster.data.readers.categories import category_of
 from poi_dagster.data.readers.cells import per_value
 from poi_dagster.data.readers.checks import km_too_far
-from poi_dagster.data.readers.columns import recognised
+from poi_dagster.data.readers.columns import UNEVEN, recognised
 from poi_dagster.data.readers.layouts import PLACE_LAYOUTS, PLACE_LIST
 from poi_dagster.data.readers.loading import read_grid, read_table
 from poi_dagster.data.readers.options import Options
-from poi_dagster.data.readers.positions import POSITION, read_positions
+from poi_dagster.data.readers.positions import ANY_POSITION, POSITION, read_positions
 from poi_dagster.data.readers.sources import TableSource
+from poi_dagster.data.readers.status import closed_and_private
 from poi_dagster.data.readers.table import Table, listed
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.source import Reading
 
 FOOTER = r"(?i)(?:grand )?(?:totals?|sum):?|```"
-LISTED_CATEGORY = (
-    re.compile(r"""\[\{.*?['"]name['"]: u?(['"])(.*?)\1[,;}]"""),
-    re.compile(r"""\[u?(['"])(.*?)\1[,;\]\s]"""),
-    re.compile(r"\[()(.*)\]$"),
-)
-"""A list that was saved as text: of records, as in Gowalla; of quoted labels; or with no quotes."""
 
 
-def read_places(source: TableSource, reading: Reading) -> tuple[pd.DataFrame, list[str]]:
-    """One row per place, indexed by its id, and what the user should know about the reading."""
+def read_places(
+    source: TableSource, reading: Reading, nearby: Callable[[], pd.DataFrame | None] = lambda: None
+) -> tuple[pd.DataFrame, list[str]]:
+    """One row per place, indexed by its id, and what the user should know about the reading.
+
+    `nearby` reads the check-ins' own positions, in case they have to settle the order of a pair of numbers.
+    """
     table = read_table(source, PLACE_LIST, PLACE_LAYOUTS, Options(reading, "places"))
     table.require("poi_id")
     last = table.cells["poi_id"].tail(1)
     table.reject(last.str.fullmatch(FOOTER) & (table.column("name") == ""), "a footer", fault=False)
     table.clean_ids("poi_id", each_once=True)
-    known = commonest(_fields(table).replace("", None), PLACE_FIELDS)
-    if table.layout.closed and not re.search("(?i)^(is_?)?closed$", table.headers.get("closed", "")):
-        table.cells["closed"] = table.column("closed").str.fullmatch(table.layout.closed, case=False)
-    for name in ("closed", "private"):
-        known[name] = table.flag(name).groupby(table.cells["poi_id"]).any()
+    rows = _texts(table).join(read_positions(table, nearby=nearby))
+    known = commonest(rows.replace("", None), PLACE_FIELDS)
+    known = known.join(closed_and_private(table).groupby(table.cells["poi_id"]).any())
     if repeats := len(table.cells) - len(known):
         table.notes.append(f"{repeats:,} rows repeat a place id; the commonest values are used")
     if 0 < len(lacking := known.index[known["latitude"].isna()]) < len(known):
@@ -59,8 +57,8 @@ def read_place_ids(source: TableSource, known: Container[str] = ()) -> list[str]
     if not len(table.cells):
         raise PoiError(f"{table.name} holds no place ids; write one a line.")
     table.require("poi_id")
-    if uneven := [row for rows in table.rejected.values() for row in rows]:
-        raise table.error(uneven[0], "it has more cells than there are columns; put quotes around the id.")
+    if uneven := table.rejected.get(UNEVEN):
+        raise table.error(uneven[0], f"it has {UNEVEN}; put quotes around the id.")
     table.clean_ids("poi_id", known)
     return table.cells["poi_id"].unique().tolist()
 
@@ -68,13 +66,13 @@ def read_place_ids(source: TableSource, known: Container[str] = ()) -> list[str]
 def visited_places(table: Table, places: pd.DataFrame | None) -> pd.DataFrame:
     """Each check-in's user, place and its details. `places` beats the rows. Those with no position are left out."""
     options, ids = table.options, table.cells["poi_id"]
-    if places is None and not {*POSITION, "geometry"} & {*table.cells}:
+    if places is None and not {*ANY_POSITION} & {*table.cells}:
         naming = f", or name them with {options.naming(latitude='HEADER', longitude='HEADER')}"
         fix = f"give a table of them with --places FILE{naming if table.ignored.shape[1] else ''}"
         raise PoiError(f"{table.name} has no latitude and longitude; {fix}.")
     if table.layout.cells and ids.head(1000).str.fullmatch(r"-?\d{1,3}[.,]\d{3,}").mean() > 0.5:
         raise table.error(ids.index[0], f"the place id '{ids.iloc[0]}' looks like a coordinate.")
-    rows = _fields(table, places).assign(user_id=table.column("user_id"))
+    rows = _texts(table).join(read_positions(table, places)).assign(user_id=table.column("user_id"))
     own = rows[POSITION].to_numpy().T
     if places is not None:
         known = places.reindex(ids).set_index(rows.index)
@@ -111,15 +109,8 @@ def _borrowed_positions(rows: pd.DataFrame, usual: pd.DataFrame) -> pd.DataFrame
     return rows.groupby(["user_id", "poi_id"])[POSITION].transform("first").fillna(usual[is_shared])
 
 
-def _fields(table: Table, known: pd.DataFrame | None = None) -> pd.DataFrame:
-    """Id, name, category, address and position of each row. An unusable position is NaN."""
+def _texts(table: Table) -> pd.DataFrame:
+    """Id, name, address and category of each row."""
     texts = {name: table.column(name) for name in ("poi_id", "name", "address")}
-    category = per_value(table.column("category"), lambda text: _label(text, table.layout.category))
-    return pd.DataFrame(texts).assign(category=category).join(read_positions(table, known))
-
-
-def _label(text: str, pattern: str | None) -> str:
-    if in_list := next(filter(None, (form.match(text) for form in LISTED_CATEGORY)), None):
-        text = in_list[2]
-    label = re.match(pattern, text.replace("\xa0", " ")) if pattern else None
-    return (label[1] if label else text).strip()
+    category = per_value(table.column("category"), lambda text: category_of(text, table.layout.category))
+    return pd.DataFrame(texts).assign(category=category)

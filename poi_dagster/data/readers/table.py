@@ -16,6 +16,8 @@ from poi_dagster.errors import PoiError
 
 LINES_PER_FILE = 10**10
 """In a folder, a row's index is its file's number times this, plus its line."""
+GEOMETRIES = ("lat_lon", "lon_lat", "geometry")
+"""The columns that hold a whole position. The first two also say the order of a pair of numbers."""
 YES, NO = ("true", "t", "yes", "y", "x", "1", "1.0"), ("false", "f", "no", "n", "na", "", "0", "0.0")
 
 
@@ -118,13 +120,18 @@ class Table:
         """What the user should know about the reading. Refuses a table that is mostly bad rows."""
         causes = [f"{len(rows):,} with {cause} ({self.lines(rows)})" for cause, rows in self.rejected.items()]
         if self.faults > len(self.cells) or (causes and not len(self.cells) and not may_be_empty):
-            option = self.options.advice(
-                f", or say how the times are written with {self.options.format_option} FORMAT"
-            )
-            fix = option if any("unreadable" in cause for cause in causes) else ""
-            raise self.error(None, f"most rows are unusable: {'; '.join(causes)}; fix them{fix}.")
+            fix = self._time_advice() if any("unreadable" in cause for cause in causes) else "fix them"
+            raise self.error(None, f"most rows are unusable: {'; '.join(causes)}; {fix}.")
         notes = self.notes + [f"rows left out: {cause}" for cause in causes]
         return [f"{Path(self.name).name}: {note}" for note in notes]
+
+    def _time_advice(self) -> str:
+        fix = "write times as YYYY-MM-DD HH:MM"
+        if given := self.options.time_format:
+            return f"the format '{given}' does not fit them, so correct it, or {fix}"
+        return fix + self.options.advice(
+            f", or say how they are written with {self.options.format_option} FORMAT"
+        )
 
 
 def listed(words: Iterable[object], most: int = 30) -> str:

@@ -7,15 +7,19 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
-from zipfile import BadZipFile
+from pathlib import Path, PurePosixPath
+from typing import IO
+from zipfile import BadZipFile, ZipFile
 
 import chardetng_py
 from pandas.io.common import get_handle
 
 from poi_dagster.data.readers import limits
+from poi_dagster.data.readers.layouts import FOLDER_LAYOUTS
 from poi_dagster.data.readers.options import Options
+from poi_dagster.data.readers.sources import NOT_DATA
 from poi_dagster.errors import PoiError
 
 PARQUET, SPREADSHEET = b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -90,8 +94,31 @@ def _blocks(path: Path) -> Iterator[bytes]:
     if not path.is_file():
         raise PoiError(f"{path} is not a file that exists; check the path.")
     try:
-        with get_handle(path, "rb", compression="infer", is_text=False) as opened:
-            while block := opened.handle.read(1 << 24):
+        with _unpacked(path) as opened:
+            while block := opened.read(1 << 24):
                 yield block
     except (OSError, EOFError, ValueError, ImportError, BadZipFile, lzma.LZMAError, zlib.error) as error:
         raise PoiError(f"{path} cannot be read ({error}); unpack it or export it again.") from error
+
+
+@contextmanager
+def _unpacked(path: Path) -> Iterator[IO[bytes]]:
+    if path.suffix.lower() == ".zip":
+        with ZipFile(path) as archive, archive.open(_member(archive, path)) as member:
+            yield member
+    else:
+        with get_handle(path, "rb", compression="infer", is_text=False) as opened:
+            yield opened.handle
+
+
+def _member(archive: ZipFile, path: Path) -> str:
+    """An archive's only file with data, or the one that is read of a feed such as GTFS."""
+    files = [PurePosixPath(member.filename) for member in archive.infolist() if not member.is_dir()]
+    files = [file for file in files if not any(map(NOT_DATA.match, file.parts))] or files
+    wanted = {name for layout in FOLDER_LAYOUTS if len(layout) == 1 for name in layout.values()}
+    files = [file for file in files if file.name in wanted] or files
+    if len(files) != 1:
+        raise PoiError(
+            f"{path} holds {len(files):,} files with data; unpack it, and give the folder or one file."
+        )
+    return next(name for name in archive.namelist() if PurePosixPath(name) == files[0])

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import tzfpy
 
+from poi_dagster.data.privacy import MIN_PEOPLE
 from poi_dagster.data.readers.cells import per_value
 from poi_dagster.data.readers.options import NO_COLUMN
 from poi_dagster.data.readers.table import Table
@@ -14,6 +15,8 @@ from poi_dagster.data.readers.times import MAX_OFFSET_MINUTES, offset_minutes
 LOCAL = "local"
 NIGHT = (2, 4)
 """The hours in which every city is quiet: 02:00 to 04:59. Some have a rush at five."""
+MORNING = (6, 10)
+"""The hours in which a city wakes up, and a night owl sleeps."""
 
 
 def zones_at(positions: pd.DataFrame) -> pd.Series:
@@ -84,22 +87,30 @@ def settle_times(table: Table, stamps: pd.DataFrame, positions: pd.DataFrame) ->
                 "its offsets are not those at its positions, so local time comes from the positions"
             )
     if table.options.column_option:
-        table.notes += _night_note(local, wall, zones)
+        table.notes += _night_note(local, wall, zones, table.column("user_id"))
     return pd.DataFrame({"time": utc.dt.tz_localize("UTC"), "local_time": local})
 
 
-def _night_note(local: pd.Series, wall: pd.Series, zones: pd.Series) -> list[str]:
+def _night_note(local: pd.Series, wall: pd.Series, zones: pd.Series, users: pd.Series) -> list[str]:
     """Real cities have 0 to 4% of their check-ins at night, and over 6% under a false zone."""
 
-    def at_night(times: pd.Series) -> float:
-        return float(times.dt.hour.between(*NIGHT).mean())
+    def share_of(hours: tuple[int, int], times: pd.Series) -> float:
+        return float(times.dt.hour.between(*hours).mean())
 
-    if len(local) < 20 or (share := at_night(local)) < 0.06:
+    if len(local) < 20 or (share := share_of(NIGHT, local)) < 0.06:
         return []
+    is_night = local.dt.hour.between(*NIGHT)
+    # Late nights with quiet mornings are a way of life, and any shift of the clock would empty those nights too.
+    sleeps_late = share_of(MORNING, local) < 0.03
+
+    def is_better(other: pd.Series) -> bool:
+        is_a_citys_day = users[is_night].nunique() >= MIN_PEOPLE and share_of(MORNING, other) > 0.15
+        return share_of(NIGHT, other) < 0.6 * share and (is_a_citys_day or not sleeps_late)
+
     note = f"the city looks busy at night: {share:.0%} of its check-ins fall between 02:00 and 05:00"
-    if at_night(wall) < 0.6 * share:
+    if is_better(wall):
         return [f"{note}; if the clocks in the source are local, give --timezone local"]
-    if local.eq(wall).mean() > 0.5 and at_night(to_local(wall, zones)) < 0.6 * share:
+    if local.eq(wall).mean() > 0.5 and is_better(to_local(wall, zones)):
         return [f"{note}; if the clocks in the source are in UTC, give --timezone UTC"]
     return [f"{note}; check the zone of its times, and that AM and PM are not lost"] if share > 0.25 else []
 

@@ -3,6 +3,7 @@
 import ast
 import re
 import shlex
+import shutil
 from datetime import datetime
 
 import pandas as pd
@@ -99,6 +100,20 @@ CASES = {
     "events with no start": ("events", "doors,title\n2024-03-13 10:00,Fair\n", "", {"HEADER": "doors"}),
     "an event's day or month": ("events", (INPUTS / "events/day-or-month.csv").read_text(), "", {}),
     "an event's format": ("events", "start,title\n2024_073_1000,Fair\n", "", {"FORMAT": "%Y_%j_%H%M"}),
+    "a short year after a French month": (
+        "checkins",
+        ONE("time", "27-juil.-24 08:10", "28-sept.-24 18:20"),
+        "",
+        {"FORMAT": "'%d-%b-%y %H:%M'"},
+    ),
+    "the order of a pair": ("places", (INPUTS / "kinds/lon-lat-text-europe.csv").read_text(), "", {}),
+    "both orders of a pair": (
+        "places",
+        'id,at\np1,"-73.95,40.71"\n',
+        "--places-column lat_lon=at --places-column lon_lat=at",
+        {},
+    ),
+    "a swapped geometry": ("places", "id,wkt\np1,POINT (35.7 139.9)\np2,POINT (35.6 139.8)\n", "", {}),
     "another encoding": (
         "checkins",
         ONE("time,name", "2024-03-13 10:00,Café", "2024-03-14 10:00,Bar"),
@@ -115,7 +130,8 @@ def outcome(folder, words):
         assert option in OPTIONS["run"]
         setting = option[2:].replace("-", "_")
         if setting.endswith("column"):
-            source[f"{setting}s"].update([value.split("=", 1)])
+            named = source[f"{setting}s"] | dict([value.split("=", 1)])
+            source[f"{setting}s"] = {name: header for name, header in named.items() if header}
         else:
             source[setting] = value
     source, period = Source(**source), (datetime(2024, 1, 1), datetime(2025, 1, 1))
@@ -222,3 +238,84 @@ def test_no_error_names_an_option_that_does_not_exist():
     for message in messages:
         for command, rest in re.findall(r"\bpoi ([a-z]+)\b([^;,`]*)", message):
             assert set(re.findall(OPTION, rest)) <= OPTIONS[command], message
+
+
+@pytest.mark.parametrize("people", [1, 12])
+@pytest.mark.parametrize("mark", ["Z", None])
+def test_night_owls_are_not_told_to_move_their_times(tmp_path, people, mark):
+    rows = pd.read_csv(INPUTS / "kinds/night-owl-true-utc.csv")
+    if not mark:
+        rows["time"] = pd.to_datetime(rows["time"]).dt.tz_convert("Europe/Istanbul").dt.tz_localize(None)
+    pd.concat([rows.assign(user_id=f"u{n}") for n in range(people)]).to_csv(
+        tmp_path / "owls.csv", index=False
+    )
+    city = city_of(tmp_path / "owls.csv")
+    assert f"{city.checkins['local_time'][0]:%R}" == "20:15"
+    assert "--timezone" not in said(city.notes)
+
+
+def test_a_false_zone_that_moves_a_citys_day_into_the_night_is_still_named(tmp_path):
+    rows = pd.read_csv(INPUTS / "kinds/base.csv").assign(latitude=35.68, longitude=139.76)
+    rows.assign(time=rows["time"] + "Z").to_csv(tmp_path / "tokyo.csv", index=False)
+    assert "give --timezone local" in said(city_of(tmp_path / "tokyo.csv").notes)
+
+
+def test_a_format_that_failed_is_not_advised_again(tmp_path):
+    (tmp_path / "given.csv").write_text(ONE("time", "2024_073_1000", "2024_074_1000"))
+    is_read, message = outcome(tmp_path, ["--checkins", "given.csv", "--time-format", "%Y_%j"])
+    assert not is_read and "'%Y_%j' does not fit" in message and "--time-format" not in message
+
+
+def times(*stamps):
+    return ONE("time", *stamps)
+
+
+GOOD = times("2024-03-13 10:00", "2024-03-14 10:00")
+# The source that is at fault, its text, the advice, and the text once that is followed.
+REWRITES = [
+    (
+        "checkins",
+        times("5 listopada 2024 10:00", "6 listopada 2024 10:00"),
+        "write dates as YYYY-MM-DD",
+        GOOD,
+    ),
+    ("checkins", times("13/03/2024 10:00", "03/14/2024 10:00"), "write them one way", GOOD),
+    ("checkins", times("03/04/2024 10:00", "04/04/2024 10:00"), "write dates as YYYY-MM-DD", GOOD),
+    ("checkins", times("soon", "later"), "write times as YYYY-MM-DD HH:MM", GOOD),
+    ("checkins", times("2024-03-13", "2024-03-14"), "export the times as well", GOOD),
+    ("checkins", times("10:00", "11:00"), "export the dates as well", GOOD),
+    ("checkins", times("1.71E+12", "1.72E+12"), "export it as text", times(1710324000000, 1720324000000)),
+    ("checkins", GOOD.replace(",p,", ",9.2E+18,"), "export it as text", GOOD.replace(",p,", f",{2**63},")),
+    ("checkins", GOOD.replace(",p,", ',"p,'), "mend the quotes", GOOD.replace(",p,", ',"p",')),
+    ("checkins", GOOD.replace("40.7", "4507000"), "a latitude and a longitude in degrees", GOOD),
+    ("checkins", "lat,lon,time\n40.7,-74,2024-03-13 10:00\n", "add one", GOOD),
+    ("checkins", "", "export it again", GOOD),
+    ("checkins", "<?xml version='1.0'?><visits/>", "give CSV", GOOD),
+    ("places", "id,private\np1,maybe\n", "write true or false", "id,private\np1,true\n"),
+    ("places", "id,wkt\np1,POINT (35.7 139.9)\n", "the other way round", "id,wkt\np1,POINT (139.9 35.7)\n"),
+    ("places", '[{"id": "p1"}, [1]]', "write an object for each row", '[{"id": "p1"}, {"id": 1}]'),
+    (
+        "places",
+        '{"a": [{}, {}], "b": [{"id": 1}, {}]}',
+        "save the one you mean",
+        '{"b": [{"id": 1}, {"id": 2}]}',
+    ),
+]
+
+
+@pytest.mark.parametrize(("source", "text", "advice", "mended"), REWRITES)
+def test_mending_a_file_as_advised_succeeds(tmp_path, source, text, advice, mended):
+    (tmp_path / "given.csv").write_text(text)
+    is_read, message = outcome(tmp_path, [f"--{source}", "given.csv"])
+    assert not is_read and advice in message
+    (tmp_path / "given.csv").write_text(mended)
+    is_read, notes = outcome(tmp_path, [f"--{source}", "given.csv"])
+    assert is_read and "left out" not in notes, notes
+
+
+def test_an_archive_of_several_files_is_read_once_unpacked(tmp_path):
+    archive = shutil.make_archive(tmp_path / "months", "zip", INPUTS / "layouts/monthly")
+    with pytest.raises(PoiError, match="holds 3 files with data; unpack it, and give the folder"):
+        city_of(archive)
+    shutil.unpack_archive(archive, tmp_path / "months")
+    assert city_of(tmp_path / "months").checkins.equals(city_of("layouts/monthly").checkins)
