@@ -12,8 +12,8 @@ NULLS = frozenset(["NULL", "null", "Null", r"\N", "nan", "NaN", "NaT", "None", "
 """What databases and libraries write for a missing value. `NA` is not among them, since it is a usual id."""
 LABEL_KEYS = ("primary", "name", "freeform", "label", "text")
 """Where a nested record keeps its text."""
-NOT_A_NAME = re.compile(r"(?i)true|false|[\d.,;\s\[\]+-]*")
-"""A flag, a number, a list of numbers, or nothing."""
+NOT_A_NAME = re.compile(r"(?i)true|false|[\d.,;:/\s\[\]+-]*")
+"""A flag, or nothing but numbers."""
 
 
 def per_value(cells: pd.Series, convert: Callable[[Any], object], dtype: type = object) -> pd.Series:

@@ -146,9 +146,8 @@ def _in_time_order(rows: pd.DataFrame) -> pd.DataFrame:
     steps = pd.Series(seconds(rows["time"]), rows.index).groupby(rows["user_id"]).diff()
     if (steps < 0).sum() <= 9 * (steps > 0).sum():
         return ordered
-    lines = ordered.index.to_series()
-    groups = lines[tied.index].groupby([tied["user_id"], tied["time"]])
-    lines.loc[tied.index] = groups.transform(lambda own: own.to_numpy()[::-1])
+    lines, key = ordered.index.to_series(), ["time", "user_id"]
+    lines.loc[tied.sort_values(key).index] = tied[::-1].sort_values(key).index.to_numpy()
     return rows.loc[lines.to_numpy()]
 
 

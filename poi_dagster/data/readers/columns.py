@@ -43,7 +43,8 @@ def recognised(grid: Grid, spellings: Spellings, layouts: Sequence[Layout], opti
         del cells["name"], positions["name"]
     sample = body.loc[cells.index[:SAMPLE_ROWS]]
     unused = {p: as_text(sample.iloc[:, p]) for p in range(width) if p not in positions.values()}
-    for name, p in columns_by_content(unused, cells, spellings.keys() - options.columns.keys()).items():
+    refused = {name for name, source in options.borrowed.items() if source == NO_COLUMN}
+    for name, p in columns_by_content(unused, cells, spellings.keys() - {*options.columns, *refused}).items():
         cells[name], positions[name] = as_text(body.iloc[:, p]).loc[cells.index], p
         del unused[p]
     halves = _join_am_pm(cells, body, positions, unused)
@@ -124,16 +125,14 @@ def _positions(
     for column, tiers in spellings.items():
         free = {p: simplified(text) for p, text in enumerate(header) if p not in chosen.values()}
         by_tier = [[p for p in free if free[p] in tier.split()] for tier in tiers]
-        if column in ("category", "name"):
-            # Flags and numbers name nothing. Under our own header they are taken as codes, if nothing is better.
-            own = [p for p in free if free[p] == column]
-            by_tier = [
-                *(
-                    [p for p in tier if not _is_nameless(grid.cells.iloc[:SAMPLE_ROWS, p])]
-                    for tier in by_tier
-                ),
-                own,
+        if column in VAGUE:
+            # Flags and numbers are no category, but under our own header they are codes, if nothing is better.
+            doubted = [
+                p for tier in by_tier for p in tier if column == "category" or free[p] in VAGUE[column]
             ]
+            nameless = [p for p in doubted if _is_nameless(grid.cells.iloc[:SAMPLE_ROWS, p])]
+            by_tier = [[p for p in tier if p not in nameless] for tier in by_tier]
+            by_tier.append([p for p in nameless if free[p] == column])
         matches = next(filter(None, by_tier), [])
         borrowed = options.borrowed.get(column, "")
         # The check-ins' positions may have been named because they are swapped, which this table's need not be.

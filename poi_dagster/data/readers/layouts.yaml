@@ -8,9 +8,9 @@ spellings:
     longitude: [longitude lon lng long poilongitude venuelongitude placelongitude venuelon venuelng poilon
       longitudedeg londeg, locationlon locationlng locationlongitude venuelocationlng coordinateslongitude,
       stoplon longitudee7 lnge7 lone7 longitudee6 lnge6 lone6]
-    geometry: [geometry geom thegeom wkt, coordinates point]
     lat_lon: [latlon latlng latlong]
     lon_lat: [lonlat lnglat longlat]
+    geometry: [geometry geom thegeom wkt, coordinates point]
   place:
     poi_id: [&ids poiid venueid placeid locationid spotid locid businessid itemid storeid fsqplaceid,
       &words poi venue place location spot item, &stops stopid stationid]
@@ -34,7 +34,7 @@ spellings:
     date: [date checkindate visitdate localdate utcdate, startdate]
     utc_offset: [utcoffset timezoneoffset tzoffset offset utcoffsetminutes timezoneoffsetinminutes, timezone tz]
     trajectory_id: [trajectoryid, pseudosessiontrajectoryid trailid]
-    event: []
+    event: []  # known by its words
   event:
     start: [start starts begin begins dtstart startsat startat startdatetime eventstart eventstartdatetime,
       datetime eventdatetime when from]
@@ -55,8 +55,10 @@ spellings:
 # What the cells of some columns say, as patterns for the same lower-case letters and digits.
 words:
   # A geofence's `event`.
-  entering: .*(enter|entry|arriv).*|(check|clock|tap)?in
-  leaving: .*(exit|leav|left|depart).*|(check|clock|tap)?out
+  entering: (user|did|geofence|transition|zone|region)*(enter(ed|ing)?|entry|arriv(ed?|al))(geofence|place|region|zone)?
+    |(check|clock|tap)?in
+  leaving: (user|did|geofence|transition|zone|region)*(exit(ed|ing)?|leav(e|ing)|left|depart(ed|ure)?)
+    (geofence|place|region|zone)?|(check|clock|tap)?out
   # A place's `status`. Foursquare's `duplicate` is a real place, which is listed twice.
   open: (is)?(open(ed)?|active|(in)?service|(in)?operation(al)?|operati(ng|ve)|available|enabled|installed|online|live|ok)
     |existing|duplicate

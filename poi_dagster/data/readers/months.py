@@ -33,7 +33,7 @@ LANGUAGES = (
     *("hu", "id", "is", "it", "lt", "lv", "ms", "nb", "nl", "pl", "pt", "ro", "ru", "sk", "sl", "sq", "sr"),
     *("sr_Latn", "sv", "sw", "tr", "uk"),
 )
-WORD = re.compile(r"[^\W\d_]{3,}")
+WORD = re.compile(r"(?:[^\W\d_][\u0300-\u036f]*){3,}")
 
 
 def month_numbers(text: pd.Series, rules: TimeRules) -> dict[str, int]:

@@ -11,7 +11,7 @@ from poi_dagster.data.geo import distance_km, to_points
 from poi_dagster.data.readers.table import Table
 
 NUMBER = r"[+-]?\d+(?:\.\d*)?"
-PAIR = re.compile(rf"([\[(]?) *({NUMBER})°?(?: *[,;] *| +)({NUMBER})°?(?: *, *{NUMBER})? *[\])]?")
+PAIR = re.compile(rf"([\[(]?)\s*({NUMBER})°?(?:\s*[,;]\s*|\s+)({NUMBER})°?(?:\s*,\s*{NUMBER})?\s*[\])]?")
 SAMPLE = 500
 CITY_KM, REMOTE_KM = 100, 50
 """How near another source's positions are in the same city, and how far from any town a position is unlikely."""

@@ -187,6 +187,12 @@ def test_another_sources_positions_decide_the_order(tmp_path, city):
     assert tuple(history.table.loc[0, POSITION]) == city
 
 
+def test_a_history_follows_the_order_that_the_city_was_given():
+    rows = pd.DataFrame({"poi_id": ["a"], "time": BASE["time"][0], "coordinates": "8.53,47.37"})
+    table = read_history(rows, Reading(columns={"lon_lat": "coordinates"}), None).table
+    assert table.loc[0, POSITION].tolist() == [47.37, 8.53]
+
+
 def test_a_header_may_say_the_order():
     places, notes = places_of({"id": ["a"], "lon_lat": "30.04,31.23"})
     assert places.loc["a", POSITION].tolist() == [31.23, 30.04] and "if that is wrong" not in notes

@@ -185,7 +185,12 @@ def test_french_months():
 @pytest.mark.parametrize(
     "stamp",
     [
-        *("mar. 27 févr. 2024 à 18h30", "27 FEVRIER 2024 18:30", "Dienstag, 27. Februar 2024 um 18:30 Uhr"),
+        *(
+            "mar. 27 févr. 2024 à 18h30",
+            "27 FEVRIER 2024 18:30",
+            "27 fe\u0301vr. 2024 18:30",
+            "Dienstag, 27. Februar 2024 um 18:30 Uhr",
+        ),
         *("mar, 27 de feb de 2024, 18:30", "27 февраля 2024 г., 18:30", "2024. február 27. 18:30"),
         *("27 lutego 2024 18:30", "27 Şubat 2024 18:30", "2024年2月27日 18:30", "26 févr. 2024 42:30"),
         *(

@@ -43,6 +43,11 @@ def test_a_leaving_is_no_visit_however_long_the_stay(header, enter, leave):
     assert len(stays(rows, columns={"event": "none"})) == 4
 
 
+def test_other_words_are_not_taken_for_a_geofences():
+    rows = at_the_office(["2024-04-01 08:00", "2024-04-02 08:00"])
+    assert len(stays(rows.assign(area=["Shopping Center", "Department Store"]))) == 2
+
+
 def test_a_tap_out_at_another_station_is_a_visit():
     rows = at_the_office([f"2024-04-01 {clock}" for clock in ("08:00", "08:30", "17:00", "17:30")])
     assert len(stays(rows.assign(place=list("abba"), tap=["in", "out"] * 2))) == 4
