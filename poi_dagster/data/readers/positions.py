@@ -45,7 +45,7 @@ def read_positions(
     if not is_on_land and not is_named and _share_on_land(sample.set_axis(POSITION[::-1], axis=1)) >= 0.5:
         cause = f"latitude and longitude look swapped (latitude {sample['latitude'].iloc[0]})"
         raise table.error(sample.index[0], f"{cause}; {_unswapping(table)}.")
-    columns = table.cells.loc[~usable, table.cells.columns.intersection(ANY_POSITION)]
+    columns = table.cells.filter(ANY_POSITION)[~usable]
     if bad := list(columns.index[(columns.notna() & (columns != "")).any(axis=1)]):
         note = f"{len(bad):,} positions are 0,0, swapped or not in degrees and were ignored"
         table.notes.append(f"{note} ({table.lines(bad)})")
