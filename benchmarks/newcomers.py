@@ -29,7 +29,7 @@ def held_out(data: Path, city: str, split: str) -> Examples:
     file = data / ("nyc/checkins.tsv.gz" if city == "nyc-own" else f"cities/{city}.csv.gz")
     rows = apply_protocol(read_checkins(file, Source()).table, "temporal")[0]
     timeline = Timeline(rows, Catalog(catalog_table(rows, "temporal")), "temporal", "all")
-    return timeline.examples(query_table(rows, "temporal", "all", 0), split)
+    return timeline.examples(query_table(rows, "temporal", "all"), split)
 
 
 def hit_rate(method: Recommender, asked: Examples) -> float:

@@ -14,7 +14,7 @@ import numpy as np
 import typer
 
 from benchmarks.common import built, measured, timed
-from poi_dagster.data.recommender import Ranking
+from poi_dagster.data.recommender import RANKS, ranking_of
 from poi_dagster.evaluation.metrics import METRICS, outcome_table
 from poi_dagster.evaluation.predictions import prediction_table
 from poi_dagster.methods.ranker.fitting import fit_ranker
@@ -52,8 +52,8 @@ def compare(source: ServedCity, trials: int) -> tuple[float, float, float]:
         whole = measured(python, "-I", Path(__file__).with_name("sasrec_peer.py"), cwd=folder)
         peer = json.loads((Path(folder) / "result.json").read_text())
     theirs = [
-        Ranking(source.data.catalog.poi_ids[places].tolist(), *[[0.0] * len(places)] * 2)
-        for places in peer["rankings"]
+        ranking_of(query, (np.array(places, np.int32), -np.arange(len(places), dtype=float)), RANKS)
+        for query, places in zip(test, peer["rankings"], strict=True)
     ]
     settings = source.settings
     ours, seconds = timed(

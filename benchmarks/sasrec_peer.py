@@ -27,9 +27,12 @@ def dataset(sequences: list[list[int]]) -> Dataset:
 
 
 def rankings(model: SASRecModel, histories: list[list[int]], popular: list[int]) -> list[list[int]]:
-    """SASRec has no answer for a history with no place that it was trained on, so that gets the popular places."""
+    """SASRec has no answer for a history with no place that it was trained on, so that gets the popular places.
+
+    The lists are long, since the places that a query does not allow are struck from them.
+    """
     asked, users = dataset([history[-100:] for history in histories]), np.arange(len(histories))
-    found = model.recommend(users, asked, k=20, filter_viewed=False, on_unsupported_targets="ignore")
+    found = model.recommend(users, asked, k=100, filter_viewed=False, on_unsupported_targets="ignore")
     answers = found.groupby("user_id")["item_id"].agg(list)
     return [answers.get(user, popular) for user in users]
 

@@ -54,7 +54,7 @@ def cut(checkins: pd.DataFrame) -> dict[str, Examples]:
     kept = np.argsort(users.get_indexer(latest["user_id"]), kind="stable")[:SMALL_CITY]
     rows, _ = apply_protocol(latest.iloc[np.sort(kept)], "temporal")
     timeline = Timeline(rows, Catalog(catalog_table(rows, "temporal")), "temporal", "all")
-    queries = query_table(rows, "temporal", "all", seed=0)
+    queries = query_table(rows, "temporal", "all")
     return {split: timeline.examples(queries, split) for split in ("train", "validation", "test")}
 
 

@@ -118,7 +118,7 @@ def poi_catalog(
     )
 
 
-@dg.asset(**by_city("splits", settings="queries"), group_name="data", code_version="1")
+@dg.asset(**by_city("splits", settings="splits"), group_name="data", code_version="1")
 @stored
 def splits(
     build: Build, trajectories: Artifact, queries: Artifact, poi_catalog: Artifact, settings: Settings

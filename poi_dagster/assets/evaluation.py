@@ -43,13 +43,13 @@ def predictions_of(method: Method) -> dg.AssetsDefinition:
         **by_city(
             f"predictions/{method.name}",
             ins={name.replace("/", "__"): name for name in read},
-            columns={**PREDICTION, "score": "number", "probability": "number"},
+            columns={**PREDICTION, "score": "number", "is_filled": "flag", "probability": "number"},
             checks=["no_leak"],
         ),
         description=f"One row per question, held-out query and rank: the 20 places that {method.name} puts first.",
         group_name="predictions",
         kinds={"parquet"},
-        code_version=f"4.{method.code_version}",
+        code_version=f"5.{method.code_version}",
     )
     @stored
     def predictions(
@@ -78,7 +78,7 @@ def metrics_of(method: Method) -> dg.AssetsDefinition:
         description=f"One row per question, split, slice and metric for {method.name}, with a 95% interval.",
         group_name="metrics",
         kinds={"pandas"},
-        code_version="3",
+        code_version="4",
     )
     @stored
     def metrics(
@@ -98,7 +98,7 @@ def fused_model_of(methods: Methods) -> dg.AssetsDefinition:
     @gathering_asset(
         "fused_model",
         parts,
-        "3",
+        "4",
         {"ins": ins, "personal": {CROSS_FITTED: EVERY_ROW}},
         group_name="predictions",
         kinds={"scipy"},

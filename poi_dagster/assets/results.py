@@ -22,7 +22,7 @@ def leaderboard_of(methods: Methods) -> dg.AssetsDefinition:
     gathered = [*(f"metrics/{name}" for name in methods), "checkins"]
     stored_as = {"ins": {"city": "city"}, "columns": METRIC}
 
-    @gathering_asset("leaderboard", gathered, "3", stored_as, group_name="results", kinds={"pandas"})
+    @gathering_asset("leaderboard", gathered, "4", stored_as, group_name="results", kinds={"pandas"})
     @stored
     def leaderboard(build: Build, city: City, poi_store: dg.ResourceParam[ArtifactStore]) -> AssetOutput:
         """One row per current method, question, split and metric. One that failed or was not asked for is left out."""
@@ -41,7 +41,7 @@ def leaderboard_of(methods: Methods) -> dg.AssetsDefinition:
     return leaderboard
 
 
-@dg.asset(**by_city("report"), group_name="results", kinds={"html"}, code_version="3")
+@dg.asset(**by_city("report"), group_name="results", kinds={"html"}, code_version="4")
 @stored
 def report(
     build: Build, leaderboard: Artifact, city: City, poi_store: dg.ResourceParam[ArtifactStore]

@@ -200,11 +200,12 @@ def explain(
     city: City,
     method: str = typer.Option(help="Any that the city has.", metavar="M"),
     query: int = typer.Option(help="A query_id of the predictions.", metavar="ID"),
+    question: Question | None = option("Default: the protocol's own."),
 ) -> None:
     """Print one query's prompts, texts, sets and answer."""
     from poi_dagster.cli.explain import print_explanation
 
-    print_explanation(city, method, query)
+    print_explanation(city, method, query, question)
 
 
 @app.command()
@@ -255,7 +256,7 @@ def export(city: City, asset: str, file: Path, question: Question | None = optio
 def score(
     city: City,
     file: Path,
-    question: Question | None = option("Default: the file's `question` column, or the protocol's own."),
+    question: Question | None = option("Needed if the file has no column `question`."),
     remove: bool = flag("--remove", "Take the file's entry off the leaderboard."),
     as_json: AsJson = False,
 ) -> None:
@@ -269,17 +270,36 @@ def score(
 def compare(
     cities: Annotated[list[str], typer.Argument(metavar="CITY...")],
     seeds: str | None = option("Build each city with these seeds too, and show the deviation.", "0,1,2"),
-    vary: str | None = option("Build each city with these values of a setting, a row each.", "SETTING=A,B"),
+    vary: str | None = option(
+        "Build each city with each value, and test the best on validation.", "SETTING=A,B"
+    ),
     methods: str | None = option("Default: all that the cities have.", "A,B,..."),
     question: Question | None = option("Default: each that has been scored."),
     metric: list[str] | None = option("Repeatable. Default: hr@1, and hr@10 for `new`.", "M"),
+    against: str | None = option("Add each model's paired difference from this one, with a p-value.", "M"),
     out: Path | None = option("Also write it as .csv, .md or .tex.", "FILE"),
+    record: Path | None = option("Also write what `poi verify` needs to check it.", "FOLDER"),
     as_json: AsJson = False,
 ) -> None:
-    """Print one table of test results over cities, their variants and seeds."""
-    from poi_dagster.cli.compare import compare_cities
+    """Print one table of test results over cities, their variants and seeds.
 
-    compare_cities(cities, seeds, vary, methods, question, metric or [], out, as_json)
+    It shows each city's latest build, even if that is held back. CITY@3 or CITY@served names another release.
+    """
+    from poi_dagster.cli.compare import compare_cities
+    from poi_dagster.cli.comparing import Request
+
+    given = _given(
+        seeds=seeds, vary=vary, methods=methods, question=question, metrics=metric, against=against
+    )
+    compare_cities(Request(cities=cities, **given), out, record, as_json)
+
+
+@app.command()
+def verify(folder: Annotated[Path, typer.Argument(metavar="FOLDER")]) -> None:
+    """Make the table of `poi compare --record` again, and name what differs from the record."""
+    from poi_dagster.cli import record
+
+    record.verify(folder)
 
 
 @app.command()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.parquet as pq
 
-from poi_dagster.cli.results import kind_of, replacing_output, served_city
+from poi_dagster.cli.results import built_city, kind_of, replacing_output, served_city
 from poi_dagster.common.files import replacing
 from poi_dagster.common.progress import log
 from poi_dagster.data.questions import Question
@@ -20,6 +20,7 @@ from poi_dagster.methods.comapoi.method import retriever_of
 from poi_dagster.methods.ranker.method import load_ranker
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.serving.report import report_html
+from poi_dagster.serving.results import outcomes_of
 from poi_dagster.settings.schema import MODEL_SUFFIX
 from poi_dagster.store.artifacts import TABLE
 from poi_dagster.store.tables import received_table
@@ -36,9 +37,11 @@ TABLES = (
         "predictions",
     ),
     *("metrics", "semantic_ids", "hotspot_texts", "initial_candidates", "rrf_samples", "user_profiles"),
-    *("mobility_patterns", "candidate_sets", "leaderboard", "ablations"),
+    *("mobility_patterns", "candidate_sets", "leaderboard", "ablations", "outcomes"),
 )
 """`predictions` stands for that of every method, and so on."""
+RESULTS = ("leaderboard", "metrics", "predictions", "outcomes", "ablations")
+"""These are of the latest build, and the others of what is served."""
 WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {
     ".csv": lambda table, file: tables.spreadsheet_safe(table).to_csv(file, index=False),
     ".parquet": lambda table, file: table.to_parquet(file, index=False),
@@ -49,11 +52,11 @@ WRITERS: dict[str, Callable[[pd.DataFrame, Path], object]] = {
 
 def export_asset(name: str, asset: str, file: Path, question: Question | None) -> None:
     if asset == "benchmark":
-        return _export_benchmark(served_city(name), file, question)
+        return _export_benchmark(built_city(name), file, question)
     if asset == "ranker_model":
         return _export_ranker(served_city(name), file)
     kind = kind_of(file, [*WRITERS, ".jsonl"] if asset == "rrf_samples" else WRITERS, asset)
-    city = served_city(name)
+    city = built_city(name) if asset.partition("/")[0] in RESULTS else served_city(name)
     with replacing_output([city], file) as draft:
         if kind == ".jsonl":
             _write_conversations(city, draft)
@@ -103,17 +106,22 @@ def export_report(name: str, file: Path | None, with_cases: bool) -> None:
 
 def _table(city: ServedCity, asset: str, asked: Question | None, for_people: bool) -> pd.DataFrame:
     family, _, method = asset.partition("/")
-    is_by_method = family in ("predictions", "metrics", "ablations")
+    is_by_method = family in RESULTS and family != "leaderboard"
     if (family not in TABLES and not city.has(asset)) or (method and not is_by_method):
         raise PoiError(f"'{asset}' is not a table; choose from {', '.join(TABLES)}.")
     question = asked or city.questions[0]
     if asset == "leaderboard" and for_people:
-        return tables.leaderboard_table(city.metrics_on(question), question)
+        metrics = city.metrics_on(question)
+        table = tables.leaderboard_table(metrics, question).merge(tables.lists_table(metrics, question))
+        return table.assign(release=city.build)
     if asset == "leaderboard":
-        return city.metrics_on(question).query("slice == 'all'")
+        return city.metrics_on(question).query("slice == 'all'").assign(release=city.build)
+    if family == "outcomes":
+        return outcomes_of(city, [method] if method else [], question)
     if family in ("predictions", "metrics"):
         scores = (city.scores(name, question) for name in ([method] if method else city.methods))
-        return pd.concat([getattr(found, family) for found in scores], ignore_index=True)
+        table = pd.concat([getattr(found, family) for found in scores], ignore_index=True)
+        return table.assign(release=city.build) if family == "metrics" else table
     if family == "ablations":
         if not method:
             ablated = [f"ablations/{name}" for name, one in city.known_methods.items() if one.variants]

@@ -17,6 +17,8 @@ from poi_dagster.evaluation.tables import (
     HEADLINE,
     calibration_line,
     leaderboard_table,
+    lists_line,
+    lists_table,
     plain_text,
     provenance_lines,
     questions_table,
@@ -37,10 +39,37 @@ def served_city(name: str, release: int | None = None) -> ServedCity:
     return city
 
 
+def built_city(name: str) -> ServedCity:
+    """For a researcher's commands: `ServedCity.built`, with a word if that is held back or out of date."""
+    city = ServedCity.built(name)
+    if city.release.held:
+        log.warning(
+            "%s: these results are of release %s; %s@served names the one in service.",
+            city.city,
+            city.build,
+            city.city,
+        )
+    elif name == city.city and (note := _what_has_changed(city)):
+        log.warning("%s", note)
+    return city
+
+
+def left_out_entries(city: ServedCity) -> str:
+    names = ", ".join(city.other_entries)
+    return (
+        f"Left out of {city.city}, since they were scored on other queries: {names}. Score them again."
+        * bool(names)
+    )
+
+
 def _what_is_newer(city: ServedCity) -> str | None:
     if newer := Releases(city.home, city.city).newer():
         state = "is held back" if newer[-1].held else "was rolled back"
         return f"These results are of release {city.release.number}. Release {newer[-1].number} {state}."
+    return _what_has_changed(city)
+
+
+def _what_has_changed(city: ServedCity) -> str | None:
     try:
         now, keys = Current.of(city.home, city.city), [f"metrics/{method}" for method in city.methods]
         is_same = all(now.version(key) == city.require(key).version for key in keys)
@@ -88,6 +117,7 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slic
         named = published.rename(index="{} (published)".format)
         table = pd.concat([table, named.reset_index(names="method")])
     about = [f"protocol {settings.protocol}", f"history {settings.history}", f"preset {settings.preset}"]
+    about += [f"release {city.build}"] if city.release.number else []
     if settings.trained_on:
         about.append(f"trained on {settings.trained_on}")
         about += ["fine-tuned here"] if city.facts("ranker_model").get("fine_tuned") else []
@@ -98,12 +128,16 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slic
         print(plain_text(questions_table(metrics, questions)), end="\n\n")
     print(f"{question}: {MEANINGS[question].lower()}")
     print(plain_text(table), end="\n\n")
+    if question in counts:
+        print(plain_text(lists_table(metrics, question)), end="\n\n")
     if with_slices and question in counts:
         print(plain_text(slices_table(metrics, question)), end="\n\n")
-    lines = [timing_line(city.require("timing").table()), calibration_line(metrics, question)]
+    lines = [lists_line(metrics, question)] if question in counts else []
+    lines += [timing_line(city.require("timing").table()), calibration_line(metrics, question)]
     lines += provenance_lines(metrics)
     if entered := [name for name, answered in city.entries if answered == question]:
         lines.append(f"Scored from a file of predictions, and not checked for leaks: {', '.join(entered)}.")
+    lines.append(left_out_entries(city))
     if order := city.facts("metrics/aware").get("list_order"):
         lines.append(
             f"aware's list in its own order, with no model: HR@1 {order['hr@1']:.4f}, HR@10 {order['hr@10']:.4f}"

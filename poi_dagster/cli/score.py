@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from poi_dagster.cli.results import print_difference, print_json, print_leaderboard, served_city
+from poi_dagster.cli.results import built_city, print_difference, print_json, print_leaderboard
 from poi_dagster.common.progress import log
-from poi_dagster.data.questions import Question
+from poi_dagster.data.questions import QUESTIONS, Question
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.entries import read_predictions, score_entry
 from poi_dagster.evaluation.metrics import by_validation, metric_table
@@ -15,13 +15,12 @@ from poi_dagster.store.artifacts import TABLE
 
 
 def score_file(city_name: str, file: Path, asked: Question | None, as_json: bool) -> None:
-    city, name = served_city(city_name), _name_of(file)
+    city, name = built_city(city_name), _name_of(file)
     if name in (*city.known_methods, *city.methods):
         raise PoiError(
             f"The entry is named after its file, and '{name}' is already a method; rename the file."
         )
-    rows, asked = read_predictions(file, asked)
-    question, store = asked or city.questions[0], city.home.store
+    (rows, question), store = read_predictions(file, asked), city.home.store
     entry = score_entry(rows, city.data.held_out, question)
     about = {"writer": "", "backbone": "", "prompt": "", "repairs": " ".join(entry.faults)}
     metrics = metric_table(name, entry.outcomes).assign(**about, synthetic=city.settings.source.synthetic)
@@ -42,8 +41,9 @@ def score_file(city_name: str, file: Path, asked: Question | None, as_json: bool
 
 
 def remove_entry(city_name: str, file: Path, asked: Question | None) -> None:
-    city, name = ServedCity.open(city_name), _name_of(file)
-    refs = [ref for (entry, on), ref in city.entries.items() if entry == name and asked in (None, on)]
+    city, name = ServedCity.built(city_name), _name_of(file)
+    keys = [city.entry_ref(name, question).key for question in ([asked] if asked else QUESTIONS)]
+    refs = [ref for key in keys for ref in city.home.store.versions(city.city, key)]
     if not refs:
         known = ", ".join(dict.fromkeys(entry for entry, _ in city.entries)) or "none"
         raise PoiError(f"{city_name} has no such entry as '{name}' (it has {known}).")

@@ -28,6 +28,12 @@ class Ranking:
     scores: list[float]
     shares: list[float]
     """Each place's part of the method's whole belief, before calibration. 0 for one that only fills the list."""
+    filled: int = 0
+    """How many of the last places only fill the list."""
+
+    def unfilled(self) -> "Ranking":
+        own = len(self.poi_ids) - self.filled
+        return Ranking(self.poi_ids[:own], self.scores[:own], self.shares[:own])
 
 
 class Recommender(ABC):
@@ -82,12 +88,7 @@ class Recommender(ABC):
         return rankings
 
     def ranking(self, query: Query, scored: Scored, k: int) -> Ranking:
-        if query.likes is not None and len(scored[0]):
-            scored = _with_likes(query, scored, self.gives_log_probabilities)
-        places, scores, proposed = _top(query, scored, k)
-        shares = np.zeros(len(places))
-        shares[:proposed] = shares_of(scores[:proposed], scored[1], self.gives_log_probabilities)
-        return Ranking(query.catalog.poi_ids[places].tolist(), scores.tolist(), shares.tolist())
+        return ranking_of(query, scored, k, self.gives_log_probabilities)
 
     def _answers(self, queries: Sequence[Query], k: int) -> list[Scored]:
         groups = [
@@ -99,6 +100,17 @@ class Recommender(ABC):
             s for start in range(0, len(asked), size) for s in self.propose(asked[start : start + size], k)
         )
         return [_mean(list(islice(proposals, len(group)))) for group in groups]
+
+
+def ranking_of(query: Query, scored: Scored, k: int, are_logs: bool = False) -> Ranking:
+    """The answer that scores come to, whether a method or a file gave them."""
+    if query.likes is not None and len(scored[0]):
+        scored = _with_likes(query, scored, are_logs)
+    places, scores, proposed = _top(query, scored, k)
+    shares = np.zeros(len(places))
+    shares[:proposed] = shares_of(scores[:proposed], scored[1], are_logs)
+    poi_ids = query.catalog.poi_ids[places].tolist()
+    return Ranking(poi_ids, scores.tolist(), shares.tolist(), len(places) - proposed)
 
 
 def shares_of(scores: NDArray[np.float64], every: NDArray[np.float64], are_logs: bool) -> NDArray[np.float64]:
@@ -132,8 +144,9 @@ def _with_share_of(new: Ranking, share: float, usual: Ranking) -> Ranking:
     poi_ids, scores, shares = zip(
         *sorted(others[: count - len(taken)] + entries, key=lambda one: -one[2]), strict=True
     )
+    filled = set(poi_ids).difference(new.unfilled().poi_ids, usual.unfilled().poi_ids)
     # Places that only fill the two lists were scored apart.
-    return Ranking(list(poi_ids), np.minimum.accumulate(scores).tolist(), list(shares))
+    return Ranking(list(poi_ids), np.minimum.accumulate(scores).tolist(), list(shares), len(filled))
 
 
 def top(query: Query, scored: Scored, k: int) -> Scored:

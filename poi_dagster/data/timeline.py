@@ -24,32 +24,30 @@ STALE_SHARE = 0.4
 TARGET_FAVOUR = 6.0
 """The papers score the ends of trajectories, so training draws such check-ins this many times as often."""
 SHORTEST_WAIT, LONGEST_WAIT = 120, 30 * DAY
+QUERY_SEED = 0
+"""It draws every sample of queries that is scored, so that a model's seed does not change what it is asked."""
 
 
 def query_table(
-    rows: pd.DataFrame,
-    protocol: Protocol,
-    history: History,
-    seed: int,
-    most: Mapping[str, int | None] | None = None,
+    rows: pd.DataFrame, protocol: Protocol, history: History, most: Mapping[str, int | None] | None = None
 ) -> pd.DataFrame:
     """One row per query: the protocol's targets, and every train check-in that has an earlier one.
 
-    A split that has more targets than `most` allows it keeps a seeded sample. Under `temporal`, so does a heavy user.
+    A split that has more targets than `most` allows it keeps a fixed sample. Under `temporal`, so does a heavy user.
     """
     train = rows["split"] == "train"
     has_past = train & rows["user_id"].where(train).duplicated()
     targets = rows[rows["is_target"] | has_past]
     for _, asked in targets.groupby("split") if protocol == "temporal" else ():
-        targets = targets.drop(asked.index[~bounded(asked["user_id"], seed)])
+        targets = targets.drop(asked.index[~bounded(asked["user_id"], QUERY_SEED)])
     for split, limit in (most or {}).items():
         ids = targets.index[targets["split"] == split]
-        targets = targets.drop(np.random.default_rng(seed).permutation(ids)[limit or len(ids) :])
+        targets = targets.drop(np.random.default_rng(QUERY_SEED).permutation(ids)[limit or len(ids) :])
     seen_until = seconds(targets["time"]) + 1
     if history == "train" and protocol != "last30":
         # A held-out query is weeks past the end of what it sees. Train queries must look the same.
         fitting = (targets["split"] == "train").to_numpy()
-        seen_until[fitting] -= _lags(seconds(rows.loc[train, "time"]), fitting.sum(), seed)
+        seen_until[fitting] -= _lags(seconds(rows.loc[train, "time"]), fitting.sum(), QUERY_SEED)
     columns = targets[["split", "user_id", "time", "poi_id"]].rename(columns={"poi_id": "true_poi_id"})
     return columns.assign(query_id=query_ids(rows)[targets.index], seen_until=seen_until).reset_index(
         drop=True

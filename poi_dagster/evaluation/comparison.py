@@ -1,117 +1,157 @@
 """One table of results over cities and seeds, with all that a reader needs to judge it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from poi_dagster.data.questions import QUESTIONS
-from poi_dagster.evaluation.bootstrap import Bootstrap
-from poi_dagster.evaluation.metrics import METRICS, figures, main_metric
-from poi_dagster.evaluation.tables import interval_text, latex_text
+from poi_dagster.evaluation.metrics import LIST_COLUMNS, METRICS, figures, main_metric
+from poi_dagster.evaluation.significance import (
+    LEVEL,
+    Difference,
+    Variance,
+    adjusted,
+    paired_variances,
+    tested,
+)
 
 MEAN = "Mean"
 """Stands in for a city, whose names are in lower case."""
-_MODEL = ["method", "backbone", "prompt", "writer"]
-_BLOCK, _COLUMN = ["question", "metric"], ["city", "protocol"]
-_ROW = [*_BLOCK, *_MODEL]
+MODEL = ["method", "backbone", "prompt", "writer"]
+BLOCK, COLUMN = ["question", "metric"], ["city", "protocol"]
+_ROW = [*BLOCK, *MODEL]
+_Row = dict[Any, Any]
+_Ranks = Mapping[Any, pd.DataFrame]
+"""By question, method and city: the true place's rank, with a row per query and user, and a column per seed."""
 
 
-def comparison(metrics: pd.DataFrame, outcomes: pd.DataFrame, chosen: Sequence[str] = ()) -> pd.DataFrame:
+def comparison(
+    metrics: pd.DataFrame,
+    outcomes: pd.DataFrame,
+    chosen: Sequence[str] = (),
+    against: str | None = None,
+    copies: Mapping[str, str] = {},
+) -> pd.DataFrame:
     """A row per question, metric, model and city, with its mean and sample deviation over the seeds.
 
     `best` marks those that cannot be told from the best of their city.
 
     Args:
-        metrics: Rows of metrics, with the further columns `city`, `protocol` and `seed`.
+        metrics: Rows of metrics, with the further columns `city`, `protocol`, `release`, `seed`, `note`, and
+            `settings`, which is the same only for the same model.
         outcomes: Their test queries' outcomes, with `city`, `method` and `seed`.
         chosen: Which metrics. By default HR@1, and HR@10 for `new`.
+        against: The method that each difference is from. By default, the best of the city.
+        copies: For a city that has another's check-ins, that one. It is left out of the means.
     """
-    rows = figures(metrics)
+    rows = figures(metrics).reindex(columns=metrics.columns.union(LIST_COLUMNS))
     usual = rows["metric"] == rows["question"].map(main_metric)
-    rows = rows[rows["metric"].isin(chosen) if chosen else usual]
-    # A mean covers one model in all the cities of one protocol, and in no others.
-    cities = rows.groupby("protocol")["city"].transform("nunique")
-    whole = rows[(cities > 1) & (rows.groupby([*_ROW, "protocol"])["city"].transform("nunique") == cities)]
-    whole = whole.assign(margin=(whole["ci_high"] - whole["ci_low"]) / 2)
-    by_seed = whole.groupby([*_ROW, "protocol", "seed"], sort=False)
-    means = by_seed.agg(value=("value", "mean"), n=("n", "sum"), margin=("margin", _of_mean)).reset_index()
-    means = means.assign(
-        city=MEAN, ci_low=means["value"] - means["margin"], ci_high=means["value"] + means["margin"]
+    rows = rows[rows["metric"].isin(chosen) if chosen else usual].reset_index(drop=True)
+    if rows.empty:
+        return rows
+    is_counted = ~rows["city"].isin(copies)
+    means, unlike = _means(rows[is_counted])
+    copied = (
+        "The means leave out "
+        + rows["city"]
+        + ", which has the check-ins of "
+        + rows["city"].map(copies).astype(str)
+        + "."
     )
-    groups = pd.concat([rows, means] if len(means) else [rows]).groupby([*_ROW, *_COLUMN], sort=False)
-    table = groups.agg(
+    differs = rows["method"] + " has no mean, since its settings, code or seeds differ between the cities."
+    notes = zip(
+        rows["note"], copied.mask(is_counted, ""), differs.where(rows.index.isin(unlike), ""), strict=True
+    )
+    rows["note"] = ["\n".join(filter(None, lines)) for lines in notes]
+    table = pd.concat([rows, means] if len(means) else [rows]).groupby([*_ROW, *COLUMN], sort=False)
+    table = table.agg(
+        release=("release", "first"),
+        settings=("settings", "first"),
         mean=("value", "mean"),
         deviation=("value", "std"),
         seeds=("value", "size"),
         ci_low=("ci_low", "mean"),
         ci_high=("ci_high", "mean"),
         queries=("n", "max"),
+        answered=("answered", "min"),
+        short=("short", "max"),
+        filled=("filled", "mean"),
+        ceiling=("ceiling", "mean"),
+        note=("note", "first"),
     ).reset_index()
-    table["best"] = False
-    for (_, metric, city, protocol), column in table.groupby([*_BLOCK, *_COLUMN]):
-        best = column.sort_values("mean", ascending=metric not in METRICS).iloc[0]
-        among = rows.loc[rows["protocol"] == protocol, "city"].unique() if city == MEAN else [city]
-        for at, row in column.iterrows():
-            margin = _margin_of_gap(row, best, outcomes[outcomes["city"].isin(among)])
-            table.loc[at, "best"] = not abs(row["mean"] - best["mean"]) > margin
+    ranks = {
+        key: part.pivot(index=["query_id", "user_id"], columns="seed", values="rank")
+        for key, part in outcomes.groupby(["question", "method", "city"])
+    }
+    tests = []
+    for (_, _, city, protocol), column in table.groupby([*BLOCK, *COLUMN]):
+        among = (
+            rows.loc[is_counted & (rows["protocol"] == protocol), "city"].unique() if city == MEAN else [city]
+        )
+        tests.append(_tests(column, against, ranks, list(among)))
+    table = table.join(pd.concat(tests)).astype({"answered": "Int64", "short": "Int64"})
     order = np.lexsort((pd.factorize(table["metric"])[0], table["question"].map(QUESTIONS.index)))
     return table.iloc[order].reset_index(drop=True)
 
 
-def _of_mean(margins: Sequence[float]) -> float:
-    """The 95% margin of the mean of independent figures."""
-    return float(np.sqrt(np.sum(np.square(np.asarray(margins, float)))) / len(margins))
+def _means(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index]:
+    """A mean covers one model in all the cities of one protocol. The index is of the rows that only share a name."""
+    cities = rows.groupby("protocol")["city"].transform("nunique")
+    named = rows.groupby([*BLOCK, "method", "protocol"])["city"].transform("nunique")
+    alike = rows.groupby([*_ROW, "protocol", "settings", "seed"])["city"].transform("nunique") == cities
+    is_whole = alike.groupby([rows[name] for name in (*BLOCK, "method", "protocol")]).transform("all")
+    whole = rows[(cities > 1) & is_whole]
+    whole = whole.assign(margin=(whole["ci_high"] - whole["ci_low"]) / 2)
+    by_seed = whole.groupby([*_ROW, "protocol", "settings", "seed"], sort=False)
+    means = by_seed[["value", "filled", "ceiling"]].agg(lambda values: values.mean(skipna=False))
+    means = means.join(by_seed[["n", "answered", "short"]].agg(lambda values: values.sum(skipna=False)))
+    margins = by_seed["margin"].agg(lambda values: np.linalg.norm(values) / len(values))
+    means = means.assign(ci_low=means["value"] - margins, ci_high=means["value"] + margins)
+    return means.reset_index().assign(city=MEAN, release="", note=""), rows.index[
+        (named == cities) & ~is_whole
+    ]
 
 
-def _margin_of_gap(one: pd.Series, other: pd.Series, outcomes: pd.DataFrame) -> float:
-    """Paired by query where the metric allows, with the seeds' spread added. NaN if there are too few users."""
-    margin = np.hypot(*((row["ci_high"] - row["ci_low"]) / 2 for row in (one, other)))
-    outcomes = outcomes[outcomes["question"] == one["question"]]
-    sides = [outcomes[outcomes["method"] == row["method"]] for row in (one, other)]
-    paired = sides[0].merge(sides[1], on=["city", "seed", "query_id"])
-    if (of := METRICS.get(one["metric"])) and len(paired):
-        gaps = [
-            Bootstrap(part["user_id_x"]).mean(of(part["rank_x"].to_numpy()) - of(part["rank_y"].to_numpy()))
-            for _, part in paired.groupby("city")
-        ]
-        margin = _of_mean([(gap.ci_high - gap.ci_low) / 2 for gap in gaps])
-    spread = np.nansum([row["deviation"] ** 2 / row["seeds"] for row in (one, other)])
-    return float(np.hypot(margin, 1.96 * np.sqrt(spread)))
+def _tests(column: pd.DataFrame, against: str | None, ranks: _Ranks, cities: list[str]) -> pd.DataFrame:
+    """Every pair is tested and corrected for, since which model is best is itself read from the test split."""
+    rows = column.to_dict("records")
+    pairs = {
+        (a, b): tested(rows[a]["mean"] - rows[b]["mean"], list(_variances(rows[a], rows[b], ranks, cities)))
+        for a, b in combinations(range(len(rows)), 2)
+    }
+    corrected = dict(zip(pairs, adjusted([pair.p_value for pair in pairs.values()]), strict=True))
+    for (a, b), (gap, low, high, p_value) in list(pairs.items()):
+        pairs[b, a], corrected[b, a] = Difference(0 - gap, 0 - high, 0 - low, p_value), corrected[a, b]
+    best = int(np.argmax(column["mean"] * (1 if rows[0]["metric"] in METRICS else -1)))
+    # A method's name is followed by the setting that was chosen for it, if any was.
+    named = (at for at, row in enumerate(rows) if row["method"].partition(" [")[0] == against)
+    base, nothing = next(named, None) if against else best, Difference(*[np.nan] * 4)
+    tests = [
+        {
+            "best": not corrected.get((at, best), 1) < LEVEL,
+            "against": "" if base is None else rows[base]["method"],
+            **pairs.get((at, base), nothing)._asdict(),
+            "p_adjusted": corrected.get((at, base), np.nan),
+        }
+        for at in range(len(rows))
+    ]
+    return pd.DataFrame(tests, column.index)
 
 
-def wide_table(table: pd.DataFrame, bold: str = "{} *", escape: Callable[[str], str] = str) -> pd.DataFrame:
-    """A column per city, as text: the protocols, and then each question's count of queries and figures."""
-
-    def cell(row: dict) -> str:
-        figure = f"{row['mean']:.4f}" + (f" ± {row['deviation']:.4f}" if row["seeds"] > 1 else "")
-        return f"{(bold if row['best'] else '{}').format(figure)} ({interval_text(row['ci_low'], row['ci_high'])})"
-
-    columns = sorted(
-        dict.fromkeys(zip(table["city"], table["protocol"], strict=True)), key=lambda c: c[0] == MEAN
-    )
-    cells = {("", "", "protocol"): {column: escape(column[1]) for column in columns}}
-    for row in table.to_dict("records"):
-        block, column = (row["question"], row["metric"].upper()), (row["city"], row["protocol"])
-        about = ", ".join(f"{name} {row[name]}" for name in _MODEL[1:] if row[name])
-        cells.setdefault((*block, "queries"), {})[column] = f"{row['queries']:,}"
-        model = escape(row["method"] + f" ({about})" * bool(about))
-        cells.setdefault((*block, model), {})[column] = cell(row)
-    lines = [[*label, *(found.get(column, "-") for column in columns)] for label, found in cells.items()]
-    return pd.DataFrame(lines, columns=[*_BLOCK, "method", *(escape(city) for city, _ in columns)])
-
-
-def latex_table(table: pd.DataFrame) -> str:
-    """A `tabular` for the package booktabs."""
-    wide = wide_table(table, r"\textbf{{{}}}", latex_text)
-    lines = [rf"\begin{{tabular}}{{l{'r' * (wide.shape[1] - 3)}}}", r"\toprule"]
-    lines.append(" & ".join(["Method", *wide.columns[3:]]) + r" \\")
-    block = ["", ""]
-    for row in wide.to_numpy().tolist():
-        if row[:2] != block:
-            title = latex_text(", ".join(block := row[:2]))
-            lines += [r"\midrule", rf"\multicolumn{{{len(row) - 2}}}{{l}}{{\emph{{{title}}}}} \\"]
-        lines.append(" & ".join(row[2:]).replace("±", r"$\pm$") + r" \\")
-    note = r"\footnotesize With 95\% intervals. Bold marks all that cannot be told from the best."
-    note = rf"\multicolumn{{{wide.shape[1] - 2}}}{{l}}{{{note}}} \\"
-    return "\n".join([*lines, r"\bottomrule", note, r"\end{tabular}"])
+def _variances(one: _Row, other: _Row, ranks: _Ranks, cities: list[str]) -> Iterator[Variance]:
+    """Paired by query for a ranking metric. Any other has only each model's own interval and spread."""
+    if not (of := METRICS.get(one["metric"])):
+        for row in (one, other):
+            yield Variance(((row["ci_high"] - row["ci_low"]) / 2 / 1.96) ** 2, np.inf)
+            if row["seeds"] > 1:
+                yield Variance(row["deviation"] ** 2 / row["seeds"], row["seeds"] - 1)
+        return
+    for city in cities:
+        ours, theirs = (ranks[row["question"], row["method"], city] for row in (one, other))
+        ours, theirs = ours.align(theirs, "inner", axis=0)
+        users = pd.factorize(ours.index.get_level_values("user_id"))[0]
+        for value, freedom in paired_variances(of(ours.to_numpy()), of(theirs.to_numpy()), users):
+            yield Variance(value / len(cities) ** 2, freedom)

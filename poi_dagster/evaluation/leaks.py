@@ -7,8 +7,12 @@ from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.catalog_table import extended
 from poi_dagster.data.query import Query
 from poi_dagster.data.questions import Question
-from poi_dagster.data.recommender import Recommender
+from poi_dagster.data.recommender import Ranking, Recommender
 from poi_dagster.data.timeline import Examples, Timeline
+from poi_dagster.errors import PoiError
+
+REPEATS = 3
+"""Before a difference is called a leak, the method must give its first answer this many times more."""
 
 
 def leaking_queries(recommender: Recommender, examples: Examples) -> list[int]:
@@ -17,10 +21,21 @@ def leaking_queries(recommender: Recommender, examples: Examples) -> list[int]:
     def leaks(query: Query, row: int) -> bool:
         rebuilt = isolated(examples.timeline, row, query.question)
         (whole,), (alone,) = (recommender.recommend([asked]) for asked in (query, rebuilt))
-        return whole.poi_ids != alone.poi_ids or not np.allclose(whole.scores, alone.scores, atol=1e-4)
+        if _are_alike(whole, alone):
+            return False
+        if not all(_are_alike(whole, recommender.recommend([query])[0]) for _ in range(REPEATS)):
+            raise PoiError(
+                "The method answers the same query differently each time. Switch dropout off with model.eval(), "
+                "and seed any random draw from the query."
+            )
+        return True
 
     each = zip(examples, examples.rows.tolist(), examples.ids.tolist(), strict=True)
     return [query_id for query, row, query_id in each if len(query.history) and leaks(query, row)]
+
+
+def _are_alike(one: Ranking, other: Ranking) -> bool:
+    return one.poi_ids == other.poi_ids and np.allclose(one.scores, other.scores, atol=1e-4)
 
 
 def isolated(timeline: Timeline, row: int, question: Question) -> Query:

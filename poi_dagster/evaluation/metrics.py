@@ -1,6 +1,6 @@
 """Ranking metrics, slices and paired differences."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 
 from poi_dagster.data.geo import distance_km, to_points
 from poi_dagster.data.questions import Question
-from poi_dagster.data.recommender import Ranking
 from poi_dagster.data.timeline import Examples
 from poi_dagster.evaluation.bootstrap import Bootstrap, Estimate
 
 Ranks = NDArray[np.float64]
 """The true place's rank from 1; infinite for a miss."""
 METRIC_COLUMNS = ["method", "question", "split", "slice", "metric", "value", "ci_low", "ci_high", "n"]
+LIST_COLUMNS = ["answered", "short", "filled", "ceiling"]
+"""Beside a figure: the queries for which the model named an allowed place, those for which it named fewer than the
+cut-off, the part of the figure that we added, and what a perfect model scores. Earlier releases stored none."""
 EASY_WINDOW, LONG_HISTORY, FIRST_FEW, CALIBRATION_BINS = 5, 50, 5, 10
 SLICES: dict[str, tuple[str, str | None]] = {
     "is_easy": ("easy", "hard"),
@@ -62,24 +64,35 @@ METRICS: dict[str, Callable[[Ranks], Ranks]] = {
 }
 
 
-def true_ranks(rankings: Sequence[Ranking], examples: Examples) -> Ranks:
-    pairs = zip(rankings, examples.timeline.rows["poi_id"].iloc[examples.rows], strict=True)
-    return np.array([one.poi_ids.index(true) + 1 if true in one.poi_ids else np.inf for one, true in pairs])
-
-
 def outcome_table(
     predictions: pd.DataFrame, held_out: Mapping[str, Examples], questions: list[Question]
 ) -> pd.DataFrame:
-    """One row per question and query: the true place's rank, facts of the first guess, and the query's slices."""
-    parts, is_first = [], predictions["rank"] == 1
-    predictions = predictions[is_first | (predictions["poi_id"] == predictions["true_poi_id"])]
+    """One row per question and query: the true place's rank, facts of the list, and the query's slices."""
+    parts, own = [], predictions.loc[~predictions["is_filled"], ["question", "query_id"]]
+    telling = predictions[(predictions["rank"] == 1) | (predictions["poi_id"] == predictions["true_poi_id"])]
     for examples in held_out.values():
         slices = _slice_table(examples)
         for question in questions:
-            chosen = slices[~slices["is_revisit"]] if question == Question.NEW else slices
-            rows = predictions[predictions["question"] == question]
-            parts.append(_outcomes(rows, chosen, examples).assign(question=str(question)))
+            is_asked = ~slices["is_revisit"].to_numpy() | (question != Question.NEW)
+            rows = _outcomes(telling[telling["question"] == question], slices[is_asked], examples)
+            counts = own.loc[own["question"] == question, "query_id"].value_counts()
+            parts.append(
+                rows.assign(
+                    own_places=counts.reindex(rows["query_id"], fill_value=0).to_numpy(),
+                    is_possible=_is_possible(examples.asking(question)),
+                    question=str(question),
+                )
+            )
     return pd.concat(parts, ignore_index=True)
+
+
+def _is_possible(examples: Examples) -> NDArray[np.bool_]:
+    """Whether each query allows its own target, so that a perfect model would be right."""
+    targets = examples.targets
+    allowed = (
+        targets[at] >= 0 and query.allows(targets[at : at + 1])[0] for at, query in enumerate(examples)
+    )
+    return np.fromiter(allowed, bool, len(targets))
 
 
 def _slice_table(examples: Examples) -> pd.DataFrame:
@@ -99,7 +112,7 @@ def _outcomes(predictions: pd.DataFrame, slices: pd.DataFrame, examples: Example
     ids, catalog = slices["query_id"].to_numpy(), examples.timeline.catalog
     at = examples.timeline.rows_of(ids)
     rows, targets = examples.timeline.rows.iloc[at], examples.timeline.visits.place[at]
-    right = predictions[predictions["poi_id"] == predictions["true_poi_id"]].set_index("query_id")["rank"]
+    right = predictions[predictions["poi_id"] == predictions["true_poi_id"]].set_index("query_id")
     first = predictions[predictions["rank"] == 1].set_index("query_id").reindex(ids)
     guesses = catalog.places_of(first["poi_id"])
     truth = np.where(
@@ -108,7 +121,8 @@ def _outcomes(predictions: pd.DataFrame, slices: pd.DataFrame, examples: Example
     return slices.assign(
         split=rows["split"].to_numpy(),
         user_id=rows["user_id"].to_numpy(),
-        rank=right.reindex(ids).fillna(np.inf).to_numpy(float),
+        rank=right["rank"].reindex(ids).fillna(np.inf).to_numpy(float),
+        is_filled=right["is_filled"].reindex(ids, fill_value=False).to_numpy(bool),
         distance_km=np.where(guesses >= 0, distance_km(catalog.points[guesses], truth), np.nan),
         probability=first["probability"].to_numpy(float) if "probability" in first else np.nan,
     )
@@ -126,8 +140,21 @@ def metric_table(method: str, outcomes: pd.DataFrame) -> pd.DataFrame:
             # A slice, like `new`, is picked by the answer, which no probability could know.
             if name == "all" and question != Question.NEW and guessed["probability"].notna().all():
                 estimates["calibration_error"] = calibration_error(bootstrap, guessed)
-        rows += [(method, question, split, name, metric, *e, len(chosen)) for metric, e in estimates.items()]
-    return pd.DataFrame(rows, columns=METRIC_COLUMNS)
+        rows += [
+            (method, question, split, name, metric, *estimate, len(chosen), *_about_lists(metric, chosen))
+            for metric, estimate in estimates.items()
+        ]
+    return pd.DataFrame(rows, columns=[*METRIC_COLUMNS, *LIST_COLUMNS])
+
+
+def _about_lists(metric: str, outcomes: pd.DataFrame) -> tuple[int, float, float, float]:
+    """The values of `LIST_COLUMNS`."""
+    own = outcomes["own_places"].to_numpy()
+    if metric not in METRICS:
+        return np.count_nonzero(own), np.nan, np.nan, np.nan
+    filled = METRICS[metric](outcomes["rank"].to_numpy()) @ outcomes["is_filled"].to_numpy() / len(own)
+    short = np.count_nonzero(own < int(metric.partition("@")[2]))
+    return np.count_nonzero(own), short, filled, outcomes["is_possible"].to_numpy().mean()
 
 
 def calibration_error(bootstrap: Bootstrap, outcomes: pd.DataFrame) -> Estimate:

@@ -12,6 +12,7 @@ from poi_dagster.data.questions import Question
 from poi_dagster.data.recommender import RANKS, Ranking, Recommender
 from poi_dagster.data.timeline import Examples
 from poi_dagster.evaluation.calibration import Calibration, calibrate, probabilities, user_traits
+from poi_dagster.evaluation.metrics import Ranks
 
 Calibrations = dict[str, Calibration]
 """By question. `new` has none of its own, since a filter changes no probability."""
@@ -50,10 +51,8 @@ def predict(
             queries = list(examples)
             given = validation_rankings if (question, split) == (questions[0], "validation") else None
             rankings = given or rank_all(recommender, queries, f"{method}, {question}, on {split}")
-            table, shares = (
-                prediction_table(method, question, examples, rankings),
-                [r.shares for r in rankings],
-            )
+            table = prediction_table(method, question, examples, rankings)
+            shares = [ranking.shares for ranking in as_scored(rankings, examples)]
             traits = list(map(user_traits, queries))
             if calibrations is None and split == "validation" and question != Question.NEW:
                 fitted[question] = calibrate(table, traits, shares)
@@ -63,10 +62,25 @@ def predict(
     return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True), fitted
 
 
+def as_scored(rankings: Sequence[Ranking], examples: Examples) -> Sequence[Ranking]:
+    """`temporal` scores what an app is served. The papers fill no short list, so their protocols do not."""
+    return rankings if examples.timeline.protocol == "temporal" else [one.unfilled() for one in rankings]
+
+
+def true_ranks(rankings: Sequence[Ranking], examples: Examples) -> Ranks:
+    pairs = zip(
+        as_scored(rankings, examples), examples.timeline.rows["poi_id"].iloc[examples.rows], strict=True
+    )
+    return np.array([one.poi_ids.index(true) + 1 if true in one.poi_ids else np.inf for one, true in pairs])
+
+
 def prediction_table(
     method: str, question: Question, examples: Examples, rankings: Sequence[Ranking]
 ) -> pd.DataFrame:
+    """A row for each place that is scored."""
+    rankings = as_scored(rankings, examples)
     lengths = np.array([len(ranking.poi_ids) for ranking in rankings], np.int64)
+    ranks = np.arange(1, lengths.sum() + 1) - (lengths.cumsum() - lengths).repeat(lengths)
     rows, table = examples.rows.repeat(lengths), examples.timeline.rows
     targets = {name: table[name].array.take(rows) for name in ("split", "user_id", "time", "poi_id")}
     return pd.DataFrame(
@@ -78,10 +92,11 @@ def prediction_table(
             "user_id": targets["user_id"],
             "time": targets["time"],
             "true_poi_id": targets["poi_id"],
-            "rank": np.arange(1, len(rows) + 1) - (lengths.cumsum() - lengths).repeat(lengths),
+            "rank": ranks,
             "poi_id": pd.Series(
                 list(chain.from_iterable(ranking.poi_ids for ranking in rankings)), dtype=object
             ),
             "score": np.fromiter(chain.from_iterable(ranking.scores for ranking in rankings), np.float64),
+            "is_filled": ranks > (lengths - [ranking.filled for ranking in rankings]).repeat(lengths),
         }
     )

@@ -53,6 +53,9 @@ def render(contents: Contents) -> str:
         side_by_side=tables.questions_table(metrics, contents.questions),
         leaderboards=_leaderboards(metrics, contents.questions),
         entries=_leaderboards(entries, entries["question"].unique()),
+        lists={asked: tables.lists_table(metrics, asked) for asked in contents.questions},
+        entry_lists={asked: tables.lists_table(entries, asked) for asked in entries["question"].unique()},
+        ceilings={asked: tables.lists_line(metrics, asked) for asked in contents.questions},
         validation=tables.leaderboard_table(metrics, question, "validation"),
         meanings=MEANINGS,
         timing=None if contents.timing is None else timing_line(contents.timing),
@@ -102,7 +105,12 @@ def _differences(contents: Contents) -> pd.DataFrame:
 
 def _slices(test: pd.DataFrame, metric: str, methods: list[str]) -> pd.DataFrame:
     rows = test[(test["metric"] == metric) & (test["slice"] != "all")]
-    names = rows["slice"].str.replace("_", " ") + " (n=" + rows["n"].astype(str) + ")"
+    names = (
+        rows["slice"].replace(tables.SLICE_TITLES).str.replace("_", " ")
+        + " (n="
+        + rows["n"].astype(str)
+        + ")"
+    )
     return tables.pivoted(rows["value"], rows["method"], names, methods).reset_index()
 
 

@@ -7,11 +7,19 @@ from typing import Any
 import pandas as pd
 from tabulate import tabulate
 
-from poi_dagster.evaluation.metrics import SLICE_NAMES, by_validation, figures, main_metric
+from poi_dagster.evaluation.metrics import (
+    FIRST_CHECKIN,
+    LIST_COLUMNS,
+    SLICE_NAMES,
+    by_validation,
+    figures,
+    main_metric,
+)
 
 HEADLINE = ("hr@1", "hr@5", "hr@10", "hr@20", "ndcg@10", "mrr@10")
 TOO_FEW = "too few for an interval"
 MAIN_METRICS = ("hr@1", "hr@10", "ndcg@10")
+SLICE_TITLES = {FIRST_CHECKIN: f"{FIRST_CHECKIN} (our answer for newcomers)"}
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -50,6 +58,27 @@ def leaderboard_table(
     return wide.reindex(columns=HEADLINE).rename(columns=str.upper).reset_index()
 
 
+def lists_table(metrics: pd.DataFrame, question: str) -> pd.DataFrame:
+    """How whole each model's own lists are on the test split, and how much of its hit rates our filling gave."""
+    rows = figures(metrics, question=question).reindex(columns=["method", "metric", "n", *LIST_COLUMNS])
+    at = {k: rows[rows["metric"] == f"hr@{k}"].set_index("method") for k in (1, 10, 20)}
+    counts = {"queries": at[1]["n"], "answered": at[1]["answered"]}
+    counts |= {f"shorter than {k}": at[k]["short"] for k in (10, 20)}
+    columns = {name: values.map("{:,.0f}".format, "ignore") for name, values in counts.items()}
+    columns |= {f"filled HR@{k}": at[k]["filled"].map("{:.4f}".format, "ignore") for k in at}
+    methods = [method for method in by_validation(metrics, question) if method in at[1].index]
+    return pd.DataFrame(columns, dtype=object).loc[methods].reset_index()
+
+
+def lists_line(metrics: pd.DataFrame, question: str) -> str:
+    ceiling = figures(metrics, question=question).reindex(columns=["ceiling"])["ceiling"].max()
+    if pd.isna(ceiling):
+        return "These results are from before lists were counted; `poi run` scores them again."
+    return f"A perfect model scores {ceiling:.4f}, since no list may hold the other targets." * bool(
+        ceiling < 1
+    )
+
+
 def questions_table(metrics: pd.DataFrame, questions: Sequence[str]) -> pd.DataFrame:
     """The questions side by side on the test split, each by the figure that matters most for it."""
     table = pd.DataFrame(index=pd.Index(by_validation(metrics, questions[0]), name="method"))
@@ -68,7 +97,8 @@ def slices_table(metrics: pd.DataFrame, question: str) -> pd.DataFrame:
     wide = pivoted(cells, rows["method"], rows["slice"], by_validation(metrics, question))
     counts = rows.groupby("slice")["n"].max().map("{:,}".format).to_frame("(queries)").T
     slices = [name for name in SLICE_NAMES if name in wide]
-    return pd.concat([counts, wide])[slices].fillna("").reset_index(names=f"{metric.upper()} by slice")
+    table = pd.concat([counts, wide])[slices].rename(columns=SLICE_TITLES)
+    return table.fillna("").reset_index(names=f"{metric.upper()} by slice")
 
 
 def calibration_line(metrics: pd.DataFrame, question: str) -> str:

@@ -9,11 +9,13 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, cast
 
+from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.crowd import Crowd
 from poi_dagster.data.query import Query
 from poi_dagster.data.recommender import Recommender
 from poi_dagster.data.timeline import Examples, Timeline
 from poi_dagster.errors import PoiError
+from poi_dagster.methods.proposals import checked_proposals
 from poi_dagster.store.splits import Splits
 from poi_dagster.store.view import View
 
@@ -48,11 +50,13 @@ def guarded(query: Query) -> Query:
     return replace(query, crowd=cast(Crowd, PastCrowd(query.crowd, query.crowd_until)), guessed_from=asked)
 
 
-def guarded_loader(load: Callable[..., Recommender]) -> Callable[[View], Recommender]:
+def guarded_loader(name: str, load: Callable[..., Recommender]) -> Callable[[View], Recommender]:
     def loader(release: View) -> Recommender:
         recommender = load(release) if inspect.signature(load).parameters else load()
         propose = recommender.propose
-        recommender.propose = lambda queries, k: propose(list(map(guarded, queries)), k)  # type: ignore[method-assign]
+        recommender.propose = lambda queries, k: checked_proposals(  # type: ignore[method-assign]
+            name, propose, list(map(guarded, queries)), k
+        )
         return recommender
 
     return loader
@@ -67,7 +71,9 @@ class Data:
     """A city's train and validation queries, each in a city that ends with its split."""
 
     def __init__(self, data: Splits) -> None:
-        self._data, self.catalog, self.protocol, self.seed = data, data.catalog, data.protocol, data.seed
+        self._data, self.protocol, self.seed = data, data.protocol, data.seed
+        self.catalog = Catalog(data.catalog.table.head(data.catalog.fitted_count))
+        """The places that are known at training time. Every query's catalog starts with them, and may have more."""
         self.examples = cache(self._examples)
 
     def _examples(self, split: str) -> Examples:
@@ -78,5 +84,5 @@ class Data:
         whole = self._data.examples(split)
         rows = whole.timeline.rows.assign(query_id=whole.timeline.query_ids)
         rows = rows[~rows["split"].isin({"validation", "test"} - {split})].reset_index(drop=True)
-        timeline = _GuardedTimeline(rows, self.catalog, self.protocol, self._data.history)
+        timeline = _GuardedTimeline(rows, self._data.catalog, self.protocol, self._data.history)
         return replace(whole, timeline=timeline, rows=timeline.rows_of(whole.ids))

@@ -55,7 +55,7 @@ def _methods(modules: tuple[str, ...], more: tuple[Method, ...]) -> Methods:
                 f"'{method.name}' is the name of another method, or of other settings; rename yours."
             )
         names.append(method.name)
-    methods = [*BUILT_IN, *(replace(method, load=guarded_loader(method.load)) for method in own)]
+    methods = [*BUILT_IN, *(replace(method, load=guarded_loader(method.name, method.load)) for method in own)]
     return {method.name: method for method in (*methods, fused_over(methods))}
 
 

@@ -23,7 +23,7 @@ from poi_dagster.store.view import View
 
 AUDITED_QUERIES, FEWEST_SURPRISES, MOST_SURPRISES_KNOWN = 3, 5, 0.75
 OUTCOMES = "outcomes.parquet"
-_SHARED = {"received_checkins", "checkins", "events", "splits", *TABLES}
+SHARED = {"received_checkins", "checkins", "events", "splits", *TABLES}
 TROUBLE = (
     *("ids_", "llm_bad_json", "llm_cut_off", "llm_empty", "llm_looping", "llm_refused", "llm_unparsed"),
     *("web_searches_failed", "web_pages_failed", "texts_left", "notes_left", "unfinished_notes"),
@@ -54,9 +54,9 @@ def score(
 ) -> AssetOutput:
     questions, about = predictions.facts["questions"], predictions.facts["about"]
     outcomes = outcome_table(predictions.table(), data.held_out, questions).reset_index(drop=True)
-    stages = [found for ref, found in predictions.with_ancestors().items() if ref.key not in _SHARED]
+    stages = [found for ref, found in predictions.with_ancestors().items() if ref.key not in SHARED]
     provenance = {"writer": "", "backbone": "", "prompt": ""} | about
-    table = with_first_checkins(metric_table(name, outcomes), data.held_out, data.seed).assign(
+    table = with_first_checkins(metric_table(name, outcomes), data.held_out).assign(
         **provenance, repairs=_repairs(stages) if about else "", synthetic=synthetic
     )
     facts = _headline(table, questions[0]) | {"cost": cost_of(stages)} | predictions.facts["details"]

@@ -34,6 +34,7 @@ def publish(current: Current, methods: Methods, cause: str, hold: bool, may_drop
         # A trial that changes nothing must not change the settings that are served either.
         unchanged = served if hold and served and served.artifacts == release.artifacts else None
         release = unchanged or releases.publish(release)
+        releases.mark_latest(release)
     record_release(home, city)
     if release.held:
         log.warning(

@@ -1,5 +1,6 @@
 """A city's release: its methods, its check-ins and its results."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -69,6 +70,21 @@ class ServedCity(ReleaseView):
         opened = open_home(home)
         return cls(opened, city, Releases(opened, city).require(release))
 
+    @classmethod
+    def built(cls, name: str, home: str | Path | None = None) -> "ServedCity":
+        """The release that was last built or promoted, even if it is held. `CITY@3` and `CITY@served` name another."""
+        city, has_release, release = name.partition("@")
+        if has_release and not re.fullmatch(r"served|[1-9][0-9]*", release):
+            raise PoiError(f"'{name}' names no release; write it like {city}@3 or {city}@served.")
+        if has_release:
+            return cls.open(city, home, None if release == "served" else int(release))
+        return cls(opened := open_home(home), city, Releases(opened, city).latest())
+
+    @property
+    def build(self) -> str:
+        """Which release it is, as it stands beside its figures."""
+        return f"{self.release.number}" + " (held back)" * bool(self.release.held)
+
     @cached_property
     def as_scored(self) -> "ServedCity":
         """Without the texts of later refreshes, which know more than a held-out query may."""
@@ -92,11 +108,18 @@ class ServedCity(ReleaseView):
     @cached_property
     def entries(self) -> dict[tuple[str, str], Ref]:
         """What `poi score` has scored on this release's queries, by name and question. None of it is served."""
-        keys = (
-            ref.key.split("/") for ref in self.home.store.sizes(self.city) if ref.key.startswith("entries/")
-        )
-        refs = {(name, question): self.entry_ref(name, question) for _, name, question in sorted(keys)}
+        refs = {entry: self.entry_ref(*entry) for entry in self._every_entry}
         return {entry: ref for entry, ref in refs.items() if self.home.store.manifest(ref)}
+
+    @property
+    def other_entries(self) -> list[str]:
+        """The names of those that were scored only on other queries."""
+        return sorted({name for name, _ in self._every_entry} - {name for name, _ in self.entries})
+
+    @cached_property
+    def _every_entry(self) -> list[tuple[str, str]]:
+        keys = (ref.key.split("/") for ref in self.home.store.sizes(self.city))
+        return sorted({(key[1], key[2]) for key in keys if key[0] == "entries"})
 
     def ablations(self, method: str) -> Artifact | None:
         """The ablation table of the method as it is served, if one has been made."""

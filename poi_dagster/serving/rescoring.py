@@ -32,7 +32,7 @@ def later_examples(city: ServedCity, checkins: pd.DataFrame) -> Examples:
     is_later = rows["time"] > city.require("checkins").table()["time"].max()
     split = pd.Series("train", rows.index).mask(is_later, "test")
     rows = rows.assign(split=split, is_target=is_later & rows["user_id"].duplicated())
-    queries = query_table(rows, "temporal", "all", 0, {"test": city.settings.scoring.test_queries})
+    queries = query_table(rows, "temporal", "all", {"test": city.settings.scoring.test_queries})
     timeline = Timeline(rows, catalog_for(city, rows), "temporal", "all")
     timeline.tells_time = city.settings.protocol != "last30"
     return timeline.examples(queries, "test")

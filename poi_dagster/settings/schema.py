@@ -34,7 +34,7 @@ Choices = dict[str, Any]
 
 
 class Scoring(Section):
-    """A split with more queries than this is scored on a seeded sample, the same for every method."""
+    """A split with more queries than this is scored on a fixed sample, the same for every method and seed."""
 
     validation_queries: PositiveInt | None = 5000
     test_queries: PositiveInt | None = 20_000

@@ -30,7 +30,8 @@ def sections(settings: Settings) -> dict[str, Choices]:
     agents = "llm" if comapoi.agents == "chat" else "rules"
     return {
         "protocol": pick("protocol", "source.built_in", "source.checkins"),
-        "queries": pick("protocol", "history", "scoring", "seed"),
+        "queries": pick("protocol", "history", "scoring"),
+        "splits": pick("protocol", "history", "seed"),
         "catalog": pick("protocol", "geocoding"),
         **{name: pick(name) for name in Settings.of_methods},
         "ranker": pick("ranker", "seed"),

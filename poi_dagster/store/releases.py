@@ -14,6 +14,7 @@ from poi_dagster.settings.schema import SETTINGS_VERSION, STORED, Settings
 from poi_dagster.store.artifacts import Ref
 from poi_dagster.store.home import Home
 
+LATEST = "latest.json"
 REFRESHED = ("checkins", "events", "latest_texts")
 """What a refresh builds, with what they are made from."""
 
@@ -105,6 +106,18 @@ class Releases:
             raise PoiError(f"{self.city} has only held results; serve them with: poi promote {self.city}")
         raise PoiError(f"{self.city} has no results yet; build them with: poi run {self.city}")
 
+    def latest(self) -> Release:
+        """The one that a run last came to, held or not, or that was promoted since."""
+        try:
+            number = read_json(self.folder / LATEST)["release"]
+        except (FileNotFoundError, DamagedFile):
+            number = max((release.number for release in self.newer() if release.held), default=None)
+        # One that is no longer newer than the served one has its models.
+        return next((release for release in self.newer() if release.number == number), None) or self.require()
+
+    def mark_latest(self, release: Release) -> None:
+        write_json(self.folder / LATEST, {"release": release.number})
+
     def to_promote(self, number: int | None) -> Release:
         """That release; by default, the newest that is held."""
         if number:
@@ -142,6 +155,7 @@ class Releases:
             release = release.model_copy(update={"held": [], "previous": served and served.number})
             self.save(release)
             self.home.save_choices(self.city, release.choices)
+        self.mark_latest(release)
         write_json(self.pointer, {"release": release.number})
 
     def save(self, release: Release) -> None:

@@ -123,7 +123,7 @@ def split_checkins(checkins: pd.DataFrame, settings: Settings) -> AssetOutput:
 
 def list_queries(trajectories: pd.DataFrame, settings: Settings) -> AssetOutput:
     most = {"validation": settings.scoring.validation_queries, "test": settings.scoring.test_queries}
-    table = query_table(trajectories, settings.protocol, settings.history, settings.seed, most)
+    table = query_table(trajectories, settings.protocol, settings.history, most)
     counts = {split: int((table["split"] == split).sum()) for split in ("train", "validation", "test")}
     note = "queries: " + ", ".join(f"{count:,} {split}" for split, count in counts.items())
     if (unscored := trajectories["is_target"].sum() - counts["validation"] - counts["test"]) > 0:

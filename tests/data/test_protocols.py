@@ -60,7 +60,7 @@ def test_temporal_scores_every_held_out_check_in_that_has_an_earlier_one():
     examples = examples_of(checkins_from(*daily, ("newcomer", "g", 24 * 50)))
     assert (len(examples["validation"]), len(examples["test"])) == (30, 30)
     rows = examples["test"].timeline.rows
-    sampled = query_table(rows, "temporal", "all", 0, {"test": 7})
+    sampled = query_table(rows, "temporal", "all", {"test": 7})
     assert sampled["split"].value_counts()[["validation", "test"]].tolist() == [30, 7]
 
 

@@ -97,7 +97,7 @@ def opened(home, city="town", changes=None):
 def examples_of(checkins=None, protocol="temporal", history="all"):
     rows, _ = apply_protocol(simulated().checkins if checkins is None else checkins, protocol)
     timeline = Timeline(rows, Catalog(catalog_table(rows, protocol)), protocol, history)
-    queries = query_table(rows, protocol, history, seed=0)
+    queries = query_table(rows, protocol, history)
     return {split: timeline.examples(queries, split) for split in ("train", "validation", "test")}
 
 

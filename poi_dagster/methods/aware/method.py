@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 
 from poi_dagster.data.fusion_part import Part
 from poi_dagster.data.query import Query
-from poi_dagster.evaluation.metrics import METRICS, true_ranks
-from poi_dagster.evaluation.predictions import rank_all
+from poi_dagster.evaluation.metrics import METRICS
+from poi_dagster.evaluation.predictions import rank_all, true_ranks
 from poi_dagster.evaluation.tables import sample_texts
 from poi_dagster.lm.prompts import as_trained
 from poi_dagster.lm.recommender import GenerativeRecommender

@@ -66,8 +66,9 @@ def _loaders(view: View, methods: Iterable[Method]) -> dict[str, Callable[[], Pa
 
 
 def _cross_fitted(view: View) -> list[Ranking]:
+    rows = view.table("fused_model", CROSS_FITTED).itertuples(index=False)
     return [
-        Ranking(*map(list, row)) for row in view.table("fused_model", CROSS_FITTED).itertuples(index=False)
+        Ranking(list(poi_ids), list(scores), list(shares), filled) for poi_ids, scores, shares, filled in rows
     ]
 
 

@@ -61,7 +61,7 @@ def test_massive_steps_keeps_its_trails():
     city = city_of("layouts/trails")
     assert f"{city.checkins.time[0]:%R} {city.checkins.local_time[0]:%R}" == "07:01 03:01"
     assert "this split is not by time" in said(city.notes)
-    queries = query_table(apply_protocol(city.checkins, "llm4poi")[0], "llm4poi", "train", seed=0)
+    queries = query_table(apply_protocol(city.checkins, "llm4poi")[0], "llm4poi", "train")
     assert (queries["split"] == "test").sum() == 6
 
 
