@@ -215,7 +215,9 @@ def test_a_reviewer_gets_the_recorded_table_in_another_home(mine, village, tmp_p
     ]
     poi(*building, "--events", village / "events.csv")
     assert "all 6 figures are as recorded" in poi("verify", record)
-    mine.write_text(WEIGHTED.replace("* counts", "* -counts"))
+    # A process loads a file of methods only once.
+    (edited := mine.with_name("edited.py")).write_text(WEIGHTED.replace("* counts", "* -counts"))
+    monkeypatch.setenv("POI_METHODS", str(edited))
     write_checkins(checkins, simulated().checkins[1:])
     poi(*building)
     with pytest.raises(PoiError, match=r"(?s)data / checkins: .*code / mine / .*figures / village, next"):
