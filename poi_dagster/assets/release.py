@@ -6,7 +6,8 @@ import dagster as dg
 import pandas as pd
 from pydantic import Field
 
-from poi_dagster.assets.options import by_city, check_result, check_specs
+from poi_dagster.assets.checks import CHECKS, held_back, report_checks
+from poi_dagster.assets.options import by_city
 from poi_dagster.assets.storing import services_of, stored
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import markdown, questions_table
@@ -42,7 +43,7 @@ class ReleaseConfig(dg.Config):
 @dg.asset(
     deps=["report"],
     partitions_def=CITIES,
-    check_specs=check_specs(RELEASE, ["nothing_held"]),
+    metadata={CHECKS: ["nothing_held"]},
     required_resource_keys={STORE, *(f"poi_{name}" for name in SERVICES)},
     group_name="serving",
 )
@@ -64,11 +65,10 @@ def release(context: dg.AssetExecutionContext, config: ReleaseConfig) -> dg.Mate
                 config.may_drop,
             )
             keep_within_budget(store.home, city, [context.run.run_id, tags.get(COMMAND_TAG, "")])
-        metadata, faults = _in_service(store.home, city)
+        metadata = _in_service(store.home, city)
+        report_checks(context, context.asset_key, city, held_back(Releases(store.home, city)))
     version = dg.DataVersion(served_version(store.home, city))
-    return dg.MaterializeResult(
-        metadata=metadata, check_results=[check_result("nothing_held", faults)], data_version=version
-    )
+    return dg.MaterializeResult(metadata=metadata, data_version=version)
 
 
 @dg.asset(
@@ -106,9 +106,8 @@ def refreshed_release(context: dg.AssetExecutionContext) -> dg.MaterializeResult
     )
 
 
-def _in_service(home: Home, city: str) -> tuple[dict[str, Any], list[str]]:
-    """The release's metadata, and why any newer results are held back."""
-    releases, shown, faults = Releases(home, city), dict[str, Any](status="nothing is served"), []
+def _in_service(home: Home, city: str) -> dict[str, Any]:
+    releases, shown = Releases(home, city), dict[str, Any](status="nothing is served")
     if served := releases.served_or_latest():
         pinned = pd.DataFrame(sorted(served.refs), columns=["city", "asset", "fingerprint"])
         shown = {
@@ -121,11 +120,11 @@ def _in_service(home: Home, city: str) -> tuple[dict[str, Any], list[str]]:
         if served.methods and (report := served.artifacts.get("report")):
             shown["report"] = dg.MetadataValue.path(home.store.path(report) / REPORT_FILE)
     for held in [one for one in releases.newer() if one.held][-1:]:
-        faults = [f"These results {reason}." for reason in held.held]
+        faults = held_back(releases)["nothing_held"]
         shown["status"] += f"; release {held.number} is held back"
         shown["held_back"] = f"{' '.join(faults)} The job `promote` serves them all the same."
         shown["held_scores"] = _scores(home, city, held)
-    return shown, faults
+    return shown
 
 
 def _scores(home: Home, city: str, release: Release) -> dg.MetadataValue:

@@ -7,7 +7,8 @@ from typing import Any
 
 import dagster as dg
 
-from poi_dagster.assets.options import COLUMN_SCHEMA, WARNINGS, check_result
+from poi_dagster.assets.checks import WARNINGS, report_checks
+from poi_dagster.assets.options import COLUMN_SCHEMA
 from poi_dagster.assets.schemas import column_faults
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
@@ -60,7 +61,6 @@ def services_of(context: Any) -> dict[str, Any]:
 def _materialize(context: Any, function: Callable[[Build], AssetOutput]) -> Iterator[Any]:
     store, city = store_of(context), context.partition_key
     name = str(store.graph.name(context.asset_key))
-    checks = [check.name for check in context.selected_asset_check_keys]
     with reported(context.run, context.log):
         if reason := _why_skipped(context, name):
             context.log.info(f"{name} is skipped, since {reason}.")
@@ -73,14 +73,16 @@ def _materialize(context: Any, function: Callable[[Build], AssetOutput]) -> Iter
             artifact, is_new = stored_or_built(build, partial(_checked, context, function))
         except Exception as error:
             record_failure(store.home, city, context.run.run_id)
-            failed = error.failed if isinstance(error, CheckFailed) else {}
-            yield from (check_result(check, failed[check]) for check in checks if check in failed)
+            report_checks(
+                context, context.asset_key, city, error.failed if isinstance(error, CheckFailed) else {}
+            )
+            yield from context.consume_events()
             raise
         for note in artifact.manifest.notes:
             log.info("  %s", note)
     metadata = {"status": "built" if is_new else "already stored", **metadata_of(artifact)}
     yield dg.Output(artifact, metadata=metadata, data_version=dg.DataVersion(artifact.version))
-    yield from (check_result(check, artifact.manifest.checks.get(check, [])) for check in checks)
+    report_checks(context, context.asset_key, city, artifact.manifest.checks)
 
 
 def _why_skipped(context: Any, name: str) -> str | None:

@@ -67,7 +67,7 @@ def run_city(
 
 def run_dataset(name: str, names: Names, hold: bool) -> None:
     """A city that fails stops no other."""
-    datasets, home, failed = read_datasets(), open_home(), []
+    home, datasets, failed = open_home(), read_datasets(), []
     if name not in datasets:
         known = f"choose from {', '.join(datasets)}" if datasets else "set POI_DATASETS to your datasets.yaml"
         raise PoiError(f"There is no data set '{name}'; {known}.")

@@ -1,5 +1,6 @@
 """Executes a command's Dagster runs."""
 
+import os
 import shutil
 import sqlite3
 import sys
@@ -17,7 +18,7 @@ import sqlalchemy as sa
 
 from poi_dagster.errors import DISK_IS_FULL, PoiError
 from poi_dagster.methods.registry import all_methods
-from poi_dagster.orchestration.definitions import definitions_of, graph_of
+from poi_dagster.orchestration.definitions import PREFIX_VARIABLE, definitions_of, graph_of
 from poi_dagster.orchestration.instance import history_fault, instance_folder, open_instance
 from poi_dagster.orchestration.runs import PARTITION_TAG, asset_of, close_killed_runs
 from poi_dagster.resources.asset_graph import CITIES, AssetGraph
@@ -107,8 +108,8 @@ def running(home: Home, city: str) -> Iterator[Runs]:
 
 
 def command_graph() -> AssetGraph:
-    """Of the present methods, which POI_METHODS may change between two calls."""
-    return _graph(tuple(all_methods().values()))
+    """Of the present methods and key prefix, which may change between two calls."""
+    return _graph(os.environ.get(PREFIX_VARIABLE), *all_methods().values())
 
 
 @cache
@@ -118,7 +119,7 @@ def multiprocess_job() -> dg.JobDefinition:
 
 
 @cache
-def _graph(_methods: object) -> AssetGraph:
+def _graph(*_unchanged_while: object) -> AssetGraph:
     return graph_of({})
 
 

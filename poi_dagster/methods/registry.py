@@ -31,6 +31,7 @@ BUILT_IN = [
 ]
 """Cheapest first. A user's own methods follow these, and then `fused`, which may draw on any of them."""
 BUILT_IN_NAMES = (*(method.name for method in BUILT_IN), "fused")
+Settings.of_methods |= {method.name: method.settings for method in BUILT_IN if method.settings}
 
 
 def all_methods(more: Sequence[Method] = ()) -> Methods:
@@ -46,7 +47,6 @@ def all_methods(more: Sequence[Method] = ()) -> Methods:
 def _methods(modules: tuple[str, ...], more: tuple[Method, ...]) -> Methods:
     own = [method for name in modules for method in methods_in(name)]
     own += [method for method in more if method.name not in {one.name for one in own}]
-    Settings.of_methods |= {method.name: method.settings for method in BUILT_IN if method.settings}
     names = [*BUILT_IN_NAMES]
     other_settings = {*Settings.model_fields, *sections(Settings())} - set(Settings.of_methods)
     for method in own:

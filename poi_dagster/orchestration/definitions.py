@@ -7,6 +7,7 @@ from typing import Any
 
 import dagster as dg
 
+from poi_dagster.assets.checks import checks_of
 from poi_dagster.assets.collecting import asset_graph
 from poi_dagster.errors import PoiError
 from poi_dagster.methods.method import Method
@@ -18,6 +19,7 @@ from poi_dagster.resources import SERVICES
 from poi_dagster.resources.asset_graph import STORE, AssetGraph
 from poi_dagster.resources.store import store_for
 from poi_dagster.store.datasets import Dataset, read_datasets
+from poi_dagster.store.home import Home
 
 PREFIX_VARIABLE = "POI_KEY_PREFIX"
 
@@ -52,6 +54,10 @@ def graph_of(
     prefix = key_prefix or os.environ.get(PREFIX_VARIABLE, "")
     chosen = _chosen(methods)
     for dataset in datasets.values():
+        for city in dict.fromkeys(
+            [dataset.name] * bool(dataset.city_column or not dataset.cities) + [*dataset.cities]
+        ):
+            dataset.choices(Home(), city)  # A mistake in its settings fails the load, and not a run at night.
         named = {name for one in (dataset, *dataset.cities.values()) for name in one.methods or ()}
         if unknown := sorted(named - set(chosen)):
             raise PoiError(
@@ -73,6 +79,7 @@ def definitions_of(
     jobs = jobs_for(graph, datasets, executor or dg.in_process_executor)
     return dg.Definitions(
         assets=graph.assets,
+        asset_checks=[checks_of(graph)],
         resources={
             STORE: store_for(graph),
             **ours,

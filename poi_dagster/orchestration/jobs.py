@@ -36,7 +36,7 @@ def jobs_for(
     }
 
     def job(name: str, assets: Iterable[str], description: str, config: Any = None) -> Any:
-        selection = dg.AssetSelection.assets(*map(graph.key, assets))
+        selection = dg.AssetSelection.assets(*map(graph.key, assets)).without_checks()
         return dg.define_asset_job(
             graph.prefixed(name), selection, config, description, executor_def=executor
         )

@@ -4,9 +4,9 @@ from typing import Any
 
 import dagster as dg
 
+from poi_dagster.evaluation.samples import shows_a_user
 from poi_dagster.store.artifacts import MANIFEST, Artifact
 from poi_dagster.store.current import Output
-from poi_dagster.store.received.erasure import shows_a_user
 from poi_dagster.store.sources import Snapshot
 
 FINGERPRINT, VERSION, VALUE = "fingerprint", "version", "value"

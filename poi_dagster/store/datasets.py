@@ -30,6 +30,13 @@ class Schedule(Section):
     max_concurrent_runs: PositiveInt = 2
     """How many of the data set's cities are built at once."""
 
+    @field_validator("cron")
+    @classmethod
+    def _has_five_fields(cls, cron: str) -> str:
+        if len(cron.split()) != 5 and not cron.startswith("@"):
+            raise ValueError(f"'{cron}' is not a cron schedule; write one such as '0 3 * * *'")
+        return cron
+
     @field_validator("timezone")
     @classmethod
     def _is_a_zone(cls, zone: str) -> str:
@@ -108,7 +115,8 @@ class Dataset(Declared):
         try:
             return checked_choices(home, checked_name(city), {}, choices)
         except PoiError as error:
-            raise PoiError(f"{self.file}, {self.name}, {city}: {error}") from None
+            where = ", ".join(dict.fromkeys([self.file, self.name, city]))
+            raise PoiError(f"{where}: {error}") from None
 
     def known_cities(self, home: Home) -> list[str]:
         """Those that it names, and those that have been found in its table. It reads no table."""

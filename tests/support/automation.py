@@ -1,7 +1,7 @@
 """Runs as the UI launches them, and the sensors and schedules as the daemon ticks them, in this process."""
 
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 
 import dagster as dg
@@ -76,12 +76,14 @@ def troubled(city):
 
 @contextmanager
 def _ticking():
+    # A tick's context enters the instance itself, which must not happen twice.
     with (
-        open_instance(open_home()) as instance,
+        nullcontext(open_instance(open_home())) as instance,
         warnings.catch_warnings(action="ignore"),
         dg.partition_loading_context(dynamic_partitions_store=instance),
     ):
         yield instance
+    instance.dispose()
 
 
 def _launched(job, request, defs=None):
@@ -132,8 +134,10 @@ class Daemon:
         return results
 
     def schedule_asks(self, name="own"):
-        with _ticking() as instance:
-            context = dg.build_schedule_context(instance, repository_def=self.repository)
+        with (
+            _ticking() as instance,
+            dg.build_schedule_context(instance, repository_def=self.repository) as context,
+        ):
             return self.repository.get_schedule_def(f"retrain_{name}").evaluate_tick(context).run_requests
 
     def tick_schedule(self, name="own"):

@@ -94,6 +94,22 @@ def opened(home, city="town", changes=None):
     return CurrentCity.of(home, city, choices, code_versions=code, services=default_services())
 
 
+def several_towns(*names):
+    """One table, in which each is a city of its own people and places, a degree north of the last."""
+    return pd.concat(
+        simulated(seed)
+        .checkins[FILE_COLUMNS]
+        .assign(
+            town=name,
+            user_id=lambda rows, name=name: f"{name.lower()} " + rows["user_id"],
+            poi_id=lambda rows, name=name: f"{name.lower()} " + rows["poi_id"],
+            latitude=lambda rows, seed=seed: rows["latitude"] - 16 + seed,
+            longitude=lambda rows: rows["longitude"] + 30,
+        )
+        for seed, name in enumerate(names)
+    ).reset_index(drop=True)
+
+
 def examples_of(checkins=None, protocol="temporal", history="all"):
     rows, _ = apply_protocol(simulated().checkins if checkins is None else checkins, protocol)
     timeline = Timeline(rows, Catalog(catalog_table(rows, protocol)), protocol, history)

@@ -3,7 +3,6 @@
 Artifacts are rewritten in place, so that every release, old or new, goes on serving everyone else.
 """
 
-import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -25,6 +24,7 @@ from poi_dagster.data.readers.city_sources import read_city
 from poi_dagster.data.timeline import are_row_numbers, query_ids
 from poi_dagster.data.visits import seconds
 from poi_dagster.errors import PoiError, UnknownUser
+from poi_dagster.evaluation.samples import shows_a_user
 from poi_dagster.settings.schema import resolve
 from poi_dagster.store.artifacts import EVERY_ROW, TABLE, Manifest, Ref, Store, file_entry
 from poi_dagster.store.home import Home
@@ -38,12 +38,6 @@ MARK = b"poi_erased"
 """In a rewritten table's metadata, so that its new checksum is not taken for damage."""
 _LAST = {"trajectories": 1, "checkins": 2}
 """What is done to the other tables is worked out from these."""
-
-
-def shows_a_user(title: str, markdown: str) -> bool:
-    """Whether a preview may be of one person: a sample text or prompt or, from release 0.1, a table's first rows."""
-    header = markdown.partition("\n")[0] if title == "preview" else ""
-    return bool(re.search(r"sample_(texts|prompt)$", title) or re.search(r"(user|query|poi)\\?_id", header))
 
 
 def start_forgetting(home: Home, city: str, user_id: str, only_history: bool) -> str:

@@ -2,12 +2,13 @@
 
 import pandas as pd
 import pytest
-from poi_dagster.assets.guarded import TrainingData, guarded
-from poi_dagster.own_methods import methods_in
 
 from poi_dagster.errors import PoiError
+from poi_dagster.methods.guarded import Data, guarded
+from poi_dagster.methods.own import methods_in
+from poi_dagster.store.splits import splits_of
 from tests.support.cities import opened, write_config
-from tests.support.commands import poi, poi_json
+from tests.support.commands import poi, poi_json, rebuilt, versions
 from tests.support.manual import blocks
 
 KNOWS_THE_ANSWERS = """
@@ -26,18 +27,20 @@ class Learned(Recommender):
 
 learned = Method("learned", Learned)
 """
-KEEPS_A_TABLE = """
-import numpy as np, pandas as pd
-from poi_dagster.extending import Artifact, AssetOutput, Data, Method, Out, Recommender, asset
-
-@asset("mine", code_version=1)
-def my_model(data: Data, out: Out) -> AssetOutput:
-    pd.DataFrame({"query_id": [1, 2, 3], "weight": [3.0, 2.0, 1.0]}).to_parquet(out / "weights.parquet")
-    return AssetOutput()
+IMPORTS = """
+import dagster as dg, numpy as np, pandas as pd
+from poi_dagster.assets import CITIES, STORE
+from poi_dagster.extending import Data, Method, Recommender
+"""
+DECLARED = "m = Method('m', Recommender, assets=[model])"
+KEEPS_A_TABLE = f"""{IMPORTS}
+@dg.asset(partitions_def=CITIES, io_manager_key=STORE)
+def my_model(splits: Data):
+    return pd.DataFrame({{"query_id": [1, 2, 3], "weight": [3.0, 2.0, 1.0]}})
 
 class Weighted(Recommender):
-    def __init__(self, my_model: Artifact):
-        self.weights = my_model.table("weights.parquet")["weight"].to_numpy()
+    def __init__(self, release):
+        self.weights = release.table("my_model")["weight"].to_numpy()
 
     def propose(self, queries, k):
         return [(np.arange(3, dtype=np.int32), self.weights) for query in queries]
@@ -54,7 +57,7 @@ def test_forgetting_a_user_leaves_its_model_whatever_the_columns_are_called(vill
     first = poi_json(*asking)[0]["poi_id"]
     poi("forget", "village", "user-2")
     assert poi_json(*asking)[0]["poi_id"] == first
-    (file,) = village.glob("artifacts/village/my_model/*/weights.parquet")
+    (file,) = village.glob("artifacts/village/my_model/*/table.parquet")
     assert pd.read_parquet(file)["query_id"].tolist() == [1, 2, 3]
 
 
@@ -77,11 +80,15 @@ def test_it_joins_the_leaderboard_and_is_served(village, tmp_path, monkeypatch):
     [
         ("import nothing_of_the_kind", "cannot be loaded.*nothing_of_the_kind"),
         ("x = 1", "defines no Method"),
-        ("from poi_dagster.extending import Method\nm = Method('habit', lambda: None)", "two assets called"),
         (
-            "from poi_dagster.extending import *\ndef load(queries: Artifact): ...\nm = Method('m', load)",
-            "load reads queries, which holds test answers",
+            "from poi_dagster.extending import Method\nm = Method('habit', lambda: None)",
+            "'habit' is the name of another method",
         ),
+        (
+            f"{IMPORTS}@dg.asset(partitions_def=CITIES, io_manager_key=STORE)\ndef model(queries): ...\n{DECLARED}",
+            "model reads queries, which holds test answers",
+        ),
+        (f"{IMPORTS}@dg.asset\ndef model(splits): ...\n{DECLARED}", "model needs `partitions_def=CITIES`"),
     ],
 )
 def test_a_mistake_in_it_is_named(tmp_path, monkeypatch, source, cause):
@@ -93,7 +100,7 @@ def test_a_mistake_in_it_is_named(tmp_path, monkeypatch, source, cause):
 
 def test_its_data_leads_to_no_test_answer_and_its_queries_to_no_later_checkin(built_home):
     city = opened(built_home("village"), "village")
-    data, query = city.call(TrainingData), city.examples("test")[0]
+    data, query = Data(splits_of(city)), city.examples("test")[0]
     assert not hasattr(data, "held_out")
     with pytest.raises(PoiError, match="not given the split 'test'"):
         data.examples("test")
@@ -135,3 +142,36 @@ def test_an_edit_to_a_module_beside_it_changes_its_version(tmp_path):
         (tmp_path / f"{name}.py").write_text(text)
         versions.append(methods_in(str(tmp_path / "mine.py"))[0].code_version)
     assert versions[0] == versions[1] != versions[2]
+
+
+def test_the_manuals_method_that_trains_is_a_plain_asset_and_trains_only_when_it_must(
+    village, tmp_path, monkeypatch
+):
+    counted = 'open(__file__ + ".calls", "a").write("x"); return {"counts"'
+    (file := tmp_path / "follows.py").write_text(
+        blocks("docs/extending.md", "python")[1].replace('return {"counts"', counted)
+    )
+    monkeypatch.setenv("POI_METHODS", str(file))
+    assert "\nfollows " in poi("run", "village", "--methods", "follows")
+    figures = [opened(village, "village").facts(f"metrics/{m}")["test hr@5"] for m in ("follows", "frequent")]
+    assert figures[0] > figures[1] / 2
+    assert len(poi_json("recommend", "village", "--user", "user-1", "--method", "follows")) == 10
+    before = versions(village, "village")
+    poi("run", "village", "--methods", "follows")
+    assert (tmp_path / "follows.py.calls").read_text() == "x" and versions(village, "village") == before
+    poi(
+        "run",
+        "village",
+        "--methods",
+        "follows",
+        "--config",
+        write_config(tmp_path, {"follows": {"smoothing": 9}}),
+    )
+    assert {"follows_model", "metrics/follows"} <= rebuilt(before, versions(village, "village"))
+
+
+def test_its_loader_gets_no_table_that_it_has_not_declared(village, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(f"{IMPORTS}m = Method('m', lambda release: release.table('queries'))")
+    monkeypatch.setenv("POI_METHODS", str(tmp_path / "mine.py"))
+    with pytest.raises(PoiError, match="predictions/m reads queries, which is not one of its inputs"):
+        poi("run", "village", "--methods", "m")
