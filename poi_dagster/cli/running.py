@@ -112,10 +112,8 @@ def command_graph() -> AssetGraph:
     return _graph(os.environ.get(PREFIX_VARIABLE), *all_methods().values())
 
 
-@cache
 def multiprocess_job() -> dg.JobDefinition:
-    graph = command_graph()
-    return definitions_of(graph, {}, {}, dg.multiprocess_executor).resolve_job_def(graph.prefixed("retrain"))
+    return _job(command_graph(), "retrain", dg.multiprocess_executor)
 
 
 @cache
@@ -124,8 +122,8 @@ def _graph(*_unchanged_while: object) -> AssetGraph:
 
 
 @cache
-def _job(graph: AssetGraph, name: str) -> dg.JobDefinition:
-    return definitions_of(graph, {}, {}, None).resolve_job_def(graph.prefixed(name))
+def _job(graph: AssetGraph, name: str, executor: dg.ExecutorDefinition | None = None) -> dg.JobDefinition:
+    return definitions_of(graph, {}, {}, executor).resolve_job_def(graph.prefixed(name))
 
 
 @contextmanager
