@@ -16,17 +16,26 @@ UPSTREAM_COPY = "sources/checkins-upstream.parquet"
 
 
 def write_copy(frame: pd.DataFrame, file: Path) -> None:
-    from poi_dagster.data.readers.cells import as_text
     from poi_dagster.data.readers.tables import frame_grid
 
     cells = frame_grid(frame, "the DataFrame").cells
     # Parquet needs one type in a column, and one column to a name.
     headers = [f"{h} ({p + 1})" if h in cells.columns[:p] else h for p, h in enumerate(cells)]
     cells = cells.set_axis(headers, axis=1)
-    cells = pd.DataFrame({header: as_text(c) if c.dtype.kind == "O" else c for header, c in cells.items()})
+    cells = pd.DataFrame({header: _storable(c) for header, c in cells.items()})
     file.parent.mkdir(parents=True, exist_ok=True)
     with replacing(file) as draft:
         cells.to_parquet(draft, index=False)
+
+
+def _storable(cells: pd.Series) -> pd.Series:
+    """As text. Lists stay lists, since every item of a place's status counts."""
+    from poi_dagster.data.readers.cells import LISTS, as_text, item_texts
+
+    if cells.dtype.kind != "O":
+        return cells
+    has_lists = any(isinstance(cell, LISTS) for cell in cells)
+    return cells.astype(object).map(item_texts) if has_lists else as_text(cells)
 
 
 def copy_city_rows(home: Home, city: str, frame: pd.DataFrame, source: Source) -> None:

@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
-from poi_dagster.data.readers.cells import NOT_A_NAME, as_text
+from poi_dagster.data.readers.cells import LISTS, NOT_A_NAME, as_text, item_texts
 from poi_dagster.data.readers.contents import columns_by_content
 from poi_dagster.data.readers.layouts import Layout, Spellings, simplified
 from poi_dagster.data.readers.options import NO_COLUMN, Options
@@ -181,9 +180,7 @@ def _position(source: str, header: list[str]) -> int | None:
 def _cells(cells: pd.Series, name: str) -> pd.Series:
     if name == "status" and cells.dtype == object:
         # Of any other list, the first item is enough.
-        cells = cells.map(
-            lambda cell: ", ".join(map(str, cell)) if isinstance(cell, list | np.ndarray) else cell
-        )
+        cells = cells.map(lambda cell: ", ".join(item_texts(cell)) if isinstance(cell, LISTS) else cell)
     is_number, is_time = pd.api.types.is_numeric_dtype(cells), pd.api.types.is_datetime64_any_dtype(cells)
     keeps_type = is_number if name in ("latitude", "longitude") else name == "time" and (is_number or is_time)
     return cells if keeps_type else as_text(cells)

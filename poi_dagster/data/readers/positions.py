@@ -10,12 +10,14 @@ import pandas as pd
 from poi_dagster.data.readers.cells import per_value
 from poi_dagster.data.readers.checks import looks_swapped
 from poi_dagster.data.readers.layouts import simplified
-from poi_dagster.data.readers.pairs import PAIR, is_longitude_first
+from poi_dagster.data.readers.pairs import NUMBER, PAIR, is_longitude_first
 from poi_dagster.data.readers.table import GEOMETRIES, Table
 from poi_dagster.data.readers.zones import zones_at
 
 POSITION = ["latitude", "longitude"]
 ANY_POSITION = (*POSITION, *GEOMETRIES)
+QUOTED_NUMBER = re.compile(rf"""["']\s*({NUMBER})\s*["']""")
+QUOTED_COORDINATES = re.compile(r'("coordinates":\s*)"\[?([^"\]]*)\]?"')
 
 
 def read_positions(
@@ -30,7 +32,7 @@ def read_positions(
     positions = pd.DataFrame({name: _degrees(table, name) for name in POSITION})
     if name := next((name for name in GEOMETRIES if name in table.cells), None):
         is_lacking = ~_on_globe(positions) | (positions == 0).all(axis=1)
-        cells = table.column(name)[is_lacking]
+        cells = per_value(table.column(name)[is_lacking], _unquoted)
         points = _points(
             table, name, cells[cells != ""], lambda: _first_known(positions[~is_lacking], known, nearby)
         )
@@ -50,6 +52,11 @@ def read_positions(
         note = f"{len(bad):,} positions are 0,0, swapped or not in degrees and were ignored"
         table.notes.append(f"{note} ({table.lines(bad)})")
     return positions.where(usable)
+
+
+def _unquoted(text: str) -> str:
+    """GeoJSON's coordinates are numbers, but a file that was made from a CSV often has them as text."""
+    return QUOTED_NUMBER.sub(r"\1", QUOTED_COORDINATES.sub(r"\1[\2]", text))
 
 
 def _first_known(

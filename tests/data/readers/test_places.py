@@ -11,6 +11,7 @@ from poi_dagster.data.readers.checkins import read_checkins, read_history
 from poi_dagster.data.readers.places import read_place_ids, read_places
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.source import Reading
+from poi_dagster.store.copies import write_copy
 from tests.support.inputs import INPUTS, city_of, said
 
 BASE = pd.read_csv(INPUTS / "base.csv")
@@ -123,6 +124,49 @@ def test_foursquares_unresolved_flags(tmp_path, file):
     places, notes = places_of(saved(rows, tmp_path / file))
     assert ("".join(places.index[places["closed"]]), "".join(places.index[places["private"]])) == ("cdf", "e")
     assert "not understood" not in notes
+
+
+def test_a_dataframes_copy_reads_as_its_file_does(tmp_path):
+    rows = pd.DataFrame(
+        {
+            "id": list("abcd"),
+            "status": [["duplicate", "closed"], ("open", "private"), "Removed", None],
+            "categories": [[{"name": "Bar"}, {"name": "Gym", "primary": True}], ["Park", "Zoo"], [], "Cafe"],
+            "coordinates": [[-122.41, 37.77], ["-122.42", "37.78"], [-122, 37.79], None],
+        }
+    )
+    write_copy(rows, tmp_path / "copy.parquet")
+    places = places_of(tmp_path / "copy.parquet")[0]
+    assert places.index[places["closed"]].tolist() == ["a", "c"] and places["private"]["b"]
+    assert places["category"].dropna().tolist() == ["Gym", "Park", "Cafe"]
+    assert places["latitude"].dropna().tolist() == [37.77, 37.78, 37.79]
+    pd.testing.assert_frame_equal(places, places_of(saved(rows, tmp_path / "a.jsonl"))[0])
+
+
+@pytest.mark.parametrize("file", ["a.jsonl", "a.csv"])
+@pytest.mark.parametrize(
+    "geometry",
+    [
+        {"type": "Point", "coordinates": ["8.5", "47.5"]},
+        {"type": "Point", "coordinates": [8.5, " 47.5"]},
+        {"type": "Point", "coordinates": "8.5,47.5"},
+        {"type": "Point", "coordinates": "[8.5, 47.5]"},
+        {"type": "LineString", "coordinates": [["8", "47"], ["9", "48"]]},
+        {"type": "GeometryCollection", "geometries": [{"type": "Point", "coordinates": [8.5, 47.5]}]},
+        ["8.5", "47.5"],
+    ],
+    ids=json.dumps,
+)
+def test_other_spellings_of_a_geojson_position(tmp_path, file, geometry):
+    cell = json.dumps(geometry) if file == "a.csv" else geometry
+    places, notes = places_of(saved({"id": ["a"], "geometry": [cell]}, tmp_path / file))
+    assert places.loc["a", ["latitude", "longitude"]].tolist() == [47.5, 8.5]
+    assert "were ignored" not in notes
+
+
+def test_coordinates_that_are_no_numbers_are_named():
+    points = [{"type": "Point", "coordinates": pair} for pair in ([8.5, 47.5], ["east", "north"])]
+    assert "not in degrees and were ignored (row 2)" in places_of({"id": ["a", "b"], "geometry": points})[1]
 
 
 @pytest.mark.parametrize("folder", ["", "feed/"])
