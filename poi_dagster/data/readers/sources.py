@@ -52,7 +52,8 @@ def folder_parts(source: TableSource) -> dict[Path, str]:
         if (not names and split != "validation") or (names[1:] and not all(map(SHARD.search, names))):
             raise PoiError(
                 f"{folder} looks like a ready-made split, so it needs one file with '{split}' in its name; "
-                f"found {', '.join(names) or 'none'}."
+                f"found {', '.join(names) or 'none'}. If it is no split, take 'train' and 'test' out of its "
+                "files' names."
             )
     return {file: split for split, matches in splits.items() for file in matches}
 

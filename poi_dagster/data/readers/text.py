@@ -27,6 +27,17 @@ JSON_START = re.compile(rb'(?:(?://|```).*\n)?\s*(?:\{\s*["}]|\[\s*(?:[{\]]|(?:"
 JSON_LINES = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\S")
 # The detector uses the web's names, which stand for these wider sets of characters.
 CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950", "utf-8-sig": "UTF-8"}
+# A zip file with a password, or with a compression that Python lacks, raises a RuntimeError.
+UNPACKING_ERRORS = (
+    OSError,
+    EOFError,
+    ValueError,
+    ImportError,
+    RuntimeError,
+    BadZipFile,
+    lzma.LZMAError,
+    zlib.error,
+)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -97,7 +108,7 @@ def _blocks(path: Path) -> Iterator[bytes]:
         with _unpacked(path) as opened:
             while block := opened.read(1 << 24):
                 yield block
-    except (OSError, EOFError, ValueError, ImportError, BadZipFile, lzma.LZMAError, zlib.error) as error:
+    except UNPACKING_ERRORS as error:
         raise PoiError(f"{path} cannot be read ({error}); unpack it or export it again.") from error
 
 

@@ -1,5 +1,8 @@
 """Tables that are not files, on SQLite and on a real PostgreSQL."""
 
+import re
+import sys
+import tomllib
 import traceback
 
 import pandas as pd
@@ -8,13 +11,14 @@ import sqlalchemy as sql
 
 from poi_dagster.data.readers import limits
 from poi_dagster.data.readers.checkins import read_checkins
-from poi_dagster.data.readers.databases import PASSWORD_VARIABLE, read_once
+from poi_dagster.data.readers.databases import PASSWORD_VARIABLE, checked_url, read_once
 from poi_dagster.data.readers.sources import content_digest
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.source import Reading
 from tests.support.commands import poi, poi_json
 from tests.support.inputs import INPUTS, city_of
 from tests.support.postgres import postgres
+from tests.support.programs import ROOT, free_port
 
 PASSWORD = "made/up:s3cret@%"
 BASE = pd.read_csv(INPUTS / "base.csv")
@@ -103,6 +107,33 @@ def test_too_many_rows(database, monkeypatch):
     monkeypatch.setattr(limits, "MAX_ROWS", 29)
     with pytest.raises(PoiError, match="29 rows, the limit"):
         city_of(database.visits)
+    assert len(city_of(f"{database.url}?query=SELECT * FROM visits WHERE user_id = 'u1'").checkins) == 15
+
+
+def test_a_url_with_no_table_is_read_once_it_ends_as_advised(database):
+    with pytest.raises(PoiError, match="end it in") as error:
+        city_of(database.url)
+    table, query = re.search(r"(\?table=\w+) or (\?query=.*)", str(error.value)).groups()
+    for ending in (table.replace("NAME", "visits"), query.replace("...", "* FROM visits")):
+        assert len(city_of(database.url + ending).checkins) == 30
+
+
+def test_the_example_for_an_unknown_address_is_a_url_that_is_accepted(tmp_path):
+    with pytest.raises(PoiError, match="write it like") as error:
+        checked_url("shop://visits", tmp_path)
+    example = re.search(r"like (\S+)\.", str(error.value))[1]
+    assert checked_url(example, tmp_path) == example
+
+
+def test_the_driver_that_is_advised_is_the_one_that_the_tests_use(monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    with pytest.raises(PoiError, match="needs a database driver") as error:
+        city_of(f"postgresql://poi@127.0.0.1:{free_port()}/postgres?table=visits")
+    package = re.search("pip install '(.+)'", str(error.value))[1]
+    (extra,) = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"][
+        "postgres"
+    ]
+    assert extra.startswith(f"{package}>")
 
 
 @pytest.mark.parametrize(

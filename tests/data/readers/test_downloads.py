@@ -1,8 +1,10 @@
 import gzip
 import hashlib
 import io
+import re
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -43,6 +45,26 @@ def test_a_wrong_file_is_not_kept(server, archive, tmp_path):
     ):
         downloads.benchmark_file("nyc", tmp_path)
     assert not list(tmp_path.glob("*.zip"))
+
+
+def test_a_file_that_is_fetched_by_hand_as_advised_is_used(server, archive, tmp_path):
+    server.script(Response(status=503))
+    with pytest.raises(PoiError, match=f"fetch it from {server.url}/first into {re.escape(str(tmp_path))}"):
+        downloads.benchmark_file("nyc", tmp_path)
+    (tmp_path / "dataset_tsmc2014.zip").write_bytes(archive)
+    assert downloads.benchmark_file("nyc", tmp_path).read_text() == "NYC"
+
+
+@pytest.mark.parametrize("rows_before", [None, 2])
+def test_a_bad_download_is_fetched_again_once_deleted(server, monkeypatch, tmp_path, rows_before):
+    line = b"1\t2010-10-19T23:55:27Z\t34.05\t-118.24\tla\n"
+    whole = gzip.compress(line)
+    server.script(Response(gzip.compress(line * rows_before) if rows_before else whole[:-9]), Response(whole))
+    monkeypatch.setattr(downloads, "GOWALLA", replace(downloads.GOWALLA, urls=(server.url,), rows=1))
+    with pytest.raises(PoiError, match="delete it and run again") as error:
+        downloads.benchmark_file("ca", tmp_path)
+    Path(re.match(r".+\.gz", str(error.value))[0]).unlink()
+    assert downloads.benchmark_file("ca", tmp_path).read_bytes() == line
 
 
 def test_gowalla_is_counted_and_cut_to_two_states(server, monkeypatch, tmp_path):
