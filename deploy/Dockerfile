@@ -14,9 +14,6 @@ COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY poi_dagster poi_dagster
 RUN pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]" && rm -r /app/*
 
-# Dagster's Helm chart starts `dagster-webserver` by that name. Ours comes first on the path, and adds the reports.
-COPY --chmod=755 deploy/dagster-webserver /opt/poi/bin/
-ENV PATH=/opt/poi/bin:${PATH}
 # PyTorch would compile some CUDA kernels at first use, and this image has no compiler. It then uses its built-in ones.
 ENV TORCH_DISABLE_NATIVE_JIT=1
 

@@ -13,6 +13,7 @@ x-poi: &poi
     POI_CHECKINS_URL: postgresql://poi@postgres/postgres
     POI_CHROMA_URL: http://chroma:8000
     # Passed on from your shell, where they are set.
+    POI_DATASETS:
     POI_ARTIFACT_URL:
     POI_LLM_API_KEY:
     AWS_ENDPOINT_URL:

@@ -16,39 +16,36 @@ dagster-user-deployments:
   enabled: true
   deployments:
     - name: poi-dagster
-      image: &image
+      image:
         repository: poi-dagster
         tag: latest
         pullPolicy: IfNotPresent
       codeServerArgs: [--module-name, poi_dagster.definitions]
       port: 4000
-      envSecrets: &secrets
+      envSecrets:
         - name: poi-secrets
       # POI_HOME. Run pods inherit the volume and the secrets.
       includeConfigInLaunchedRuns:
         enabled: true
-      volumes: &volumes
+      volumes:
         - name: poi-home
           persistentVolumeClaim:
             claimName: poi-home
-      volumeMounts: &mounts
+      volumeMounts:
         - name: poi-home
           mountPath: /poi
       podSecurityContext:
         fsGroup: 1000
 
-# The UI links to each city's report. Only our image's webserver has that page, and it reads POI_HOME.
-dagsterWebserver:
-  image: *image
-  envSecrets: *secrets
-  volumes: *volumes
-  volumeMounts: *mounts
-  podSecurityContext:
-    fsGroup: 1000
-    # The chart listens on port 80, and our image does not run as root.
-    sysctls:
-      - name: net.ipv4.ip_unprivileged_port_start
-        value: "0"
+concurrency:
+  enabled: true
+  runs:
+    maxConcurrentRuns: -1
+    # A schedule gives each of its runs one of a few slots, which limits how many cities are built at once.
+    tagConcurrencyLimits:
+      - key: poi/slot
+        value: {applyLimitPerUniqueValue: true}
+        limit: 1
 
 dagsterDaemon:
   runMonitoring:

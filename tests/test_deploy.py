@@ -3,15 +3,13 @@
 import os
 import re
 import subprocess
-import sys
 from fnmatch import fnmatch
-from pathlib import Path
 
-import httpx
-import pytest
 import yaml
+from dagster._core.instance.config import dagster_instance_config
 
-from tests.support.programs import ROOT, free_port, program, running
+from poi_dagster.orchestration.schedules import SLOT_TAG
+from tests.support.programs import ROOT, program
 
 DEPLOY = ROOT / "deploy"
 
@@ -34,24 +32,19 @@ def test_the_image_is_sent_every_file_that_it_copies():
     sent = re.findall("^!(.+)", (DEPLOY / "Dockerfile.dockerignore").read_text(), re.MULTILINE)
     copies = re.findall(r"^COPY (?:--\S+ )*(.+) \S+$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
     copied = " ".join(copies).split()
-    assert "deploy/dagster-webserver" in copied
+    assert "deploy/dagster.yaml" in copied
     for name in copied:
         assert (ROOT / name).exists() and any(fnmatch(name, pattern) for pattern in sent), name
 
 
-def test_under_helm_the_webserver_has_our_image_and_the_runs_home():
-    values = yaml.safe_load((DEPLOY / "helm-values.yaml").read_text())
-    (code,) = values["dagster-user-deployments"]["deployments"]
-    for key in ("image", "envSecrets", "volumes", "volumeMounts"):
-        assert values["dagsterWebserver"][key] == code[key]
-
-
-@pytest.mark.slow
-def test_the_charts_command_starts_the_webserver_that_has_the_reports(tmp_path):
-    port, path = free_port(), [DEPLOY, Path(sys.executable).parent, os.environ["PATH"]]
-    environment = os.environ | {"PATH": os.pathsep.join(map(str, path)), "DAGSTER_HOME": str(tmp_path)}
-    command = ["bash", "-c", f"dagster-webserver -h 127.0.0.1 -p {port} --empty-workspace"]
-    with running(command, tmp_path / "log", f"http://127.0.0.1:{port}/server_info", env=environment):
-        page = httpx.get(f"http://127.0.0.1:{port}/reports/atlantis", trust_env=False)
-    # Dagster's own server would answer any path with its start page.
-    assert page.status_code == 404 and "atlantis" in page.text
+def test_every_setup_has_the_limit_that_the_schedules_count_on(monkeypatch):
+    for name in ("HOST", "PORT", "PASSWORD"):
+        monkeypatch.setenv(f"POI_POSTGRES_{name}", "1")
+    local = yaml.safe_load((ROOT / "poi_dagster/orchestration/dagster.yaml").read_text())
+    compose = dagster_instance_config(str(DEPLOY))[0]
+    helm = yaml.safe_load((DEPLOY / "helm-values.yaml").read_text())["concurrency"]
+    limits = local["concurrency"]["runs"]["tag_concurrency_limits"]
+    assert [limit["key"] for limit in limits] == [SLOT_TAG]
+    assert compose["concurrency"]["runs"]["tag_concurrency_limits"] == limits
+    assert helm["enabled"] and helm["runs"]["tagConcurrencyLimits"] == limits
+    assert compose["compute_logs"] == local["compute_logs"]
