@@ -51,6 +51,7 @@ class Query:
 
     @property
     def catalog(self) -> Catalog:
+        """The city's places."""
         return self.crowd.catalog
 
     @property

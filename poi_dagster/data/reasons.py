@@ -12,7 +12,7 @@ from poi_dagster.data.words import counted
 
 WEEKS = 12
 Fact = dict[str, Any]
-"""Its `kind`, and the fields that docs/reference.md lists for that kind."""
+"""Its `kind`, and the fields that docs/recommending.md lists for that kind."""
 _SENTENCES = {
     "routine": "You were here on {times} of the last {weeks} {weekday} {part_of_day}s.",
     "followed": "After {after}, you came here {times} of {out_of} times.",

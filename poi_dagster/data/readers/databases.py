@@ -59,7 +59,7 @@ def database_digest(text: str) -> str:
     """It follows the rows, and not their order."""
     if _held or _parsed(text)[0].get_backend_name() != "postgresql":
         return _read(text)[1]
-    # Sensors ask twice a minute, so the rows stay on the server.
+    # Schedules and sensors ask often, so the rows stay on the server.
     with _connected(text) as (link, source):
         return _postgresql_digest(link, source)
 
