@@ -9,7 +9,7 @@ MAKEFLAGS += --jobs 2
 # The tests start many processes, and without this each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run ui test suite check lint programs
+.PHONY: run ui test suite check lint programs docs
 
 run: .venv/installed
 	$(BIN)/poi run
@@ -30,6 +30,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
 
 programs:
 	tests/install-programs.sh

@@ -3,6 +3,10 @@
 import os
 from typing import Any
 
+from poi_dagster.common.version import VERSION
+
+__version__ = VERSION
+
 # These libraries report usage by default, and read the switch when they are imported.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ANONYMIZED_TELEMETRY", "False")

@@ -1,7 +1,9 @@
 """The manual's commands work as written, from a wheel that is installed outside the checkout."""
 
+import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import site
@@ -11,8 +13,13 @@ from pathlib import Path
 
 import pytest
 import yaml
+from fastapi.testclient import TestClient
 
+import poi_dagster
+from poi_dagster.methods.registry import all_methods
+from poi_dagster.serving.http.app import create_app
 from poi_dagster.settings.schema import Settings
+from poi_dagster.store.opening import open_home
 from tests.support.cities import write_checkins
 from tests.support.commands import poi
 from tests.support.manual import blocks
@@ -40,7 +47,48 @@ def test_the_readmes_commands_and_the_python_example(tmp_path, monkeypatch):
         subprocess.run(["make", "--dry-run", target], cwd=ROOT, check=True, capture_output=True)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["docs/for-researchers.md", "docs/for-engineers.md"])
+def test_a_path_works_from_start_to_end(tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
+    steps = re.findall(r"(?ms)^\$ ([^\n]+)|^```python\n(.*?)```", (ROOT / page).read_text("utf-8"))
+    assert len(steps) > 5
+    for command, code in steps:
+        words = shlex.split(command)
+        if code:
+            exec(code, {})
+        elif words[0] == "poi":
+            poi(*words[1:])
+        else:
+            _, url, _, body = words
+            with TestClient(create_app(open_home(), None, None)) as client:
+                answer = client.post(f"http://{url}", json=json.loads(body))
+            assert answer.status_code == 200 and answer.json(), answer.text
+
+
+def test_the_generated_pages_are_what_the_code_gives():
+    for page, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
+        assert page.read_text("utf-8") == text, f"{page.name} is out of date; run `make docs`"
+
+
+def test_the_version_is_printed_with_no_heavy_import():
+    command = [sys.executable, "-X", "importtime", "-c", "from poi_dagster.cli.main import main; main()"]
+    done = subprocess.run([*command, "--version"], capture_output=True, text=True, check=True, cwd=ROOT)
+    assert done.stdout == f"poi-dagster {poi_dagster.__version__}\n"
+    assert not re.findall(r"(?m) (dagster|numpy|pandas|pydantic|torch)$", done.stderr)
+
+
+def test_the_reference_lists_every_environment_variable():
+    code = "".join(file.read_text("utf-8") for file in (ROOT / "poi_dagster").rglob("*.py"))
+    # `poi serve` sets this one for its own workers.
+    used = set(re.findall(r'"(POI_[A-Z_]+|DAGSTER_HOME)"', code)) - {"POI_SERVE_TILES"}
+    assert used == set(
+        re.findall(r"`(POI_[A-Z_]+|DAGSTER_HOME)`", (ROOT / "docs/reference.md").read_text("utf-8"))
+    )
+
+
 def test_the_reference_lists_every_setting_with_its_default():
+    all_methods()
     (listed,) = blocks("docs/reference.md", "yaml")
     assert yaml.safe_load(listed) == Settings().model_dump(mode="json")
 
@@ -79,4 +127,5 @@ def test_a_built_wheel_runs_by_itself(tmp_path):
         "habit",
     ]
     assert "demo (synthetic)" in subprocess.check_output(command, env=environment, cwd=tmp_path, text=True)
+    assert (installed / f"poi_dagster-{poi_dagster.__version__}.dist-info").is_dir()
     assert list(Path(os.environ["POI_HOME"]).glob("artifacts/demo/report/*/report.html"))

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from poi_dagster.common.version import VERSION
 from poi_dagster.data.questions import Question
 from poi_dagster.errors import PoiError
 
@@ -28,14 +29,31 @@ def flag(name: str, about: str) -> Any:
     return typer.Option(False, name, help=about)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"poi-dagster {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: bool = typer.Option(
+        False, "--version", help="Print the version.", callback=_print_version, is_eager=True
+    ),
+) -> None:
+    pass
+
+
 @app.command()
 def run(
     city: str | None = typer.Argument(None, metavar="[CITY]", help="Default: demo."),
     dataset: str | None = option("In place of a city: each city of this data set of POI_DATASETS.", "NAME"),
-    checkins: str | None = option("A file, a folder, or a database URL that ends in ?table=NAME.", "SOURCE"),
+    checkins: str | None = option(
+        "A file, a folder, or a database URL that ends in ?table=NAME. An empty value forgets it.", "SOURCE"
+    ),
     places: str | None = option("Names, addresses, categories or positions by place id.", "SOURCE"),
     events: str | None = option("Dated events, as a table or iCalendar.", "SOURCE"),
-    column: list[str] | None = option("A header or a 1-based position. Repeatable.", "NAME=SOURCE"),
+    column: list[str] | None = option("A header, a 1-based position or `none`. Repeatable.", "NAME=SOURCE"),
     places_column: list[str] | None = option("The same, for --places.", "NAME=SOURCE"),
     events_column: list[str] | None = option("The same, for --events.", "NAME=SOURCE"),
     encoding: str | None = option("Of text that is not Unicode. Default: detected.", "NAME"),
@@ -46,16 +64,22 @@ def run(
     ),
     protocol: Literal["temporal", "llm4poi", "last30"] | None = option("How to clean and split."),
     history: Literal["all", "train"] | None = option("What a query sees."),
-    methods: str | None = option("Default: every method.", "A,B,..."),
-    preset: Literal["quick", "cpu", "pretrained", "paper"] | None = option("Default: cpu."),
+    methods: str | None = option("Only these, and what they need. Default: every method.", "A,B,..."),
+    preset: Literal["quick", "cpu", "pretrained", "paper"] | None = option(
+        "Default: cpu. quick is a smoke test, pretrained tunes SmolLM2-135M, and paper needs GPUs."
+    ),
     config: Path | None = option("A YAML file of settings.", "FILE"),
     seed: int | None = option("Default: 0.", "N"),
-    like: str | None = option("Start from that city's source and settings.", "CITY"),
+    like: str | None = option(
+        "Start from that city's source and settings, to keep a variant beside it.", "CITY"
+    ),
     trained_on: str | None = option(
         "Score with one city's models, or start from the ranker of several or of a file.", "A,B,..."
     ),
     hold: bool = flag("--hold", "Build and score, but serve and remember nothing until `poi promote`."),
-    dry_run: bool = flag("--dry-run", "Only say what would be built, and its cost."),
+    dry_run: bool = flag(
+        "--dry-run", "Only say what would be built or fail, with its tokens, LLM calls, disk and time."
+    ),
 ) -> None:
     """Build all that is missing or stale, then print the leaderboard. A city remembers all but --methods."""
     from poi_dagster.settings.schema import merged
@@ -135,7 +159,7 @@ def recommend(
     within: float | None = option("How far from --near.", "KM"),
     among: Path | None = option("Only the place ids that this file lists.", "FILE"),
     exclude: list[str] | None = option("Never this place. Repeatable.", "ID"),
-    k: int = typer.Option(10, "-k", help="How many places."),
+    k: int = typer.Option(10, "-k", help="How many places, up to 100."),
     method: str | None = option("Default: the best on validation for the question.", "M"),
     out: Path | None = option("Write a .csv, .parquet or .jsonl file.", "FILE"),
     as_json: AsJson = False,
@@ -242,7 +266,7 @@ def report(
 
 @app.command()
 def export(city: City, asset: str, file: Path, question: Question | None = option(ASKED)) -> None:
-    """Write an asset's table as .csv, .parquet, .md or .tex; rrf_samples also as chat .jsonl.
+    """Write an asset's table as .csv, .parquet, .md or .tex; rrf_samples also as chat .jsonl, in TRL's layout.
 
     ASSET may also be `benchmark`, written to a folder, or `ranker_model`, written to a .safetensors file.
     """
@@ -352,7 +376,7 @@ def doctor(
     config: Path | None = option("Check with these settings, which are not saved.", "FILE"),
     user: str | None = option("Instead, have the chat model write this user's texts.", "ID"),
 ) -> None:
-    """Check the install, models, device, endpoint and disk."""
+    """Check the install, stored files, models, device, endpoint and disk."""
     from poi_dagster.cli.doctor import examine
     from poi_dagster.cli.trial import try_on_user
     from poi_dagster.store.registration import read_config

@@ -64,7 +64,10 @@ class _GuardedTimeline(Timeline):
 
 
 class Data:
-    """A city's train and validation queries, each in a city that ends with its split."""
+    """A city's train and validation queries, each in a city that ends with its split.
+
+    `examples("train")` and `examples("validation")` give them, with their answers. `catalog` has the places.
+    """
 
     def __init__(self, data: Splits) -> None:
         self._data, self.catalog, self.protocol, self.seed = data, data.catalog, data.protocol, data.seed

@@ -42,14 +42,17 @@ class Filters(TypedDict, total=False):
     elsewhere: bool
     """Leaves out the place where the user is."""
     category: Categories
+    """Only places of these categories."""
     exclude_category: Categories
+    """No place of these categories."""
     near: tuple[float, float] | None
     """Latitude and longitude. It goes with `within_km`."""
     within_km: float | None
+    """Only places this far from `near`, at most."""
     among: str | Path | pd.DataFrame | Iterable[str] | None
     """Only these places: their ids, or a file or DataFrame that lists them."""
     exclude: str | Iterable[str] | None
-    """One place id or several."""
+    """Never these places: one id or several."""
 
 
 def settled(filters: Filters, catalog: Catalog) -> Filters:

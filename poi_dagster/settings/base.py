@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Section(BaseModel):
-    """Immutable, and strict about names so that a typo is an error and not a default."""
+    """A group of settings. It is immutable, and strict about names so that a typo is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
     no_effect: ClassVar[frozenset[str]] = frozenset()

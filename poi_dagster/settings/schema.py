@@ -37,7 +37,9 @@ class Scoring(Section):
     """A split with more queries than this is scored on a seeded sample, the same for every method."""
 
     validation_queries: PositiveInt | None = 5000
+    """A larger split is scored on a seeded sample. null scores all, as the papers' protocols do by default."""
     test_queries: PositiveInt | None = 20_000
+    """The same, for the test split."""
 
 
 _WHOLE = {"scoring": dict.fromkeys(Scoring.model_fields)}
@@ -50,6 +52,7 @@ _OF_PROTOCOLS: dict[str, Choices] = {
 
 class Ablations(Section):
     set_sizes: tuple[PositiveInt, ...] = (5, 10, 50)
+    """The values of `comapoi.set_size` that `poi ablate` tries."""
     backbones: tuple[str, ...] = ()
     """Models to run CoMaPOI on, each with and without its adapters."""
 
@@ -72,9 +75,13 @@ class Settings(Section):
 
     source: Source = Source()
     protocol: Literal["temporal", "llm4poi", "last30"] = "temporal"
+    """How check-ins are cleaned and split. The default for nyc, tky and ca is llm4poi."""
     history: Literal["all", "train"] = "all"
+    """Whether a query sees all earlier check-ins, or the train split and its own trajectory. llm4poi's is train."""
     preset: Literal["quick", "cpu", "pretrained", "paper"] = "cpu"
+    """The defaults of the other settings: a smoke test, small models, SmolLM2-135M, or the papers' models on GPUs."""
     seed: int = Field(default=0, ge=0, lt=2**31)
+    """Of all sampling and training."""
     trained_on: str | None = None
     """Another city, whose models score this one; several with commas between, which train one ranker; or a
     ranker's .safetensors file."""
@@ -88,6 +95,7 @@ class Settings(Section):
     web: Web = Web()
     hardware: Hardware = Hardware()
     backbone: Backbone = Backbone()
+    """The language model's pretraining on the city, which the generative methods start from."""
     ablations: Ablations = Ablations()
     dataset: Membership | None = Field(default=None, exclude_if=lambda value: value is None)
 

@@ -44,10 +44,13 @@ class Llm(Section):
     thinking_tokens: NonNegativeInt | None = 0
     """How long a reasoning model may think before each answer. 0 switches it off; null leaves it to the server."""
     concurrency: PositiveInt = 4
+    """Requests at a time."""
     timeout_seconds: PositiveFloat = 120
+    """For one request."""
     retries: NonNegativeInt = 4
+    """Of a request that fails."""
     max_calls: NonNegativeInt | None = 20_000
-    """A run stops before it makes more new calls than this. Cached answers are free."""
+    """A run stops before it makes more new calls than this; null has no limit. Cached answers are free."""
 
     @property
     def identity(self) -> list[Any]:
@@ -65,10 +68,12 @@ class Web(Section):
     no_effect = frozenset({"timeout_seconds", "max_bytes", "retries", "pause_seconds"})
 
     enabled: bool = False
+    """Whether hotspot texts may draw on a web search. It needs a chat model."""
     results: PositiveInt = 4
     """Pages read per search."""
     timeout_seconds: PositiveFloat = 10
     max_bytes: PositiveInt = 2_000_000
+    """Of one page."""
     retries: NonNegativeInt = 2
     pause_seconds: NonNegativeFloat = 2
     """Before the first retry of a search; it doubles each time."""
@@ -80,3 +85,4 @@ class Geocoding(Section):
     nominatim_url: Url | None = None
     """A server that is sent each place's position and answers with a street address."""
     pause_seconds: NonNegativeFloat = 1
+    """Between requests."""

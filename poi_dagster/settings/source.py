@@ -42,10 +42,13 @@ class Reading(Section):
     columns: dict[ColumnName, str] = {}
     """A header, a 1-based position or `none`, for each column of the check-ins that is not recognised."""
     places_columns: dict[PlaceColumnName, str] = {}
+    """The same, for the places."""
     events_columns: dict[EventColumnName, str] = {}
+    """The same, for the events."""
     encoding: str | None = None
     """Of the text files that are not in Unicode."""
     time_format: str | None = None
+    """In strptime codes, such as `%d/%m/%Y %H:%M`."""
     events_time_format: str | None = None
     """Where it differs from `time_format`."""
     timezone: str | None = None

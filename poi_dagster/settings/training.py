@@ -22,6 +22,7 @@ class Training(Section):
     """
     epochs: PositiveFloat = 2
     max_steps: PositiveInt | None = None
+    """Stops after this many steps, even if `epochs` has more."""
     batch_size: PositiveInt = 64
     """Samples per step, over all devices. With prose, a sample is a pack of prompts that start alike."""
     micro_batch_size: PositiveInt = 64
@@ -47,6 +48,7 @@ class SmallModel(Section):
 
 class Backbone(Section):
     small: SmallModel = SmallModel()
+    """The shape of the model `small`, a Qwen3 that is trained from scratch."""
     alignment: NonNegativeFloat = 0.2
     """How many samples that pair an id with its description are added for each train query, at most."""
     training: Training = Training(samples=50_000, epochs=1)
@@ -54,7 +56,7 @@ class Backbone(Section):
 
 class Generator(Section):
     model: str = SMALL
-    """`small`, or any Hugging Face causal LM by name or folder."""
+    """`small`, or any Hugging Face causal LM by name or folder. Methods that name the same one share a backbone."""
     layers: PositiveInt | None = None
     """Keeps only the model's first layers, which is as many times as quick. By default, all."""
     prompt: Literal["compact", "lines", "prose"] = "compact"
@@ -87,13 +89,18 @@ class Hardware(Section):
     )
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` is a GPU if PyTorch sees one."""
     processes: PositiveInt = 1
     """Per node, one for each GPU. More than one in all runs under DeepSpeed."""
     nodes: PositiveInt = 1
+    """Machines. More than one needs `hostfile`."""
     hostfile: str | None = None
     """DeepSpeed's list of the nodes, which it reaches by SSH."""
     zero_stage: Literal[2, 3] = 2
+    """DeepSpeed's. With 2 each GPU holds the whole model, and with 3 a part."""
     bf16: bool | Literal["auto"] = False
     """`auto` uses it where the device has instructions for it."""
     gradient_checkpointing: bool = False
+    """Saves memory, and costs time."""
     load_in_4bit: bool = False
+    """Loads the frozen weights in 4 bits, through bitsandbytes."""

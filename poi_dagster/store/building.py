@@ -26,6 +26,7 @@ class AssetOutput:
     """What the function of a `stored` asset returns. Other files go straight into the build's folder `out`."""
 
     table: pd.DataFrame | None = None
+    """What later assets get as a DataFrame."""
     facts: dict[str, Any] = field(default_factory=dict)
     """Small values that later assets and the UI read."""
     previews: dict[str, str] = field(default_factory=dict)

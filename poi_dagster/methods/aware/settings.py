@@ -11,8 +11,11 @@ from poi_dagster.settings.training import Generator, Training
 
 class Hotspots(Section):
     writer: Writer = "auto"
+    """`auto` is `llm` once `llm.model` is set, and `rules` until then."""
     words: int = Field(default=150, ge=20)
+    """In a text, at most."""
     period: Literal["month", "week"] = "month"
+    """How often a user gets a new text."""
     knowledge: Literal["full", "no_synthesis", "no_retrieval", "impersonal", "none"] = "full"
     """All but `full` are ablations."""
 
@@ -28,8 +31,11 @@ class Aware(Generator):
         "transition",
         "periodic",
     )
+    """Those that the prompt holds."""
     own_candidates: PositiveInt = 24
+    """The user's own places in a prompt that lists places."""
     new_candidates: PositiveInt = 12
+    """Places that are new to the user, in that list."""
     reading_lessons: float = Field(default=0.25, ge=0, lt=1)
     """With `lines`, this share of the train samples teach the model to find the place that a text names."""
     hotspots: Hotspots = Hotspots()

@@ -11,10 +11,13 @@ from poi_dagster.settings.training import Generator, Training
 class Comapoi(Generator):
     history: PositiveInt = 12
     embedder: str = MINILM
+    """Embeds the places for the Forecaster's search."""
     initial_candidates: PositiveInt = 40
+    """How many places that search gives."""
     own_candidates: PositiveInt = 100
     """How many of the user's most visited places join the initial candidates."""
     set_size: PositiveInt = 25
+    """Places in the long-term set, and in the short-term set."""
     profiler: Literal["auto", "rules", "llm", "adapter", "none"] = "auto"
     """Who writes profiles and patterns. `none` is an ablation."""
     forecaster: Literal["refine", "no_refine", "none"] = "refine"
@@ -22,7 +25,9 @@ class Comapoi(Generator):
     agents: Literal["adapters", "chat", "untuned"] = "adapters"
     """What the Forecaster and Predictor run on. `chat` is the paper's "without RRF"; `untuned` is an ablation."""
     teacher: Writer = "auto"
+    """Who writes the worked answers that the adapters are trained on."""
     teacher_offers: PositiveInt = 3
+    """Answers that a chat teacher writes for each sample. The best is kept."""
     predictor_inputs: Literal["auto", "teacher", "agents"] = "agents"
     """What the Predictor is trained on. `agents` was far better on validation; `auto` tries both."""
     one_adapter: bool = False

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import version
 from typing import Annotated, Any
 
 import orjson
@@ -19,6 +18,7 @@ from starlette.routing import Match
 from starlette.types import ASGIApp, Scope
 
 from poi_dagster.common.progress import left_to_rules
+from poi_dagster.common.version import VERSION
 from poi_dagster.errors import BadField, NotFound, PoiError
 from poi_dagster.serving.completing import place_changes
 from poi_dagster.serving.filters import public_categories
@@ -49,7 +49,7 @@ def create_app(home: Home, key: str | None = None, tiles: str | None = None) -> 
     cities, registry = Cities(home), CollectorRegistry()
     app = FastAPI(
         title="poi-dagster",
-        version=version("poi-dagster"),
+        version=VERSION,
         description=f"A body may hold {schemas.MAX_BODY_BYTES:,} bytes. If the service has a key, send it as a "
         "bearer token.",
         lifespan=lambda _: cities.running(),
