@@ -5,7 +5,7 @@ from pathlib import Path
 import dagster as dg
 import pandas as pd
 
-from poi_dagster.assets.language_models import TRAINED_ON, backbone_asset
+from poi_dagster.assets.language_models import LATER, TRAINED_ON, backbone_asset
 from poi_dagster.assets.options import by_city, key_of
 from poi_dagster.assets.schemas import TEXT
 from poi_dagster.assets.storing import stored
@@ -29,6 +29,7 @@ from poi_dagster.store.transfer import TrainedOn
     ),
     required_resource_keys={"poi_llm", "poi_evidence"},
     group_name="aware",
+    op_tags=LATER,
     kinds={"pandas", "openai"},
     code_version="2",
 )
@@ -55,6 +56,7 @@ def hotspot_texts(build: Build, splits: Splits, events: pd.DataFrame, settings: 
     # Forgetting anyone empties the samples, also if no other input changes.
     deps=[key_of("sources/corrections")],
     group_name="aware",
+    op_tags=LATER,
     kinds={"parquet"},
     code_version="5",
 )
@@ -79,6 +81,7 @@ def aware_samples(
 @dg.asset(
     **by_city("aware_lora", settings="aware_training", ins=TRAINED_ON),
     group_name="aware",
+    op_tags=LATER,
     kinds={"pytorch", "huggingface"},
     code_version="3",
 )

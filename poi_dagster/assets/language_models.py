@@ -21,6 +21,8 @@ from poi_dagster.store.transfer import TrainedOn
 TRAINED_ON = {"trained_on": "sources/trained_on"}
 BACKBONE_TAG = "poi/backbone"
 """On the backbones' steps. Methods usually share one, so a second at the same time would only wait for the first."""
+LATER = {"dagster/priority": "-1"}
+"""On the steps of `sid` and `aware`. CoMaPOI's chain is the longest, so it should start first."""
 
 
 @dg.asset(
@@ -61,7 +63,7 @@ def backbone_asset(method: str, group: str) -> dg.AssetsDefinition:
         group_name=group,
         kinds={"pytorch", "huggingface"},
         code_version="5",
-        op_tags={BACKBONE_TAG: "true"},
+        op_tags={BACKBONE_TAG: "true", **({} if method == "comapoi" else LATER)},
     )
     @stored
     def backbone(
@@ -86,6 +88,7 @@ def backbone_asset(method: str, group: str) -> dg.AssetsDefinition:
     group_name="language_models",
     kinds={"pytorch", "huggingface"},
     code_version="3",
+    op_tags=LATER,
 )
 @stored
 def sid_lora(

@@ -1,7 +1,7 @@
 """When `poi run` uses Dagster's multiprocess executor. A small model gains little from a second core, and two
 processes gain nearly double."""
 
-import multiprocessing
+import multiprocessing.forkserver
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +14,7 @@ from poi_dagster.store.view import View
 PROCESSES = 2
 LEAST_SAMPLES = 5000
 """On fewer, a method is built in about the time that its steps' processes take to start."""
+_PRELOADED = [f"{__package__}.preload"]
 
 
 def multiprocess_config(city: View, stale: Sequence[str]) -> dict[str, Any] | None:
@@ -40,6 +41,12 @@ def multiprocess_config(city: View, stale: Sequence[str]) -> dict[str, Any] | No
         return None
     return {
         "max_concurrent": PROCESSES,
-        "start_method": {"forkserver": {"preload_modules": [f"{__package__}.preload"]}},
+        "start_method": {"forkserver": {"preload_modules": _PRELOADED}},
         "tag_concurrency_limits": [{"key": BACKBONE_TAG, "limit": 1}],
     }
+
+
+def start_preloading() -> None:
+    """The process that the steps are forked from takes some seconds over its imports, which need not be waited for."""
+    multiprocessing.set_forkserver_preload(_PRELOADED)
+    multiprocessing.forkserver.ensure_running()

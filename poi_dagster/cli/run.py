@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from poi_dagster.assets.ablations import ablate, build_variant, variants_of
-from poi_dagster.cli.parallel import multiprocess_config
+from poi_dagster.cli.parallel import multiprocess_config, start_preloading
 from poi_dagster.cli.results import print_leaderboard
 from poi_dagster.cli.running import Runs, command_graph, running
 from poi_dagster.common.progress import log
@@ -110,11 +110,23 @@ def _build(runs: Runs, now: Current, methods: Sequence[str], hold: bool, may_for
     names = graph.without(names, runs.failures)
     if not any(name.startswith("metrics/") for name in names) and runs.failures and not _has_results(read):
         return
-    release = {"hold": hold, "may_drop": not runs.failures}
     executor = multiprocess_config(read, [name for name in stale if name in names]) if may_fork else None
+    if executor:
+        start_preloading()
+        names = _after_untrained_methods(runs, names)
+    release = {"hold": hold, "may_drop": not runs.failures}
     failed = runs.execute("retrain", names, {RELEASE: release}, executor)
     while (names := after_failure(graph, names, failed)) and _has_results(runs.current(now.about)):
         failed = runs.execute("retrain", names, {RELEASE: {"hold": hold}})
+
+
+def _after_untrained_methods(runs: Runs, names: list[str]) -> list[str]:
+    """Builds them in this process, since each takes less time than a step's process does. Returns what is left."""
+    graph = command_graph()
+    untrained = [name for name, one in graph.methods.items() if not one.inputs and not one.assets]
+    needed = graph.needed_for(["timing", *(f"metrics/{name}" for name in untrained)])
+    runs.execute("retrain", [name for name in names if name in needed])
+    return [name for name in graph.without(names, runs.failures) if name not in needed]
 
 
 def _has_results(city: Current) -> bool:

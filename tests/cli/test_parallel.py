@@ -48,6 +48,7 @@ def test_several_processes_build_each_asset_once_and_rank_as_one_does(town, untr
     assert [run.stderr.count(f"Building {key}\n") for key in TRAINED] == [1] * len(TRAINED)
     assert run.stderr.count("backbone\n") == run.stderr.count("aware: next, test") == 1
     assert run.stdout.startswith("town: protocol")
+    assert "DEBUG" not in run.stderr and "Warning" not in run.stderr
     with open_instance(Home()) as instance:
         assert instance.get_runs(limit=1)[0].run_config["execution"]["config"]["max_concurrent"] == 2
     for key, expected in untrained.items():
