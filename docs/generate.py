@@ -27,7 +27,7 @@ MARK = "<!-- `make docs` writes the rest of this page from the code. -->\n"
 WIDTH, COMMENT_COLUMN = 110, 30
 API = {
     "poi_dagster": ["train"],
-    "poi_dagster.serving": ["NextPlaces"],
+    "poi_dagster.serving": ["NextPlaces", "Results"],
     "poi_dagster.serving.filters": ["Filters"],
     "poi_dagster.errors": ["PoiError"],
     "poi_dagster.orchestration.definitions": ["build_definitions"],

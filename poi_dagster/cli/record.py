@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
+from poi_dagster import __version__
 from poi_dagster.cli.comparing import Compared, Request, compared, model_of
 from poi_dagster.common.files import write_json
 from poi_dagster.common.progress import log
@@ -25,7 +26,7 @@ from poi_dagster.store.tables import PLACES
 
 RECORD = "record.json"
 PACKAGES = (
-    *("poi-dagster", "dagster", "numpy", "pandas", "scipy", "numba", "pyarrow"),
+    *("dagster", "numpy", "pandas", "scipy", "numba", "pyarrow"),
     *("torch", "transformers", "peft", "sentence-transformers"),
 )
 TOLERANCE = 5e-5
@@ -83,7 +84,12 @@ def _record(request: Request, found: Compared) -> dict[str, Any]:
     models = {name.partition(" [")[0] for name in found.table["method"]}
     record = {
         "request": request.model_dump(mode="json"),
-        "versions": {"python": platform.python_version(), **{name: installed.get(name) for name in PACKAGES}},
+        "versions": {
+            "poi-dagster": __version__,
+            "python": platform.python_version(),
+            "machine": f"{platform.system()} {platform.machine()}",
+            **{name: installed.get(name) for name in PACKAGES},
+        },
         "cities": {name: _city(city, found.scored[name], models) for name, city in found.cities.items()},
         "figures": {", ".join(key): values for key, values in figures},
     }

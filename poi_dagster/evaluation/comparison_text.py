@@ -51,6 +51,10 @@ def legend(table: pd.DataFrame, mark: str, with_differences: bool) -> list[str]:
         lines.append(
             "A short list has fewer places than the cut-off. Filled is the part of a figure that popular places added."
         )
+    if table["answered"].isna().any():
+        lines.append(
+            "Some results are from before lists were counted; `poi run`, and then `poi score`, renew them."
+        )
     return lines + list(dict.fromkeys(line for note in table["note"] for line in note.splitlines()))
 
 

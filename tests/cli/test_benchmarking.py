@@ -1,6 +1,8 @@
 """What a researcher with a model of their own does: export, score, compare, and carry a ranker elsewhere."""
 
 import json
+import re
+import shlex
 import shutil
 
 import pandas as pd
@@ -12,6 +14,7 @@ from poi_dagster.serving import Results
 from poi_dagster.store.home import Home
 from tests.support.cities import opened, simulated, write_checkins, write_config
 from tests.support.commands import poi, poi_json
+from tests.support.programs import ROOT
 
 WEIGHTED = """
 import numpy as np
@@ -71,6 +74,20 @@ def test_visit_counts_made_from_the_export_alone_score_as_frequent_does(village,
         poi("export", "village", "benchmark", tmp_path / "out")
     poi("score", "village", tmp_path / "My Counts.csv", "--remove")
     assert "my_counts" not in poi("metrics", "village")
+
+
+@pytest.mark.slow
+def test_the_manuals_samples_are_what_the_commands_print(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/benchmarking.md").read_text("utf-8")
+    steps = re.findall(r"(?ms)^\$ poi ([^\n]+)\n(.*?)(?=^\$|^```)|^```python\n(.*?)```", page)
+    assert len(steps) == 7
+    for command, sample, code in steps:
+        if code:
+            exec(code, {})
+        else:
+            printed = poi(*shlex.split(command))
+            assert re.fullmatch(".*".join(map(re.escape, sample.split("...\n"))), printed, re.DOTALL), printed
 
 
 def test_exported_predictions_score_as_they_did(village, tmp_path):

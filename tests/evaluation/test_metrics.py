@@ -36,7 +36,7 @@ def test_metrics_agree_with_ir_measures(method):
 
 
 def test_slices_distances_and_a_target_that_nobody_could_know():
-    habit = [("u", "b", 0), *(("u", "a", hour) for hour in range(1, 27))]
+    habit = [("u", "b", 0), *(("u", "a", 3 * step) for step in range(1, 27))]
     examples = examples_of(checkins_from(*habit, ("u", "a", 100), ("u", "b", 200), ("u", "z", 300)))["test"]
     outcomes = scored("frequent", examples)[1]
     assert outcomes["rank"].tolist() == [1, 2, np.inf]
