@@ -21,7 +21,7 @@ from poi_dagster.resources.failures import COMMAND_TAG, is_interruption
 from poi_dagster.resources.metadata import VERSION, metadata_of
 from poi_dagster.resources.store import CONTINUES_TAG
 from poi_dagster.store.current import Current
-from poi_dagster.store.datasets import Dataset, follow, read_datasets
+from poi_dagster.store.datasets import Dataset, follow, read_datasets, take_in
 from poi_dagster.store.home import Home
 from poi_dagster.store.opening import open_home
 from poi_dagster.store.releases import Releases
@@ -41,9 +41,13 @@ def sensors_for(
         """Keeps a partition for each city, reports a source or a setting that has changed, and closes killed runs."""
         home, instance, seen = open_home(), context.instance, json.loads(context.cursor or "{}")
         declared = [dataset for file in files for dataset in read_datasets(file).values()]
-        cities = list(
-            dict.fromkeys([*home.registered(), *(c for one in declared for c in one.known_cities(home))])
-        )
+        cities = home.registered()
+        for dataset in declared:
+            try:
+                # A table is read once, so that its cities can be launched before its schedule's first tick.
+                cities += [c for c in dataset.known_cities(home) or take_in(home, dataset) if c not in cities]
+            except PoiError as error:
+                context.log.warning(f"{dataset.name}: {error}")
         instance.add_dynamic_partitions(str(CITIES.name), cities)
         events: list[dg.AssetMaterialization] = []
         # While a run is at work, its own events say how the city stands.

@@ -1,5 +1,6 @@
 """datasets.yaml: one table of several cities, and the schedule that builds them."""
 
+import dagster as dg
 import pytest
 import yaml
 
@@ -162,3 +163,10 @@ def test_the_manuals_file_loads(tmp_path):
     (tmp_path / "datasets.yaml").write_text(blocks("docs/datasets.md", "yaml")[0])
     schedules = build_definitions(datasets=tmp_path / "datasets.yaml").get_repository_def().schedule_defs
     assert "retrain_app" in {schedule.name for schedule in schedules}
+
+
+def test_a_tables_cities_get_their_partitions_before_any_tick(declare, own_home):
+    declare(several_towns("east", "west"), schedule=None)
+    Daemon(build_definitions()).asks("watch_cities")
+    with dg.DagsterInstance.from_config(str(own_home / "dagster")) as instance:
+        assert instance.get_dynamic_partitions("city") == ["east", "west"]
