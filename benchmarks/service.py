@@ -13,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.common import POI, built
 from poi_dagster.store.home import Home
+from poi_dagster.store.releases import Releases
 
 SHARED_STORES = ("POI_CHECKINS_URL", "POI_ARTIFACT_URL", "POI_API_KEY")
 
@@ -24,11 +25,11 @@ def copy_of(city: str) -> Iterator[Home]:
     with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=served.home.path) as folder:
         for ref in served.release.refs:
             shutil.copytree(served.home.store.folder(ref), Path(folder, "artifacts", *ref))
-        shutil.copytree(served.home.folder(city) / "releases", Path(folder, "cities", city, "releases"))
         for name in SHARED_STORES:
             os.environ.pop(name, None)
         home = Home(folder)
         home.save_choices(city, served.release.choices)
+        Releases(home, city).publish(served.release)
         yield home
 
 

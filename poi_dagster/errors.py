@@ -38,6 +38,14 @@ class DamagedFile(PoiError):
         self.path = path
 
 
+class StoreUnavailable(PoiError):
+    """A city's record did not do as it was asked. Sending the same request again is safe."""
+
+
+class DamagedRecord(StoreUnavailable):
+    """A city's record is missing, damaged, or older than it was."""
+
+
 def is_disk_full(error: BaseException | None) -> bool:
     """Libraries wrap this error in their own types, and keep its words."""
     if error is None:

@@ -3,7 +3,7 @@
 import time
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from poi_dagster.common.files import file_digest
 from poi_dagster.data.readers.databases import is_url
@@ -13,10 +13,8 @@ from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.context import View
 from poi_dagster.store.needs import DataSource
 from poi_dagster.store.received.forgotten import Forgotten
+from poi_dagster.store.received.log import Received
 from poi_dagster.store.releases import Releases
-
-if TYPE_CHECKING:
-    from poi_dagster.store.received.log import Received
 
 
 def _file_version(name: str, view: View) -> str | None:
@@ -43,9 +41,7 @@ CHECKINS_FILE, PLACES_FILE, EVENTS_FILE = map(_file, ("checkins", "places", "eve
 """Each lets an asset read that source file. Its value is the folder that relative paths start from."""
 
 
-def _received(view: View) -> "Received":
-    from poi_dagster.store.received.log import Received  # SQLAlchemy is slow to import
-
+def _received(view: View) -> Received:
     return Received(view.home, view.city)
 
 

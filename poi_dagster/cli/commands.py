@@ -345,12 +345,16 @@ def doctor(
     city: str | None = typer.Argument(None, metavar="[CITY]"),
     config: Path | None = option("Check with these settings, which are not saved.", "FILE"),
     user: str | None = option("Instead, have the chat model write this user's texts.", "ID"),
+    accept_loss: bool = flag("--accept-loss", "Instead, go on with what is left of a lost or older record."),
 ) -> None:
-    """Check the install, models, device, endpoint and disk."""
-    from poi_dagster.cli.doctor import examine
+    """Check the install, disk, stored files, models, device and endpoint."""
+    from poi_dagster.cli.doctor import examine, go_on_after_loss
     from poi_dagster.cli.trial import try_on_user
     from poi_dagster.store.registration import read_config
 
+    if accept_loss:
+        go_on_after_loss(city)
+        return
     changes = read_config(config) if config else {}
     examine(city, changes) if user is None else try_on_user(city or "demo", user, changes)
 

@@ -8,7 +8,8 @@ from functools import partial
 
 from poi_dagster.assets.generative import BACKBONES
 from poi_dagster.common.progress import Tally
-from poi_dagster.errors import PoiError
+from poi_dagster.data.words import counted
+from poi_dagster.errors import PoiError, StoreUnavailable
 from poi_dagster.lm.readiness import check_device, check_disk, check_embedder, check_model
 from poi_dagster.project import current_project, open_home
 from poi_dagster.settings.schema import Choices, check_names, merged, resolve
@@ -16,6 +17,9 @@ from poi_dagster.settings.services import Llm
 from poi_dagster.settings.training import SMALL
 from poi_dagster.store.artifacts import DamagedAsset
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.forgotten import Forgotten
+from poi_dagster.store.received.log import Received
+from poi_dagster.store.received.recovery import accept_loss
 from poi_dagster.store.releases import Releases
 
 LIBRARIES = (
@@ -44,13 +48,24 @@ def examine(city: str | None, changes: Choices) -> None:
         raise PoiError(f"{faults} of the checks failed; the lines marked FAIL say why.")
 
 
+def go_on_after_loss(city: str | None) -> None:
+    if city is None:
+        raise PoiError("--accept-loss is for one city; name it, as in: poi doctor CITY --accept-loss")
+    print(accept_loss(open_home(), city))
+
+
 def _checks(home: Home, city: str | None, changes: Choices) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "install", _install
     yield "disk", partial(_disk, home)
     for name in [city] if city else home.registered() or ["demo"]:
+        yield f"record of {name}", partial(_record, home, name)
+        try:
+            choices = home.choices(name)
+        except StoreUnavailable:
+            continue  # That check names it, and the others need the record.
         yield f"city {name}", partial(_city, home, name)
         yield f"stored files of {name}", partial(stored_files, home, name)
-        settings = resolve(merged(home.choices(name), changes))
+        settings = resolve(merged(choices, changes))
         hardware, llm = settings.hardware, settings.llm
         yield f"device '{hardware.device}' x{hardware.processes}", partial(check_device, hardware)
         for model in sorted({settings.embedder, settings.comapoi.embedder}):
@@ -70,6 +85,15 @@ def _disk(home: Home) -> str:
     folder = next(path for path in (home.path, *home.path.parents) if path.exists())
     tempfile.TemporaryFile(dir=folder).close()
     return check_disk(home.path)
+
+
+def _record(home: Home, name: str) -> str:
+    (received := Received(home, name)).verify()
+    if Forgotten.read(home, name).pending:
+        raise PoiError(
+            f"A forgotten user is still in its files; repeat `poi forget {name}`, or start `poi serve`."
+        )
+    return f"whole, with {counted(received.state()[1], 'received check-in')}"
 
 
 def _city(home: Home, name: str) -> str:

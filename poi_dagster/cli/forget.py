@@ -45,6 +45,8 @@ def erase(home: Home, city: str) -> None:
     with ExitStack() as held:
         held.enter_context(home.lock_all(city))
         forgotten = Forgotten.read(home, city)
+        if not forgotten.pending:
+            return  # Another process has done it meanwhile.
         Erasure(home, forgotten).run()
         instances = [held.enter_context(open_instance(home))]
         # A deployment keeps its history apart from POI_HOME.

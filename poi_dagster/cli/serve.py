@@ -1,9 +1,12 @@
 """Starts the HTTP service."""
 
 import ipaddress
+import multiprocessing
 import os
+import signal
 import socket
 import tempfile
+import threading
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -62,9 +65,17 @@ def serve(host: str, port: int, workers: int, tiles: str | None) -> None:
 
 def worker() -> ASGIApp:
     prepare_process()
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
     # One answer's matrices are too small to share out, and idle threads would spin.
     threadpool_limits(1, "blas")
     return create_app(open_home(), _key(), os.environ[_TILES_VARIABLE] or None)
+
+
+def _stop_with_parent() -> None:
+    """A worker whose parent was killed would keep the port, and refuse the restart."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _key() -> str:

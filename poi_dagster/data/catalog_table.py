@@ -4,7 +4,7 @@ import pandas as pd
 
 from poi_dagster.data.catalog import CATALOG_COLUMNS, with_areas
 from poi_dagster.data.own_places import OWN_SUFFIX
-from poi_dagster.data.place_fields import PLACE_FIELDS, commonest, with_details_of
+from poi_dagster.data.place_fields import ONLY_MARKED, PLACE_FIELDS, commonest, with_details_of
 from poi_dagster.data.privacy import is_home
 from poi_dagster.data.protocols import Protocol
 
@@ -50,7 +50,7 @@ def with_list(table: pd.DataFrame, listed: pd.DataFrame | None, rows: pd.DataFra
     if (is_blank := table["category"] == "").any():
         is_private |= is_blank & ids.isin(rows.loc[is_home(rows["category"]), "poi_id"])
     return table.assign(
-        listed=ids.isin(flags.index),
+        listed=ids.isin(flags.index[~flags[ONLY_MARKED]] if ONLY_MARKED in flags else flags.index),
         closed=ids.isin(flags.index[flags["closed"]]),
         private=is_private | ids.isin(flags.index[flags["private"]]),
     )

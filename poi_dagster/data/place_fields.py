@@ -3,6 +3,8 @@
 import pandas as pd
 
 PLACE_FIELDS = ["name", "category", "address", "latitude", "longitude"]
+ONLY_MARKED = "only_marked"
+"""A column of the list: the place was hidden or closed by a correction, which does not make it a listed one."""
 
 
 def with_details_of(listed: pd.DataFrame | None, rows: pd.DataFrame) -> pd.DataFrame:

@@ -5,9 +5,7 @@ Dagster has no call that changes an event or wipes a partition, so this edits it
 
 import json
 import re
-import shutil
 import sqlite3
-import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from functools import partial
@@ -26,7 +24,6 @@ from poi_dagster.settings.schema import BUILT_IN_CITIES
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.erasure import shows_a_user
 from poi_dagster.store.received.forgotten import Forgotten
-from poi_dagster.store.received.log import Received
 
 _EVENTS, _LATEST = schema.SqlEventLogStorageTable.c, schema.AssetKeyTable.c
 Column = tuple[sa.Column, sa.ColumnElement[bool]]
@@ -34,15 +31,7 @@ Column = tuple[sa.Column, sa.ColumnElement[bool]]
 
 
 def remove_city(instance: dg.DagsterInstance, home: Home, city: str) -> None:
-    received = Received(home, city)
-    # A running service stops taking the city's check-ins, and then has no folder to write to.
-    (home.folder(city) / "choices.json").unlink(missing_ok=True)
-    home.folder(city).rename(home.path / f".deleted-{uuid.uuid4().hex}")
-    received.delete_all()
-    home.store.remove_city(city)
-    (home.path / "reports" / f"{city}.html").unlink(missing_ok=True)
-    for folder in home.path.glob(".deleted-*"):
-        shutil.rmtree(folder, ignore_errors=True)
+    home.remove_city(city)
     for run in instance.get_runs(dg.RunsFilter(tags={CITY_TAG: city})):
         instance.delete_run(run.run_id)
     events, tags = schema.SqlEventLogStorageTable, schema.AssetEventTagsTable

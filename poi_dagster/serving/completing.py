@@ -79,8 +79,13 @@ def place_changes(poi_id: str, changes: PlaceChanges, present: Present) -> tuple
         if checks.looks_swapped(changes.latitude, changes.longitude, catalog.centre):
             raise BadField(SWAPPED, "latitude")
         return poi_id, fields
+    place = catalog.place_of(poi_id)
+    is_only_closed = fields.keys() <= {"closed"} and not present.public[place]
+    # What its visitors said of a place that stays private is theirs, and goes when they are forgotten.
+    if fields.get("private", catalog.private[place] or is_only_closed):
+        return poi_id, fields
     # The list must be able to stand alone, as after a rollback to a release that lacks the place.
-    known = _details_of(present, catalog.place_of(poi_id))._asdict()
+    known = _details_of(present, place)._asdict()
     return poi_id, {name: value for name, value in known.items() if value != ""} | fields
 
 

@@ -148,6 +148,8 @@ def _point(catalog: Catalog, position: tuple[float, float], field: str) -> NDArr
         raise BadField(
             f"{field} is {position}, which is not on the globe; give a latitude, then a longitude.", field
         )
+    if not any(position):
+        raise BadField(f"{field} is 0, 0, which a device gives when it has no position; leave it out.", field)
     if looks_swapped(*position, catalog.centre):
         raise BadField(f"{field} looks swapped; give a latitude, then a longitude.", field)
     return to_points(*position)

@@ -4,9 +4,7 @@ import copy
 import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,25 +15,22 @@ from poi_dagster.data.present import Present
 from poi_dagster.data.query import Query
 from poi_dagster.data.readers.checks import usual_start
 from poi_dagster.data.visits import DAY, seconds
-from poi_dagster.errors import BadField, NotFound, UnknownUser
+from poi_dagster.errors import BadField, NotFound, UnknownCity, UnknownUser
 from poi_dagster.serving.answers import Answers
 from poi_dagster.serving.completing import known_id
 from poi_dagster.serving.filters import Filters, shaping
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.corrections import Corrections
-from poi_dagster.store.received.forgotten import ERASED, RECORD, Forgotten
-from poi_dagster.store.received.location import Location
-from poi_dagster.store.releases import Releases
-
-if TYPE_CHECKING:
-    from poi_dagster.store.received.log import Received
+from poi_dagster.store.received.forgotten import ERASURES, Forgotten
+from poi_dagster.store.received.log import Received, checkins_after, corrections_after
+from poi_dagster.store.record import Session
+from poi_dagster.store.releases import Releases, stored_as_served
 
 MOST_ADDED_SINGLY = 2000
 """With more unseen check-ins than this, it is faster to build the crowd again."""
 LIVE_WITHIN = 365 * DAY
 """A city is live if it has received a check-in this recent. Older ones are a replay of the past."""
-FileVersion = tuple[int, int] | None
 
 
 class Receipt(NamedTuple):
@@ -48,21 +43,31 @@ class Receipt(NamedTuple):
     """Their users are forgotten, so they were not kept."""
 
 
+class Seen(NamedTuple):
+    """How far a city's record has been read."""
+
+    signal: bytes = b""
+    record: tuple[str, int] = ("", 0)
+    """Which record it was. One that has been restored counts as another."""
+    revision: int = -1
+    last_checkin: int = 0
+    last_correction: int = 0
+    serving: Any = None
+    """It changes with the release in service, and with each erasure, which changes that release's files."""
+
+
 class Unseen(NamedTuple):
-    """What the database has, from any process, that a `LiveCity` lacks."""
+    """What the record has, from any process, that a `LiveCity` lacks."""
 
+    seen: Seen
     checkins: list[Checkin]
-    last: int
-    signal: FileVersion
-    is_corrected: bool = False
-
-    @property
-    def needs_gathering(self) -> bool:
-        return self.is_corrected or len(self.checkins) > MOST_ADDED_SINGLY
+    corrections: Corrections
+    forgotten: Forgotten
+    needs_gathering: bool
 
 
 class LiveCity:
-    """It keeps to one release and one record of forgotten users, and says when either has changed.
+    """It keeps to one release, and says when another is in service.
 
     Args:
         home: Where the city is kept.
@@ -74,16 +79,15 @@ class LiveCity:
     present: Present
     start: float
     """When the city's check-ins begin."""
-    _record_version: FileVersion
+    _seen: Seen
     _latest_received: int
 
     def __init__(self, home: Home, city: str, services: Mapping[str, Any] | None = None) -> None:
-        releases, self._record = Releases(home, city), home.folder(city) / RECORD
-        # An erasure changes the release's files, and methods hold some of those in memory.
-        self._watched = releases.pointer, home.folder(city) / ERASED
-        self._release_version = list(map(file_version, self._watched))
-        self.city = ServedCity(home, city, releases.require(), services)
-        self.answers, self._database = Answers(self.city), Location(home, city)
+        self.received = Received(home, city)
+        with self.received.reading() as session:
+            self._loaded = _serving(session)
+        self.city = ServedCity(home, city, Releases(home, city).require(), services)
+        self.answers = Answers(self.city)
         checkins = self.city.newest("checkins")
         self._released, self._listed = checkins.table(), checkins.optional_table(PLACES)
         self._catalog = self.city.require("poi_catalog").table() if self.city.methods else None
@@ -92,22 +96,9 @@ class LiveCity:
         )
         self._gather()
 
-    @cached_property
-    def received(self) -> "Received":
-        from poi_dagster.store.received.log import Received  # SQLAlchemy is slow to import
-
-        return Received(self.city.home, self.city.city)
-
     def has_new_release(self) -> bool:
-        return list(map(file_version, self._watched)) != self._release_version
-
-    def has_more_forgotten(self) -> bool:
-        if (version := file_version(self._record)) == self._record_version:
-            return False
-        if Forgotten.read(self.city.home, self.city.city).hashes != self.forgotten.hashes:
-            return True
-        self._record_version = version
-        return False
+        """As of the last time that it caught up."""
+        return bool(self._seen.serving != self._loaded)
 
     def gathered_again(self) -> Self:
         """A copy with all that has changed since. It reads no artifact, as those may be being rewritten."""
@@ -117,23 +108,18 @@ class LiveCity:
 
     def has_unseen(self) -> bool:
         """Whether a process on this machine has received more. Only `unseen` tells of those on others."""
-        return file_version(self._database.signal) != self._signal
+        return self.received.stamps.signal() != self._seen.signal
 
     def unseen(self) -> Unseen:
-        signal = file_version(self._database.signal)
-        if self._database.is_unused():
-            return Unseen([], self._last, signal)
-        checkins, last = self.received.read(self._last)
-        kept = [checkin for checkin in checkins if checkin.user_id not in self.forgotten]
-        return Unseen(kept, last, signal, self.received.last_correction() != self._last_correction)
+        return self._after(self._seen, self.forgotten)
 
     def mark_seen(self, unseen: Unseen) -> None:
         """Call it once their check-ins are in `present`."""
-        self._last, self._signal = unseen.last, unseen.signal
+        self._seen, self.forgotten = unseen.seen, unseen.forgotten
         self._latest_received = max([self._latest_received, *(checkin.time for checkin in unseen.checkins)])
 
     def caught_up(self) -> Self:
-        if self.has_more_forgotten() or (unseen := self.unseen()).needs_gathering:
+        if (unseen := self.unseen()).needs_gathering:
             return self.gathered_again()
         self.present.add(unseen.checkins)
         self.mark_seen(unseen)
@@ -230,25 +216,43 @@ class LiveCity:
         second = max(int(time.time()), int(latest)) if self.is_live else end
         return None if second is None else datetime.fromtimestamp(second, UTC)
 
+    def _after(self, seen: Seen, forgotten: Forgotten) -> Unseen:
+        signal, corrections, before = (
+            self.received.stamps.signal(),
+            Corrections((), seen.last_correction),
+            forgotten,
+        )
+        with self.received.reading() as session:
+            if session.head is None:
+                raise UnknownCity(f"{self.city.city} has been deleted.", "city")
+            record, revision, serving = (
+                (session.head.id, self.received.restores),
+                session.head.revision,
+                seen.serving,
+            )
+            if (record, revision) != (seen.record, seen.revision):
+                corrections = corrections_after(session, seen.last_correction)
+                forgotten, serving = Forgotten.of(session), _serving(session)
+            checkins, last = checkins_after(session, seen.last_checkin)
+        kept = [checkin for checkin in checkins if checkin.user_id not in forgotten]
+        needs_gathering = (
+            record != seen.record
+            or forgotten.hashes != before.hashes
+            or bool(corrections.made)
+            or len(kept) > MOST_ADDED_SINGLY
+        )
+        now = Seen(signal, record, revision, last, corrections.last, serving)
+        return Unseen(now, kept, corrections, forgotten, needs_gathering)
+
     def _gather(self) -> None:
-        self._record_version = file_version(self._record)
-        self.forgotten = Forgotten.read(self.city.home, self.city.city)
-        signal = file_version(self._database.signal)
-        corrections = Corrections() if self._database.is_unused() else self.received.corrections()
-        self._last, self._last_correction, self._latest_received = 0, corrections.last, 0
-        unseen = self.unseen()
-        self.mark_seen(unseen._replace(signal=signal))
-        released, listed = corrections.applied(self._released, self._listed)
+        unseen, self._latest_received = self._after(Seen(), Forgotten(self.city.city)), 0
+        self.mark_seen(unseen)
+        released, listed = unseen.corrections.applied(self._released, self._listed)
         rows = self.forgotten.left_out_of(with_received(released, checkin_table(unseen.checkins), listed))
         catalog = listed_catalog(listed) if self._catalog is None else self._catalog
         self.present = Present(catalog, listed, rows, self.city.settings.protocol, self._is_bounded)
         self.start = usual_start(seconds(rows["time"]))
 
 
-def file_version(file: Path) -> FileVersion:
-    """It changes whenever the file is replaced."""
-    try:
-        status = file.stat()
-    except FileNotFoundError:
-        return None
-    return status.st_ino, status.st_mtime_ns
+def _serving(session: Session) -> Any:
+    return session.head and session.head.id, stored_as_served(session), session.get(ERASURES)

@@ -160,10 +160,9 @@ class NextPlaces:
     @contextmanager
     def _current(self) -> Iterator[LiveCity]:
         with self._lock:
-            city = self._live.city
-            self._live = (
-                LiveCity(city.home, city.city) if self._live.has_new_release() else self._live.caught_up()
-            )
+            self._live = self._live.caught_up()
+            if self._live.has_new_release():
+                self._live = LiveCity(self._live.city.home, self._live.city.city)
             yield self._live
 
     def _read(self, history: History, user_id: str | None) -> tuple[list[Checkin], str]:

@@ -139,9 +139,13 @@ def check_names(changes: Choices) -> None:
         raise PoiError(f"Setting {unknown[0]}: no such setting; see docs/reference.md.")
 
 
-def checked_name(name: str) -> str:
+def is_city_name(name: str) -> bool:
     """Names become folders. Lower case only, since some file systems would merge `Paris` and `paris`."""
-    if not re.fullmatch(r"[^\W_][\w-]{0,62}", name) or name != name.lower():
+    return bool(re.fullmatch(r"[^\W_][\w-]{0,62}", name)) and name == name.lower()
+
+
+def checked_name(name: str) -> str:
+    if not is_city_name(name):
         raise PoiError(f"{name!r} is not a city name; use up to 63 lower-case letters, digits, '-' and '_'.")
     return name
 

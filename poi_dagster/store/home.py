@@ -1,7 +1,9 @@
 """POI_HOME: its format version, its cities and their locks."""
 
 import os
+import shutil
 import stat
+import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,13 +15,15 @@ from poi_dagster.common.files import read_json, write_json
 from poi_dagster.common.progress import log, warn_once
 from poi_dagster.data.readers.databases import checked_url, is_url
 from poi_dagster.errors import DamagedFile, PoiError
-from poi_dagster.settings.schema import BUILT_IN_CITIES, SETTINGS_VERSION, Choices, checked_name
+from poi_dagster.settings.schema import BUILT_IN_CITIES, SETTINGS_VERSION, Choices, checked_name, is_city_name
 from poi_dagster.settings.source import FILES
 from poi_dagster.store.artifacts import Store
+from poi_dagster.store.migrations.settings import upgrade
+from poi_dagster.store.record import CHOICES, Record
 from poi_dagster.store.remote import RemoteStore
 
-FORMAT = {"version": 3, "settings": SETTINGS_VERSION}
-FOLDERS = ("artifacts", "cache", "cities", "dagster", "downloads", "reports")
+FORMAT = {"version": 4, "settings": SETTINGS_VERSION}
+FOLDERS = ("artifacts", "cache", "cities", "dagster", "downloads", "reports", "stamps")
 RUN_LOCKS = ("build", "side_run", "refresh")
 """A run holds one of these for its city. A refresh trains nothing, so it need not wait for hours of training."""
 
@@ -41,10 +45,12 @@ class Home:
     def format(self) -> dict[str, int]:
         marker = self.path / "format.json"
         try:
-            return dict(read_json(marker)) if marker.exists() else FORMAT
-        except DamagedFile:
+            return dict(read_json(marker))
+        except (FileNotFoundError, NotADirectoryError, DamagedFile) as error:
+            if not isinstance(error, DamagedFile) and not any(self.path.glob("cities/*")):
+                return FORMAT
             # A migration skips what is already in the new format, and then writes this file again.
-            warn_once(f"{marker} is damaged, and is being written again.")
+            warn_once(f"{marker} is missing or damaged, and is being written again.")
             return {"version": 1}
 
     def create(self) -> None:
@@ -63,19 +69,21 @@ class Home:
     def cache(self, name: str, city: str = "") -> DiskCache:
         return DiskCache(self.path / "cache" / name, city)
 
+    def record(self, city: str) -> Record:
+        return Record(self.path, city)
+
     def registered(self) -> list[str]:
-        return sorted(file.parent.name for file in self.path.glob("cities/*/choices.json"))
+        """The cities that have choices, also if their record is now damaged."""
+        names = {path.stem for pattern in ("stamps/*.stamp", "cities/*/") for path in self.path.glob(pattern)}
+        return sorted(name for name in names if is_city_name(name) and self.record(name).has(CHOICES))
 
     def cities(self) -> list[str]:
         return list(dict.fromkeys([*BUILT_IN_CITIES, *self.registered()]))
 
     def choices(self, city: str) -> Choices:
-        file = self.folder(city) / "choices.json"
-        if file.exists():
-            try:
-                return {name: value for name, value in read_json(file).items() if name != "settings_version"}
-            except DamagedFile:
-                return self._restore_choices(city, file)
+        if (choices := self.record(city).get(CHOICES)) is not None:
+            upgrade(choices, choices.pop("settings_version"), are_resolved=False)
+            return dict(choices)
         if city in BUILT_IN_CITIES:
             return {"source": {"built_in": city}}
         raise PoiError(
@@ -85,7 +93,23 @@ class Home:
 
     def save_choices(self, city: str, choices: Choices) -> None:
         self.create()
-        write_json(self.folder(city) / "choices.json", choices | {"settings_version": SETTINGS_VERSION})
+        with self.record(city).writing(create=True) as session:
+            session.put(CHOICES, choices | {"settings_version": SETTINGS_VERSION})
+
+    def has_anything_of(self, city: str) -> bool:
+        """Whether a record, damaged or not, an asset, or any file but a lock is stored for the city."""
+        files = (path for path in self.folder(city).rglob("*") if path.is_file() and path.suffix != ".lock")
+        return self.record(city).exists() or any(files) or bool(self.store.sizes(city))
+
+    def remove_city(self, city: str) -> None:
+        """Its record, folder, assets and report. Dagster's history and a vector server are the caller's to clear."""
+        self.record(city).delete_all()
+        with suppress(FileNotFoundError):
+            self.folder(city).rename(self.path / f".deleted-{uuid.uuid4().hex}")
+        self.store.remove_city(city)
+        (self.path / "reports" / f"{city}.html").unlink(missing_ok=True)
+        for folder in self.path.glob(".deleted-*"):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def source_files(self, city: str) -> list[Path]:
         source = self.choices(city).get("source", {})
@@ -111,15 +135,6 @@ class Home:
             for purpose in ("command", *RUN_LOCKS):
                 locks.enter_context(self.lock(city, purpose))
             yield
-
-    def _restore_choices(self, city: str, file: Path) -> Choices:
-        releases = sorted(file.parent.glob("releases/[0-9]*.json"), key=lambda path: int(path.stem))
-        if not releases:
-            raise PoiError(f"{file} is damaged; delete it, and give `poi run {city}` its options again.")
-        choices = dict(read_json(releases[-1])["choices"])
-        log.warning("%s is damaged, and is being written again from release %s.", file, releases[-1].stem)
-        self.save_choices(city, choices)
-        return choices
 
 
 def _made_private(folder: Path) -> bool:

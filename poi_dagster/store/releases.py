@@ -1,20 +1,23 @@
-"""Releases: the pinned artifacts that a city serves, and the pointer to the one in service."""
+"""Releases: the pinned artifacts that a city serves, and which of them is in service."""
 
 import time
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from poi_dagster.common.files import read_json, write_json
 from poi_dagster.common.progress import warn_once
 from poi_dagster.data.questions import Question
-from poi_dagster.errors import DamagedFile, PoiError
+from poi_dagster.errors import PoiError
 from poi_dagster.settings.schema import SETTINGS_VERSION, STORED, Settings
 from poi_dagster.store.artifacts import Artifact, Ref
 from poi_dagster.store.context import View
 from poi_dagster.store.home import Home
+from poi_dagster.store.migrations.settings import upgrade
+from poi_dagster.store.record import CHOICES, SERVED, Session
 
+RELEASE = "releases/"
+"""With its number, the name of a release's entry in the record."""
 REFRESHED = ("checkins", "events", "latest_texts")
 """What a refresh builds, with what they are made from."""
 
@@ -71,36 +74,33 @@ class Releases:
     """One city's. Change them only while holding `lock`."""
 
     def __init__(self, home: Home, city: str) -> None:
-        self.home, self.city, self.folder = home, city, home.folder(city) / "releases"
-        self.pointer = self.folder / "served.json"
-        """It is replaced whenever what is served changes."""
+        self.home, self.city, self._record = home, city, home.record(city)
 
     def lock(self) -> AbstractContextManager[object]:
         return self.home.lock(self.city, "releases")
 
     def all(self) -> list[Release]:
-        """Oldest first, held or not. One that is damaged is named and left out."""
+        """Oldest first, held or not. One that cannot be read is named and left out."""
         releases = []
-        for number in self._numbers():
+        for _, stored in sorted(self._stored().items()):
             try:
-                releases.append(self._read(number))
-            except DamagedFile as error:
-                warn_once(f"{error.path} is damaged, so that release is left out.")
+                releases.append(self._parsed(stored))
+            except PoiError as error:
+                warn_once(f"{error} It is left out.")
         return releases
 
     def served(self) -> Release | None:
-        """Raises `PoiError` if the record of it is damaged."""
-        try:
-            return self._read(read_json(self.pointer)["release"]) if self.pointer.exists() else None
-        except DamagedFile as error:
-            raise PoiError(f"{error.path} is damaged; `poi run {self.city}` writes it again.") from None
+        """Raises `PoiError` if it cannot be read."""
+        with self._record.reading() as session:
+            return (stored := stored_as_served(session)) and self._parsed(stored)
 
     def served_or_latest(self) -> Release | None:
-        """For a run, which must get past a damaged record in order to write it again."""
+        """For a run, which must get past a release that cannot be read in order to replace it."""
+        with self._record.reading() as session:
+            stored = stored_as_served(session)
         try:
-            return self.served()
-        except PoiError as error:
-            warn_once(str(error))
+            return stored and self._parsed(stored)
+        except PoiError:
             return next((release for release in reversed(self.all()) if not release.held), None)
 
     def newer(self) -> list[Release]:
@@ -138,42 +138,64 @@ class Releases:
         if served and served.pins_the_same(release):
             release = served.model_copy(update={"choices": release.choices, "settings": release.settings})
         else:
-            number = held.number if held else max(self._numbers(), default=0) + 1
+            number = held.number if held else max(self._stored(), default=0) + 1
             release = release.model_copy(update={"number": number, "previous": served and served.number})
-        with suppress(PoiError):  # A damaged record is written again.
-            if release == self.served():
+        with self._record.reading() as session:
+            if stored_as_served(session) == release.model_dump(mode="json"):
                 return release
-        self.save(release)
-        if not release.held:
-            write_json(self.pointer, {"release": release.number})
+        with self._record.writing(create=True) as session:
+            _put(session, release)
+            if not release.held:
+                session.put(SERVED, release.number)
         return release
 
     def promote(self, release: Release) -> None:
         """Serves a recorded release: one that is held, or one that was served before."""
         for ref in sorted(release.refs):
             self.home.store.require(ref)
-        if release.held:
-            served = self.served_or_latest()
-            release = release.model_copy(update={"held": [], "previous": served and served.number})
-            self.save(release)
-            self.home.save_choices(self.city, release.choices)
-        write_json(self.pointer, {"release": release.number})
+        served = self.served_or_latest()
+        with self._record.writing() as session:
+            if release.held:
+                _put(session, release.model_copy(update={"held": [], "previous": served and served.number}))
+                session.put(CHOICES, release.choices | {"settings_version": SETTINGS_VERSION})
+            session.put(SERVED, release.number)
 
     def save(self, release: Release) -> None:
-        write_json(self.folder / f"{release.number}.json", release.model_dump(mode="json"))
+        with self._record.writing() as session:
+            _put(session, release)
 
     def remove(self, removed: Release) -> None:
         """Its artifacts stay. A release that followed it now follows the one before it."""
-        for release in self.all():
-            if release.previous == removed.number:
-                self.save(release.model_copy(update={"previous": self._read(removed.number).previous}))
-        (self.folder / f"{removed.number}.json").unlink()
+        with self._record.writing() as session:
+            stored = session.under(RELEASE)
+            for number, other in stored.items():
+                if other["previous"] == removed.number:
+                    session.put(
+                        RELEASE + number, other | {"previous": stored[str(removed.number)]["previous"]}
+                    )
+            session.put(f"{RELEASE}{removed.number}", None)
 
-    def _numbers(self) -> list[int]:
-        return sorted(int(file.stem) for file in self.folder.glob("[0-9]*.json"))
+    def _stored(self) -> dict[int, Any]:
+        with self._record.reading() as session:
+            return {int(number): stored for number, stored in session.under(RELEASE).items()}
 
-    def _read(self, number: int) -> Release:
+    def _parsed(self, stored: dict[str, Any]) -> Release:
+        upgrade(stored["choices"], stored["settings_version"], are_resolved=False)
+        upgrade(stored["settings"], stored["settings_version"], are_resolved=True)
         try:
-            return Release.model_validate(read_json(self.folder / f"{number}.json"), context=STORED)
-        except (ValidationError, FileNotFoundError):
-            raise DamagedFile(self.folder / f"{number}.json") from None
+            return Release.model_validate(stored | {"settings_version": SETTINGS_VERSION}, context=STORED)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise PoiError(
+                f"{self.city}'s release {stored['number']} cannot be read ({'.'.join(map(str, fault['loc']))}: "
+                f"{fault['msg']}); `poi run {self.city}` makes another."
+            ) from None
+
+
+def stored_as_served(session: Session) -> Any:
+    """The release in service as JSON values, or None."""
+    return (number := session.get(SERVED)) and session.get(f"{RELEASE}{number}")
+
+
+def _put(session: Session, release: Release) -> None:
+    session.put(f"{RELEASE}{release.number}", release.model_dump(mode="json"))

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import resource
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,13 +11,12 @@ from types import SimpleNamespace
 import httpx
 import pandas as pd
 import pytest
-import sqlalchemy as sa
 
 from poi_dagster.errors import PoiError
 from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.release import ServedCity
+from poi_dagster.store.database import CHECKINS
 from poi_dagster.store.home import Home
-from poi_dagster.store.received.database import CHECKINS
 from poi_dagster.store.received.log import Received
 from tests.support import inputs
 from tests.support.cities import simulated
@@ -45,7 +45,7 @@ def store(request, village, monkeypatch):
     yield received
     if received.url:
         received.delete_all()
-        received._engine.dispose()  # PostgreSQL waits for its clients before it stops.
+        received.database.engine.dispose()  # PostgreSQL waits for its clients before it stops.
 
 
 def visits(client, user_id):
@@ -63,6 +63,9 @@ def test_a_request_passes_the_checks_of_a_file(village):
             assert client.check_in(checkin("ann", "place-1") | bad).status_code == 422
         swapped = client.check_in(checkin("ann", "kiosk", latitude=-21.9, longitude=64.14))
         assert swapped.status_code == 422 and "swapped" in swapped.text
+        for nowhere in ({"position": [0, 0]}, {"near": [0, 0], "within_km": 5}):
+            refused = client.ask(user_id="user-1", **nowhere)
+            assert refused.status_code == 422 and "0, 0" in refused.text
         far = checkin("ann", "place-1", latitude=65.0, longitude=-21.9)
         notes = client.check_in(far, checkin("ann", "place-2", time="2004-06-03 12:00")).json()["notes"]
         assert "km from where it is" in notes[0] and "check the clock" in notes[1]
@@ -188,32 +191,41 @@ def test_forgetting_does_not_wait_for_another_citys_write(village, database_port
     monkeypatch.setenv("POI_CHECKINS_URL", f"postgresql://poi@127.0.0.1:{database_port}/postgres")
     NextPlaces("village").add_checkins([checkin("ann", "place-1")])
     received = Received(Home(), "village")
-    with ThreadPoolExecutor(1) as pool, received._engine.begin() as other:
-        other.execute(CHECKINS.delete().where(CHECKINS.c.city == "another"))
+    with ThreadPoolExecutor(1) as pool, received.database.transaction("another", writes=True) as other:
+        other.delete(CHECKINS)
         pool.submit(received.erase, "ann".__eq__).result(60)
-    assert received.latest_of("ann") is None
+    assert not received.visits_of("ann")
     received.delete_all()
-    received._engine.dispose()
+    received.database.engine.dispose()
 
 
-def test_health_is_degraded_while_writes_fail(village, monkeypatch):
+def test_health_is_degraded_while_batches_or_an_erasure_fail_and_both_are_tried_again(village, tmp_path):
     def status():
         return client.get("/health").json()["status"]
 
-    def full(connection, *_):
-        connection.exec_driver_sql("PRAGMA max_page_count = 1")
-
-    with serving() as client:
+    with serving_apart(tmp_path / "log") as (client, process):
         client.check_in(checkin("ann", "place-1")).raise_for_status()
-        sa.event.listen(sa.Engine, "begin", full)
-        try:
-            refused = client.check_in(*(checkin(f"guest-{n}", "place-1") for n in range(500)))
-            assert refused.status_code == 503 and "full" in refused.text and status() == "degraded"
-        finally:
-            sa.event.remove(sa.Engine, "begin", full)
-        wait_for(lambda: status() == "ok", "a write that works", pause=0.05)
+        limit = Received(Home(), "village").file.stat().st_size + 16384
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+        refused = client.check_in(*(checkin(f"guest-{n}", "place-1") for n in range(1000)))
+        assert refused.status_code == 503 and "cannot be used" in refused.text and status() == "degraded"
+        wait_for(lambda: "storing check-ins failed" in (tmp_path / "log").read_text(), "a trial", pause=0.05)
+        assert client.check_in(checkin("bob", "place-1")).is_success and status() == "degraded"
+        assert client.delete(f"{USERS}/user-29").status_code == 503
+        assert (
+            "erasing failed" in (tmp_path / "log").read_text()
+            and client.ask(user_id="user-29").status_code == 404
+        )
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        wait_for(lambda: status() == "ok", "a write and an erasure that work", pause=0.05)
+    assert files_with(village, "user-29") == ["checkins.csv"]
+
+
+def test_health_is_degraded_while_the_disk_is_full(village, monkeypatch):
+    with serving() as client:
+        assert client.get("/health").json() == {"status": "ok"}
         monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=0))
-        wait_for(lambda: status() == "degraded", "the full disk", pause=0.05)
+        wait_for(lambda: client.get("/health").json() == {"status": "degraded"}, "the full disk", pause=0.05)
 
 
 @pytest.mark.slow

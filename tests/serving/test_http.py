@@ -65,7 +65,7 @@ def test_it_answers_as_the_command_does(client, tmp_path):
     ]:
         assert client.ask(**body).json() == poi_json("recommend", "village", *options) != []
     assert {row["method"] for row in client.ask(checkins=[]).json()} == {"popular"}
-    assert not Received(Home(), "village").file.exists()
+    assert not any(Received(Home(), "village").state())
 
 
 def test_a_checkin_counts_at_once_for_its_user_and_for_the_crowd(client):

@@ -1,8 +1,8 @@
 """Received check-ins, from the disk to the next training, and releases that change under a running service."""
 
 import itertools
-import json
 import shutil
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -17,9 +17,11 @@ from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.http import cities
 from poi_dagster.serving.live import MOST_ADDED_SINGLY
 from poi_dagster.serving.release import ServedCity
+from poi_dagster.settings.schema import STORED
+from poi_dagster.store.artifacts import Ref
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.log import Received
-from poi_dagster.store.releases import Releases
+from poi_dagster.store.releases import Release, Releases
 from tests.support.automation import shown
 from tests.support.cities import simulated
 from tests.support.commands import poi, poi_json, wait_for
@@ -130,13 +132,15 @@ def test_a_bulk_of_checkins_from_another_process_counts_in_the_next_answer(villa
 
 def test_a_damaged_release_leaves_the_last_in_service_and_a_deleted_city_goes(village, monkeypatch):
     monkeypatch.setattr(cities, "RETRY_SECONDS", 0)
-    pointer = Releases(Home(), "village").pointer
+    releases = Releases(Home(), "village")
     with serving() as client:
-        good = pointer.read_text()
-        pointer.write_text("{")
+        good = releases.require()
+        releases.publish(
+            good.model_copy(update={"refreshed": {"checkins": Ref("village", "checkins", "gone")}})
+        )
         wait_for(lambda: client.get("/health").json() == {"status": "degraded"}, "the fault", pause=0.05)
         assert client.check_in(checkin("ann", "place-1")).is_success and client.places(user_id="ann")
-        pointer.write_text(good)
+        releases.promote(good)
         wait_for(lambda: client.get("/health").json() == {"status": "ok"}, "the mend", pause=0.05)
         assert "1 received check-in" in CliRunner().invoke(app, ["delete", "village"], input="y\n").stderr
         wait_for(lambda: client.ask(user_id="user-1").status_code == 404, "the city to go", pause=0.05)
@@ -158,7 +162,7 @@ def test_no_request_waits_on_a_chat_model(town, server):
     release = releases.require().model_dump(mode="json")
     release["settings"]["llm"] |= {"model": "m", "url": server.url}
     release["settings"]["comapoi"]["agents"] = "chat"
-    (releases.folder / f"{release['number']}.json").write_text(json.dumps(release))
+    releases.save(Release.model_validate(release, context=STORED))
     with serving("town") as client:
         (row,) = client.ask(user_id="user-1", method="aware", at="2024-06-03 12:00", k=1, explain=True).json()
         assert row["context"]["hotspot_text"]["writer"] == "rules"
@@ -189,17 +193,19 @@ def test_replicas_share_a_postgresql(village, tmp_path, monkeypatch):
             for client in (first, second):
                 wait_for(lambda c=client: c.facts()["checkins"] == IN_FILE + 31, "the other's", pause=0.05)
         poi("forget", "village", "guest-1")
-        assert "(+30)" in poi("refresh", "village") and not Received(Home(), "village").latest_of("guest-1")
+        assert "(+30)" in poi("refresh", "village") and not Received(Home(), "village").visits_of("guest-1")
         with monkeypatch.context() as without, pytest.raises(PoiError, match="set POI_CHECKINS_URL"):
             without.delenv("POI_CHECKINS_URL")
             poi("forget", "village", "guest-2")
         poi("delete", "village", "--yes")
         assert not any(Received(Home(), "village").state())
-        Received(Home(), "village")._engine.dispose()  # PostgreSQL waits for its clients before it stops.
+        Received(
+            Home(), "village"
+        ).database.engine.dispose()  # PostgreSQL waits for its clients before it stops.
 
 
-def test_workers_see_each_others_checkins_in_the_very_next_answer(village, tmp_path):
-    with serving_apart(tmp_path / "log", "--workers", 2) as (client, _):
+def test_workers_see_each_others_checkins_at_once_and_stop_with_their_parent(village, tmp_path):
+    with serving_apart(tmp_path / "log", "--workers", 2) as (client, parent):
         wait_for(lambda: (tmp_path / "log").read_text().count("serving release") == 2, "both workers")
         # Each request then has a connection of its own, which either worker may accept.
         client.headers["Connection"] = "close"
@@ -209,3 +215,10 @@ def test_workers_see_each_others_checkins_in_the_very_next_answer(village, tmp_p
             f'poi_requests_total{{route="/cities/{{city}}/checkins",status="200"}} {len(acknowledged)}.0'
         )
         wait_for(lambda: counted in client.get("/metrics").text, "the sum of both workers' counts", 10)
+        parent.kill()
+        wait_for(lambda: is_free(client.base_url.port), "the workers to give up the port", 30)
+
+
+def is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True

@@ -150,8 +150,6 @@ def test_two_runs_on_one_city_build_it_once(built_home, own_home, tmp_path):
     [
         "artifacts/village/poi_catalog/*/table.parquet",
         "artifacts/village/metrics/habit/*/manifest.json",
-        "cities/village/releases/served.json",
-        "cities/village/releases/1.json",
     ],
 )
 def test_a_truncated_file_is_named_and_built_again(village, pattern):
@@ -166,7 +164,7 @@ def test_a_truncated_file_is_named_and_built_again(village, pattern):
     assert "whole" in stored_files(Home(), "village")
 
 
-@pytest.mark.parametrize("name", ["format.json", "cities/village/choices.json"])
+@pytest.mark.parametrize("name", ["format.json", "stamps/village.stamp"])
 def test_a_truncated_record_is_written_again(village, name):
     whole = (village / name).read_text()
     (village / name).write_text(whole[:5])

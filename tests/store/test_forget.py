@@ -16,6 +16,7 @@ from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.artifacts import Store
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.forgotten import Forgotten
+from poi_dagster.store.received.log import Received
 from tests.support.automation import shown
 from tests.support.cities import FILE_COLUMNS, opened, simulated
 from tests.support.commands import poi, poi_json, wait_for
@@ -107,6 +108,41 @@ def test_a_dataframes_copy_and_a_place_that_only_they_know(own_home):
     poi("refresh", "frame")
     checkins = ServedCity.open("frame").newest("checkins").table()
     assert len(checkins) == len(rows) - len(theirs) + 1 and checkins["name"].iloc[-1] == "Cafe"
+
+
+FLAT = new_place(name="Her Flat", address="12 Elm Street", category="", latitude=64.123456)
+FLAT_DETAILS = ("Her Flat", "12 Elm Street", "64.123456")
+
+
+@pytest.mark.parametrize("mark", [{"private": True}, {"closed": True}])
+def test_marking_a_private_place_shows_it_to_no_stranger(village, mark):
+    places = NextPlaces("village")
+    places.add_checkins([checkin("ann", "no-12", **FLAT)])
+    places.put_place("no-12", **mark)
+    places.add_checkins([checkin("bob", "no-12", **new_place(name="Elsewhere"))])
+    assert places.for_user("bob", k=1)["name"].tolist() == ["Elsewhere"]
+    assert "Her Flat" not in str(Received(Home(), "village").corrections())
+
+
+@pytest.mark.parametrize(
+    ("put", "forgetting", "is_trained_on"),
+    [({"private": True}, [], False), (FLAT | {"private": True}, ["--history"], True)],
+)
+def test_a_place_that_was_marked_private_goes_with_its_last_visitor(village, put, forgetting, is_trained_on):
+    places = NextPlaces("village")
+    places.add_checkins(
+        checkin(user_id, "no-12", time="2024-01-20 09:00", **FLAT) for user_id in ("ann", "partner")
+    )
+    places.put_place("no-12", **put)
+    if is_trained_on:
+        poi("run", "village", "--methods", "frequent,habit")
+    poi("forget", "village", "partner")
+    assert places.for_user("ann", among=["no-12"])["name"].tolist() == ["Her Flat"]
+    poi("forget", "village", "ann", *forgetting)
+    assert not any(files_with(village, text) for text in FLAT_DETAILS)
+    assert_queries_are_whole("village")
+    with pytest.raises(PoiError, match="no place 'no-12'"):
+        places.add_checkins([checkin("bob", "no-12")])
 
 
 def test_over_http_they_leave_the_answers_at_once_and_the_files_when_a_run_ends(village, monkeypatch):

@@ -16,13 +16,17 @@ import pytest
 from poi_dagster.data.place_filter import PlaceFilter
 from poi_dagster.errors import PoiError
 from poi_dagster.project import open_home
+from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.release import ServedCity
+from poi_dagster.store.home import Home
+from poi_dagster.store.migrations.format_3 import OLD_FILES
 from tests.support.cities import METHODS, simulated
 from tests.support.commands import poi, poi_json, versions
+from tests.support.postgres import postgres
 from tests.support.programs import ROOT
-from tests.support.service import assert_queries_are_whole, files_with
+from tests.support.service import assert_queries_are_whole, checkin, files_with
 
-FORMATS = {"b9ab45d": 1, "81d28f1": 2}
+FORMATS = {"b9ab45d": 1, "81d28f1": 2, "9356fb9": 3}
 BUILD = """
 import json, pathlib, sys
 from tests.support.cities import build_town, simulated, write_checkins
@@ -41,6 +45,10 @@ if json.loads((home / "format.json").read_text())["version"] > 1:
     sent = [{"user_id": user, "poi_id": place, "time": "2024-06-03T12:00Z"} for user in ("sender", "user-29")]
     NextPlaces("town", "habit", home).add_checkins(sent)
     poi("forget", "town", "user-29", home=home)
+if json.loads((home / "format.json").read_text())["version"] > 2:
+    places = NextPlaces("town", "habit", home)
+    places.put_place("stall", name="Stall", latitude=64.14, longitude=-21.9)
+    places.add_checkins([sent[0] | {"user_id": "retrier", "id": "a-1"}])
 poi("export", "town", "predictions", home / "predictions.parquet", home=home)
 (home / "figures.json").write_text(json.dumps({c: poi_json("metrics", c, home=home) for c in ("town", "away")}))
 """
@@ -54,6 +62,12 @@ Store.rewrite_manifest = lambda store, ref, *rest: (
     os._exit(0) if ref.key == "queries" else rewrite(store, ref, *rest)
 )
 poi("forget", "town", "user-28", home=sys.argv[1])
+"""
+MOVE_TO_POSTGRES = """
+import sys
+from poi_dagster.serving import NextPlaces
+
+NextPlaces("town", "habit", sys.argv[1])
 """
 
 
@@ -75,7 +89,7 @@ def commit(request):
 @pytest.fixture(scope="module")
 def as_built(commit, built_once):
     home = built_once(commit, lambda home: run_with(commit, BUILD, home))
-    assert json.loads((home / "format.json").read_text()) == {"version": FORMATS[commit]}
+    assert json.loads((home / "format.json").read_text())["version"] == FORMATS[commit]
     return home
 
 
@@ -123,12 +137,37 @@ def test_a_refresh_and_a_donor_are_kept(old_home):
     assert poi_json("releases", "away")[0]["fingerprints"]["ranker_model"]["city"] == "town"
 
 
-@pytest.mark.parametrize("commit", ["81d28f1"], indirect=True)
+@pytest.mark.parametrize("commit", ["81d28f1", "9356fb9"], indirect=True)
 def test_received_checkins_and_forgotten_users_are_kept(old_home):
     assert poi_json("recommend", "town", "--user", "sender")
     with pytest.raises(PoiError, match="no user 'user-29'"):
         poi("recommend", "town", "--user", "user-29")
     assert_queries_are_whole("town")
+
+
+@pytest.mark.parametrize("commit", ["9356fb9"], indirect=True)
+def test_corrections_and_clients_ids_are_kept_and_the_old_files_go(old_home):
+    places = NextPlaces("town", "habit")
+    assert places.for_newcomer(among=["stall"])["name"].tolist() == ["Stall"]
+    assert places.add_checkins([checkin("retrier", "place-1", 9, id="a-1")]).duplicates == 1
+    assert not [path for name in OLD_FILES for path in old_home.glob(f"cities/*/{name}")]
+
+
+@pytest.mark.parametrize("commit", ["9356fb9"], indirect=True)
+def test_what_was_received_in_postgresql_is_kept(as_built, commit, own_home, tmp_path, monkeypatch):
+    shutil.copytree(as_built, own_home)
+    with postgres(tmp_path / "log") as port:
+        monkeypatch.setenv("POI_CHECKINS_URL", f"postgresql://poi@127.0.0.1:{port}/postgres")
+        run_with(commit, MOVE_TO_POSTGRES, own_home)
+        with monkeypatch.context() as without, pytest.raises(PoiError, match="set POI_CHECKINS_URL"):
+            without.delenv("POI_CHECKINS_URL")
+            open_home()
+        places = NextPlaces("town", "habit")
+        places.put_place("stall", category="Bakery")
+        assert places.for_user("sender", among=["stall"])[["name", "category"]].to_numpy().tolist() == [
+            ["Stall", "Bakery"]
+        ]
+        Home().record("town").database.engine.dispose()  # PostgreSQL waits for its clients before it stops.
 
 
 def test_a_user_can_be_forgotten_and_the_city_built_again(as_built, commit, own_home):

@@ -12,13 +12,13 @@ from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError, UnknownCity
 from poi_dagster.serving.http.city_service import CityService, loaded
 from poi_dagster.serving.http.guard import without_values
-from poi_dagster.serving.live import file_version
+from poi_dagster.settings.schema import is_city_name
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.erasure import start_forgetting
 from poi_dagster.store.received.forgotten import Forgotten
-from poi_dagster.store.releases import Releases
+from poi_dagster.store.record import SERVED
 
-POLL_SECONDS, RETRY_SECONDS, ERASURE_WAIT_SECONDS = 0.25, 5, 60
+POLL_SECONDS, RETRY_SECONDS, ERASURE_WAIT_SECONDS, ERASURE_RETRY_SECONDS = 0.25, 5, 60, 10
 
 
 class Cities:
@@ -28,13 +28,16 @@ class Cities:
         self.faults: dict[tuple[str, str], str] = {}
         """Why the latest try failed, by city and by what was tried."""
         self._next_try: dict[str, float] = {}
+        self._next_erasure: dict[str, float] = {}
         self._erasing: dict[str, asyncio.Task[bool]] = {}
         self._tasks: set[asyncio.Task] = set()
 
     def __getitem__(self, city: str) -> CityService:
         if city in self.served:
             return self.served[city]
-        if city in self._released():
+        # The stamp alone is asked, since the event loop must not wait for a database.
+        stamp = is_city_name(city) and self.home.record(city).stamps.read()
+        if (city, "loading") in self.faults or (stamp and SERVED in stamp.names):
             raise PoiError(
                 self.faults.get((city, "loading"), f"{city} is being loaded; try again in a moment.")
             )
@@ -51,11 +54,8 @@ class Cities:
         await self._load_releases()
         if not self._released():
             log.warning("No city in %s has a release yet; `poi run` builds one.", self.home.path)
-        for work in (self._load_releases, self._catch_up):
+        for work in (self._load_releases, self._catch_up, self._finish_erasures):
             self._tasks.add(asyncio.create_task(_repeated(work)))
-        for city, service in self.served.items():
-            if service.live.forgotten.pending:
-                self._start_erasing(city)
         try:
             yield
         finally:
@@ -74,6 +74,16 @@ class Cities:
             return False
         raise PoiError("The user is out of the answers, but the files could not be erased; the log says why.")
 
+    async def _finish_erasures(self) -> None:
+        """Those that failed, or that another process began and may have left."""
+        for city, service in self.served.items():
+            now = time.monotonic()
+            if not service.live.forgotten.pending:
+                self._next_erasure[city] = now + ERASURE_RETRY_SECONDS
+                self.faults.pop((city, "erasing"), None)
+            elif now >= self._next_erasure.get(city, 0):
+                self._start_erasing(city)
+
     def _start_erasing(self, city: str) -> asyncio.Task[bool]:
         if city not in self._erasing or self._erasing[city].done():
             task = self._erasing[city] = asyncio.create_task(self._erase(city))
@@ -87,22 +97,24 @@ class Cities:
             ["-m", "poi_dagster.cli.forget", city],
             os.environ | {"POI_HOME": str(self.home.path)},
         )
-        while Forgotten.read(self.home, city).pending:
-            process = await asyncio.create_subprocess_exec(sys.executable, *command, env=environment)
-            try:
-                if await process.wait():
-                    return False
-            finally:
-                # The next start of the service finishes what this leaves.
-                with suppress(ProcessLookupError):
-                    process.terminate()
-        return True
+        with self._noting_faults(city, "erasing"):
+            while (await asyncio.to_thread(Forgotten.read, self.home, city)).pending:
+                process = await asyncio.create_subprocess_exec(sys.executable, *command, env=environment)
+                try:
+                    if await process.wait():
+                        raise PoiError("A forgotten user is still in the files. The service keeps trying.")
+                finally:
+                    # The next start of the service finishes what this leaves.
+                    with suppress(ProcessLookupError):
+                        process.terminate()
+        self._next_erasure[city] = time.monotonic() + ERASURE_RETRY_SECONDS
+        return (city, "erasing") not in self.faults
 
     def _released(self) -> list[str]:
-        return [city for city in self.home.registered() if file_version(Releases(self.home, city).pointer)]
+        return [city for city in self.home.registered() if self.home.record(city).has(SERVED)]
 
     async def _load_releases(self) -> None:
-        released = self._released()
+        released = await asyncio.to_thread(self._released)
         for city in self.served.keys() - released:
             del self.served[city]
             log.info("%s is no longer served.", city)
@@ -124,7 +136,7 @@ class Cities:
 
     async def _catch_up(self) -> None:
         for city, service in list(self.served.items()):
-            with self._noting_faults(city, "reading received check-ins"):
+            with self._noting_faults(city, "reading the record"):
                 await service.catch_up()
             with self._noting_faults(city, "storing check-ins"):
                 await service.check_writing()

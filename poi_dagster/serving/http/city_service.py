@@ -7,25 +7,25 @@ never overlap. What takes longer runs in a thread: the database, a slow method, 
 import asyncio
 import gc
 import shutil
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from poi_dagster.data.checkin import Identity, Sent
-from poi_dagster.errors import PoiError
+from poi_dagster.errors import PoiError, StoreUnavailable
 from poi_dagster.serving.answers import Row
 from poi_dagster.serving.completing import to_keep
 from poi_dagster.serving.http import asking
 from poi_dagster.serving.http.offline import offline_services
-from poi_dagster.serving.http.schemas import Ask
+from poi_dagster.serving.http.schemas import MAX_BODY_BYTES, Ask
 from poi_dagster.serving.incoming import NewCheckin
 from poi_dagster.serving.live import LiveCity, Receipt, Unseen
 from poi_dagster.store.home import Home
-from poi_dagster.store.received.database import StoreUnavailable
 
 T = TypeVar("T")
-MAX_SLOW_REQUESTS, LEAST_FREE_BYTES = 8, 2**20
+MAX_SLOW_REQUESTS, LEAST_FREE_BYTES, SECONDS_BETWEEN_TRIALS = 8, 2**20, 1
 ANSWERED_AT_A_TIME, ADDED_AT_A_TIME = 16, 25
 """Other requests are let in after this many answers, or this many check-ins of a large batch."""
 TURNS_TO_ARRIVE = 4
@@ -60,7 +60,8 @@ class CityService:
         self._in_thread = asyncio.Lock()
         """Held while a thread reads `live`, which must not be added to meanwhile."""
         self.has_failed = False
-        """Whether the latest write did."""
+        """Whether a write has, and no trial has shown since that a full batch could be stored."""
+        self._next_trial = 0.0
         self._answering: asyncio.Task[None] | None = None
         self._asked: list[tuple[Ask, asyncio.Future[list[Row]]]] = []
         self._batch_begins = asyncio.Event()
@@ -74,10 +75,6 @@ class CityService:
                 if self.live.has_unseen():
                     with suppress(StoreUnavailable):  # The regular catching up reports it.
                         await self._take_in(await asyncio.to_thread(self.live.unseen))
-        if self.live.has_more_forgotten():
-            async with self._changing:
-                while self.live.has_more_forgotten():
-                    self.live = await asyncio.to_thread(self.live.gathered_again)
         return self.live
 
     async def recommend(self, ask: Ask) -> list[Row]:
@@ -142,7 +139,7 @@ class CityService:
         present = self.live.present
         places = [present.catalog.place_of(checkin.poi_id) for checkin in checkins]
         is_familiar = min(places, default=0) >= 0 and present.public[places].all()
-        live = self.live if is_familiar and not self.live.has_more_forgotten() else await self.current()
+        live = self.live if is_familiar else await self.current()
         sent, notes = to_keep(checkins, live.present, live.start)
         self._waiting.append(batch := _Batch(sent))
         if self._asked:
@@ -171,8 +168,10 @@ class CityService:
         """Raises if a check-in could not be stored now. It tries only after a write has failed."""
         if shutil.disk_usage(self.live.city.home.path).free < LEAST_FREE_BYTES:
             raise PoiError("The disk is full; free some space (see `poi prune`).")
-        if self.has_failed:
-            await self._written(self.live.received.try_writing)
+        if self.has_failed and time.monotonic() >= self._next_trial:
+            self._next_trial = time.monotonic() + SECONDS_BETWEEN_TRIALS
+            await asyncio.to_thread(self.live.received.try_writing, MAX_BODY_BYTES)
+            self.has_failed = False
 
     async def reload(self) -> None:
         """The old release answers until the new one is ready."""
@@ -186,12 +185,10 @@ class CityService:
 
     async def _written(self, write: Callable[..., T], *arguments: Any) -> T:
         try:
-            result = await asyncio.to_thread(write, *arguments)
+            return await asyncio.to_thread(write, *arguments)
         except StoreUnavailable:
             self.has_failed = True
             raise
-        self.has_failed = False
-        return result
 
     async def _store(self, batches: list[_Batch]) -> None:
         sent, stored = [one for batch in batches for one in batch.sent], set[Identity]()
@@ -206,7 +203,9 @@ class CityService:
                 unseen = await (self._written if new else asyncio.to_thread)(store_and_read, self.live, new)
                 await self._take_in(unseen)
                 # What looked like a duplicate may have been deleted meanwhile, and is then to be kept.
-                if not unseen.is_corrected or not (sent := list(set(sent) - set(new))):
+                if not (unseen.needs_gathering or unseen.corrections.made) or not (
+                    sent := list(set(sent) - set(new))
+                ):
                     break
             for batch in batches:
                 batch.outcome = self.live.receipt(batch.sent, stored)

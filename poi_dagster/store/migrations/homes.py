@@ -14,7 +14,7 @@ from poi_dagster.errors import PoiError
 from poi_dagster.store.artifacts import TABLE, file_entry
 from poi_dagster.store.declarations import EVERY_ROW
 from poi_dagster.store.home import FORMAT, Home, held
-from poi_dagster.store.migrations import settings
+from poi_dagster.store.migrations import format_3
 from poi_dagster.store.received.erasure import MARK
 from poi_dagster.store.received.forgotten import Forgotten
 from poi_dagster.store.releases import Releases
@@ -30,12 +30,12 @@ PERSONAL = {
 def upgrade(home: Home) -> None:
     with held(home.path / "migration.lock", "another command to bring POI_HOME up to date"):
         version = home.format["version"]
-        settings.migrate(home)
+        format_3.migrate(home)
         if version < 2:
             from poi_dagster.store.migrations import format_1
 
             format_1.migrate(home)
-        for folder in home.path.glob("cities/[!.]*") if version < FORMAT["version"] else ():
+        for folder in home.path.glob("cities/[!.]*") if version < 3 else ():
             _from_format_2(home, folder.name)
         # Format 1 cached a chat model's answers as files with no owner, which nothing reads or can forget.
         for folder in home.path.glob("cache/llm/[0-9a-f][0-9a-f]"):
@@ -45,7 +45,6 @@ def upgrade(home: Home) -> None:
 
 
 def _from_format_2(home: Home, city: str) -> None:
-    shutil.rmtree(home.folder(city) / "runs", ignore_errors=True)
     for key, personal in PERSONAL.items():
         for ref in home.store.versions(city, key):
             if (manifest := home.store.manifest(ref)) and not manifest.personal:

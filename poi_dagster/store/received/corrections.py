@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from poi_dagster.common.files import digest
-from poi_dagster.data.place_fields import PLACE_FIELDS, with_details_of
+from poi_dagster.data.place_fields import ONLY_MARKED, PLACE_FIELDS, with_details_of
 from poi_dagster.data.visits import seconds
 
 FLAGS = ["closed", "private"]
@@ -24,7 +24,7 @@ class Correction(NamedTuple):
 
     @classmethod
     def deletion(cls, user_id: str, first: int, last: int) -> "Correction":
-        return cls("deletion", _person(user_id), [first, last])
+        return cls("deletion", person(user_id), [first, last])
 
 
 @dataclass(frozen=True)
@@ -40,30 +40,38 @@ class Corrections:
     def version(self) -> str | None:
         return digest(self.made) if self.made else None
 
+    @property
+    def places(self) -> dict[str, dict[str, Any]]:
+        """The fields that are set, by id."""
+        places: dict[str, dict[str, Any]] = {}
+        for _, poi_id, fields in self._of("place"):
+            places[poi_id] = places.get(poi_id, {}) | fields
+        return places
+
     def applied(
         self, checkins: pd.DataFrame, listed: pd.DataFrame | None
     ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         """The check-ins and the list of places, corrected. Add received check-ins after: they may be sent again."""
-        places: dict[str, dict[str, Any]] = {}
-        for _, poi_id, fields in self._of("place"):
-            places[poi_id] = places.get(poi_id, {}) | fields
-        if places:
+        if places := self.places:
             index = pd.Index(places, name="poi_id")
             put = pd.DataFrame(list(places.values()), index, [*PLACE_FIELDS, *FLAGS], object)
+            is_listed = pd.Series(dtype=bool)
             if listed is not None:
+                is_listed = ~listed.get(ONLY_MARKED, pd.Series(False, listed.index))
                 put = put.combine_first(listed.astype(object)).reindex(listed.index.union(index, sort=False))
             details = put[PLACE_FIELDS].astype({"latitude": float, "longitude": float})
-            listed = details.join(put[FLAGS].eq(True))
+            is_listed = is_listed.reindex(put.index, fill_value=False) | details["latitude"].notna()
+            listed = details.join(put[FLAGS].eq(True)).assign(**{ONLY_MARKED: ~is_listed})
             checkins = with_details_of(listed, checkins)
         return self._without_deleted(checkins), listed
 
     def _without_deleted(self, checkins: pd.DataFrame) -> pd.DataFrame:
         if not (deletions := self._of("deletion")):
             return checkins
-        rows = {_person(str(user_id)): own for user_id, own in checkins.groupby("user_id").indices.items()}
+        rows = {person(str(user_id)): own for user_id, own in checkins.groupby("user_id").indices.items()}
         times, is_kept = seconds(checkins["time"]), np.ones(len(checkins), bool)
-        for _, person, (first, last) in deletions:
-            if (own := rows.get(person)) is not None:
+        for _, key, (first, last) in deletions:
+            if (own := rows.get(key)) is not None:
                 is_kept[own] &= (times[own] < first) | (times[own] > last)
         return checkins[is_kept].reset_index(drop=True)
 
@@ -71,5 +79,6 @@ class Corrections:
         return [correction for correction in self.made if correction.kind == kind]
 
 
-def _person(user_id: str) -> str:
+def person(user_id: str) -> str:
+    """What stands for the user in a deletion."""
     return digest(["corrected", user_id])

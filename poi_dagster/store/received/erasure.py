@@ -6,9 +6,11 @@ Artifacts are rewritten in place, so that every release, old or new, goes on ser
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +18,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from poi_dagster.common.files import replacing, write_json
+from poi_dagster.common.files import replacing
 from poi_dagster.data.own_places import with_own_places
-from poi_dagster.data.privacy import is_personal_id
+from poi_dagster.data.privacy import is_home, is_personal_id
 from poi_dagster.data.readers.checkins import user_column
 from poi_dagster.data.readers.checks import as_id
 from poi_dagster.data.readers.city_sources import read_city
@@ -30,7 +32,7 @@ from poi_dagster.store.artifacts import TABLE, Manifest, Ref, Store, file_entry
 from poi_dagster.store.declarations import EVERY_ROW
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.corrections import EVER
-from poi_dagster.store.received.forgotten import ERASED, Forgotten, record_forgotten
+from poi_dagster.store.received.forgotten import Forgotten, record_files_erased, record_forgotten
 from poi_dagster.store.received.log import Received
 from poi_dagster.store.releases import Releases
 
@@ -50,30 +52,29 @@ def shows_a_user(title: str, markdown: str) -> bool:
 def start_forgetting(home: Home, city: str, user_id: str, only_history: bool) -> str:
     """Takes the user, or their past, out of every later answer. Returns their id as the city spells it."""
     for spelled in dict.fromkeys([user_id.strip(), as_id(user_id)]):
-        if (latest := _latest_checkin(home, city, spelled)) is not None:
-            until = max(latest, int(time.time())) if only_history else None
-            if until is not None:
-                Received(home, city).delete(spelled, EVER, until)
-            record_forgotten(home, city, spelled, until)
+        if visits := _visits(home, city, spelled):
+            until = max(int(time.time()), *(second for _, second in visits)) if only_history else None
+            record_forgotten(home, city, spelled, until, (poi_id for poi_id, _ in visits))
             return spelled
     raise UnknownUser(
         f"{city} has no user '{user_id}', in its source or in anything stored; check the id.", "user_id"
     )
 
 
-def _latest_checkin(home: Home, city: str, user_id: str) -> int | None:
-    """The second of the user's latest, stored or in the source. 0 if that is unknown, and None if they have none."""
-    times = [0] * (user_id in Forgotten.read(home, city)) + [Received(home, city).latest_of(user_id)]
-    tables = [table for _, table in _stored(home, city, "checkins")]
+def _visits(home: Home, city: str, user_id: str) -> list[tuple[str, int]]:
+    """The place and second of each of the user's check-ins, stored or in the source. One may stand for unknown ones."""
+    unknown, visits = [("", 0)], Received(home, city).visits_of(user_id)
+    tables = [table[table["user_id"] == user_id] for _, table in _stored(home, city, "checkins")]
     source = resolve(home.choices(city)).source
-    is_stored = any(times) or any((table["user_id"] == user_id).any() for table in tables)
-    if source.checkins and not is_stored:
+    if source.checkins and not visits and not any(map(len, tables)):
         try:
-            tables.append(read_city(source, home.path).checkins)
+            table = read_city(source, home.path).checkins
+            tables.append(table[table["user_id"] == user_id])
         except PoiError:
-            return 0  # They may be in it.
-    times += [int(one) for table in tables for one in seconds(table.loc[table["user_id"] == user_id, "time"])]
-    return max((one for one in times if one is not None), default=None)
+            return unknown  # They may be in it.
+    for table in tables:
+        visits += zip(table["poi_id"].tolist(), seconds(table["time"]).tolist(), strict=True)
+    return visits or unknown * (user_id in Forgotten.read(home, city))
 
 
 class Erasure:
@@ -95,8 +96,8 @@ class Erasure:
 
     def run(self) -> None:
         received, folder = Received(self.home, self.city), self.home.folder(self.city)
-        received.erase(self.forgotten.__contains__)
-        theirs, others = set[str](), {c.poi_id for c in received.read()[0] if not is_personal_id(c.poi_id)}
+        kept = (checkin for checkin in received.read()[0] if checkin.user_id not in self.forgotten)
+        theirs, others = set[str](), {c.poi_id for c in kept if not is_personal_id(c.poi_id)}
         for _, table in _stored(self.home, self.city, "checkins"):
             is_theirs, places = self._is_theirs(table), with_own_places(table)["poi_id"]
             theirs.update(places[is_theirs].unique())
@@ -104,8 +105,10 @@ class Erasure:
             # A run that was in progress may have cached more since they were forgotten.
             for user_id in table.loc[is_theirs, "user_id"].unique():
                 self.home.cache("llm", self.city).forget(user_id)
+        put = self._put_for_them(received, others)
         for ref in sorted(self.store.sizes(self.city), key=lambda ref: _LAST.get(ref.key, 0)):
-            self._erase_artifact(ref, theirs - others)
+            self._erase_artifact(ref, theirs - others, put)
+        received.erase(self.forgotten.__contains__, put)
         # A shared store's cache on this machine may hold versions that the store no longer has.
         on_this_machine = Store(self.store.root)
         for ref in on_this_machine.sizes(self.city).keys() - set(self.store.sizes(self.city)):
@@ -115,7 +118,24 @@ class Erasure:
                 shutil.rmtree(unfinished)
         (self.home.path / "reports" / f"{self.city}.html").unlink(missing_ok=True)
         self._erase_copies(folder / "sources")
-        write_json(folder / ERASED, {})
+        record_files_erased(self.home, self.city)
+
+    def _put_for_them(self, received: Received, others: set[str]) -> set[str]:
+        """The private places that a correction lists or marks, and that nobody else has been to."""
+        places = received.corrections().places
+        visited = others | {c.poi_id for c in received.read()[0] if c.user_id not in self.forgotten}
+        theirs = {
+            poi_id
+            for poi_id in places.keys() & (self.forgotten.places - visited)
+            if _is_private(poi_id, places[poi_id])
+        }
+        source = resolve(self.home.choices(self.city)).source
+        if theirs and (source.checkins or source.places):
+            # One that the source lists is the operator's own. If the source cannot be read, the next run adds it again.
+            with suppress(PoiError):
+                listed = read_city(source, self.home.path).places
+                theirs -= set(() if listed is None else listed.index)
+        return theirs
 
     def _is_theirs(self, table: pd.DataFrame) -> NDArray[np.bool_]:
         users, names = pd.factorize(table["user_id"], use_na_sentinel=False)
@@ -123,7 +143,7 @@ class Erasure:
         is_timed = "time" in table and pd.api.types.is_datetime64_any_dtype(table["time"])
         return seconds(table["time"]) <= until if is_timed else until > EVER
 
-    def _erase_artifact(self, ref: Ref, own_places: set[str]) -> None:
+    def _erase_artifact(self, ref: Ref, own_places: set[str], put: set[str]) -> None:
         manifest = self.store.manifest(ref)
         # A report of release 0.1 showed single users' visits, and none of those is in a release.
         if manifest is None or (ref.key == "report" and ref not in self._pinned_with):
@@ -144,7 +164,10 @@ class Erasure:
                     return self.store.remove(ref)  # It is damaged, so it cannot be cleaned, nor used.
                 continue
             if ref.key == "poi_catalog":
-                kept = _without_places(table, own_places)
+                kept = _without_places(table, own_places, put)
+            elif ref.key == "checkins" and name != TABLE:
+                is_put = np.isin(table["poi_id"].to_numpy(), list(put))
+                kept = table.filter(~is_put) if is_put.any() else table
             else:
                 kept = self._without_them(table, owner, ref, manifest)
             metadata = kept.schema.metadata or {}
@@ -203,10 +226,17 @@ def _stored(home: Home, city: str, key: str) -> Iterator[tuple[Ref, pd.DataFrame
             continue  # An erasure removes what is damaged.
 
 
-def _without_places(table: pa.Table, own_places: set[str]) -> pa.Table:
+def _is_private(poi_id: str, fields: Mapping[str, Any]) -> bool:
+    """With no position, a correction has only hidden or closed the place."""
+    is_lived_in = is_home(pd.Series([poi_id, fields.get("category", "")])).any()
+    return bool(fields.get("private") or "latitude" not in fields or is_lived_in)
+
+
+def _without_places(table: pa.Table, own_places: set[str], put: set[str]) -> pa.Table:
     """A place that only they have been to may be their home. One that a model counts on keeps its row, made vague."""
     catalog = table.to_pandas()
     is_own = catalog["poi_id"].isin(own_places) & ~catalog.get("listed", pd.Series(False, catalog.index))
+    is_own |= catalog["poi_id"].isin(put)
     if not is_own.any():
         return table
     position = ["latitude", "longitude"]

@@ -1,17 +1,19 @@
-"""The record of a city's forgotten users. It holds a hash of each id, and never the id."""
+"""A city's forgotten users. Its record holds a hash of each id, and never the id."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from poi_dagster.common.files import digest, read_json, write_json
-from poi_dagster.errors import DamagedFile, PoiError
+from poi_dagster.common.files import digest
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.corrections import EVER
+from poi_dagster.store.received.log import Received, add_corrections, corrections_after, delete_checkins
+from poi_dagster.store.record import Session
 
-RECORD = "forgotten.json"
-ERASED = "erased.signal"
-"""It is written anew after each erasure."""
+FORGOTTEN, ERASURES = "forgotten", "erasures"
+"""Entries of the record. The second counts the erasures that have changed the city's files."""
+_FIELDS = ("hashes", "pending", "origins", "places")
 STILL_IN_WEIGHTS = (
     "Weights that were trained with their check-ins are now stale, and stay in service until `poi run {city}` "
     "replaces them; `poi prune {city} --keep 1` then removes them."
@@ -20,7 +22,7 @@ STILL_IN_WEIGHTS = (
 
 @dataclass(frozen=True)
 class Forgotten:
-    """The record as it was at one moment."""
+    """As they were at one moment."""
 
     city: str
     hashes: frozenset[str] = frozenset()
@@ -28,19 +30,18 @@ class Forgotten:
     """Those who are out of the answers, and not yet out of every file. `HASH:SECOND` stands for a past up to then."""
     origins: frozenset[str] = frozenset()
     """The cities whose records it took over. Their names are in those hashes."""
+    places: frozenset[str] = frozenset()
+    """The corrected places that those who are pending have been to."""
 
     @classmethod
     def read(cls, home: Home, city: str) -> "Forgotten":
-        file = home.folder(city) / RECORD
-        try:
-            record = {"origins": ()} | read_json(file)
-            return cls(city, *(frozenset(record[name]) for name in ("hashes", "pending", "origins")))
-        except FileNotFoundError:
-            return cls(city)
-        except (DamagedFile, KeyError, TypeError):
-            raise PoiError(
-                f"{file} is damaged; restore it, or delete it and give `poi forget` each of its users again."
-            ) from None
+        with home.record(city).reading() as session:
+            return cls.of(session)
+
+    @classmethod
+    def of(cls, session: Session) -> "Forgotten":
+        stored = session.get(FORGOTTEN) or {}
+        return cls(session.sql.city, *(frozenset(stored.get(name, ())) for name in _FIELDS))
 
     def __contains__(self, user_id: str) -> bool:
         cities = (self.city, *self.origins) if self.hashes else ()
@@ -59,39 +60,50 @@ class Forgotten:
         start = f"{_hash(self.city, user_id)}:"
         return max((int(past[len(start) :]) for past in self.pending if past.startswith(start)), default=EVER)
 
-    def save(self, home: Home) -> None:
-        """Call it holding the city's lock `forgotten`."""
-        record = {name: sorted(getattr(self, name)) for name in ("hashes", "pending", "origins")}
-        write_json(home.folder(self.city) / RECORD, record)
+    def save(self, session: Session) -> None:
+        session.put(FORGOTTEN, {name: sorted(getattr(self, name)) for name in _FIELDS})
 
 
-def record_forgotten(home: Home, city: str, user_id: str, until: int | None) -> None:
-    """Marks the user, or only their check-ins up to `until`, for `Erasure` to take out of the files."""
-    with home.lock(city, "forgotten"):
-        now, hashed = Forgotten.read(home, city), _hash(city, user_id)
+def record_forgotten(home: Home, city: str, user_id: str, until: int | None, places: Iterable[str]) -> None:
+    """Marks the user, or only their check-ins up to `until`, for `Erasure` to take out of the files.
+
+    `places` are those that they have been to.
+    """
+    with home.record(city).writing(create=True) as session:
+        now, hashed = Forgotten.of(session), _hash(city, user_id)
+        now = replace(now, places=now.places | (corrections_after(session).places.keys() & set(places)))
         if until is None:
-            replace(now, hashes=now.hashes | {hashed}, pending=now.pending | {hashed}).save(home)
+            replace(now, hashes=now.hashes | {hashed}, pending=now.pending | {hashed}).save(session)
         else:
-            replace(now, pending=now.pending | {f"{hashed}:{until}"}).save(home)
+            delete_checkins(session, user_id, EVER, until)
+            replace(now, pending=now.pending | {f"{hashed}:{until}"}).save(session)
     home.cache("llm", city).forget(user_id)
 
 
+def record_files_erased(home: Home, city: str) -> None:
+    """Methods hold some of those files in memory, so whoever serves the city now loads it again."""
+    with home.record(city).writing() as session:
+        session.put(ERASURES, (session.get(ERASURES) or 0) + 1)
+
+
 def record_erased(home: Home, erased: Forgotten) -> None:
-    with home.lock(erased.city, "forgotten"):
-        now = Forgotten.read(home, erased.city)
-        replace(now, pending=now.pending - erased.pending).save(home)
+    with home.record(erased.city).writing() as session:
+        pending = (now := Forgotten.of(session)).pending - erased.pending
+        replace(now, pending=pending, places=now.places if pending else frozenset()).save(session)
 
 
 def carry_over(home: Home, origin: str, city: str) -> None:
-    """Gives a city that is made like another that one's forgotten users and corrections."""
-    from poi_dagster.store.received.log import Received  # SQLAlchemy is slow to import
-
-    theirs = Forgotten.read(home, origin)
-    with home.lock(city, "forgotten"):
-        if theirs.hashes - (own := Forgotten.read(home, city)).hashes:
+    """Gives a city that is made like another that one's forgotten users and corrections. It need not be registered."""
+    theirs, corrections = Forgotten.read(home, origin), Received(home, origin).corrections().made
+    if not theirs.hashes and not corrections:
+        return
+    home.create()
+    with home.record(city).writing(create=True) as session:
+        if theirs.hashes - (own := Forgotten.of(session)).hashes:
             origins = own.origins | theirs.origins | {origin}
-            replace(own, hashes=own.hashes | theirs.hashes, origins=origins).save(home)
-        Received(home, city).adopt(Received(home, origin).corrections())
+            replace(own, hashes=own.hashes | theirs.hashes, origins=origins).save(session)
+        made = corrections_after(session).made
+        add_corrections(session, [correction for correction in corrections if correction not in made])
 
 
 def _hash(city: str, user_id: str) -> str:

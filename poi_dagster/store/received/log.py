@@ -1,95 +1,102 @@
 """The check-ins and corrections that a city has received."""
 
-from collections.abc import Callable, Mapping, Sequence
+import json
+import secrets
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
-
-import sqlalchemy as sa
 
 from poi_dagster.common.files import digest
 from poi_dagster.data.checkin import IDENTITY, Checkin, Identity, Sent
+from poi_dagster.store.database import CHECKINS, CLIENT_IDS, CORRECTIONS
+from poi_dagster.store.home import Home
 from poi_dagster.store.received.corrections import Correction, Corrections
-from poi_dagster.store.received.database import CHECKINS, CLIENT_IDS, CORRECTIONS, Database, of_city
-
-_READ = (
-    sa.select(CHECKINS.c.number, *(CHECKINS.c[name] for name in Checkin._fields))
-    .where(of_city(CHECKINS), CHECKINS.c.number.between(sa.bindparam("first"), sa.bindparam("last")))
-    .order_by(CHECKINS.c.number)
-)
-_LAST_CORRECTION = sa.select(sa.func.max(CORRECTIONS.c.number)).where(of_city(CORRECTIONS))
+from poi_dagster.store.record import Record, Session
 
 
-class Received(Database):
+class Received(Record):
+    """Numbers become visible in rising order, so a reader need only keep the last that it saw."""
+
+    def __init__(self, home: Home, city: str) -> None:
+        super().__init__(home.path, city)
+
     def add(self, sent: Sequence[Sent]) -> set[Identity]:
         """Returns those that were new, once all are on disk."""
         if not sent:
             return set()
         keys = [client_id and digest([checkin.user_id, client_id]) for checkin, client_id in sent]
-        with self.writing() as connection:
-            given = [{"key": key} for key in dict.fromkeys(keys) if key]
-            unused, rows = {key for (key,) in self.insert(connection, CLIENT_IDS, given, "key")}, []
+        with self.writing(only_checkins=True) as session:
+            given = [(key,) for key in dict.fromkeys(keys) if key]
+            unused, rows = {key for (key,) in session.sql.insert(CLIENT_IDS, given, "key")}, []
             for (checkin, _), key in zip(sent, keys, strict=True):
                 if not key or key in unused:
                     unused.discard(key)
-                    rows.append(checkin._asdict())
-            return {(*row,) for row in self.insert(connection, CHECKINS, rows, *IDENTITY)}
+                    rows.append(checkin)
+            return set(session.sql.insert(CHECKINS, rows, ", ".join(IDENTITY)))
 
     def read(self, after: int = 0, last: int = 2**62) -> tuple[list[Checkin], int]:
         """Those numbered above `after` and up to `last`, in order of arrival, and the highest number."""
-        rows = self.rows(_READ, first=after + 1, last=last)
-        return [Checkin(*row[1:]) for row in rows], rows[-1][0] if rows else after
+        with self.reading() as session:
+            return checkins_after(session, after, last)
 
     def state(self) -> tuple[int, int, int]:
         """The highest number, how many there are, and the sum of their times. It changes whenever they do."""
-        totals = sa.select(sa.func.max(CHECKINS.c.number), sa.func.count(), sa.func.sum(CHECKINS.c.time))
-        last, count, times = next(iter(self.rows(totals.where(of_city(CHECKINS)))), (0, 0, 0))
+        with self.reading() as session:
+            ((last, count, times),) = session.sql.select(CHECKINS, "max(number), count(*), sum(time)")
         return int(last or 0), count, int(times or 0)
 
-    def latest_of(self, user_id: str) -> int | None:
-        latest = sa.select(sa.func.max(CHECKINS.c.time)).where(
-            of_city(CHECKINS), CHECKINS.c.user_id == user_id
-        )
-        return next((time for (time,) in self.rows(latest)), None)
+    def visits_of(self, user_id: str) -> list[tuple[str, int]]:
+        """The place and second of each of the user's."""
+        with self.reading() as session:
+            return session.sql.select(CHECKINS, "poi_id, time", "user_id = ?", user_id)
 
     def corrections(self) -> Corrections:
-        columns = CORRECTIONS.c["number", *Correction._fields]
-        rows = self.rows(sa.select(*columns).where(of_city(CORRECTIONS)).order_by(CORRECTIONS.c.number))
-        return Corrections(tuple(Correction(*row[1:]) for row in rows), rows[-1][0] if rows else 0)
-
-    def last_correction(self) -> int:
-        return next((number or 0 for (number,) in self.rows(_LAST_CORRECTION)), 0)
+        with self.reading() as session:
+            return corrections_after(session)
 
     def put_place(self, poi_id: str, fields: Mapping[str, Any]) -> None:
-        with self.writing() as connection:
-            self.insert(connection, CORRECTIONS, [Correction("place", poi_id, dict(fields))._asdict()])
+        with self.writing() as session:
+            add_corrections(session, [Correction("place", poi_id, dict(fields))])
 
     def delete(self, user_id: str, first: int, last: int) -> None:
-        """The user's check-ins from one second to another, whether they were received or are in the source."""
-        theirs = CHECKINS.c.user_id == user_id, CHECKINS.c.time.between(first, last)
-        with self.writing() as connection:
-            connection.execute(CHECKINS.delete().where(CHECKINS.c.city == self.city, *theirs))
-            self.insert(connection, CORRECTIONS, [Correction.deletion(user_id, first, last)._asdict()])
+        with self.writing() as session:
+            delete_checkins(session, user_id, first, last)
 
-    def adopt(self, corrections: Corrections) -> None:
-        """Adds another city's, unless it has them all. This city need not be registered yet."""
-        own = self.corrections().made
-        if missing := [made._asdict() for made in corrections.made if made not in own]:
-            with self.writing(must_exist=False) as connection:
-                self.insert(connection, CORRECTIONS, missing)
+    def erase(self, is_forgotten: Callable[[str], bool], places: Collection[str] = ()) -> None:
+        """Deletes these users' check-ins and these places' corrections, and leaves no copy of anything deleted."""
+        with self.writing() as session:
+            for (user_id,) in session.sql.select(CHECKINS, "DISTINCT user_id"):
+                if is_forgotten(user_id):
+                    session.sql.delete(CHECKINS, "user_id = ?", user_id)
+            for poi_id in places:
+                session.sql.delete(CORRECTIONS, "kind = 'place' AND key = ?", poi_id)
+        self.set_aside.unlink(missing_ok=True)
+        self.database.vacuum()
 
-    def erase(self, is_forgotten: Callable[[str], bool]) -> None:
-        """Deletes these users' check-ins, and leaves no copy of any deleted one."""
-        users = self.rows(sa.select(CHECKINS.c.user_id).where(of_city(CHECKINS)).distinct())
-        if gone := [user_id for (user_id,) in users if is_forgotten(user_id)]:
-            with self.writing() as connection:
-                connection.execute(
-                    CHECKINS.delete().where(CHECKINS.c.city == self.city, CHECKINS.c.user_id.in_(gone))
-                )
-        self.vacuum()
+    def try_writing(self, size: int) -> None:
+        """Raises `StoreUnavailable` if this many bytes could not be stored now."""
+        for filling in (secrets.token_hex(size // 2), None):
+            with self.writing(only_checkins=True) as session:
+                session.put("trial", filling)
 
-    def try_writing(self) -> None:
-        """Raises `StoreUnavailable` if a check-in could not be stored now."""
-        with self.writing() as connection:
-            self.insert(connection, CLIENT_IDS, [{"key": ""}])
-            connection.execute(
-                CLIENT_IDS.delete().where(CLIENT_IDS.c.city == self.city, CLIENT_IDS.c.key == "")
-            )
+
+def checkins_after(session: Session, after: int = 0, last: int = 2**62) -> tuple[list[Checkin], int]:
+    columns = ", ".join(["number", *Checkin._fields])
+    rows = session.sql.select(CHECKINS, columns, "number > ? AND number <= ? ORDER BY number", after, last)
+    return [Checkin(*row[1:]) for row in rows], rows[-1][0] if rows else after
+
+
+def corrections_after(session: Session, after: int = 0) -> Corrections:
+    columns = "number, kind, key, CAST(value AS TEXT)"
+    rows = session.sql.select(CORRECTIONS, columns, "number > ? ORDER BY number", after)
+    made = tuple(Correction(kind, key, json.loads(value)) for _, kind, key, value in rows)
+    return Corrections(made, rows[-1][0] if rows else after)
+
+
+def add_corrections(session: Session, made: Iterable[Correction]) -> None:
+    session.sql.insert(CORRECTIONS, [(kind, key, json.dumps(value)) for kind, key, value in made])
+
+
+def delete_checkins(session: Session, user_id: str, first: int, last: int) -> None:
+    """The user's check-ins from one second to another, whether they were received or are in the source."""
+    session.sql.delete(CHECKINS, "user_id = ? AND time BETWEEN ? AND ?", user_id, first, last)
+    add_corrections(session, [Correction.deletion(user_id, first, last)])

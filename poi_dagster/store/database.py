@@ -1,0 +1,226 @@
+"""Transactions on the tables that hold cities' records, in SQLite or in PostgreSQL.
+
+The SQL is plain and the same for both. SQLAlchemy is slow to import, so it only pools PostgreSQL's connections.
+"""
+
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from poi_dagster.errors import DamagedFile, PoiError, StoreUnavailable
+
+if TYPE_CHECKING:
+    import sqlalchemy as sa
+
+URL_VARIABLE, PASSWORD_VARIABLE = "POI_CHECKINS_URL", "POI_POSTGRES_PASSWORD"
+HEADS, ENTRIES = "poi_records", "poi_entries"
+CHECKINS, CORRECTIONS, CLIENT_IDS = "poi_received_checkins", "poi_corrections", "poi_client_ids"
+_TEXT, _INTEGER, _REAL = "TEXT", "BIGINT", "DOUBLE PRECISION"
+COLUMNS = {
+    HEADS: {"id": _TEXT, "version": _INTEGER, "revision": _INTEGER},
+    ENTRIES: {"name": _TEXT, "value": _TEXT},
+    CHECKINS: {
+        **{"user_id": _TEXT, "poi_id": _TEXT, "time": _INTEGER, "local_time": _INTEGER, "category": _TEXT},
+        **{"latitude": _REAL, "longitude": _REAL, "name": _TEXT, "address": _TEXT},
+    },
+    CORRECTIONS: {"kind": _TEXT, "key": _TEXT, "value": _TEXT},
+    CLIENT_IDS: {"key": _TEXT},  # a hash of the user's id and the check-in's
+}
+"""Each table also has the column `city`, and those in `_NUMBERED` have `number`."""
+_NUMBERED = (CHECKINS, CORRECTIONS)
+_UNIQUE = {
+    HEADS: "city",
+    ENTRIES: "city, name",
+    CHECKINS: "city, user_id, poi_id, time",
+    CLIENT_IDS: "city, key",
+}
+_ROWS_AT_A_TIME, _PAGE_BYTES = 1000, 4096
+
+
+class Transaction:
+    """On one city's rows."""
+
+    def __init__(self, cursor: Any, city: str) -> None:
+        self._cursor, self.city = cursor, city
+
+    def execute(self, statement: str, *values: object) -> list[Any]:
+        is_sqlite = isinstance(self._cursor, sqlite3.Cursor)
+        self._cursor.execute(statement if is_sqlite else statement.replace("?", "%s"), values)
+        return list(self._cursor.fetchall()) if self._cursor.description else []
+
+    def select(self, table: str, columns: str, where: str = "TRUE", *values: object) -> list[Any]:
+        """`where` may end in an ORDER BY."""
+        return self.execute(f"SELECT {columns} FROM {table} WHERE city = ? AND {where}", self.city, *values)
+
+    def delete(self, table: str, where: str = "TRUE", *values: object) -> None:
+        self.execute(f"DELETE FROM {table} WHERE city = ? AND {where}", self.city, *values)
+
+    def insert(self, table: str, rows: Sequence[Sequence[object]], returning: str = "") -> list[Any]:
+        """Leaves out those that the table has, and returns these columns of the others."""
+        columns, returned = ["city", *COLUMNS[table]], []
+        for start in range(0, len(rows), _ROWS_AT_A_TIME):
+            some = rows[start : start + _ROWS_AT_A_TIME]
+            marks = ", ".join([f"({', '.join('?' * len(columns))})"] * len(some))
+            returned += self.execute(
+                f"INSERT INTO {table} ({', '.join(columns)}) VALUES {marks} ON CONFLICT DO NOTHING"
+                + f" RETURNING {returning}" * bool(returning),
+                *(value for row in some for value in (self.city, *row)),
+            )
+        return returned
+
+    def rows(self, table: str) -> list[Any]:
+        """All, as `insert` takes them."""
+        columns = ", ".join(f"CAST({name} AS {kind})" for name, kind in COLUMNS[table].items())
+        return self.select(table, columns, "TRUE" + " ORDER BY number" * (table in _NUMBERED))
+
+
+class Sqlite:
+    """It has no write-ahead log, so between two commits the one file is whole, and can be copied."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+
+    def __str__(self) -> str:
+        return str(self.file)
+
+    @contextmanager
+    def transaction(self, city: str, writes: bool = False) -> Iterator[Transaction]:
+        """A file that is not there reads as one with no rows. It is opened each time, since it may be replaced."""
+        is_there = writes or self.file.exists()
+        with self._connected("rw" if is_there else "memory") as connection:
+            setup = (
+                "PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON; BEGIN IMMEDIATE"
+                if writes
+                else "BEGIN"
+            )
+            connection.executescript(setup if is_there else _schema(for_sqlite=True))
+            (has_tables,) = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
+            # SQLite would read zeros in place of the end of a last page that is cut short.
+            if is_there and (not has_tables or self.file.stat().st_size % _PAGE_BYTES):
+                raise DamagedFile(self.file)
+            yield Transaction(connection.cursor(), city)
+            connection.commit()
+
+    def create(self) -> None:
+        with self._connected("rwc") as connection:
+            connection.executescript(f"PRAGMA page_size = {_PAGE_BYTES}; BEGIN; {_schema(True)}; COMMIT")
+
+    def vacuum(self) -> None:
+        """Clears deleted rows out of the free space."""
+        with self._connected("rw") as connection:
+            connection.execute("VACUUM")
+
+    def verify(self) -> None:
+        """Reads every page."""
+        with self._connected("rw") as connection:
+            if connection.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+                raise DamagedFile(self.file)
+
+    @contextmanager
+    def _connected(self, mode: str) -> Iterator[sqlite3.Connection]:
+        try:
+            address = f"{self.file.as_uri()}?mode={mode}"
+            with closing(sqlite3.connect(address, 30, isolation_level=None, uri=True)) as connection:
+                yield connection
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in (
+                sqlite3.SQLITE_CORRUPT,
+                sqlite3.SQLITE_NOTADB,
+            ):
+                raise DamagedFile(self.file) from None
+            raise unavailable(self, error) from None
+
+
+class Postgres:
+    """The one that POI_CHECKINS_URL names."""
+
+    def __init__(self, url: str) -> None:
+        self._address = url, os.environ.get(PASSWORD_VARIABLE)
+
+    def __str__(self) -> str:
+        return f"The database at {URL_VARIABLE}"
+
+    @property
+    def engine(self) -> "sa.Engine":
+        return _engine(*self._address)
+
+    @contextmanager
+    def transaction(self, city: str, writes: bool = False) -> Iterator[Transaction]:
+        with self._connected() as connection:
+            transaction = Transaction(connection.connection.cursor(), city)
+            if writes:
+                # Held until the commit, so that no later number becomes visible before an earlier one.
+                transaction.execute("SELECT pg_advisory_xact_lock(?)", zlib.crc32(city.encode()))
+            else:
+                transaction.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield transaction
+            connection.connection.commit()
+
+    def vacuum(self) -> None:
+        """Not FULL, which would hold up every city's writes."""
+        with self._connected() as connection:
+            connection.execution_options(isolation_level="AUTOCOMMIT")
+            connection.exec_driver_sql(f"VACUUM (TRUNCATE false) {CHECKINS}, {CORRECTIONS}, {ENTRIES}")
+
+    @contextmanager
+    def _connected(self) -> Iterator["sa.Connection"]:
+        import sqlalchemy as sa
+
+        try:
+            import psycopg
+        except ImportError:
+            raise PoiError(f"{URL_VARIABLE} needs a driver; install the extra 'postgres'.") from None
+        try:
+            with self.engine.connect() as connection:
+                try:
+                    yield connection
+                except psycopg.Error:
+                    connection.invalidate()  # It may be broken, so the pool must not take it back.
+                    raise
+        except (sa.exc.DBAPIError, psycopg.Error) as error:
+            raise unavailable(self, getattr(error, "orig", error)) from None
+
+
+def unavailable(where: object, error: Exception) -> StoreUnavailable:
+    cause = str(error).partition("\n")[0]  # The other lines may quote a row.
+    return StoreUnavailable(f"{where} cannot be used ({cause}); fix that, and try again.")
+
+
+def _schema(for_sqlite: bool) -> str:
+    # A deleted row's number must not be given out again, or a reader who had seen it would miss the new row.
+    number = "number INTEGER PRIMARY KEY AUTOINCREMENT" if for_sqlite else "number BIGSERIAL PRIMARY KEY"
+    statements = []
+    for table, columns in COLUMNS.items():
+        parts = [number] * (table in _NUMBERED)
+        parts += [f"{name} {kind} NOT NULL" for name, kind in ({"city": _TEXT} | columns).items()]
+        parts += [f"UNIQUE ({_UNIQUE[table]})"] if table in _UNIQUE else []
+        statements.append(f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(parts)})")
+    statements += [
+        f"CREATE INDEX IF NOT EXISTS {name}_in_order ON {name} (city, number)" for name in _NUMBERED
+    ]
+    return "; ".join(statements)
+
+
+@cache
+def _engine(text: str, password: str | None) -> "sa.Engine":
+    import sqlalchemy as sa
+
+    try:
+        url = sa.make_url(text)
+        if url.get_backend_name() not in ("postgresql", "postgres"):
+            raise ValueError
+        url = url.set("postgresql+psycopg", password=url.password or password)
+        engine = sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5})
+    except (sa.exc.ArgumentError, ValueError):
+        raise PoiError(f"{URL_VARIABLE} is not like postgresql://user@host/database; fix it.") from None
+    with engine.begin() as connection:
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(CHECKINS.encode()))))
+        # Even an index that exists would wait for every write to its table.
+        if not set(COLUMNS) <= set(sa.inspect(connection).get_table_names()):
+            connection.exec_driver_sql(_schema(for_sqlite=False))
+    return engine

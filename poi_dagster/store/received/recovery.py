@@ -1,0 +1,52 @@
+"""Goes on after the loss of a city's record, or with an older copy of it, and brings nobody back."""
+
+import json
+from collections import Counter
+
+from poi_dagster.errors import DamagedRecord, PoiError
+from poi_dagster.store.database import CHECKINS, CORRECTIONS, ENTRIES
+from poi_dagster.store.home import Home
+from poi_dagster.store.received.corrections import person
+from poi_dagster.store.received.forgotten import Forgotten
+from poi_dagster.store.received.log import Received
+from poi_dagster.store.record import Session
+
+
+def accept_loss(home: Home, city: str) -> str:
+    """Puts back all but the received check-ins, from the copy beside the stamp. Returns what the user should know."""
+    received = Received(home, city)
+    try:
+        received.verify()
+    except DamagedRecord:
+        copy = received.stamps.read_copy()
+    else:
+        home.choices(city)
+        raise PoiError(f"{city}'s record is whole, so there is no loss to accept.")
+    with received.starting_again() as session:
+        if copy:
+            _put_back(session, copy[ENTRIES], [tuple(row) for row in copy[CORRECTIONS]])
+    kept = f"{city} goes on with the {received.state()[1]:,} received check-ins that its record still has."
+    if copy is None:
+        return (
+            f"{kept} {received.stamps.copy} is lost too, so give `poi run {city}` its options again, and repeat each "
+            "correction and `poi forget` that the record lacks."
+        )
+    return (
+        f"{kept} Its choices, releases, corrections and forgotten users are as they last were. The served release "
+        "may hold lost check-ins, which the next run or refresh drops; `poi export` can save them before that."
+    )
+
+
+def _put_back(session: Session, entries: list[list[str]], corrections: list[tuple[str, ...]]) -> None:
+    sql = session.sql
+    later = Counter(corrections) - Counter(sql.rows(CORRECTIONS))
+    for table, rows in ((ENTRIES, entries), (CORRECTIONS, corrections)):
+        sql.delete(table)
+        sql.insert(table, rows)
+    # An older copy still has the check-ins that were deleted or forgotten after it was made.
+    users = {person(user_id): user_id for (user_id,) in sql.select(CHECKINS, "DISTINCT user_id")}
+    for kind, key, value in later:
+        if kind == "deletion" and key in users:
+            sql.delete(CHECKINS, "user_id = ? AND time BETWEEN ? AND ?", users[key], *json.loads(value))
+    for user_id in filter(Forgotten.of(session).__contains__, users.values()):
+        sql.delete(CHECKINS, "user_id = ?", user_id)
