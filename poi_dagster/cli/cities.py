@@ -1,6 +1,5 @@
 """The commands that look after what is stored: `cities`, `releases`, `prune` and `delete`."""
 
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,17 +7,19 @@ import pandas as pd
 import typer
 
 from poi_dagster.cli.results import print_json
-from poi_dagster.common.progress import size_text
+from poi_dagster.common.progress import size_text, warn_once
 from poi_dagster.data.words import counted
-from poi_dagster.errors import PoiError
+from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.evaluation.tables import plain_text
 from poi_dagster.project import current_project, open_home
 from poi_dagster.services import VectorStore
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.settings.schema import resolve
 from poi_dagster.store import pruning
+from poi_dagster.store.artifacts import DamagedAsset
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.forgotten import Forgotten
+from poi_dagster.store.received.log import Received
 from poi_dagster.store.releases import Release, Releases
 
 
@@ -78,7 +79,6 @@ def prune(city: str | None, keep: int, dry_run: bool) -> None:
 def delete(city: str, confirmed: bool) -> None:
     from poi_dagster.orchestration.erasure import remove_city
     from poi_dagster.orchestration.instance import open_instance
-    from poi_dagster.store.received.log import Received
 
     home = open_home()
     if others := pruning.dependents(home, _known(home, city)):
@@ -122,8 +122,10 @@ def _city_row(home: Home, city: str) -> dict[str, Any]:
 
 def _release_row(home: Home, city: str, release: Release, served: Release | None) -> dict[str, Any]:
     headline: Any = {}
-    with suppress(PoiError):
-        headline = ServedCity(home, city, release).headline()
+    try:
+        headline = ServedCity(home, city, release).headline() if release.methods else {}
+    except PoiError as error:
+        warn_once(str(error))
     return {
         "served": release == served,
         "release": release.number,
@@ -141,4 +143,8 @@ def _release_row(home: Home, city: str, release: Release, served: Release | None
 
 def _checkin_facts(home: Home, release: Release | None) -> dict[str, Any]:
     ref = release and release.newest("checkins")
-    return manifest.facts if ref and (manifest := home.store.manifest(ref)) else {}
+    if ref and (manifest := home.store.manifest(ref)):
+        return manifest.facts
+    if ref:
+        warn_once(str(DamagedAsset(ref, DamagedFile(home.store.path(ref)))))
+    return {}

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import tempfile
 import threading
 
@@ -68,6 +69,8 @@ def worker() -> ASGIApp:
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     # One answer's matrices are too small to share out, and idle threads would spin.
     threadpool_limits(1, "blas")
+    # The event loop would wait 5 ms for a busy thread each time that it needs the interpreter, many times an answer.
+    sys.setswitchinterval(0.0002)
     return create_app(open_home(), _key(), os.environ[_TILES_VARIABLE] or None)
 
 

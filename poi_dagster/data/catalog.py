@@ -74,9 +74,13 @@ class Catalog:
         """The same for one id."""
         return self._numbers.get(poi_id, -1)
 
-    def with_more(self, places: pd.DataFrame) -> "Catalog":
-        """A catalog that also has these places, which are not fitted. What is known of the others is reused."""
-        other = Catalog(pd.concat([self.table, places], ignore_index=True))
+    def changed_to(self, table: pd.DataFrame) -> "Catalog":
+        """For a table with other details, or more places that are not fitted. What still holds is reused."""
+        other = Catalog(table)
+        if not np.array_equal(other.points[: len(self)], self.points):
+            # No answer should have to wait for them.
+            other.neighbours(self.places[self._has_neighbours])
+            return other
         if "nearest" in vars(self):
             other.nearest = self.nearest
         other._neighbours[: len(self)] = self._neighbours

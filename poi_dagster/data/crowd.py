@@ -1,7 +1,7 @@
 """Everyone's check-ins, indexed so that a statistic can be read as of any moment."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
 
@@ -10,10 +10,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from poi_dagster.data.catalog import Catalog
-from poi_dagster.data.groups import Groups, GrowingGroups, Rows, nth_of, running_count
+from poi_dagster.data.groups import Groups, GrowingGroups, Rows, joined, nth_of, running_count, spans
 from poi_dagster.data.privacy import MIN_PEOPLE
 from poi_dagster.data.shares import MOST_A_DAY_AT_A_PLACE, MOST_VOTES, joins_crowd
-from poi_dagster.data.visitors import Visitors
+from poi_dagster.data.visitors import STAY, Visitors, slots_of
 from poi_dagster.data.visits import DAY, DAY_TURNS, HOUR, Visits, seconds, weekday_of
 
 POPULAR_COUNT = 256
@@ -67,8 +67,8 @@ class Crowd:
         # Most of this is sorting and copying, during which NumPy lets another thread run.
         with ThreadPoolExecutor(2) as threads:
             visitors, joins = threads.submit(Visitors, codes, visits, places), self._joins(codes, visits)
-            records, is_trip = _records(codes[joins], visits[joins], self._most_votes)
-            trips = records.compress(is_trip)
+            records = _records(codes[joins], visits[joins], self._most_votes)
+            trips = _trips(records)
             groupings = (
                 (records, np.zeros(len(records), np.int32), 1),
                 (records, records["place"], places),
@@ -151,115 +151,113 @@ class Crowd:
         """The city's latest rows, of type `ROW`."""
         return self._everyone.before(0, until)[-count:]
 
+    def has_stays(self, places: NDArray[np.int32]) -> NDArray[np.bool_]:
+        return self._visitors.has_any(places)
+
+    def rows_to_rework(self, places: NDArray[np.int32], since: int) -> int:
+        """About how many rows an `update` goes over, for stays at these places from that moment on."""
+        at_places = self._by_place.ends.take(places) - self._by_place.starts.take(places)
+        return self.count(self._end) - self.count(since) + int(at_places.sum())
+
     def with_catalog(self, catalog: Catalog) -> Self:
-        """The same rows on a catalog that has more places. Once either crowd is added to, the other is unusable."""
+        """The same rows on a catalog with more places or other details. Once one is updated, the other is unusable."""
         other, more = copy.copy(self), np.zeros(len(catalog) - len(self.catalog), np.int64)
         other.catalog, other._visitors = catalog, self._visitors.widened(len(catalog))
         other._by_place = self._by_place.widened(len(catalog))
         other._by_origin = self._by_origin.widened(len(catalog))
-        other._by_category = self._by_category.widened(catalog.category_count)
+        if np.array_equal(catalog.category_codes[: len(self.catalog)], self.catalog.category_codes):
+            other._by_category = self._by_category.widened(catalog.category_count)
+        else:
+            trips = _trips(self._everyone.of(0))
+            other._by_category = GrowingGroups(
+                trips, catalog.category_codes[trips["origin"]], catalog.category_count
+            )
         counted, counts = self._counted
         other._counted, other._popular = (counted, np.append(counts, more)), None
         other.arrays = other._arrays()
         return other
 
-    def update(self, user_id: str, before: Visits, after: Visits) -> None:
-        """Replaces a user's stays. Nothing may read the crowd meanwhile.
+    def update(
+        self, changes: Mapping[str, tuple[Visits, Visits]], arrival: Mapping[tuple[str, int, int], int]
+    ) -> NDArray[np.int32]:
+        """Replaces some users' stays, and returns the places whose stays changed. Nothing may read it meanwhile.
 
-        The result is that of building the crowd again. A late check-in also corrects the rows that follow it.
+        The result is that of building the crowd again. Each index is changed once, however many stays come late.
+
+        Args:
+            changes: By user, their stays before and after.
+            arrival: By user, place and second, the order of the new ones. It settles the order of equal times.
         """
-        user = self._codes.setdefault(user_id, len(self._codes))
-        if user == len(self._by_user.starts):
-            self._by_user = self._by_user.widened(user * 5 // 4 + 8)
-        before, after = _from_day_of_change(before, after)
-        for place, time, _ in _only_in(before, after):
-            self._visitors.remove(user, place, time)
-        for place, time, _ in _only_in(after, before):
-            self._visitors.add(user, place, time)
-            self._end = max(self._end, time + 1)
-        before, after = (own[self._joins(np.zeros(len(own), np.int32), own)] for own in (before, after))
-        removed, added = _only_in(before, after), _only_in(after, before)
-        for place, time, _ in removed:
-            self._remove(user, place, time)
-        for visit in added:
-            self._add(user, *visit)
-        changed = min((time for _, time, _ in removed + added), default=self._end)
-        if max(self.daily, default=0) > changed:
-            self.daily = {midnight: kept for midnight, kept in self.daily.items() if midnight <= changed}
+        found: tuple[list[tuple[int, ...]], ...] = [], [], [], []
+        for user_id, both in changes.items():
+            user, days = self._codes.setdefault(user_id, len(self._codes)), _days_of_change(*both)
+            before, after = (own[self._joins(np.zeros(len(own), np.int32), own)] for own in days)
+            for stays, pair in zip(found, (days, days[::-1], (before, after), (after, before)), strict=True):
+                stays += [(arrival.get((user_id, *one[:2]), -1), user, *one) for one in _only_in(*pair)]
+        lost, new, lost_rows, new_rows = (np.array([one[1:] for one in sorted(some)], STAY) for some in found)
+        if len(self._codes) > len(self._by_user.starts):
+            self._by_user = self._by_user.widened(len(self._codes) * 5 // 4 + 8)
+        self._visitors.update(lost, new)
+        self._end = self._visitors.end if len(lost) else int(new["time"].max(initial=self._end - 1)) + 1
+        if len(lost_rows) or len(new_rows):
+            self._change_rows(lost_rows, new_rows)
         self._popular, self.arrays = None, self._arrays()
+        return np.concatenate([lost["place"], new["place"]])
 
     def _joins(self, users: NDArray[np.integer], visits: Visits) -> NDArray[np.bool_]:
         may_exceed = self._is_bounded and len(visits) > MOST_A_DAY_AT_A_PLACE
         return joins_crowd(users, visits) if may_exceed else np.ones(len(visits), bool)
 
-    def _add(self, user: int, place: int, time: int, local: int) -> None:
-        """After any others of its second."""
-        earlier, own = self._by_user.before(user, time + 1), self._by_user.of(user)
-        following = own[len(earlier) : len(earlier) + 1].copy()
-        gap = time - int(earlier["time"][-1]) if len(earlier) else NO_GAP
-        visits = self._by_place.of(place)
-        is_late_there = len(visits) and visits["time"][-1] > time
+    def _change_rows(self, lost: Rows, added: Rows) -> None:
+        """Both are of type `STAY`. The rows that follow them, by user and by place, are corrected too."""
+        both = joined(lost, added)
+        since = int(both["time"].min())
+        if self._counted[0] > self.count(since):
+            self.counts(since)  # What is counted up to there stays true.
+        self.daily = {midnight: kept for midnight, kept in self.daily.items() if midnight <= since}
+        removed = self._by_user.rows.take(slots_of(self._by_user, lost["user"], lost, "place"))
+        new = np.zeros(len(added), ROW)
+        new["time"], new["user"], new["place"] = added["time"], added["user"], added["place"]
+        new["number"], self._added = self._added + np.arange(len(new)), self._added + len(new)
+        _set_clock(new, added["local"])
 
-        row = np.zeros(1, ROW)
-        row["time"], row["number"], row["user"], row["place"] = time, self._added, user, place
-        row["origin"], self._added = earlier["place"][-1] if len(earlier) else -1, self._added + 1
-        _set_clock(row, gap, local)
-        nth = 1 + np.count_nonzero(earlier["place"] == place)
-        _set_visitors(row, nth, (visits["visitors"][-1] if len(visits) else 0) + (nth == 1), self._most_votes)
-        for groups, keys in self._copies(row, of_trips=gap <= DAY):
-            groups.insert(keys[0], row[0])
+        self._by_user.splice(removed, removed["user"], new, new["user"])
+        old, new = self._linked_again(both)
+        old = joined(removed, old[old["number"] < self._added - len(added)])
+        self._by_place.splice(old, old["place"], new, new["place"])
+        stale, new = self._counted_again(np.unique(joined(old, new)["place"]), new["number"])
+        self._by_user.rows[slots_of(self._by_user, new["user"], new, "number")] = new
 
-        if len(following):
-            self._follow(following, place, int(following["time"][0]) - time)
-        counted, counts = self._counted
-        if is_late_there:
-            self._count_visitors_again(place)
-        elif self.count(time + 1) <= counted:
-            counts[place] += row["is_vote"][0]
-            self._counted = (counted + 1, counts)
+        old = joined(old, stale[stale["number"] < self._added - len(added)])
+        self._everyone.splice(old, np.zeros(len(old), np.int32), new, np.zeros(len(new), np.int32))
+        old, new, categories = _trips(old), _trips(new), self.catalog.category_codes
+        self._by_origin.splice(old, old["origin"], new, new["origin"])
+        self._by_category.splice(old, categories[old["origin"]], new, categories[new["origin"]])
 
-    def _remove(self, user: int, place: int, time: int) -> None:
-        own = self._by_user.of(user).copy()
-        at = int(np.flatnonzero((own["time"] == time) & (own["place"] == place))[0])
-        for groups, keys in self._copies(own[at : at + 1], of_trips=own["origin"][at] >= 0):
-            groups.remove(keys[0], own[at])
-        if at + 1 < len(own):
-            gap = int(own["time"][at + 1] - own["time"][at - 1]) if at else NO_GAP
-            self._follow(own[at + 1 : at + 2], own["origin"][at], gap)
-        self._count_visitors_again(place)
+    def _linked_again(self, stays: Rows) -> tuple[Rows, Rows]:
+        """Each user's rows at the seconds of these stays, and the next: as they were, and with origin and gap."""
+        groups, users, times = self._by_user, stays["user"], stays["time"]
+        ends = np.minimum(groups.ends_before(users, times + 1) + 1, groups.ends.take(users))
+        slots = np.unique(spans(groups.ends_before(users, times), ends))
+        old, earlier = groups.rows.take(slots), groups.rows.take(slots - 1)
+        new, is_first = groups.rows.take(slots), slots == groups.starts.take(old["user"])
+        new["origin"] = np.where(is_first, -1, earlier["place"])
+        new["gap"] = _as_gap(np.where(is_first, NO_GAP, new["time"] - earlier["time"]))
+        return old, new
 
-    def _follow(self, row: Rows, origin: int, gap: int) -> None:
-        """Gives one row another check-in before it."""
-        if row["origin"][0] >= 0:
-            for groups, keys in self._trip_copies(row):
-                groups.remove(keys[0], row[0])
-        row["origin"], row["gap"] = origin, np.log1p(gap / 60)
-        for groups, keys in self._copies(row, of_trips=False):
-            groups.replace(keys, row)
-        if gap <= DAY:
-            for groups, keys in self._trip_copies(row):
-                groups.insert(keys[0], row[0])
-
-    def _count_visitors_again(self, place: int) -> None:
-        stored = self._by_place.of(place)
-        rows, nth = stored.copy(), nth_of(stored["user"])
-        _set_visitors(rows, nth, np.cumsum(nth == 1), self._most_votes)
-        rows, self._counted = rows[rows != stored], (0, np.zeros(len(self.catalog), np.int64))
-        # A row with no origin is looked for in the last group of trips, and is not found there.
-        for groups, keys in self._copies(rows, of_trips=True):
-            groups.replace(keys, rows)
-
-    def _copies(self, rows: Rows, of_trips: bool) -> Iterator[tuple[GrowingGroups, NDArray[np.int32]]]:
-        """Each index that holds the rows, with their groups in it."""
-        yield self._everyone, np.zeros(len(rows), np.int32)
-        yield self._by_place, rows["place"]
-        yield self._by_user, rows["user"]
-        if of_trips:
-            yield from self._trip_copies(rows)
-
-    def _trip_copies(self, rows: Rows) -> Iterator[tuple[GrowingGroups, NDArray[np.int32]]]:
-        yield self._by_origin, rows["origin"]
-        yield self._by_category, self.catalog.category_codes[rows["origin"]]
+    def _counted_again(self, places: NDArray[np.int32], numbers: NDArray[np.int32]) -> tuple[Rows, Rows]:
+        """Counts these places' visitors. Returns the rows that change or have these numbers, before and after."""
+        rows, (slots, owners) = self._by_place.rows, self._by_place.slots(places)
+        nth = nth_of(owners, rows["user"][slots])
+        visitors = running_count(nth == 1, owners)
+        differs = (rows["visitors"][slots] != visitors) | (rows["is_first_visit"][slots] != (nth == 1))
+        differs |= (rows["is_vote"][slots] != (nth <= self._most_votes)) | np.isin(
+            rows["number"][slots], numbers
+        )
+        old, new = rows.take(slots[differs]), rows.take(slots[differs])
+        _set_visitors(new, nth[differs], visitors[differs], self._most_votes)
+        rows[slots[differs]] = new
+        return old, new
 
     def _arrays(self) -> CrowdArrays:
         indexes = self._everyone, self._by_place, self._by_user, self._by_origin, self._by_category
@@ -270,14 +268,20 @@ def visits_of(rows: pd.DataFrame, catalog: Catalog) -> Visits:
     return Visits(catalog.places_of(rows["poi_id"]), seconds(rows["time"]), seconds(rows["local_time"]))
 
 
-def _from_day_of_change(before: Visits, after: Visits) -> tuple[Visits, Visits]:
-    """Whether a visit joins the crowd depends on its own day alone, so earlier days need no look."""
+def _days_of_change(before: Visits, after: Visits) -> tuple[Visits, Visits]:
+    """Whether a visit joins the crowd depends on its own day alone, so earlier and later days need no look."""
     common = min(len(before), len(after))
-    differs = (before.time[:common] != after.time[:common]) | (before.place[:common] != after.place[:common])
-    at = int(differs.argmax()) if differs.any() else common
-    first = min((int(some.time[at]) for some in (before, after) if at < len(some)), default=0)
-    start = before.time.searchsorted(first // DAY * DAY)
-    return before[start:], after[start:]
+
+    def same(step: int) -> int:
+        ours, theirs = before[::step][:common], after[::step][:common]
+        differs = (ours.time != theirs.time) | (ours.place != theirs.place)
+        return int(differs.argmax()) if differs.any() else common
+
+    start = same(1)
+    end = min(same(-1), common - start) if start < common else 0
+    times = np.concatenate([own.time[start : len(own) - end] for own in (before, after)])
+    days = (times.min() // DAY * DAY, (times.max() // DAY + 1) * DAY) if len(times) else (0, 0)
+    return before[slice(*before.time.searchsorted(days))], after[slice(*after.time.searchsorted(days))]
 
 
 def _only_in(visits: Visits, others: Visits) -> list[tuple[int, int, int]]:
@@ -287,17 +291,26 @@ def _only_in(visits: Visits, others: Visits) -> list[tuple[int, int, int]]:
     return [visit for visit in each if visit[:2] not in known]
 
 
-def _records(users: NDArray[np.intp], visits: Visits, most_votes: int) -> tuple[Rows, NDArray[np.bool_]]:
-    """The rows, and which of them end a trip."""
+def _records(users: NDArray[np.intp], visits: Visits, most_votes: int) -> Rows:
     place, time, numbers = visits.place, visits.time, np.arange(len(visits))
     previous = pd.Series(numbers).groupby(users).shift(fill_value=-1).to_numpy()
     gap = np.where(previous >= 0, time - time[previous], NO_GAP)
     rows, nth = np.zeros(len(place), ROW), nth_of(users, place)
     rows["time"], rows["number"], rows["user"], rows["place"] = time, numbers, users, place
     rows["origin"] = np.where(previous >= 0, place[previous], -1)
-    _set_clock(rows, gap, visits.local)
+    rows["gap"] = _as_gap(gap)
+    _set_clock(rows, visits.local)
     _set_visitors(rows, nth, running_count(nth == 1, place), most_votes)
-    return rows, gap <= DAY
+    return rows
+
+
+def _trips(rows: Rows) -> Rows:
+    """Those that came within a day of their user's last."""
+    return rows.compress(rows["gap"] <= np.float32(_as_gap(DAY)))
+
+
+def _as_gap(seconds: Any) -> Any:
+    return np.log1p(seconds / 60)
 
 
 def _set_visitors(rows: Rows, nth: Any, visitors: Any, most_votes: int) -> None:
@@ -306,6 +319,6 @@ def _set_visitors(rows: Rows, nth: Any, visitors: Any, most_votes: int) -> None:
     rows["visitors"], rows["is_shared"] = visitors, visitors >= MIN_PEOPLE
 
 
-def _set_clock(rows: Rows, gap: NDArray[np.int64] | int, local: NDArray[np.int64] | int) -> None:
-    rows["gap"], rows["hour"] = np.log1p(gap / 60), local % DAY / HOUR
+def _set_clock(rows: Rows, local: NDArray[np.int64]) -> None:
+    rows["hour"] = local % DAY / HOUR
     rows["is_weekend"] = weekday_of(local - DAY_TURNS) >= 5

@@ -69,54 +69,83 @@ class GrowingGroups:
         found = self._keys[: self._used].searchsorted((self.starts.take(groups) << _TIME_BITS) + moment)
         return np.minimum(found, self.ends.take(groups))
 
-    def insert(self, group: int, row: np.void) -> None:
-        if self.ends[group] == self._limits[group]:
-            self._move(group)
-        start, end = int(self.starts[group]), int(self.ends[group])
-        at, key = end, (start << _TIME_BITS) + int(row["time"])
-        if end > start and self._keys[end - 1] >= key:
-            at = self._position(group, row)
-            for column in (_as_bytes(self.rows), self._keys):
-                column[at + 1 : end + 1] = column[at:end]
-        self.rows[at], self._keys[at] = row, key
-        self.ends[group] += 1
+    def slots(self, groups: NDArray[np.int32]) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
+        """Where in `rows` these groups' rows are, and the group of each."""
+        starts, ends = self.starts.take(groups), self.ends.take(groups)
+        return spans(starts, ends), groups.repeat(ends - starts)
 
-    def remove(self, group: int, row: np.void) -> None:
-        """Does nothing if the group lacks the row."""
-        at, end = self._position(group, row), int(self.ends[group])
-        if at < end and self.rows[at]["number"] == row["number"]:
-            for column in (_as_bytes(self.rows), self._keys):
-                column[at : end - 1] = column[at + 1 : end]
-            self._keys[end - 1] = (self.starts[group] << _TIME_BITS) + NEVER
-            self.ends[group] -= 1
+    def splice(
+        self, old: Rows, old_groups: NDArray[np.int32], new: Rows, new_groups: NDArray[np.int32]
+    ) -> None:
+        """Takes out the rows that have the numbers of `old`, and puts in `new`, in any order.
 
-    def replace(self, groups: NDArray[np.int32], rows: Rows) -> None:
-        """Overwrites each of the rows that its group has."""
-        at, ends = self.ends_before(groups, rows["time"]), self.ends[groups]
-        while (is_inside := at < ends).any():
-            at, ends, rows = at[is_inside], ends[is_inside], rows[is_inside]
-            is_found = self.rows["number"][at] == rows["number"]
-            self.rows[at[is_found]] = rows[is_found]
-            is_tied = ~is_found & (self.rows["time"][at] == rows["time"])
-            at, ends, rows = at[is_tied] + 1, ends[is_tied], rows[is_tied]
-
-    def _position(self, group: int, row: np.void) -> int:
-        first, last = (len(self.before(group, int(row["time"]) + later)) for later in (0, 1))
-        return (
-            int(self.starts[group])
-            + first
-            + int((self.of(group)["number"][first:last] < row["number"]).sum())
+        Each group is rewritten once, from its earliest change on.
+        """
+        if not len(old) and (not len(new) or (len(new) == 1 and self._appended(int(new_groups[0]), new[0]))):
+            return
+        groups, of_change = np.unique(np.concatenate([old_groups, new_groups]), return_inverse=True)
+        since = np.full(len(groups), NEVER)
+        np.minimum.at(since, of_change, np.concatenate([old["time"], new["time"]]))
+        firsts, ends = self.ends_before(groups, since), self.ends.take(groups)
+        owners, kept = of_change[len(old) :], firsts - self.starts.take(groups)
+        if len(tails := spans(firsts, ends)):
+            stays = ~np.isin(self.rows["number"][tails], old["number"])
+            new = joined(self.rows.take(tails[stays]), new)
+            owners = np.concatenate([np.arange(len(groups)).repeat(ends - firsts)[stays], owners])
+            self._keys[tails] |= NEVER
+        sizes = kept + np.bincount(owners, minlength=len(groups))
+        for index in np.flatnonzero(self.starts.take(groups) + sizes > self._limits.take(groups)).tolist():
+            self._move(int(groups[index]), int(kept[index]), int(sizes[index]))
+        starts = self.starts.take(groups)
+        self.ends[groups] = starts + sizes
+        keys = (starts.take(owners) << _TIME_BITS) + new["time"]
+        order, slots = (
+            _in_order((owners << _TIME_BITS) + new["time"], new["number"]),
+            spans(starts + kept, starts + sizes),
         )
+        _as_bytes(self.rows)[slots], self._keys[slots] = _as_bytes(new).take(order), keys.take(order)
 
-    def _move(self, group: int) -> None:
-        rows, start = self.of(group), self._used
-        end, limit = start + len(rows), start + len(rows) * 3 // 2 + 8
+    def _appended(self, group: int, row: np.void) -> bool:
+        """Whether the row came after all others of its group, and found room. Most do, and this is far quicker."""
+        start, end = int(self.starts[group]), int(self.ends[group])
+        key = (start << _TIME_BITS) + int(row["time"])
+        if end == self._limits[group] or (end > start and self._keys[end - 1] >= key):
+            return False
+        self.rows[end], self._keys[end], self.ends[group] = row, key, end + 1
+        return True
+
+    def _move(self, group: int, kept: int, size: int) -> None:
+        """Moves the group's first `kept` rows to where there is room for `size` and more."""
+        rows, start = self.of(group)[:kept], self._used
+        end, limit = start + kept, start + size * 3 // 2 + 8
         if limit > len(self.rows):
             self.rows, self._keys = (_longer(part, 2 * limit) for part in (self.rows, self._keys))
         _as_bytes(self.rows)[start:end] = _as_bytes(rows)
         self._keys[start:end] = (start << _TIME_BITS) + rows["time"]
         self._keys[end:limit] = (start << _TIME_BITS) + NEVER
-        self.starts[group], self.ends[group], self._limits[group], self._used = start, end, limit, limit
+        self.starts[group], self._limits[group], self._used = start, limit, limit
+
+
+def spans(starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The numbers from each start up to its end, one run after another."""
+    sizes = ends - starts
+    shifts = (ends - sizes.cumsum()).repeat(sizes)
+    return shifts + np.arange(len(shifts))
+
+
+def joined(first: Rows, second: Rows) -> Rows:
+    if not len(first) or not len(second):
+        return first if len(first) else second
+    return np.concatenate([_as_bytes(first), _as_bytes(second)]).view(first.dtype)
+
+
+def _in_order(keys: NDArray[np.int64], numbers: NDArray[np.int32]) -> NDArray[np.int64]:
+    """By key, then by number. The keys are mostly in order already, which `lexsort` would gain nothing from."""
+    order = keys.argsort(kind="stable")
+    if len(keys) > 1 and len(ties := np.flatnonzero(np.diff(keys.take(order)) == 0)):
+        tied = order[at := np.union1d(ties, ties + 1)]
+        order[at] = tied[np.lexsort((numbers[tied], keys[tied]))]
+    return order
 
 
 def stable_order(keys: NDArray[np.integer]) -> NDArray[np.int64]:

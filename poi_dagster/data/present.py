@@ -1,7 +1,7 @@
 """Queries about the present, from every check-in that is known, whatever the protocol kept."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Self
@@ -19,12 +19,13 @@ from poi_dagster.data.place_fields import with_details_of
 from poi_dagster.data.place_filter import PlaceFilter
 from poi_dagster.data.protocols import Protocol, without_duplicates
 from poi_dagster.data.query import MAX_HISTORY, Query
-from poi_dagster.data.stays import STAY_GAP, as_stays, stays_of
+from poi_dagster.data.stays import as_stays, stays_of
 from poi_dagster.data.timeline import rows_by
 from poi_dagster.data.visits import Visits
 
 GONE = "\tgone-"
 """Starts a key that no id can equal."""
+QUICK_CHECKINS, QUICK_ROWS = 25, 20_000
 NO_VISITS = Visits(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int64))
 
 
@@ -85,29 +86,75 @@ class Present:
         return place if (place := catalog.place_of(poi_id)) in own else -1
 
     def has(self, checkin: Checkin) -> bool:
-        own = self.checkins(checkin.user_id)
-        return checkin.poi_id in self.catalog.shown_ids[own.place[own.time == checkin.time]]
+        return (
+            checkin.poi_id in self.catalog.shown_ids[_places_at(self.checkins(checkin.user_id), checkin.time)]
+        )
+
+    def is_quick_to_add(self, checkins: Sequence[Checkin]) -> bool:
+        """Whether it takes a few milliseconds at most: they are few, not very late, and at known places."""
+        if len(checkins) > QUICK_CHECKINS:
+            return False
+        places, since = np.array(list(map(self._place_of, checkins)), np.int32), min(c.time for c in checkins)
+        return places.min() >= 0 and self.crowd.rows_to_rework(places, since) <= QUICK_ROWS
 
     def add(self, checkins: Sequence[Checkin]) -> None:
         """Adds those that it lacks, with no rebuilding. Queries that were made before must not be used after."""
-        for checkin in self.add_places(checkins):
-            before = self.checkins(checkin.user_id)
-            after = self._checkins[checkin.user_id] = self._with(before, [checkin])
-            if len(after) == len(before):
-                continue
-            if checkin.time >= self.crowd.end - 1:
-                self.last_clock = checkin.local_time
-            before, after = self._stays(before), self._stays(after)
-            self.crowd.update(checkin.user_id, before, after)
-            self.checkin_count, self.stay_count = (
-                self.checkin_count + 1,
-                self.stay_count + len(after) - len(before),
+        by_user: dict[str, list[Checkin]] = {}
+        arrival: dict[tuple[str, int, int], int] = {}
+        end = self.crowd.end
+        for checkin in self._with_places(checkins):
+            by_user.setdefault(checkin.user_id, []).append(checkin)
+            arrival.setdefault(
+                (checkin.user_id, self.catalog.place_of(checkin.poi_id), checkin.time), len(arrival)
             )
-            # A late check-in can cut a stay at another place in two.
-            places = np.unique(after.place[after.time >= checkin.time - STAY_GAP])
-            self.public[places] = self.crowd.is_public(places, self.crowd.end)
+            if checkin.time >= end - 1:
+                end, self.last_clock = checkin.time + 1, checkin.local_time
+        self._set(
+            {user_id: self._with(self.checkins(user_id), more) for user_id, more in by_user.items()}, arrival
+        )
 
-    def add_places(self, checkins: Sequence[Checkin]) -> list[Checkin]:
+    def delete(self, deletions: Sequence[tuple[str, int, int]]) -> None:
+        """Takes out each user's check-ins from one second to another, with no rebuilding."""
+        kept, end = dict[str, Visits](), self.crowd.end
+        for user_id, first, last in deletions:
+            own = kept.get(user_id, self.checkins(user_id))
+            kept[user_id] = own[(own.time < first) | (own.time > last)]
+        places = np.unique(self._set(kept, {}))
+        if any(last >= end - 1 for *_, last in deletions):
+            latest = ((int(own.time[-1]), int(own.local[-1])) for own in self._checkins.values())
+            self.last_clock = max(latest, default=(0, 0))[1]
+        if len(deserted := places[~self.crowd.has_stays(places) & ~self.catalog.listed[places]]):
+            self._use(_given_up(self.catalog.table, np.isin(self.catalog.places, deserted)))
+
+    def relist(self, listed: pd.DataFrame, changed: Sequence[str]) -> None:
+        """Takes a list of places in which these are new or changed, with no rebuilding."""
+        self.listed, table = listed, self.catalog.table
+        places = np.sort(self.catalog.places_of(list(changed)))
+        old = table.iloc[places[places >= 0]]
+        # With no category, only its check-ins can tell that a place is a home.
+        homes = old.loc[old["private"] & (old["category"] == ""), ["poi_id"]].assign(category="home")
+        new = with_list(old.reset_index(drop=True), listed.loc[list(changed)], homes)
+        new.index = pd.Index([*old.index, *range(len(table), len(table) + len(new) - len(old))])
+        self._use(pd.concat([table.drop(old.index), new]).sort_index())
+
+    def _set(
+        self, checkins: Mapping[str, Visits], arrival: Mapping[tuple[str, int, int], int]
+    ) -> NDArray[np.int32]:
+        """Gives these users these check-ins. Returns the places whose stays have changed."""
+        stays = {}
+        for user_id, own in checkins.items():
+            if more := len(own) - len(self.checkins(user_id)):
+                before, after = stays[user_id] = self._stays(self.checkins(user_id)), self._stays(own)
+                self.checkin_count += more
+                self.stay_count += len(after) - len(before)
+                self._checkins[user_id] = own
+                if not len(own):
+                    del self._checkins[user_id]
+        places = self.crowd.update(stays, arrival)
+        self.public[places] = self.crowd.is_public(places, self.crowd.end)
+        return places
+
+    def _with_places(self, checkins: Sequence[Checkin]) -> list[Checkin]:
         """Adds the places that it lacks, and returns the check-ins under their places' keys."""
         keyed, unsure = list(checkins), []
         for index, checkin in enumerate(checkins):
@@ -206,9 +253,12 @@ class Present:
         if len(rows := rows[self.catalog.places_of(rows["poi_id"]) < 0]):
             listed = None if self.listed is None else self.listed[self.listed.index.isin(rows["poi_id"])]
             described = with_list(extended(self.catalog.table.head(0), rows), listed, rows)
-            self.catalog = self.catalog.with_more(described)
-            self.crowd = self.crowd.with_catalog(self.catalog)
-            self.guard = self._guard()
+            self._use(pd.concat([self.catalog.table, described], ignore_index=True))
+
+    def _use(self, table: pd.DataFrame) -> None:
+        self.catalog = self.catalog.changed_to(table)
+        self.crowd = self.crowd.with_catalog(self.catalog)
+        self.guard = self._guard()
 
     def _stays(self, checkins: Visits) -> Visits:
         return stays_of(checkins) if self.protocol == "temporal" else checkins
@@ -216,7 +266,7 @@ class Present:
     def _with(self, own: Visits, more: Sequence[Checkin]) -> Visits:
         """`own`, and those of `more` that are not among them."""
         added = {(self.catalog.place_of(c.poi_id), c.time): c.local_time for c in more}
-        new = [(*key, local) for key, local in added.items() if key[0] not in own.place[own.time == key[1]]]
+        new = [(*key, local) for key, local in added.items() if key[0] not in _places_at(own, key[1])]
         return own.with_more(*new) if new else own
 
     def _moment(self, when: datetime, visits: Visits) -> tuple[int, int]:
@@ -244,5 +294,15 @@ def _placed(table: pd.DataFrame, rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.D
     keyed = under_keys(table)
     if not (is_deserted := ~table["listed"] & ~table["poi_id"].isin(keyed["poi_id"].cat.categories)).any():
         return table, keyed
-    table = table.assign(poi_id=table["poi_id"].mask(is_deserted, GONE + table.index.to_series().astype(str)))
+    table = _given_up(table, is_deserted)
     return table, under_keys(table)
+
+
+def _given_up(table: pd.DataFrame, is_deserted: pd.Series | NDArray[np.bool_]) -> pd.DataFrame:
+    ids = table["poi_id"].copy()
+    ids[is_deserted] = GONE + ids.index[is_deserted].astype(str)
+    return table.assign(poi_id=ids)
+
+
+def _places_at(visits: Visits, second: int) -> NDArray[np.int32]:
+    return visits.place[visits.time.searchsorted(second) : visits.time.searchsorted(second, "right")]

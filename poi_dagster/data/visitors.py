@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poi_dagster.data.catalog import Catalog
-from poi_dagster.data.groups import Groups, GrowingGroups
+from poi_dagster.data.groups import Groups, GrowingGroups, Rows
 from poi_dagster.data.privacy import HOUSEHOLD_VISITORS, MIN_PEOPLE, visitors_and_households
 from poi_dagster.data.visits import Visits
 
+STAY = np.dtype([("user", np.int32), ("place", np.int32), ("time", np.int64), ("local", np.int64)])
+"""One that is added to the crowd, or taken out."""
 _VISIT = np.dtype(
     [
         ("time", np.int64),
@@ -50,21 +52,38 @@ class Visitors:
         other._by_place = self._by_place.widened(places)
         return other
 
-    def add(self, user: int, place: int, time: int) -> None:
-        earlier = self._by_place.before(place, time + 1)
-        visitors = earlier["visitors"][-1] if len(earlier) else 0
-        self._by_place.insert(place, np.array([(time, self._added, user, visitors, False)], _VISIT)[0])
-        self._added += 1
-        if visitors < HOUSEHOLD_VISITORS:
-            self._judge_again(place)
+    @property
+    def end(self) -> int:
+        """The first moment at which every stay is in the past."""
+        groups = self._by_place
+        return int(groups.rows["time"][groups.ends[groups.ends > groups.starts] - 1].max(initial=-1)) + 1
 
-    def remove(self, user: int, place: int, time: int) -> None:
-        rows = self._by_place.of(place)
-        self._by_place.remove(place, rows[(rows["user"] == user) & (rows["time"] == time)][0])
-        self._judge_again(place)
+    def has_any(self, places: NDArray[np.int32]) -> NDArray[np.bool_]:
+        return self._by_place.ends.take(places) > self._by_place.starts.take(places)
 
-    def _judge_again(self, place: int) -> None:
-        rows = self._by_place.of(place)
-        rows["visitors"], rows["is_household"] = visitors_and_households(
-            rows["user"], np.zeros(len(rows), np.int32)
-        )
+    def update(self, removed: Rows, added: Rows) -> None:
+        """Both are of type `STAY`."""
+        groups, new = self._by_place, np.zeros(len(added), _VISIT)
+        new["time"], new["user"] = added["time"], added["user"]
+        new["number"], self._added = self._added + np.arange(len(new)), self._added + len(new)
+        # A place that had many visitors before a stay is judged the same with it.
+        ends = groups.ends_before(added["place"], added["time"])
+        has_earlier = ends > groups.starts.take(added["place"])
+        new["visitors"][has_earlier] = groups.rows["visitors"][ends[has_earlier] - 1]
+        in_doubt = np.union1d(removed["place"], added["place"][new["visitors"] < HOUSEHOLD_VISITORS])
+        old = groups.rows.take(slots_of(groups, removed["place"], removed, "user"))
+        groups.splice(old, removed["place"], new, added["place"])
+        if len(in_doubt):
+            slots, places = groups.slots(in_doubt)
+            judged = visitors_and_households(groups.rows["user"][slots], places)
+            groups.rows["visitors"][slots], groups.rows["is_household"][slots] = judged
+
+
+def slots_of(groups: GrowingGroups, keys: NDArray[np.int32], stays: Rows, field: str) -> NDArray[np.int64]:
+    """Where each of the stays is in the group of its key: at its second, with its value of the field."""
+    if not len(stays):
+        return np.empty(0, np.int64)
+    slots = groups.ends_before(keys, stays["time"])
+    while (is_other := groups.rows[field][slots] != stays[field]).any():
+        slots += is_other
+    return slots

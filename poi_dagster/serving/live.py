@@ -21,7 +21,7 @@ from poi_dagster.serving.completing import known_id
 from poi_dagster.serving.filters import Filters, shaping
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.home import Home
-from poi_dagster.store.received.corrections import Corrections
+from poi_dagster.store.received.corrections import Corrections, person
 from poi_dagster.store.received.forgotten import ERASURES, Forgotten
 from poi_dagster.store.received.log import Received, checkins_after, corrections_after
 from poi_dagster.store.record import Session
@@ -80,6 +80,8 @@ class LiveCity:
     start: float
     """When the city's check-ins begin."""
     _seen: Seen
+    _users: dict[str, str]
+    """Their ids, by what stands for them in a deletion. It is filled when one comes."""
     _latest_received: int
 
     def __init__(self, home: Home, city: str, services: Mapping[str, Any] | None = None) -> None:
@@ -113,17 +115,37 @@ class LiveCity:
     def unseen(self) -> Unseen:
         return self._after(self._seen, self.forgotten)
 
-    def mark_seen(self, unseen: Unseen) -> None:
-        """Call it once their check-ins are in `present`."""
-        self._seen, self.forgotten = unseen.seen, unseen.forgotten
-        self._latest_received = max([self._latest_received, *(checkin.time for checkin in unseen.checkins)])
+    def is_quick(self, unseen: Unseen) -> bool:
+        """Whether `take_in` needs a few milliseconds at most."""
+        return not unseen.corrections.made and (
+            not unseen.checkins or self.present.is_quick_to_add(unseen.checkins)
+        )
+
+    def take_in(self, unseen: Unseen) -> None:
+        """For what needs no gathering. Nothing may read `present` meanwhile."""
+        if places := unseen.corrections.places:
+            self.present.relist(unseen.corrections.put_in(self.present.listed), list(places))
+        # These check-ins are still in the record, so they came after any deletion that covers them.
+        if deletions := unseen.corrections.deletions:
+            if any(key not in self._users for key, *_ in deletions):
+                unhashed = set(self.present.user_ids).difference(self._users.values())
+                self._users |= {person(user_id): user_id for user_id in unhashed}
+            self.present.delete(
+                [(self._users[key], first, last) for key, first, last in deletions if key in self._users]
+            )
+        if unseen.checkins:
+            self.present.add(unseen.checkins)
+        self._mark_seen(unseen)
 
     def caught_up(self) -> Self:
         if (unseen := self.unseen()).needs_gathering:
             return self.gathered_again()
-        self.present.add(unseen.checkins)
-        self.mark_seen(unseen)
+        self.take_in(unseen)
         return self
+
+    def _mark_seen(self, unseen: Unseen) -> None:
+        self._seen, self.forgotten = unseen.seen, unseen.forgotten
+        self._latest_received = max([self._latest_received, *(checkin.time for checkin in unseen.checkins)])
 
     def to_store(self, sent: Sequence[Sent]) -> list[Sent]:
         return [
@@ -238,7 +260,8 @@ class LiveCity:
         needs_gathering = (
             record != seen.record
             or forgotten.hashes != before.hashes
-            or bool(corrections.made)
+            # Whether a place that is no longer marked is a home takes its check-ins to tell.
+            or any(fields.get("private") is False for fields in corrections.places.values())
             or len(kept) > MOST_ADDED_SINGLY
         )
         now = Seen(signal, record, revision, last, corrections.last, serving)
@@ -246,7 +269,8 @@ class LiveCity:
 
     def _gather(self) -> None:
         unseen, self._latest_received = self._after(Seen(), Forgotten(self.city.city)), 0
-        self.mark_seen(unseen)
+        self._mark_seen(unseen)
+        self._users = {}
         released, listed = unseen.corrections.applied(self._released, self._listed)
         rows = self.forgotten.left_out_of(with_received(released, checkin_table(unseen.checkins), listed))
         catalog = listed_catalog(listed) if self._catalog is None else self._catalog

@@ -32,11 +32,13 @@ class Stamps:
     """A city's stamp, which is written after each commit, and a copy of all in its record but the check-ins."""
 
     def __init__(self, home: Path, city: str) -> None:
-        self.file, self.copy = (home / "stamps" / f"{city}.{kind}" for kind in ("stamp", "json"))
+        self.file, self.copy, self._lock = (
+            home / "stamps" / f"{city}.{end}" for end in ("stamp", "json", "lock")
+        )
 
     def lock(self) -> AbstractContextManager[object]:
         """Held from the start of a write until its stamp is written."""
-        return FileLock(self.file.with_suffix(".lock")).acquire(poll_interval=0.001)
+        return FileLock(self._lock).acquire(poll_interval=0.001)
 
     def signal(self) -> bytes:
         """It changes after each commit, and is far cheaper to look at than the record."""
@@ -69,5 +71,5 @@ class Stamps:
         write_json(self.copy, rows)
 
     def remove(self) -> None:
-        for file in (self.file, self.copy):
+        for file in (self.file, self.copy, self._lock):
             file.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from poi_dagster.data.crowd import ROW
 from poi_dagster.data.present import Present
 from poi_dagster.features.pool import candidates
 from poi_dagster.features.recipes import Recipe
+from poi_dagster.store.received.corrections import Correction, Corrections
 from tests.support.cities import checkins_from, simulated
 
 
@@ -91,6 +92,39 @@ def test_any_order_with_stays_heavy_days_and_households(seed, gap):
     later = checkins_in(rows[3:].sample(frac=1, random_state=dice))
     added, rebuilt = added_and_rebuilt(rows[:3], later, batch=int(dice.integers(1, 30)))
     assert contents(added) == contents(rebuilt)
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 2**32), st.sampled_from([600, 2500, 40000]))
+def test_deletions_and_corrected_places_give_the_city_that_would_be_built(seed, gap):
+    dice = np.random.default_rng(seed)
+    hours = np.cumsum(dice.integers(2, gap, 90)) / 3600
+    users = dice.choice(list("uvwx"), 90, p=[0.7, 0.1, 0.1, 0.1])
+    rows = checkins_from(
+        *zip(users.tolist(), dice.choice(list("aaaaaabcdefghi"), 90).tolist(), hours.tolist(), strict=True)
+    )
+    table, made = catalog_table(rows.assign(split="train"), "temporal"), []
+    changed = Present(table, None, rows, "temporal", is_bounded=True)
+    changed.catalog.neighbours(changed.catalog.places)
+    for poi_id, fields in {
+        "a": {"category": "kind of b", "latitude": 64.3, "longitude": -21.9},
+        rows["poi_id"][0]: {"private": True, "latitude": 64.0, "longitude": -21.9},
+        "z": {"name": "New", "latitude": 64.2, "longitude": -21.8},
+    }.items():
+        made.append(Correction("place", poi_id, fields))
+        changed.relist(Corrections((made[-1],)).put_in(changed.listed), [poi_id])
+    for some in np.array_split(dice.choice(90, 12), 4):
+        deletions = [
+            (one.user_id, one.time, one.time + int(dice.choice([0, 0, 20 * gap])))
+            for one in checkins_in(rows.iloc[some])
+        ]
+        changed.crowd.popular(changed.crowd.end)
+        changed.delete(deletions)
+        made += [Correction.deletion(*deletion) for deletion in deletions]
+    kept, listed = Corrections(tuple(made)).applied(rows, None)
+    rebuilt = Present(table, listed, kept, "temporal", is_bounded=True)
+    assert contents(changed) == contents(rebuilt) and changed.last_clock == rebuilt.last_clock
+    pd.testing.assert_frame_equal(changed.catalog.table, rebuilt.catalog.table)
 
 
 def test_the_rankers_candidates_and_features_are_the_same():

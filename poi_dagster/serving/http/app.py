@@ -157,8 +157,7 @@ def _add_corrections(app: FastAPI, cities: Cities) -> None:
 
     async def delete_checkin(city: str, user_id: UserId, time: Annotated[Time, Path()]) -> Response:
         """Deletes the user's check-in at that second, received or from the source."""
-        await (service := cities[city]).catch_up()
-        live = service.live
+        live = await (service := cities[city]).catch_up()
         second = live.second_of(user_id := live.known_user(user_id), time)
         count = int((live.present.checkins(user_id).time == second).sum())
         await service.correct(live.received.delete, user_id, second, second)

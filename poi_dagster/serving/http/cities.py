@@ -1,12 +1,15 @@
 """Every released city of a home, kept up to date while the service runs."""
 
 import asyncio
+import gc
 import importlib
 import os
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+
+import tzfpy
 
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError, UnknownCity
@@ -49,8 +52,11 @@ class Cities:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        # The first new place would otherwise stop every request while this loads its map of towns.
+        # The first check-in would otherwise stop every request while these load their maps of towns and zones.
         importlib.import_module("reverse_geocode").search([(0, 0)])
+        tzfpy.get_tz(0, 0)
+        # What is loaded by now lives to the end, and each search of it for cycles would stop every request too.
+        gc.freeze()
         await self._load_releases()
         if not self._released():
             log.warning("No city in %s has a release yet; `poi run` builds one.", self.home.path)
@@ -62,6 +68,7 @@ class Cities:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
+            gc.unfreeze()
 
     async def forget(self, city: str, user_id: str, only_history: bool) -> bool:
         """Returns whether the files are erased too. They are not while a run of the city holds them."""
@@ -122,7 +129,11 @@ class Cities:
         for city in released:
             service = self.served.get(city)
             is_due = service is None or service.live.has_new_release()
-            if is_due and time.monotonic() >= self._next_try.get(city, 0):
+            if not is_due:
+                self.faults.pop(
+                    (city, "loading"), None
+                )  # As after a rollback from one that cannot be loaded.
+            elif time.monotonic() >= self._next_try.get(city, 0):
                 with self._noting_faults(city, "loading"):
                     self._next_try[city] = time.monotonic() + RETRY_SECONDS
                     if service:

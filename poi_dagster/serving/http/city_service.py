@@ -1,7 +1,8 @@
 """One city behind the service: who may read and change it, and when.
 
-A light method answers on the event loop, a few requests at a time, and check-ins are added there too, so the two
-never overlap. What takes longer runs in a thread: the database, a slow method, and loading a release.
+A light method answers on the event loop, a few requests at a time, and a few check-ins are added there too, so the two
+never overlap. What takes longer runs in a thread, so that other cities are answered meanwhile: the database, a slow
+method, a large or late batch, a correction, and loading a release.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from poi_dagster.data.checkin import Identity, Sent
+from poi_dagster.data.present import QUICK_CHECKINS
 from poi_dagster.errors import PoiError, StoreUnavailable
 from poi_dagster.serving.answers import Row
 from poi_dagster.serving.completing import to_keep
@@ -26,8 +28,8 @@ from poi_dagster.store.home import Home
 
 T = TypeVar("T")
 MAX_SLOW_REQUESTS, LEAST_FREE_BYTES, SECONDS_BETWEEN_TRIALS = 8, 2**20, 1
-ANSWERED_AT_A_TIME, ADDED_AT_A_TIME = 16, 25
-"""Other requests are let in after this many answers, or this many check-ins of a large batch."""
+ANSWERED_AT_A_TIME = 16
+"""Other requests are let in after this many answers."""
 TURNS_TO_ARRIVE = 4
 """Within this many turns of the event loop, a request gets from its socket to the queue."""
 
@@ -58,7 +60,10 @@ class CityService:
         self._changing = asyncio.Lock()
         """Held while check-ins are stored and added, and while `live` is replaced."""
         self._in_thread = asyncio.Lock()
-        """Held while a thread reads `live`, which must not be added to meanwhile."""
+        """Held while a thread reads or changes `live`, which nothing else may change meanwhile."""
+        self._is_readable = asyncio.Event()
+        """Clear while a thread changes `live`."""
+        self._is_readable.set()
         self.has_failed = False
         """Whether a write has, and no trial has shown since that a full batch could be stored."""
         self._next_trial = 0.0
@@ -69,12 +74,17 @@ class CityService:
         self._slow_turn, self._slow_count = asyncio.Lock(), 0
 
     async def current(self) -> LiveCity:
-        """With all that has been acknowledged on this machine, and without anyone who has been forgotten."""
+        """With all that has been acknowledged on this machine. It may be read until the caller next awaits."""
         if self.live.has_unseen():
             async with self._changing:
                 if self.live.has_unseen():
                     with suppress(StoreUnavailable):  # The regular catching up reports it.
                         await self._take_in(await asyncio.to_thread(self.live.unseen))
+        return await self._readable()
+
+    async def _readable(self) -> LiveCity:
+        while not self._is_readable.is_set():
+            await self._is_readable.wait()
         return self.live
 
     async def recommend(self, ask: Ask) -> list[Row]:
@@ -113,7 +123,7 @@ class CityService:
             try:
                 await self.current()
                 await asyncio.sleep(0)  # The writes hand their commit to its thread.
-                outcomes = asking.answer_together(self.live, [ask for ask, _ in some])
+                outcomes = asking.answer_together(await self._readable(), [ask for ask, _ in some])
             except Exception as error:  # Each request raises it.
                 outcomes = [error] * len(some)
             for (_, future), outcome in zip(some, outcomes, strict=True):
@@ -136,11 +146,15 @@ class CityService:
     async def add(self, checkins: Sequence[NewCheckin]) -> tuple[Receipt, list[str]]:
         """Returns once they are on disk and count in the answers. Requests that wait together share one commit."""
         # Another worker may know more of a place that is not public here.
-        present = self.live.present
+        present = (await self._readable()).present
         places = [present.catalog.place_of(checkin.poi_id) for checkin in checkins]
         is_familiar = min(places, default=0) >= 0 and present.public[places].all()
         live = self.live if is_familiar else await self.current()
-        sent, notes = to_keep(checkins, live.present, live.start)
+        if len(checkins) <= QUICK_CHECKINS:
+            sent, notes = to_keep(checkins, live.present, live.start)
+        else:
+            async with self._in_thread:
+                sent, notes = await asyncio.to_thread(to_keep, checkins, self.live.present, self.live.start)
         self._waiting.append(batch := _Batch(sent))
         if self._asked:
             await self._batch_begins.wait()
@@ -155,14 +169,13 @@ class CityService:
     async def correct(self, write: Callable[..., object], *arguments: Any) -> LiveCity:
         """Returns once the correction is on disk and counts in the answers."""
         await self._written(write, *arguments)
-        await self.catch_up()
-        return self.live
+        return await self.catch_up()
 
-    async def catch_up(self) -> None:
+    async def catch_up(self) -> LiveCity:
         """Takes in what other machines have received."""
         async with self._changing:
             await self._take_in(await asyncio.to_thread(self.live.unseen))
-        await self.current()
+        return await self.current()
 
     async def check_writing(self) -> None:
         """Raises if a check-in could not be stored now. It tries only after a write has failed."""
@@ -216,12 +229,15 @@ class CityService:
     async def _take_in(self, unseen: Unseen) -> None:
         if unseen.needs_gathering:
             self.live = await asyncio.to_thread(self.live.gathered_again)
+        elif not unseen.checkins and not unseen.corrections.made:
+            self.live.take_in(unseen)
         else:
-            if checkins := unseen.checkins:
-                async with self._in_thread:
-                    self.live.present.add_places(checkins)
-                    for start in range(0, len(checkins), ADDED_AT_A_TIME):
-                        if start:
-                            await asyncio.sleep(0)
-                        self.live.present.add(checkins[start : start + ADDED_AT_A_TIME])
-            self.live.mark_seen(unseen)
+            async with self._in_thread:
+                if self.live.is_quick(unseen):
+                    return self.live.take_in(unseen)
+                self._is_readable.clear()
+                try:
+                    await asyncio.to_thread(self.live.take_in, unseen)
+                finally:
+                    self._is_readable.set()
+        return None

@@ -48,29 +48,37 @@ class Corrections:
             places[poi_id] = places.get(poi_id, {}) | fields
         return places
 
+    @property
+    def deletions(self) -> list[tuple[str, int, int]]:
+        """For each, what `person` gives for its user, and its first and last second."""
+        return [(key, first, last) for _, key, (first, last) in self._of("deletion")]
+
     def applied(
         self, checkins: pd.DataFrame, listed: pd.DataFrame | None
     ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
         """The check-ins and the list of places, corrected. Add received check-ins after: they may be sent again."""
-        if places := self.places:
-            index = pd.Index(places, name="poi_id")
-            put = pd.DataFrame(list(places.values()), index, [*PLACE_FIELDS, *FLAGS], object)
-            is_listed = pd.Series(dtype=bool)
-            if listed is not None:
-                is_listed = ~listed.get(ONLY_MARKED, pd.Series(False, listed.index))
-                put = put.combine_first(listed.astype(object)).reindex(listed.index.union(index, sort=False))
-            details = put[PLACE_FIELDS].astype({"latitude": float, "longitude": float})
-            is_listed = is_listed.reindex(put.index, fill_value=False) | details["latitude"].notna()
-            listed = details.join(put[FLAGS].eq(True)).assign(**{ONLY_MARKED: ~is_listed})
+        if self.places:
+            listed = self.put_in(listed)
             checkins = with_details_of(listed, checkins)
         return self._without_deleted(checkins), listed
 
+    def put_in(self, listed: pd.DataFrame | None) -> pd.DataFrame:
+        """The list of places, corrected."""
+        index, is_listed = pd.Index(places := self.places, name="poi_id"), pd.Series(dtype=bool)
+        put = pd.DataFrame(list(places.values()), index, [*PLACE_FIELDS, *FLAGS], object)
+        if listed is not None:
+            is_listed = ~listed.get(ONLY_MARKED, pd.Series(False, listed.index))
+            put = put.combine_first(listed.astype(object)).reindex(listed.index.union(index, sort=False))
+        details = put[PLACE_FIELDS].astype({"latitude": float, "longitude": float})
+        is_listed = is_listed.reindex(put.index, fill_value=False) | details["latitude"].notna()
+        return details.join(put[FLAGS].eq(True)).assign(**{ONLY_MARKED: ~is_listed})
+
     def _without_deleted(self, checkins: pd.DataFrame) -> pd.DataFrame:
-        if not (deletions := self._of("deletion")):
+        if not (deletions := self.deletions):
             return checkins
         rows = {person(str(user_id)): own for user_id, own in checkins.groupby("user_id").indices.items()}
         times, is_kept = seconds(checkins["time"]), np.ones(len(checkins), bool)
-        for _, key, (first, last) in deletions:
+        for key, first, last in deletions:
             if (own := rows.get(key)) is not None:
                 is_kept[own] &= (times[own] < first) | (times[own] > last)
         return checkins[is_kept].reset_index(drop=True)
