@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from poi_dagster.assets.data import PLACES
 from poi_dagster.data.catalog_table import listed_catalog
 from poi_dagster.data.checkin import Checkin, Identity, Sent, checkin_table, with_received
 from poi_dagster.data.present import Present
@@ -21,11 +20,12 @@ from poi_dagster.serving.completing import known_id
 from poi_dagster.serving.filters import Filters, shaping
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.home import Home
-from poi_dagster.store.received.corrections import Corrections, person
+from poi_dagster.store.received.corrections import EVER, Corrections, person
 from poi_dagster.store.received.forgotten import ERASURES, Forgotten
 from poi_dagster.store.received.log import Received, checkins_after, corrections_after
 from poi_dagster.store.record import Session
 from poi_dagster.store.releases import Releases, stored_as_served
+from poi_dagster.store.tables import PLACES
 
 MOST_ADDED_SINGLY = 2000
 """With more unseen check-ins than this, it is faster to build the crowd again."""
@@ -115,11 +115,8 @@ class LiveCity:
     def unseen(self) -> Unseen:
         return self._after(self._seen, self.forgotten)
 
-    def is_quick(self, unseen: Unseen) -> bool:
-        """Whether `take_in` needs a few milliseconds at most."""
-        return not unseen.corrections.made and (
-            not unseen.checkins or self.present.is_quick_to_add(unseen.checkins)
-        )
+    def takes_out_or_corrects(self, unseen: Unseen) -> bool:
+        return bool(unseen.corrections.made) or unseen.forgotten.hashes != self.forgotten.hashes
 
     def take_in(self, unseen: Unseen) -> None:
         """For what needs no gathering. Nothing may read `present` meanwhile."""
@@ -133,6 +130,9 @@ class LiveCity:
             self.present.delete(
                 [(self._users[key], first, last) for key, first, last in deletions if key in self._users]
             )
+        if unseen.forgotten.hashes != self.forgotten.hashes:
+            gone = filter(unseen.forgotten.__contains__, self.present.user_ids)
+            self.present.delete([(user_id, EVER, -EVER) for user_id in gone])
         if unseen.checkins:
             self.present.add(unseen.checkins)
         self._mark_seen(unseen)
@@ -239,11 +239,7 @@ class LiveCity:
         return None if second is None else datetime.fromtimestamp(second, UTC)
 
     def _after(self, seen: Seen, forgotten: Forgotten) -> Unseen:
-        signal, corrections, before = (
-            self.received.stamps.signal(),
-            Corrections((), seen.last_correction),
-            forgotten,
-        )
+        signal, corrections = self.received.stamps.signal(), Corrections((), seen.last_correction)
         with self.received.reading() as session:
             if session.head is None:
                 raise UnknownCity(f"{self.city.city} has been deleted.", "city")
@@ -259,7 +255,6 @@ class LiveCity:
         kept = [checkin for checkin in checkins if checkin.user_id not in forgotten]
         needs_gathering = (
             record != seen.record
-            or forgotten.hashes != before.hashes
             # Whether a place that is no longer marked is a home takes its check-ins to tell.
             or any(fields.get("private") is False for fields in corrections.places.values())
             or len(kept) > MOST_ADDED_SINGLY

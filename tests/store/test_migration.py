@@ -15,11 +15,11 @@ import pytest
 
 from poi_dagster.data.place_filter import PlaceFilter
 from poi_dagster.errors import PoiError
-from poi_dagster.project import open_home
 from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.home import Home
 from poi_dagster.store.migrations.format_3 import OLD_FILES
+from poi_dagster.store.opening import open_home
 from tests.support.cities import METHODS, simulated
 from tests.support.commands import poi, poi_json, versions
 from tests.support.postgres import postgres

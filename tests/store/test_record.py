@@ -8,6 +8,7 @@ import pytest
 from poi_dagster.errors import PoiError
 from poi_dagster.serving import NextPlaces
 from poi_dagster.store.home import Home
+from poi_dagster.store.removing import remove_city
 from tests.support.commands import poi, poi_json, wait_for
 from tests.support.postgres import postgres
 from tests.support.programs import program
@@ -116,5 +117,5 @@ def test_another_citys_record_is_refused_and_a_deleted_city_leaves_nothing(villa
     shutil.copy(village / RECORD, village / "cities/twin")
     with pytest.raises(PoiError, match=r"twin's record .* is missing"):
         poi("metrics", "twin")
-    Home().remove_city("twin")
+    remove_city(Home(), "twin")
     assert not Home().has_anything_of("twin") and Home().registered() == ["village"]

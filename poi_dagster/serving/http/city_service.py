@@ -227,17 +227,18 @@ class CityService:
                 batch.outcome = error
 
     async def _take_in(self, unseen: Unseen) -> None:
+        live, only_adds = self.live, not self.live.takes_out_or_corrects(unseen)
         if unseen.needs_gathering:
-            self.live = await asyncio.to_thread(self.live.gathered_again)
-        elif not unseen.checkins and not unseen.corrections.made:
-            self.live.take_in(unseen)
+            self.live = await asyncio.to_thread(live.gathered_again)
+        elif only_adds and not unseen.checkins:
+            live.take_in(unseen)
         else:
             async with self._in_thread:
-                if self.live.is_quick(unseen):
-                    return self.live.take_in(unseen)
+                if only_adds and live.present.is_quick_to_add(unseen.checkins):
+                    live.take_in(unseen)
+                    return
                 self._is_readable.clear()
                 try:
-                    await asyncio.to_thread(self.live.take_in, unseen)
+                    await asyncio.to_thread(live.take_in, unseen)
                 finally:
                     self._is_readable.set()
-        return None
