@@ -44,7 +44,10 @@ def examine(city: str | None, changes: Choices) -> None:
         try:
             print(f"ok    {name}: {check()}", flush=True)
         except Exception as error:  # Whatever a library raises is the finding.
-            print(f"FAIL  {name}: {' '.join(str(error).split())[:300]}", flush=True)
+            print(
+                f"FAIL  {name}: {' '.join(str(error).split())[: None if isinstance(error, PoiError) else 300]}",
+                flush=True,
+            )
             faults += 1
     if faults:
         raise PoiError(f"{faults} of the checks failed; the lines marked FAIL say why.")

@@ -71,7 +71,9 @@ def files_of(home):
 
 
 def names(message, file):
-    """An asset whose manifest has gone is named by its folder."""
+    """An asset whose manifest has gone is named by its folder, and so is Dagster's history."""
+    if file.parts[0] == "dagster":
+        return "Dagster's history in" in message
     return str(file.parent if file.name == "manifest.json" else file) in message
 
 

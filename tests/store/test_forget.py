@@ -81,6 +81,13 @@ def test_the_next_run_skips_their_rows_and_an_unknown_id_changes_nothing(village
     assert poi_json("cities")[0]["users"] == 29 and files_with(village, USER) == SOURCE
 
 
+def test_a_table_that_has_lost_its_manifest_keeps_no_row_of_theirs(village):
+    (manifest,) = village.glob("artifacts/village/queries/*/manifest.json")
+    manifest.unlink()
+    poi("forget", "village", USER)
+    assert files_with(village, USER) == SOURCE
+
+
 def test_an_erasure_that_is_cut_short_is_finished_by_the_next(village, monkeypatch):
     rewrite, calls = Store.rewrite_manifest, []
 

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from poi_dagster.cli import doctor
 from poi_dagster.errors import PoiError
 from poi_dagster.serving import NextPlaces
 from poi_dagster.store.home import Home
@@ -66,6 +67,22 @@ def test_a_lost_record_stops_every_command_until_the_loss_is_accepted(village, t
     assert not {"ann", "user-29"} & users() and places.for_newcomer(among=["place-2"]).empty
     with pytest.raises(PoiError, match="no loss to accept"):
         poi("doctor", "village", "--accept-loss")
+
+
+def test_an_emptied_record_fails_health_and_the_doctor_and_is_set_aside(village, monkeypatch, capsys):
+    monkeypatch.setattr(doctor, "LIBRARIES", ())  # They take long to import.
+    with serving() as client:
+        (village / RECORD).write_bytes(b"")
+        wait_for(lambda: status(client) == "degraded", "the fault", pause=0.05)
+        assert client.places(user_id="user-1")
+        with pytest.raises(PoiError, match="1 of the checks failed"):
+            doctor.examine("village", {})
+        assert "FAIL  record of village" in (said := capsys.readouterr().out) and "--accept-loss" in said
+        poi("doctor", "village", "--accept-loss")
+        wait_for(lambda: status(client) == "ok", "the mend", pause=0.05)
+    assert (village / f"{RECORD}.damaged").exists()
+    poi("forget", "village", "user-29")
+    assert not (village / f"{RECORD}.damaged").exists()
 
 
 def test_a_restore_under_a_running_service_is_named_and_brings_nobody_back(village, backups):

@@ -47,7 +47,7 @@ def _fill_record(home: Home, folder: Path) -> None:
 
 
 def _entries(folder: Path) -> dict[str, Any]:
-    first = {"settings_version": 1}
+    first: dict[str, Any] = {"settings_version": 1}
     files = sorted(folder.glob("releases/[0-9]*.json"), key=lambda file: int(file.stem))
     releases = {int(file.stem): first | found for file in files if (found := _if_whole(file))}
     entries: dict[str, Any] = {f"{RELEASE}{number}": release for number, release in releases.items()}

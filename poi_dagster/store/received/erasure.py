@@ -112,6 +112,7 @@ class Erasure:
         on_this_machine = Store(self.store.root)
         for ref in on_this_machine.sizes(self.city).keys() - set(self.store.sizes(self.city)):
             on_this_machine.remove(ref)
+        self._remove_tables_without_manifest()
         for unfinished in (folder / "work", *self.store.abandoned_drafts(self.city)):
             if unfinished.exists():
                 shutil.rmtree(unfinished)
@@ -135,6 +136,13 @@ class Erasure:
                 listed = read_city(source, self.home.path).places
                 theirs -= set(() if listed is None else listed.index)
         return theirs
+
+    def _remove_tables_without_manifest(self) -> None:
+        """Nothing can use them, and nothing says whose their rows are."""
+        known = set(map(self.store.path, self.store.sizes(self.city)))
+        for file in (self.store.root / self.city).rglob("*.parquet"):
+            if not any(folder in known or folder.name.startswith(".draft-") for folder in file.parents):
+                file.unlink()
 
     def _is_theirs(self, table: pd.DataFrame) -> NDArray[np.bool_]:
         users, names = pd.factorize(table["user_id"], use_na_sentinel=False)
