@@ -176,8 +176,8 @@ def test_a_user_can_be_forgotten_and_the_city_built_again(as_built, commit, own_
     # The first release showed each table's first rows, in manifests and in Dagster's history.
     user_id = next(user_id for user_id in rows["user_id"][:8] if len(user_id) > len("user-2"))
     figures = poi_json("metrics", "town")
-    poi("delete", "away", "--yes")
     assert any(file.startswith("dagster") for file in files_with(own_home, user_id)) == (commit == "b9ab45d")
+    poi("delete", "away", "--yes")
     poi("forget", "town", user_id)
     assert files_with(own_home, user_id) == ["away.csv", "checkins.csv"]
     assert poi_json("metrics", "town") == figures
