@@ -1,7 +1,6 @@
 """The commands that look after what is stored: `cities`, `releases`, `prune` and `delete`."""
 
 import shutil
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,17 +8,19 @@ import pandas as pd
 import typer
 
 from poi_dagster.cli.results import print_json
-from poi_dagster.common.progress import size_text
+from poi_dagster.common.progress import size_text, warn_once
 from poi_dagster.data.words import counted
-from poi_dagster.errors import PoiError
+from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.evaluation.tables import plain_text
 from poi_dagster.services import VectorStore
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.settings.schema import resolve
 from poi_dagster.store import pruning
+from poi_dagster.store.artifacts import DamagedAsset
 from poi_dagster.store.home import Home
 from poi_dagster.store.opening import open_home
 from poi_dagster.store.received.forgotten import Forgotten
+from poi_dagster.store.received.log import Received
 from poi_dagster.store.releases import Release, Releases
 
 
@@ -79,7 +80,6 @@ def prune(city: str | None, keep: int, dry_run: bool) -> None:
 def delete(city: str, confirmed: bool) -> None:
     from poi_dagster.orchestration.erasure import has_partition, remove_runs
     from poi_dagster.store.migrations.history import OLD_HISTORY
-    from poi_dagster.store.received.log import Received
     from poi_dagster.store.removing import remove_city
 
     home = open_home()
@@ -141,8 +141,10 @@ def _city_row(home: Home, city: str) -> dict[str, Any]:
 
 def _release_row(home: Home, city: str, release: Release, served: Release | None) -> dict[str, Any]:
     headline: Any = {}
-    with suppress(PoiError):
-        headline = ServedCity(home, city, release).headline()
+    try:
+        headline = ServedCity(home, city, release).headline() if release.methods else {}
+    except PoiError as error:
+        warn_once(str(error))
     return {
         "served": release == served,
         "release": release.number,
@@ -160,4 +162,8 @@ def _release_row(home: Home, city: str, release: Release, served: Release | None
 
 def _checkin_facts(home: Home, release: Release | None) -> dict[str, Any]:
     ref = release and release.newest("checkins")
-    return manifest.facts if ref and (manifest := home.store.manifest(ref)) else {}
+    if ref and (manifest := home.store.manifest(ref)):
+        return manifest.facts
+    if ref:
+        warn_once(str(DamagedAsset(ref, DamagedFile(home.store.path(ref)))))
+    return {}

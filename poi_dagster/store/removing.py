@@ -2,17 +2,16 @@
 
 import shutil
 import uuid
+from contextlib import suppress
 
 from poi_dagster.store.home import Home
-from poi_dagster.store.received.log import Received
 
 
 def remove_city(home: Home, city: str) -> None:
-    received = Received(home, city)
-    # A running service stops taking the city's check-ins, and then has no folder to write to.
-    (home.folder(city) / "choices.json").unlink(missing_ok=True)
-    home.folder(city).rename(home.path / f".deleted-{uuid.uuid4().hex}")
-    received.delete_all()
+    """Also if its record is damaged. That goes first, so that a running service stops taking the city's check-ins."""
+    home.record(city).delete_all()
+    with suppress(FileNotFoundError):
+        home.folder(city).rename(home.path / f".deleted-{uuid.uuid4().hex}")
     home.store.remove_city(city)
     for file in (home.path / "reports" / f"{city}.html", *home.path.glob(f"running/{city}.*.lock")):
         file.unlink(missing_ok=True)

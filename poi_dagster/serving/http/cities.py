@@ -1,6 +1,7 @@
 """Every released city of a home, kept up to date while the service runs."""
 
 import asyncio
+import gc
 import importlib
 import os
 import sys
@@ -8,17 +9,19 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
+import tzfpy
+
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError, UnknownCity
 from poi_dagster.serving.http.city_service import CityService, loaded
 from poi_dagster.serving.http.guard import without_values
-from poi_dagster.serving.live import file_version
+from poi_dagster.settings.schema import is_city_name
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.erasure import start_forgetting
 from poi_dagster.store.received.forgotten import Forgotten
-from poi_dagster.store.releases import Releases
+from poi_dagster.store.record import SERVED
 
-POLL_SECONDS, RETRY_SECONDS, ERASURE_WAIT_SECONDS = 0.25, 5, 60
+POLL_SECONDS, RETRY_SECONDS, ERASURE_WAIT_SECONDS, ERASURE_RETRY_SECONDS = 0.25, 5, 60, 10
 
 
 class Cities:
@@ -28,13 +31,16 @@ class Cities:
         self.faults: dict[tuple[str, str], str] = {}
         """Why the latest try failed, by city and by what was tried."""
         self._next_try: dict[str, float] = {}
+        self._next_erasure: dict[str, float] = {}
         self._erasing: dict[str, asyncio.Task[bool]] = {}
         self._tasks: set[asyncio.Task] = set()
 
     def __getitem__(self, city: str) -> CityService:
         if city in self.served:
             return self.served[city]
-        if city in self._released():
+        # The stamp alone is asked, since the event loop must not wait for a database.
+        stamp = is_city_name(city) and self.home.record(city).stamps.read()
+        if (city, "loading") in self.faults or (stamp and SERVED in stamp.names):
             raise PoiError(
                 self.faults.get((city, "loading"), f"{city} is being loaded; try again in a moment.")
             )
@@ -46,22 +52,23 @@ class Cities:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        # The first new place would otherwise stop every request while this loads its map of towns.
+        # The first check-in would otherwise stop every request while these load their maps of towns and zones.
         importlib.import_module("reverse_geocode").search([(0, 0)])
+        tzfpy.get_tz(0, 0)
+        # What is loaded by now lives to the end, and each search of it for cycles would stop every request too.
+        gc.freeze()
         await self._load_releases()
         if not self._released():
             log.warning("No city in %s has a release yet; `poi run` builds one.", self.home.path)
-        for work in (self._load_releases, self._catch_up):
+        for work in (self._load_releases, self._catch_up, self._finish_erasures):
             self._tasks.add(asyncio.create_task(_repeated(work)))
-        for city, service in self.served.items():
-            if service.live.forgotten.pending:
-                self._start_erasing(city)
         try:
             yield
         finally:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
+            gc.unfreeze()
 
     async def forget(self, city: str, user_id: str, only_history: bool) -> bool:
         """Returns whether the files are erased too. They are not while a run of the city holds them."""
@@ -73,6 +80,16 @@ class Cities:
         except TimeoutError:
             return False
         raise PoiError("The user is out of the answers, but the files could not be erased; the log says why.")
+
+    async def _finish_erasures(self) -> None:
+        """Those that failed, or that another process began and may have left."""
+        for city, service in self.served.items():
+            now = time.monotonic()
+            if not service.live.forgotten.pending:
+                self._next_erasure[city] = now + ERASURE_RETRY_SECONDS
+                self.faults.pop((city, "erasing"), None)
+            elif now >= self._next_erasure.get(city, 0):
+                self._start_erasing(city)
 
     def _start_erasing(self, city: str) -> asyncio.Task[bool]:
         if city not in self._erasing or self._erasing[city].done():
@@ -87,22 +104,24 @@ class Cities:
             ["-m", "poi_dagster.cli.forget", city],
             os.environ | {"POI_HOME": str(self.home.path)},
         )
-        while Forgotten.read(self.home, city).pending:
-            process = await asyncio.create_subprocess_exec(sys.executable, *command, env=environment)
-            try:
-                if await process.wait():
-                    return False
-            finally:
-                # The next start of the service finishes what this leaves.
-                with suppress(ProcessLookupError):
-                    process.terminate()
-        return True
+        with self._noting_faults(city, "erasing"):
+            while (await asyncio.to_thread(Forgotten.read, self.home, city)).pending:
+                process = await asyncio.create_subprocess_exec(sys.executable, *command, env=environment)
+                try:
+                    if await process.wait():
+                        raise PoiError("A forgotten user is still in the files. The service keeps trying.")
+                finally:
+                    # The next start of the service finishes what this leaves.
+                    with suppress(ProcessLookupError):
+                        process.terminate()
+        self._next_erasure[city] = time.monotonic() + ERASURE_RETRY_SECONDS
+        return (city, "erasing") not in self.faults
 
     def _released(self) -> list[str]:
-        return [city for city in self.home.registered() if file_version(Releases(self.home, city).pointer)]
+        return [city for city in self.home.registered() if self.home.record(city).has(SERVED)]
 
     async def _load_releases(self) -> None:
-        released = self._released()
+        released = await asyncio.to_thread(self._released)
         for city in self.served.keys() - released:
             del self.served[city]
             log.info("%s is no longer served.", city)
@@ -110,7 +129,11 @@ class Cities:
         for city in released:
             service = self.served.get(city)
             is_due = service is None or service.live.has_new_release()
-            if is_due and time.monotonic() >= self._next_try.get(city, 0):
+            if not is_due:
+                self.faults.pop(
+                    (city, "loading"), None
+                )  # As after a rollback from one that cannot be loaded.
+            elif time.monotonic() >= self._next_try.get(city, 0):
                 with self._noting_faults(city, "loading"):
                     self._next_try[city] = time.monotonic() + RETRY_SECONDS
                     if service:
@@ -124,7 +147,7 @@ class Cities:
 
     async def _catch_up(self) -> None:
         for city, service in list(self.served.items()):
-            with self._noting_faults(city, "reading received check-ins"):
+            with self._noting_faults(city, "reading the record"):
                 await service.catch_up()
             with self._noting_faults(city, "storing check-ins"):
                 await service.check_writing()
