@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 from types import ModuleType
-from typing import cast
+from typing import Any, cast
 
 import dagster as dg
 
@@ -83,6 +83,7 @@ def _prefixed(assets: list[dg.AssetsDefinition], prefix: list[str]) -> list[dg.A
             if isinstance(node, dg.GraphDefinition)
             else asset.op.with_replaced_properties(name)
         )
+        attributes: dict[str, Any] = asset.get_attributes_dict() | {"node_def": node}
         with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-            renamed.append(dg.AssetsDefinition(**asset.get_attributes_dict() | {"node_def": node}))
+            renamed.append(dg.AssetsDefinition(**attributes))
     return renamed

@@ -32,11 +32,9 @@ class ReleaseConfig(dg.Config):
     may_drop: bool = Field(
         default=False, description="The results may lack served methods, but for the default one."
     )
-    promote: bool = Field(
-        default=False, description="Serves a release that is already recorded, in place of them."
-    )
     number: int | None = Field(
-        default=None, description="Which one to promote. By default, the newest held one."
+        default=None,
+        description="The release that the job `promote` serves. By default, the newest held one.",
     )
 
 
@@ -52,7 +50,7 @@ def release(context: dg.AssetExecutionContext, config: ReleaseConfig) -> dg.Mate
     store, city, tags = store_of(context), context.partition_key, context.run.tags
     with reported(context.run, context.log):
         store.use(city)
-        if config.promote:
+        if context.job_name == store.graph.prefixed("promote"):
             with (releases := Releases(store.home, city)).lock():
                 releases.promote(releases.to_promote(config.number))
         else:

@@ -40,7 +40,7 @@ def run_city(
     methods = chosen_methods(graph.methods, now, names)
     for source in SOURCES:
         now.output(source)  # A file that is not there is named before anything is stored.
-    is_new = not home.folder(city).exists() and not home.store.sizes(city)
+    is_new = not home.has_anything_of(city)
     with home.lock(city, "command"):
         try:
             with running(home, city) as runs:
@@ -154,7 +154,7 @@ def promote_release(city: str, number: int | None, rolls_back: bool = False) -> 
         raise PoiError(f"{city} keeps no release from before its release {before.number}.")
     release = releases.to_promote(number)
     with running(releases.home, city) as runs:
-        runs.require("promote", None, {RELEASE: {"promote": True, "number": release.number}})
+        runs.require("promote", None, {RELEASE: {"number": release.number}})
     print(f"{city} now serves release {release.number}, with {', '.join(release.methods) or 'no method'}.")
     if before and (lost := [method for method in before.methods if method not in release.methods]):
         print(f"It no longer serves {', '.join(lost)}.")

@@ -43,7 +43,9 @@ def build_definitions(
             they were.
     """
     declared = read_datasets(datasets)
-    return definitions_of(graph_of(declared, methods, key_prefix), declared, resources or {}, executor)
+    graph = graph_of(declared, methods, key_prefix)
+    checks = dg.Definitions(asset_checks=[checks_of(graph)])
+    return dg.Definitions.merge(definitions_of(graph, declared, resources or {}, executor), checks)
 
 
 def graph_of(
@@ -74,12 +76,12 @@ def definitions_of(
     resources: Mapping[str, Any],
     executor: dg.ExecutorDefinition | None,
 ) -> dg.Definitions:
+    """All but the checks, which Dagster would add to any selection that a command makes."""
     ours = {f"poi_{name}": resources.get(name) or default() for name, default in SERVICES.items()}
     # A process for each step would import PyTorch forty times, and one city's steps would fight over the cores.
     jobs = jobs_for(graph, datasets, executor or dg.in_process_executor)
     return dg.Definitions(
         assets=graph.assets,
-        asset_checks=[checks_of(graph)],
         resources={
             STORE: store_for(graph),
             **ours,

@@ -62,7 +62,7 @@ def jobs_for(
             "promote",
             [RELEASE],
             "Serves a release that is held back, or an earlier one.",
-            {"ops": {release: {"config": {"promote": True, "number": None}}}},
+            {"ops": {release: {"config": {"number": None}}}},
         ),
         "configure_city": _configure_city(graph, datasets),
     }

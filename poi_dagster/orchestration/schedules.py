@@ -73,6 +73,7 @@ def _schedule(
                 run_key=city,
                 partition_key=city,
                 asset_selection=list(map(graph.key, names)),
+                asset_check_keys=[],
                 tags={SLOT_TAG: f"{name}-{number % when.max_concurrent_runs}"},
             )
             for number, (city, names) in enumerate(work.items())

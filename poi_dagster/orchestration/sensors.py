@@ -101,6 +101,7 @@ def sensors_for(
             run_key=run.run_id,
             partition_key=run.tags[PARTITION_TAG],
             asset_selection=list(map(graph.key, names)),
+            asset_check_keys=[],
             run_config={
                 "ops": {graph.prefixed(RELEASE): {"config": {"hold": hold}}},
                 "resources": {STORE: config.get("resources", {}).get(STORE, {})},

@@ -28,6 +28,8 @@ def sections(settings: Settings) -> dict[str, Choices]:
 
     comapoi = settings.comapoi
     agents = "llm" if comapoi.agents == "chat" else "rules"
+    # A compact prompt holds no notes, so its adapters come out the same whoever would write them.
+    ignores_writer = not comapoi.reads_notes and comapoi.profiler in ("auto", "rules", "llm")
     return {
         "protocol": pick("protocol", "source.built_in", "source.checkins"),
         "queries": pick("protocol", "history", "scoring", "seed"),
@@ -48,7 +50,9 @@ def sections(settings: Settings) -> dict[str, Choices]:
         "comapoi_index": pick("comapoi.embedder"),
         "comapoi_retrieval": pick("comapoi.initial_candidates"),
         "comapoi_teacher": pick(*_TEACHING, *_RETRIEVAL, "comapoi.agents", *chat(comapoi.teacher)),
-        "comapoi_training": pick("comapoi", *_TUNING, *chat(comapoi.profiler), without=("beams",)),
+        "comapoi_training": pick("comapoi", *_TUNING, without=("beams", "profiler"))
+        if ignores_writer
+        else pick("comapoi", *_TUNING, *chat(comapoi.profiler), without=("beams",)),
         "comapoi": pick("comapoi", "hardware", *chat(comapoi.profiler, agents)),
     }
 

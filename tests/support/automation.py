@@ -86,7 +86,9 @@ def _ticking():
     instance.dispose()
 
 
-def _launched(job, request, defs=None):
+def _launched(job, request, defs):
+    if request.asset_check_keys == []:
+        defs = dg.Definitions(assets=defs.assets, resources=defs.resources, jobs=defs.jobs)
     return launch(job, request.partition_key, request.asset_selection, request.run_config, request.tags, defs)
 
 

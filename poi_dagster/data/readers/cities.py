@@ -88,6 +88,8 @@ def city_places(places: pd.DataFrame, city: CityRows, checkins: pd.DataFrame) ->
 
 def several_cities_note(checkins: pd.DataFrame) -> list[str]:
     """Names the clusters of check-ins that lie far apart, if there are several, and each has people of its own."""
+    if checkins.empty:
+        return []
     rows = checkins.iloc[:: len(checkins) // 20_000 + 1]
     points, cluster = to_points(rows["latitude"], rows["longitude"]), np.full(len(rows), -1)
     cells = pd.Series(pd.MultiIndex.from_frame((rows[POSITION] * 4).round()).factorize()[0])
