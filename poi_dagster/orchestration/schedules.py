@@ -11,7 +11,7 @@ from poi_dagster.assets.datasets import joined
 from poi_dagster.assets.options import key_of
 from poi_dagster.common.progress import log
 from poi_dagster.data.readers.databases import read_once
-from poi_dagster.errors import PoiError
+from poi_dagster.errors import DamagedRecord, PoiError
 from poi_dagster.methods.registry import usual_methods
 from poi_dagster.orchestration.runs import assets_for, close_killed_runs, is_running, is_stale
 from poi_dagster.resources.asset_graph import CITIES, AssetGraph
@@ -111,10 +111,16 @@ def _declared(dataset: Dataset) -> CitiesOf:
 
 def _undeclared(name: str) -> CitiesOf:
     def cities(home: Home, _: dg.ScheduleEvaluationContext) -> list[str]:
-        own = (city for city in home.registered() if not dataset_of(home, city))
-        return [c for c in own if (home.choices(c).get("source", {}).get("built_in") or OWN_CITIES) == name]
+        return [c for c in home.registered() if not dataset_of(home, c) and _built_in(home, c) == name]
 
     return cities
+
+
+def _built_in(home: Home, city: str) -> str:
+    try:
+        return home.choices(city).get("source", {}).get("built_in") or OWN_CITIES
+    except DamagedRecord:  # Its run then shows the fault.
+        return OWN_CITIES
 
 
 def _upstream_rows(dataset: Dataset, context: dg.ScheduleEvaluationContext) -> pd.DataFrame:

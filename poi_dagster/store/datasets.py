@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt, TypeAdapter, ValidationError, field_val
 
 from poi_dagster.common.progress import log
 from poi_dagster.data.readers.databases import read_once
-from poi_dagster.errors import PoiError
+from poi_dagster.errors import DamagedRecord, PoiError
 from poi_dagster.settings.base import Section
 from poi_dagster.settings.schema import Choices, checked_name, merged, resolve
 from poi_dagster.settings.source import Bounds, Source
@@ -156,7 +156,12 @@ def read_datasets(file: str | Path | None = None) -> dict[str, Dataset]:
 
 
 def dataset_of(home: Home, city: str) -> str | None:
-    return (home.choices(city).get("dataset") or {}).get("name")
+    """A city whose record is damaged is taken to be in none, so that it stops no other."""
+    try:
+        return (home.choices(city).get("dataset") or {}).get("name")
+    except DamagedRecord as error:
+        log.warning("%s", error)
+        return None
 
 
 def declared_choices(home: Home, city: str, datasets: Iterable[Dataset] = ()) -> Choices | None:

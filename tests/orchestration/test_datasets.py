@@ -170,3 +170,14 @@ def test_a_tables_cities_get_their_partitions_before_any_tick(declare, own_home)
     Daemon(build_definitions()).asks("watch_cities")
     with dg.DagsterInstance.from_config(str(own_home / "dagster")) as instance:
         assert instance.get_dynamic_partitions("city") == ["east", "west"]
+
+
+def test_a_damaged_record_stops_no_other_citys_tick(declare, own_home):
+    declare(several_towns("east", "west"))
+    daemon = Daemon(build_definitions())
+    daemon.asks("watch_cities")
+    (own_home / "cities" / "east" / "record.sqlite").write_bytes(b"damaged")
+    daemon.asks("watch_cities")
+    assert [request.partition_key for request in daemon.schedule_asks("app")] == ["west"]
+    (run,) = daemon.tick_schedule("own")
+    assert "poi doctor east" in failures(run)["city"]
