@@ -37,6 +37,8 @@ def erase(home: Home, city: str) -> None:
 
     with home.lock_all(city):
         forgotten = Forgotten.read(home, city)
+        if not forgotten.pending:
+            return  # Another process has done it meanwhile.
         Erasure(home, forgotten).run()
         erase_history(home, forgotten)
         record_erased(home, forgotten)

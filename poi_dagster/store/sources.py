@@ -13,6 +13,7 @@ from poi_dagster.settings.sections import as_settings, effect_of, sections
 from poi_dagster.settings.source import Source
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.forgotten import Forgotten
+from poi_dagster.store.received.log import Received
 from poi_dagster.store.releases import Releases
 from poi_dagster.store.transfer import trained_on
 
@@ -72,10 +73,10 @@ def source_snapshot(key: str, home: Home, city: City, scan_after: float = 0) -> 
             state = [effect_of(source), _content("events", source, home, scan_after)]
             value = source.model_dump(mode="json", exclude_defaults=True)
         case "received":
-            state = _received(home, city.name).state()
+            state = Received(home, city.name).state()
             value = {"checkins": state[1]}
         case "corrections":
-            forgotten, corrections = Forgotten.read(home, city.name), _received(home, city.name).corrections()
+            forgotten, corrections = Forgotten.read(home, city.name), Received(home, city.name).corrections()
             state = [sorted(forgotten.hashes), corrections.version]
             value = {"forgotten_users": len(forgotten.hashes), "corrections": len(corrections.made)}
         case "trained_on":
@@ -88,12 +89,6 @@ def source_snapshot(key: str, home: Home, city: City, scan_after: float = 0) -> 
 def served_version(home: Home, city: str) -> str:
     """Of the models in service. A refresh does not change it."""
     return digest((served := Releases(home, city).served_or_latest()) and served.artifacts)
-
-
-def _received(home: Home, city: str) -> Any:
-    from poi_dagster.store.received.log import Received  # SQLAlchemy is slow to import
-
-    return Received(home, city)
 
 
 def _content(name: str, source: Source, home: Home, scan_after: float) -> str | None:

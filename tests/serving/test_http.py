@@ -65,7 +65,7 @@ def test_it_answers_as_the_command_does(client, tmp_path):
     ]:
         assert client.ask(**body).json() == poi_json("recommend", "village", *options) != []
     assert {row["method"] for row in client.ask(checkins=[]).json()} == {"popular"}
-    assert not Received(Home(), "village").file.exists()
+    assert not any(Received(Home(), "village").state())
 
 
 def test_a_checkin_counts_at_once_for_its_user_and_for_the_crowd(client):
@@ -86,7 +86,12 @@ def test_a_checkin_counts_at_once_for_its_user_and_for_the_crowd(client):
 def test_requests_that_share_a_commit_count_each_checkin_once(client):
     with ThreadPoolExecutor(8) as pool:
         receipts = list(
-            pool.map(lambda n: client.check_in(checkin("ann", "place-1", n // 4)).json(), range(80))
+            pool.map(
+                lambda n: client.check_in(
+                    checkin("ann", "place-1", time=f"2024-06-{1 + n // 4:02} 12:00")
+                ).json(),
+                range(80),
+            )
         )
     assert (
         sum(receipt["stored"] for receipt in receipts)
