@@ -189,7 +189,7 @@ def _results(
         settings = digest([settings_behind(city, run.name), code_behind(city, run.name)])[:8]
     else:
         asked, settings = [on for name, on in city.entries if name == run.name and question in (None, on)], ""
-    named = about | {"method": run.label, "seed": run.seed}
+    named: dict[str, Any] = about | {"method": run.label, "seed": run.seed}
     for _, outcomes, rows in (city.scores(run.name, Question(one)) for one in asked):
         rows = rows.replace({"backbone": {SMALL: f"{SMALL}: {small.layers} layers, {small.width} wide"}})
         rows = rows.assign(**named, protocol=_protocol(city), settings=settings, note=run.note)

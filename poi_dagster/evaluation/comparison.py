@@ -66,8 +66,8 @@ def comparison(
         rows["note"], copied.mask(is_counted, ""), differs.where(rows.index.isin(unlike), ""), strict=True
     )
     rows["note"] = ["\n".join(filter(None, lines)) for lines in notes]
-    table = pd.concat([rows, means] if len(means) else [rows]).groupby([*_ROW, *COLUMN], sort=False)
-    table = table.agg(
+    groups = pd.concat([rows, means] if len(means) else [rows]).groupby([*_ROW, *COLUMN], sort=False)
+    table = groups.agg(
         release=("release", "first"),
         settings=("settings", "first"),
         mean=("value", "mean"),
@@ -106,8 +106,9 @@ def _means(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index]:
     whole = rows[(cities > 1) & is_whole]
     whole = whole.assign(margin=(whole["ci_high"] - whole["ci_low"]) / 2)
     by_seed = whole.groupby([*_ROW, "protocol", "settings", "seed"], sort=False)
-    means = by_seed[["value", "filled", "ceiling"]].agg(lambda values: values.mean(skipna=False))
-    means = means.join(by_seed[["n", "answered", "short"]].agg(lambda values: values.sum(skipna=False)))
+    means = by_seed[["value", "filled", "ceiling"]].mean().join(by_seed[["n", "answered", "short"]].sum())
+    # A count that one city lacks is not known for all of them together.
+    means = means.where(by_seed.count()[means.columns].eq(by_seed.size(), axis=0))
     margins = by_seed["margin"].agg(lambda values: np.linalg.norm(values) / len(values))
     means = means.assign(ci_low=means["value"] - margins, ci_high=means["value"] + margins)
     return means.reset_index().assign(city=MEAN, release="", note=""), rows.index[
@@ -128,11 +129,11 @@ def _tests(column: pd.DataFrame, against: str | None, ranks: _Ranks, cities: lis
     best = int(np.argmax(column["mean"] * (1 if rows[0]["metric"] in METRICS else -1)))
     # A method's name is followed by the setting that was chosen for it, if any was.
     named = (at for at, row in enumerate(rows) if row["method"].partition(" [")[0] == against)
-    base, nothing = next(named, None) if against else best, Difference(*[np.nan] * 4)
+    base, nothing = next(named, -1) if against else best, Difference(*[np.nan] * 4)
     tests = [
         {
             "best": not corrected.get((at, best), 1) < LEVEL,
-            "against": "" if base is None else rows[base]["method"],
+            "against": "" if base < 0 else rows[base]["method"],
             **pairs.get((at, base), nothing)._asdict(),
             "p_adjusted": corrected.get((at, base), np.nan),
         }

@@ -150,11 +150,12 @@ def metric_table(method: str, outcomes: pd.DataFrame) -> pd.DataFrame:
 def _about_lists(metric: str, outcomes: pd.DataFrame) -> tuple[int, float, float, float]:
     """The values of `LIST_COLUMNS`."""
     own = outcomes["own_places"].to_numpy()
+    answered = int(np.count_nonzero(own))
     if metric not in METRICS:
-        return np.count_nonzero(own), np.nan, np.nan, np.nan
-    filled = METRICS[metric](outcomes["rank"].to_numpy()) @ outcomes["is_filled"].to_numpy() / len(own)
-    short = np.count_nonzero(own < int(metric.partition("@")[2]))
-    return np.count_nonzero(own), short, filled, outcomes["is_possible"].to_numpy().mean()
+        return answered, np.nan, np.nan, np.nan
+    filled = METRICS[metric](outcomes["rank"].to_numpy()) * outcomes["is_filled"].to_numpy()
+    short = int(np.count_nonzero(own < int(metric.partition("@")[2])))
+    return answered, short, float(filled.mean()), float(outcomes["is_possible"].mean())
 
 
 def calibration_error(bootstrap: Bootstrap, outcomes: pd.DataFrame) -> Estimate:

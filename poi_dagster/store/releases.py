@@ -109,16 +109,15 @@ class Releases:
 
     def latest(self) -> Release:
         """The one that a run last came to, held or not, or that was promoted since."""
-        with self._record.reading() as session:
-            number = session.get(LATEST)
-        newer = self.newer()
+        number, newer = self._record.get(LATEST), self.newer()
         # A home of an earlier release has no such entry.
         number = number or max((release.number for release in newer if release.held), default=None)
         return next((release for release in newer if release.number == number), None) or self.require()
 
     def mark_latest(self, release: Release) -> None:
-        with self._record.writing() as session:
-            session.put(LATEST, release.number)
+        if self._record.get(LATEST) != release.number:
+            with self._record.writing() as session:
+                session.put(LATEST, release.number)
 
     def to_promote(self, number: int | None) -> Release:
         """That release; by default, the newest that is held."""
