@@ -18,6 +18,13 @@ _TEACHING = ("comapoi.teacher", "comapoi.teacher_offers", "comapoi.set_size", "c
 def sections(settings: Settings) -> dict[str, Choices]:
     """By name. Each is laid out like a config file, and holds all that its assets may read."""
     values = settings.model_dump(mode="json")
+    # `auto` counts as the writer that it comes to.
+    for group, name in (
+        (values["comapoi"], "teacher"),
+        (values["comapoi"], "profiler"),
+        (values["aware"]["hotspots"], "writer"),
+    ):
+        group[name] = settings.writer(group[name])
 
     def pick(*paths: str, without: tuple[str, ...] = ()) -> Choices:
         picked = reduce(merged, (_at(values, path.split(".")) for path in paths))
@@ -29,7 +36,7 @@ def sections(settings: Settings) -> dict[str, Choices]:
     comapoi = settings.comapoi
     agents = "llm" if comapoi.agents == "chat" else "rules"
     # A compact prompt holds no notes, so its adapters come out the same whoever would write them.
-    ignores_writer = not comapoi.reads_notes and comapoi.profiler in ("auto", "rules", "llm")
+    ignores_writer = not comapoi.reads_notes and comapoi.profiler not in ("adapter", "none")
     return {
         "protocol": pick("protocol", "source.built_in", "source.checkins"),
         "queries": pick("protocol", "history", "scoring", "seed"),

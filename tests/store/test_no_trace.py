@@ -37,7 +37,13 @@ class Person:
 
     @property
     def traces(self):
-        return [self.id, self.details["name"], self.details["address"], str(self.details["latitude"])]
+        return [
+            self.id,
+            self.place,
+            self.details["name"],
+            self.details["address"],
+            str(self.details["latitude"]),
+        ]
 
 
 class Story:
@@ -83,10 +89,8 @@ class Story:
     def assert_no_trace(self, home):
         answers = self.places.for_all(k=100).to_csv()
         for person in self.forgotten:
-            assert not [text for text in (*person.traces, person.place) if text in answers]
+            assert not [text for text in person.traces if text in answers]
             assert not {text: files for text in person.traces if (files := files_with(home, text))}
-            # A model counts on the rows of the catalog that it was trained with, so there the bare id stays.
-            assert all("/poi_catalog/" in file for file in files_with(home, person.place))
             with pytest.raises(PoiError, match="no place"):
                 self.places.add_checkins([{"user_id": "stranger", "poi_id": person.place, "time": "now"}])
         for person in self.people:

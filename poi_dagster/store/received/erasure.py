@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from poi_dagster.common.files import replacing
+from poi_dagster.common.files import digest, replacing
 from poi_dagster.data.own_places import with_own_places
 from poi_dagster.data.privacy import is_home, is_personal_id
 from poi_dagster.data.readers.checkins import user_column
@@ -99,8 +100,11 @@ class Erasure:
             for user_id in table.loc[is_theirs, "user_id"].unique():
                 self.home.cache("llm", self.city).forget(user_id)
         put = self._put_for_them(received, others)
+        unnamed = theirs - others
+        for _, catalog in _stored(self.home, self.city, "poi_catalog"):
+            unnamed -= set(catalog["poi_id"][catalog["listed"]] if "listed" in catalog else ())
         for ref in sorted(self.store.sizes(self.city), key=lambda ref: _LAST.get(ref.key, 0)):
-            self._erase_artifact(ref, theirs - others, put)
+            self._erase_artifact(ref, theirs - others, put, unnamed | put)
         received.erase(self.forgotten.__contains__, put)
         # A shared store's cache on this machine may hold versions that the store no longer has.
         on_this_machine = Store(self.store.root)
@@ -144,7 +148,7 @@ class Erasure:
         is_timed = "time" in table and pd.api.types.is_datetime64_any_dtype(table["time"])
         return seconds(table["time"]) <= until if is_timed else until > EVER
 
-    def _erase_artifact(self, ref: Ref, own_places: set[str], put: set[str]) -> None:
+    def _erase_artifact(self, ref: Ref, own_places: set[str], put: set[str], unnamed: set[str]) -> None:
         manifest = self.store.manifest(ref)
         # A report of release 0.1 showed single users' visits, and none of those is in a release.
         if manifest is None or (ref.key == "report" and ref not in self._pinned_with):
@@ -171,6 +175,7 @@ class Erasure:
                 kept = table.filter(~is_put) if is_put.any() else table
             else:
                 kept = self._without_them(table, owner, ref, manifest)
+            kept = _without_ids(kept, unnamed)
             metadata = kept.schema.metadata or {}
             if kept is not table:
                 with replacing(file) as draft:
@@ -244,3 +249,14 @@ def _without_places(table: pa.Table, own_places: set[str], put: set[str]) -> pa.
     catalog.loc[is_own, ["name", "address"]] = ""
     catalog.loc[is_own, position] = catalog.loc[is_own, position].round(COARSE_DECIMALS)
     return pa.Table.from_pandas(catalog[~is_own | catalog["fitted"]], table.schema, preserve_index=False)
+
+
+def _without_ids(table: pa.Table, places: set[str]) -> pa.Table:
+    """An id may be an address, so a place whose row must stay gets another. It is the same one in every table."""
+    if "poi_id" not in table.column_names or pa.types.is_nested(table["poi_id"].type):
+        return table
+    ids = table["poi_id"].cast(pa.string())
+    if not pc.any(pc.is_in(ids, pa.array(places, pa.string()))).as_py():
+        return table
+    renamed = [f"erased-{digest(one)}" if one in places else one for one in ids.to_pylist()]
+    return table.set_column(table.column_names.index("poi_id"), "poi_id", pa.array(renamed))
