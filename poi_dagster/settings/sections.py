@@ -19,12 +19,8 @@ def sections(settings: Settings) -> dict[str, Choices]:
     """By name. Each is laid out like a config file, and holds all that its assets may read."""
     values = settings.model_dump(mode="json")
     # `auto` counts as the writer that it comes to.
-    for group, name in (
-        (values["comapoi"], "teacher"),
-        (values["comapoi"], "profiler"),
-        (values["aware"]["hotspots"], "writer"),
-    ):
-        group[name] = settings.writer(group[name])
+    for name in ("teacher", "profiler"):
+        values["comapoi"][name] = settings.writer(values["comapoi"][name])
 
     def pick(*paths: str, without: tuple[str, ...] = ()) -> Choices:
         picked = reduce(merged, (_at(values, path.split(".")) for path in paths))
