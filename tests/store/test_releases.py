@@ -118,10 +118,8 @@ def test_a_worse_model_is_held_back_although_its_headline_is_the_same(village, t
     rows = poi_json(
         "compare", "mine", "--vary", "short.places=1,20", "--question", "next", "--metric", "hr@10"
     )
-    assert {row["method"]: row["best"] for row in rows} == {
-        "short [short.places=1]": False,
-        "short [short.places=20]": True,
-    }
+    assert [(row["method"], row["best"]) for row in rows] == [("short [short.places=20]", True)]
+    assert "(1: " in rows[0]["note"]
     with pytest.raises(PoiError, match=r"Setting short\.places"):
         poi("run", "mine", "--config", write_config(tmp_path, {"short": {"places": "few"}}))
 
@@ -158,18 +156,18 @@ def test_live_metrics_score_the_served_release_on_later_checkins(village):
 
 
 def test_an_earlier_seed_is_not_built_again_until_it_is_pruned(village):
-    first = poi("metrics", "village")
+    first = poi("metrics", "village").replace("release 1", "release 4")
     for seed in (1, 2):
         poi("run", "village", "--seed", seed, *LIGHT)
     before = versions(village, "village")
     poi("run", "village", "--seed", 0, *LIGHT)
     assert poi("metrics", "village") == first and versions(village, "village") == before
-    assert shown("queries", "village")["status"] == "already stored"
+    assert shown("splits", "village")["status"] == "already stored"
     size = poi_json("cities")[0]["bytes"]
     assert "2 old releases" in poi("prune", "--dry-run") and poi_json("cities")[0]["bytes"] == size
     poi("prune")
     assert [row["seed"] for row in poi_json("releases", "village")] == [0, 2]
-    assert len(Home().store.versions("village", "queries")) == 2 and poi_json("cities")[0]["bytes"] < size
+    assert len(Home().store.versions("village", "splits")) == 2 and poi_json("cities")[0]["bytes"] < size
     assert poi("metrics", "village") == first
     poi("rollback", "village")
     assert poi_json("recommend", "village", "--user", "user-1")
