@@ -91,7 +91,7 @@ def comparison(
         among = (
             rows.loc[is_counted & (rows["protocol"] == protocol), "city"].unique() if city == MEAN else [city]
         )
-        tests.append(_tests(column, against, ranks, list(among)))
+        tests.append(_tests(column, against, ranks, list(map(str, among))))
     table = table.join(pd.concat(tests)).astype({"answered": "Int64", "short": "Int64"})
     order = np.lexsort((pd.factorize(table["metric"])[0], table["question"].map(QUESTIONS.index)))
     return table.iloc[order].reset_index(drop=True)
