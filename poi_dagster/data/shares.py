@@ -31,7 +31,7 @@ def weights(user_ids: pd.Series) -> NDArray[np.float64]:
 
 
 def bounded(user_ids: pd.Series, seed: int) -> NDArray[np.bool_]:
-    """Which rows to keep: all, but only a seeded sample of a user who has more than one person may."""
+    """Which rows to keep: all, but only a fixed sample of a user who has more than one person may."""
     users, kept = pd.factorize(user_ids)[0], np.ones(len(user_ids), bool)
     counts = np.bincount(users)
     most = _most_for_one(counts)

@@ -37,7 +37,7 @@ class Scoring(Section):
     """A split with more queries than this is scored on a fixed sample, the same for every method and seed."""
 
     validation_queries: PositiveInt | None = 5000
-    """A larger split is scored on a seeded sample. null scores all, as the papers' protocols do by default."""
+    """A larger split is scored on a fixed sample. null scores all, as the papers' protocols do by default."""
     test_queries: PositiveInt | None = 20_000
     """The same, for the test split."""
 
@@ -81,7 +81,7 @@ class Settings(Section):
     preset: Literal["quick", "cpu", "pretrained", "paper"] = "cpu"
     """The defaults of the other settings: a smoke test, small models, SmolLM2-135M, or the papers' models on GPUs."""
     seed: int = Field(default=0, ge=0, lt=2**31)
-    """Of all sampling and training."""
+    """Of training. It changes no query."""
     trained_on: str | None = None
     """Another city, whose models score this one; several with commas between, which train one ranker; or a
     ranker's .safetensors file."""

@@ -247,4 +247,4 @@ def test_the_launchpad_explains_each_setting_with_its_sentence():
     fields = config_of(Aware).fields
     assert fields["prior_places"].description.startswith("Places that the frequency")
     assert fields["layers"].description.startswith("Keeps only the model's first layers")
-    assert fields["own_candidates"].description is None
+    assert fields["own_candidates"].description.startswith("The user's own places")
