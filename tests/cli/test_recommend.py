@@ -161,7 +161,7 @@ def test_a_refresh_serves_new_check_ins_and_adds_only_the_missing_texts(town, tm
     write_checkins(town / "checkins.csv", pd.concat([checkins, new]))
     assert "1 new hotspot texts, 1 new user profiles, 1 new mobility patterns" in poi("refresh", "town")
     assert rebuilt(before, versions(town, "town")) == {"checkins", "events", "latest_texts"}
-    assert poi("metrics", "town") == results
+    assert poi("metrics", "town") == results.replace("release 2", "release 3")
     for method in ("ranker", "aware"):
         assert "just opened" in poi("recommend", "town", "--user", "newcomer", "--method", method, "-k", 100)
     poi("export", "town", "hotspot_texts", tmp_path / "texts.csv")

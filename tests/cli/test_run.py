@@ -46,7 +46,7 @@ def test_a_moved_home_is_current_and_a_second_run_builds_nothing(town):
         ({"backbone": {"training": {"micro_batch_size": 2}}}, None, set()),
         ({"sid": {"training": {"epochs": 2}}}, "sid_lora", {"sid", "fused"}),
         ({"aware": {"training": {"epochs": 3}}}, "aware_lora", {"aware", "fused"}),
-        ({"comapoi": {"profiler": "rules"}}, None, set()),
+        ({"comapoi": {"profiler": "rules"}}, "leaderboard", set()),
         ({"sid": {"beams": 3}}, "predictions/sid", {"sid", "fused"}),
         ({"aware": {"beams": 3}}, "predictions/aware", {"aware", "fused"}),
         ({"comapoi": {"beams": 3}}, "user_profiles", {"comapoi", "fused"}),
