@@ -12,8 +12,9 @@ import pytest
 import yaml
 
 from tests.support.automation import Daemon, failures, launch
-from tests.support.cities import TINY, several_towns
+from tests.support.cities import TINY, opened, several_towns
 from tests.support.commands import poi, poi_json
+from tests.support.manual import blocks
 from tests.support.programs import ROOT
 from tests.support.service import files_with
 
@@ -153,3 +154,14 @@ def test_dg_lists_and_launches_the_project(village):
     with dg.DagsterInstance.from_config(str(village / "dagster")) as instance:
         (run,) = instance.get_runs(limit=1)
     assert run.is_success and "poi/command" not in run.tags
+
+
+def test_the_manuals_project_gets_tables_of_one_city_and_of_all(own_home, monkeypatch):
+    monkeypatch.setenv("POI_KEY_PREFIX", "poi")
+    poi("run", "--preset", "quick", "--methods", "habit")
+    (example,) = blocks("docs/for-dagster-users.md", "python")
+    exec(example, scope := {})
+    defs = scope["defs"]
+    places = launch("__ASSET_JOB", "demo", ["place_count"], defs=defs).output_for_node("place_count")
+    assert places == len(opened(own_home, "demo").table("poi_catalog"))
+    assert launch("__ASSET_JOB", None, ["cities_scored"], defs=defs).output_for_node("cities_scored") == 1
