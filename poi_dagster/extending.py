@@ -2,6 +2,7 @@
 
 from poi_dagster.data.query import Query
 from poi_dagster.data.recommender import Recommender, Scored
+from poi_dagster.evaluation.variants import Variant
 from poi_dagster.methods.guarded import Data
 from poi_dagster.methods.method import Method
 from poi_dagster.settings.base import Section
@@ -19,5 +20,6 @@ __all__ = [
     "Recommender",
     "Scored",
     "Section",
+    "Variant",
     "View",
 ]

@@ -10,6 +10,7 @@ import pandas as pd
 from poi_dagster.assets.options import by_city
 from poi_dagster.assets.storing import stored
 from poi_dagster.common.progress import log
+from poi_dagster.data.questions import questions_of
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.tables import ablation_table, markdown
 from poi_dagster.evaluation.variants import Variant
@@ -65,12 +66,16 @@ def variants_of(method: Method, city: Current) -> list[Variant]:
 
 def ablate(graph: AssetGraph, current: Current, method: Method, variants: Sequence[Variant]) -> pd.DataFrame:
     key, outcomes = f"metrics/{method.name}", {}
-    full = current.table(key, OUTCOMES)
+
+    def on_own_question(city: Current) -> pd.DataFrame:
+        table = city.table(key, OUTCOMES)
+        return table[table["question"] == questions_of(current.settings.protocol)[0]]
+
     for variant in (variant for variant in variants if not variant.why_not):
         log.info("Ablation: %s", variant.name)
         choices = merged(current.settings.model_dump(mode="json"), variant.changes)
-        outcomes[variant.name] = build_variant(graph, current, choices, [key]).table(key, OUTCOMES)
-    return ablation_rows(variants, outcomes, full)
+        outcomes[variant.name] = on_own_question(build_variant(graph, current, choices, [key]))
+    return ablation_rows(variants, outcomes, on_own_question(current))
 
 
 def build_variant(graph: AssetGraph, current: Current, choices: Choices, names: Sequence[str]) -> Current:

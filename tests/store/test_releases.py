@@ -124,6 +124,17 @@ def test_a_worse_model_is_held_back_although_its_headline_is_the_same(village, t
         poi("run", "mine", "--config", write_config(tmp_path, {"short": {"places": "few"}}))
 
 
+def test_an_own_methods_variants_make_its_ablation_table(village, tmp_path, monkeypatch):
+    variants = 'variants=lambda _: [Variant("full", {}), Variant("one place", {"short": {"places": 1}})]'
+    code = SHORT_LISTS.replace("Section\n", "Section, Variant\n").replace(
+        "Length())", f"Length(), {variants})"
+    )
+    (tmp_path / "ablated.py").write_text(code)
+    monkeypatch.setenv("POI_METHODS", str(tmp_path / "ablated.py"))
+    *_, full, row = poi("ablate", "village", "short").splitlines()
+    assert full.startswith("full") and row.startswith("one place") and "-0." in row
+
+
 def test_a_trial_changes_nothing_until_it_is_promoted(village, daemon):
     before, results = Home().choices("village"), poi("metrics", "village")
     poi("run", "village", "--history", "train", "--hold", *LIGHT)
