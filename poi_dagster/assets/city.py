@@ -19,7 +19,7 @@ from poi_dagster.settings.sections import sections
 from poi_dagster.settings.source import FILES
 from poi_dagster.store.configuring import configure
 from poi_dagster.store.current import Current
-from poi_dagster.store.datasets import Dataset, follow, read_datasets
+from poi_dagster.store.datasets import Dataset, follow, read_again
 from poi_dagster.store.home import Home
 from poi_dagster.store.resuming import resumed_sources
 from poi_dagster.store.sources import CITY, SOURCES
@@ -68,7 +68,6 @@ def city_assets(datasets: Mapping[str, Dataset]) -> dg.AssetsDefinition:
         f"settings/{name}": _description(section) for name, section in sections(Settings()).items()
     } | SOURCES
     upstream = {key_of(f"datasets/{name}") for name, dataset in datasets.items() if dataset.upstream}
-    files = list(dict.fromkeys(dataset.file for dataset in datasets.values()))
 
     @dg.multi_asset(
         name=CITY,
@@ -94,8 +93,7 @@ def city_assets(datasets: Mapping[str, Dataset]) -> dg.AssetsDefinition:
         store, name, config = store_of(context), context.partition_key, context.op_execution_context.op_config
         context.instance.add_run_tags(context.run.run_id, {CITY_TAG: name})
         with reported(context.run, context.log), read_once():
-            # The file is read again, since it may have changed since the definitions were loaded.
-            declared = [dataset for file in files for dataset in read_datasets(file).values()]
+            declared = read_again(datasets.values())
             save_changes(store.home, name, config, declared)
             now = Current.of(store.home, name, config.get("choices") or _choices(store.home, name, declared))
             store.use(name)

@@ -35,7 +35,7 @@ def asset_graph(methods: Methods, datasets: Mapping[str, Dataset], prefix: Seque
     assets += [leaderboard_of(methods), report, *release.ASSETS]
     assets += [ablations_of(method) for method in methods.values() if method.variants]
     assets = _without_unused(assets, methods)
-    upstream = [dataset_asset(dataset, []) for dataset in datasets.values() if dataset.upstream]
+    upstream = [dataset_asset(dataset) for dataset in datasets.values() if dataset.upstream]
     return AssetGraph(_prefixed([*upstream, *assets], list(prefix)), methods, prefix)
 
 

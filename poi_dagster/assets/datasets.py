@@ -15,9 +15,9 @@ from poi_dagster.store.datasets import Dataset, read_datasets, take_in
 from poi_dagster.store.opening import open_home
 
 
-def dataset_asset(dataset: Dataset, prefix: list[str]) -> dg.AssetsDefinition:
+def dataset_asset(dataset: Dataset) -> dg.AssetsDefinition:
     @dg.asset(
-        key=key_of(f"datasets/{dataset.name}").with_prefix(prefix),
+        key=key_of(f"datasets/{dataset.name}"),
         ins={
             "upstream": dg.AssetIn(key_of(str(dataset.upstream)), metadata={"allow_missing_partitions": True})
         },

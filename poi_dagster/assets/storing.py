@@ -21,6 +21,7 @@ from poi_dagster.resources.failures import COMMAND_TAG, reported
 from poi_dagster.resources.metadata import metadata_of
 from poi_dagster.resources.store import ArtifactStore, store_of
 from poi_dagster.store.building import AssetOutput, Build, CheckFailed, stored_or_built
+from poi_dagster.store.current import Current
 from poi_dagster.store.resuming import record_failure, record_start
 from poi_dagster.store.sources import RELEASE
 
@@ -97,8 +98,13 @@ def _why_skipped(context: Any, name: str) -> str | None:
     current = store.current(context.partition_key)
     if name == "trajectories" and not current.can_train:
         return "the city has too few check-ins to train on"
-    methods = [m for m in possible_methods(graph.methods, current) if m in (store.methods or [m])]
+    methods = _methods_built(store, current)
     return None if name in graph.for_methods(methods) else f"{current.city} builds only {', '.join(methods)}"
+
+
+def _methods_built(store: ArtifactStore, current: Current) -> list[str]:
+    """Those that the city can have, less any that the run's config leaves out."""
+    return [m for m in possible_methods(store.graph.methods, current) if m in (store.methods or [m])]
 
 
 def _checked(context: Any, function: Callable[[Build], AssetOutput], build: Build) -> AssetOutput:
@@ -117,7 +123,7 @@ def _checked(context: Any, function: Callable[[Build], AssetOutput], build: Buil
 def _check_ahead(store: ArtifactStore, build: Build, names: list[str]) -> None:
     """Fails now if the machine will not do for the run, or if a model of this asset's method cannot be had."""
     current = store.current(build.city)
-    methods = [m for m in possible_methods(store.graph.methods, current) if m in (store.methods or [m])]
+    methods = _methods_built(store, current)
     stale = [name for name in store.graph.for_methods(methods) if name in names and not current.output(name)]
     check_machine(store.home.path, current.settings, stale)
     own = store.graph.for_methods([METHOD_OF[build.recipe.key]])

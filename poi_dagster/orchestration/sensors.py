@@ -21,7 +21,7 @@ from poi_dagster.resources.failures import COMMAND_TAG, is_interruption
 from poi_dagster.resources.metadata import VERSION, metadata_of
 from poi_dagster.resources.store import CONTINUES_TAG
 from poi_dagster.store.current import Current
-from poi_dagster.store.datasets import Dataset, follow, read_datasets, take_in
+from poi_dagster.store.datasets import Dataset, follow, read_again, take_in
 from poi_dagster.store.home import Home
 from poi_dagster.store.opening import open_home
 from poi_dagster.store.releases import Releases
@@ -34,13 +34,12 @@ _ON = dg.DefaultSensorStatus.RUNNING
 def sensors_for(
     graph: AssetGraph, datasets: Mapping[str, Dataset], jobs: Mapping[str, Any]
 ) -> list[dg.SensorDefinition]:
-    files = list(dict.fromkeys(dataset.file for dataset in datasets.values()))
 
     @dg.sensor(default_status=_ON)
     def watch_cities(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Keeps a partition for each city, reports a source or a setting that has changed, and closes killed runs."""
         home, instance, seen = open_home(), context.instance, json.loads(context.cursor or "{}")
-        declared = [dataset for file in files for dataset in read_datasets(file).values()]
+        declared = read_again(datasets.values())
         cities = home.registered()
         for dataset in declared:
             try:

@@ -155,6 +155,12 @@ def read_datasets(file: str | Path | None = None) -> dict[str, Dataset]:
     return datasets
 
 
+def read_again(datasets: Iterable[Dataset]) -> list[Dataset]:
+    """All that their files now declare. A file may have changed since the definitions were loaded."""
+    files = dict.fromkeys(dataset.file for dataset in datasets)
+    return [dataset for file in files for dataset in read_datasets(file).values()]
+
+
 def dataset_of(home: Home, city: str) -> str | None:
     """A city whose record is damaged is taken to be in none, so that it stops no other."""
     try:
