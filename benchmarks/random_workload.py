@@ -20,7 +20,7 @@ from poi_dagster.lm.samples import Prompt, Sample, write_samples
 from poi_dagster.lm.semantic_ids import SemanticIds
 from poi_dagster.lm.training.job import Job
 from poi_dagster.lm.vocabulary import Vocabulary
-from poi_dagster.settings.training import Hardware, SmallModel, Training
+from poi_dagster.settings.training import Generator, Hardware, SmallModel, Training
 
 PLACES, CATEGORIES, ANSWERS, TEXT_TOKENS = 1000, 20, 10, 24
 
@@ -87,7 +87,7 @@ def random_workload(
 ) -> Workload:
     """One step's samples, each a pack with a prompt of `length` tokens, and `texts` more that teach writing."""
     _save_random_model(shape, hardware, folder / "model")
-    create_base(str(folder / "model"), SmallModel(), [], 0, folder / "base")
+    create_base(Generator(model=str(folder / "model")), SmallModel(), [], 0, folder / "base")
     shutil.rmtree(folder / "model")
     random, vocabulary = np.random.default_rng(0), Vocabulary(folder / "base")
     ids = _random_ids(random)
@@ -96,7 +96,7 @@ def random_workload(
     prompts = list(map(Prompt, words))
     # Several answers make a pack branch, so that it is read under a mask, as a real one is.
     asked = [Sample(prompt, random.choice(PLACES, ANSWERS, replace=False)) for prompt in prompts]
-    samples = list(Packer(vocabulary, ids, length).singly(asked, teach_history=False))
+    samples = list(Packer(vocabulary, ids, Generator()).singly(asked, teach_history=False))
     samples += [Sample(prompt, text=prompt.tokens[:TEXT_TOKENS, 0]) for prompt in prompts[:texts]]
     write_samples(samples, folder / "samples")
     job = Job(

@@ -62,7 +62,7 @@ def backbone_asset(method: str, group: str) -> dg.AssetsDefinition:
         "check-in sequences. Methods that name the same model share one, which is trained once.",
         group_name=group,
         kinds={"pytorch", "huggingface"},
-        code_version="5",
+        code_version="6",
         op_tags={BACKBONE_TAG: "true", **({} if method == "comapoi" else LATER)},
     )
     @stored

@@ -65,8 +65,9 @@ def run(
     protocol: Literal["temporal", "llm4poi", "last30"] | None = option("How to clean and split."),
     history: Literal["all", "train"] | None = option("What a query sees."),
     methods: str | None = option("Only these, and what they need. Default: every method.", "A,B,..."),
-    preset: Literal["quick", "cpu", "pretrained", "paper"] | None = option(
-        "Default: cpu. quick is a smoke test, pretrained tunes SmolLM2-135M, and paper needs GPUs."
+    preset: Literal["quick", "cpu", "pretrained", "paper-small", "paper"] | None = option(
+        "Default: cpu. quick is a smoke test, pretrained tunes SmolLM2-135M, paper needs GPUs, "
+        "and paper-small is its twin for a CPU."
     ),
     config: Path | None = option("A YAML file of settings.", "FILE"),
     seed: int | None = option("Default: 0.", "N"),

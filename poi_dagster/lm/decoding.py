@@ -1,4 +1,4 @@
-"""Batched decoding, constrained to the catalog.
+"""Batched decoding, constrained to the catalog (AWARE, section 3.3).
 
 A prompt is processed once. Beams are appended to that one sequence, and an attention mask lets each
 see only the prompt and its own ancestors, so the prompt's cache is never copied or reordered.

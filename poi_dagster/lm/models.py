@@ -20,9 +20,10 @@ from poi_dagster.lm.evidence import FOR_NEW_MODELS
 from poi_dagster.lm.network import Network
 from poi_dagster.lm.prompts import WORDING, WORDING_FILE
 from poi_dagster.lm.readiness import loading
+from poi_dagster.lm.rewiring import rewire
 from poi_dagster.lm.tokens import ID_FAMILIES, SCALES, SCALES_FILE, TOKENS, first_of
 from poi_dagster.lm.vocabulary import Vocabulary
-from poi_dagster.settings.training import SMALL, SmallModel, Training
+from poi_dagster.settings.training import SMALL, Generator, SmallModel, Training
 
 POINTER_FILE = "pointer.safetensors"
 ADAPTER = "adapter"
@@ -32,14 +33,13 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
-def create_base(
-    name: str, small: SmallModel, texts: Iterable[str], seed: int, folder: Path, layers: int | None = None
-) -> None:
+def create_base(model: Generator, small: SmallModel, texts: Iterable[str], seed: int, folder: Path) -> None:
     """Writes the model with our tokens added and untrained. `texts` train the small model's tokenizer."""
     torch.manual_seed(seed)
+    name = model.model
     lm, tokenizer = _small_model(small, texts) if name == SMALL else pretrained(name)
-    if layers:
-        keep_first_layers(lm, layers)
+    if model.layers:
+        keep_first_layers(lm, model.layers)
     offset = len(tokenizer)
     added = tokenizer.add_tokens(TOKENS, special_tokens=True)
     if not added == len(TOKENS) == len(tokenizer) - offset:
@@ -53,6 +53,8 @@ def create_base(
             old = layer.weight[:offset].float()
             layer.weight[offset:] = old.mean(0) + old.std(0) * _new_embeddings(old.shape[1])
             layer.weight[offset : offset + len(words)] = old[words]
+    if model.rewire:
+        rewire(lm.float(), slice(offset, offset + sum(ID_FAMILIES.values())))
     network = Network(lm)
     network.pointer.survey(lm.get_input_embeddings().weight[:offset])
     save_network(network, folder)

@@ -143,7 +143,10 @@ class Network(nn.Module):
         return losses
 
     def _id_loss(self, hidden: torch.Tensor, samples: Sequence[Sample], trie: Trie) -> torch.Tensor:
-        """Each id is scored as it is decoded, among the ids that exist."""
+        """-log P(y | x) of AWARE's Eq. 5 and CoMaPOI's Eq. 12. `hidden` is [sample, position, width]; gives [sample].
+
+        Each token of an id is scored as it is decoded: among those that lead to a place, and not the whole vocabulary.
+        """
         columns = (
             np.repeat(np.arange(len(samples)), [len(sample.weights) for sample in samples]),
             np.concatenate([sample.states for sample in samples]).reshape(-1, trie.depth).astype(np.int64),

@@ -11,6 +11,7 @@ from poi_dagster.lm.prefix_tree import PrefixTree, groups
 from poi_dagster.lm.samples import RUNNERS_UP_SHARE, Prompt, Sample
 from poi_dagster.lm.semantic_ids import SemanticIds
 from poi_dagster.lm.vocabulary import Vocabulary
+from poi_dagster.settings.training import Generator
 
 QUESTION_WEIGHT = 3.0
 """A prompt's own question counts as much as this many of its check-ins, since only it follows the whole prompt."""
@@ -18,9 +19,9 @@ SORTED_TOGETHER = 1024
 
 
 class Packer:
-    def __init__(self, vocabulary: Vocabulary, ids: SemanticIds, most: int) -> None:
-        """`most` is the number of tokens at which a pack is full."""
-        self._ids, self._most = vocabulary.own(ids.tokens), most
+    def __init__(self, vocabulary: Vocabulary, ids: SemanticIds, settings: Generator) -> None:
+        self._ids, self._most = vocabulary.own(ids.tokens), settings.max_tokens
+        self._new_place_weight = settings.new_place_weight
         self._untimed = vocabulary.encode([prose.UNTIMED])
 
     def __call__(self, samples: Iterable[Sample], teach_history: bool) -> Iterator[Sample]:
@@ -47,7 +48,11 @@ class Packer:
             ]
         if teach_history:
             targets += self._history_targets([sample.prompt for sample in samples])
-        targets = [target for target in targets if target[1] < len(self._ids)]
+        targets = [
+            (before, place, weight * self._share(before, place))
+            for before, place, weight in targets
+            if place < len(self._ids)
+        ]
         tree = PrefixTree.of([np.append(before, self._ids[place, :-1]) for before, place, _ in targets])
         depth, kept = self._ids.shape[1], dict[tuple[int, int], tuple[NDArray[np.int32], int, float]]()
         for path, (_, place, weight) in zip(tree.paths, targets, strict=True):
@@ -60,6 +65,10 @@ class Packer:
             states=np.concatenate(states),
             weights=np.array(kept_weights, np.float32),
         )
+
+    def _share(self, before: NDArray[np.int32], place: int) -> float:
+        """A place that the prompt does not name can only be guessed, and its large loss would drown the others."""
+        return 1.0 if self._ids[place].tobytes() in before.tobytes() else self._new_place_weight
 
     def _history_targets(self, prompts: Sequence[Prompt]) -> list[tuple[NDArray[np.int32], int, float]]:
         """Each check-in once as its line asks it, and once more with no time if a prompt's question has none."""

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from poi_dagster.common.files import read_json
 from poi_dagster.data.query import Query
+from poi_dagster.lm import prose
 from poi_dagster.lm.compact import compact_prompt
 from poi_dagster.lm.lines import Lines
 from poi_dagster.lm.pointing import Listing
@@ -17,7 +18,7 @@ from poi_dagster.lm.showing import Section, prompt_section
 from poi_dagster.lm.vocabulary import Vocabulary
 from poi_dagster.settings.training import Generator
 
-WORDING, WORDING_FILE = 3, "wording.json"
+WORDING, WORDING_FILE = 4, "wording.json"
 """The version of the prose. A model understands only the sentences that it was trained on, so it stores this.
 
 Raise it when a prose prompt changes, and keep the earlier prompts in `store.migrations`.
@@ -42,6 +43,13 @@ class Prompts(Generic[OwnSettings]):
         if self.settings.prompt == "lines":
             return Lines(self.vocabulary, self.ids, self.settings.max_tokens)
         return partial(compact_prompt, self.vocabulary, self.ids)
+
+    def lines(self, query: Query, start: int) -> list[prose.Line]:
+        """The history in prose, from its check-in number `start`."""
+        return prose.visit_lines(query, start, self.ids)
+
+    def question(self, query: Query) -> str:
+        return prose.question(query)
 
 
 class Prompter(Prompts[OwnSettings]):

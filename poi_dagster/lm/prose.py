@@ -12,7 +12,7 @@ import numpy as np
 from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.geo import distance_km
 from poi_dagster.data.query import Query
-from poi_dagster.data.visits import DAY, HOUR, clock, moment
+from poi_dagster.data.visits import DAY, HOUR, WEEKDAYS, clock
 from poi_dagster.data.words import plain
 from poi_dagster.lm.samples import Prompt
 from poi_dagster.lm.semantic_ids import SemanticIds
@@ -20,6 +20,12 @@ from poi_dagster.lm.vocabulary import Piece, Vocabulary
 
 UNTIMED = " next"
 DISTANCE_WORDS = ((0.2, "next door"), (1.5, "nearby"), (5.0, "across the district"), (np.inf, "far away"))
+HOP_WORDS = ((0.2, "beside"), (1.5, "nearby"), (5.0, "across"), (np.inf, "far"))
+"""The same steps in one token each, for a check-in's line."""
+DAY_PARTS = (
+    *((5, "night"), (8, "early"), (11, "morning"), (14, "noon")),
+    *((17, "afternoon"), (20, "evening"), (24, "late")),
+)
 WAIT_WORDS = (
     *((300, "now"), (HOUR, "minutes"), (8 * HOUR, "hours")),
     *((36 * HOUR, "day"), (7 * DAY, "days"), (np.inf, "weeks")),
@@ -48,6 +54,12 @@ def hour_words(local: int) -> str:
     return f"{HOUR_WORDS[hour % 12]} {'am' if hour < 12 else 'pm'}"
 
 
+def time_words(local: int) -> str:
+    """The part of the day comes last, right before the id, since it says most about the place."""
+    time = clock(local)
+    return f"{WEEKDAYS[time.weekday()]} {HOUR_WORDS[time.hour % 12]} {_word(DAY_PARTS, time.hour)}"
+
+
 def wait_word(seconds: int | None) -> str:
     """None is the wait before a user's first check-in."""
     return "first" if seconds is None else _word(WAIT_WORDS, seconds)
@@ -73,8 +85,10 @@ def visit_lines(query: Query, start: int, ids: SemanticIds) -> list[Line]:
     hops = distance_km(points[1:], points[:-1])[::-1]
     for row in range(start, len(history)):
         place = int(history.place[row])
-        hop = f", {distance_word(hops[len(history) - 1 - row])}" if row else ""
-        after = f" {description(catalog, place)}{hop}\n"
+        hop = f" {_word(HOP_WORDS, hops[len(history) - 1 - row])}" if row else ""
+        # The id already says in which area a place is.
+        named = description(catalog, place) if catalog.addresses[place] else plain(catalog.label(place))
+        after = f" {named}{hop}\n"
         wait = history.time[row] - history.time[row - 1] if row else None
         lines.append(Line([_asking(wait, history.local[row])], place, [ids.of(place), after]))
     return lines
@@ -117,7 +131,7 @@ def latest(lines: Sequence[Line]) -> list[Piece]:
 
 
 def _asking(wait: int | None, local: int) -> str:
-    return f" {wait_word(wait)}, {moment(local)}:"
+    return f" {wait_word(wait)} {time_words(local)}"
 
 
 def _word(words: Sequence[tuple[float, str]], value: float) -> str:

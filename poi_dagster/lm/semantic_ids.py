@@ -1,4 +1,7 @@
-"""A short token sequence for each place: where it is, what it is, and a counter to tell twins apart."""
+"""A short token sequence for each place: where it is, what it is, and a counter to tell twins apart.
+
+These are the SIDs of AWARE's section 3.3: two tokens from S2 cells, then two from clusters of the place's embedding.
+"""
 
 import re
 from collections.abc import Callable

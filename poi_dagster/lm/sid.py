@@ -25,9 +25,9 @@ Splits = tuple[Iterable[Sample], Iterable[Sample]]
 class HistoryPrompter(Prompter[Generator]):
     def prose(self, query: Query) -> Prompt:
         start = prose.window_start(len(query.history), self.settings.history)
-        lines = prose.visit_lines(query, start, self.ids)
+        lines = self.lines(query, start)
         return prose.fitted(
-            self.vocabulary, prose.INSTRUCTION, lines, [], [prose.question(query)], self.settings.max_tokens
+            self.vocabulary, prose.INSTRUCTION, lines, [], [self.question(query)], self.settings.max_tokens
         )
 
     def listing(self, query: Query) -> Listing:
@@ -63,7 +63,7 @@ def adapter_samples(train: Examples, validation: Examples, prompter: Prompter[Ge
     taught, checked = next_place_samples(train, prompter), next_place_samples(validation, prompter)
     if prompter.settings.prompt != "prose":
         return taught, checked
-    pack = Packer(prompter.vocabulary, prompter.ids, prompter.settings.max_tokens)
+    pack = Packer(prompter.vocabulary, prompter.ids, prompter.settings)
     return pack(taught, teach_history=True), pack(checked, teach_history=False)
 
 

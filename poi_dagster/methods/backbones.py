@@ -14,7 +14,7 @@ from poi_dagster.lm.vocabulary import Vocabulary
 from poi_dagster.methods.tuning import Tuner, stored_samples
 from poi_dagster.services.vectors import VectorStore
 from poi_dagster.settings.schema import Settings
-from poi_dagster.settings.sections import BACKBONES
+from poi_dagster.settings.sections import BACKBONES, STARTING_POINT
 from poi_dagster.settings.training import SMALL
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.building import AssetOutput
@@ -47,7 +47,7 @@ def pretrain(data: Splits, tuner: Tuner, work: Path, out: Path) -> AssetOutput:
     model, training = settings.sid, settings.backbone.training
     if not base.exists():
         texts = sid.tokenizer_texts(data.catalog)
-        create_base(model.model, settings.backbone.small, texts, data.seed, work / "draft", model.layers)
+        create_base(model, settings.backbone.small, texts, data.seed, work / "draft")
         (work / "draft").rename(base)
     if not model.from_backbone:
         shutil.copytree(base, out, dirs_exist_ok=True)
@@ -72,7 +72,7 @@ def pretrain(data: Splits, tuner: Tuner, work: Path, out: Path) -> AssetOutput:
 
 def shared_backbone(settings: Settings, method: str) -> str:
     """Methods that start from the same model, pretrained or not, share the backbone of the first of them."""
-    start = attrgetter("model", "layers", "from_backbone")
+    start = attrgetter(*STARTING_POINT)
     starts = {name: start(getattr(settings, name)) for name in BACKBONES}
     return next(key for other, key in BACKBONES.items() if starts[other] == starts[method])
 

@@ -24,6 +24,7 @@ sid: &aware_model
   prompt: prose
   history: 150               # L
   max_tokens: 8192           # ours: room for 150 check-ins
+  new_place_weight: 0.1      # ours: a model learns the user's habits sooner
   training: *aware_training
 aware:
   <<: *aware_model
@@ -37,6 +38,7 @@ comapoi:                     # CoMaPOI, section 5.1
   from_backbone: false       # its adapters sit on the plain model
   history: 29                # the whole current trajectory
   max_tokens: 8192           # ours: room for 250 candidates
+  new_place_weight: 0.1      # ours
   profiler: adapter
   initial_candidates: 250
   set_size: 25

@@ -29,6 +29,14 @@ SETTINGS_VERSION = 3
 """Stored settings carry it. To rename or remove one, raise it and add a step to `store/migrations/settings.py`."""
 STORED = {"stored": True}
 """The context for validating a release's settings."""
+Preset = Literal["quick", "cpu", "pretrained", "paper-small", "paper"]
+_PRESET_FILES = {
+    "quick": ["quick"],
+    "pretrained": ["pretrained"],
+    "paper-small": ["paper-small", "paper"],
+    "paper": ["paper"],
+}
+"""Where two files have a setting, the first one's counts."""
 Choices = dict[str, Any]
 """What a user has set, nested like `Settings`. The preset supplies the rest."""
 
@@ -78,8 +86,11 @@ class Settings(Section):
     """How check-ins are cleaned and split. The default for nyc, tky and ca is llm4poi."""
     history: Literal["all", "train"] = "all"
     """Whether a query sees all earlier check-ins, or the train split and its own trajectory. llm4poi's is train."""
-    preset: Literal["quick", "cpu", "pretrained", "paper"] = "cpu"
-    """The defaults of the other settings: a smoke test, small models, SmolLM2-135M, or the papers' models on GPUs."""
+    preset: Preset = "cpu"
+    """The defaults of the other settings: a smoke test, small models, SmolLM2-135M, or the papers' models on GPUs.
+
+    `paper-small` is `paper` on two layers of SmolLM2-135M.
+    """
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Of training. It changes no query."""
     trained_on: str | None = None
@@ -179,8 +190,8 @@ def merged(base: Choices, changes: Choices) -> Choices:
 def resolve(choices: Choices) -> Settings:
     """Defaults, then the protocol's, then the preset, then the user's choices."""
     preset = choices.get("preset")
-    if preset in ("quick", "pretrained", "paper"):
-        choices = merged(yaml.safe_load((files(__package__) / f"{preset}.yaml").read_text("utf-8")), choices)
+    for name in _PRESET_FILES.get(str(preset), ()):
+        choices = merged(yaml.safe_load((files(__package__) / f"{name}.yaml").read_text("utf-8")), choices)
     source = choices.get("source")
     is_benchmark = isinstance(source, dict) and source.get("built_in") in ("nyc", "tky", "ca")
     protocol = choices.get("protocol", "llm4poi" if is_benchmark else "temporal")

@@ -9,6 +9,8 @@ from poi_dagster.settings.training import SMALL
 
 BACKBONES = {"sid": "backbone", "aware": "aware_backbone", "comapoi": "comapoi_backbone"}
 """Each generative method's backbone, which is the name of an asset and of its section."""
+STARTING_POINT = ("model", "layers", "rewire", "from_backbone")
+"""The settings of a method that say which backbone it needs."""
 _TUNING = ("protocol", "seed", "hardware")
 _AWARE_SAMPLING = ("aware.prompt", "aware.history", "aware.training.samples", "aware.training.spacing")
 _RETRIEVAL = ("comapoi.initial_candidates", "comapoi.own_candidates")
@@ -80,7 +82,7 @@ def effect_of(value: Any, within: Any = None) -> Any:
 def _backbone(values: Choices, method: str) -> Choices:
     """A backbone reads `sid`'s prompts, on the method's model. Methods whose sections are equal share one."""
     own = values[method]
-    model = {name: own[name] for name in ("model", "layers", "from_backbone")}
+    model = {name: own[name] for name in STARTING_POINT}
     shape = _without(values["backbone"], () if own["model"] == SMALL else ("small",))
     section = {"sid": _without(values["sid"], ("beams", "training")) | model, "backbone": shape}
     return section | ({"comapoi": {"agents": "chat"}} if own.get("agents") == "chat" else {})

@@ -59,6 +59,11 @@ class Generator(Section):
     """`small`, or any Hugging Face causal LM by name or folder. Methods that name the same one share a backbone."""
     layers: PositiveInt | None = None
     """Keeps only the model's first layers, which is as many times as quick. By default, all."""
+    rewire: bool = False
+    """Sets the kept layers' attention to copy from the prompt, which they need to spell an id, and narrows them.
+
+    It wipes out most of what they knew, so it is only for a few layers of a small model.
+    """
     prompt: Literal["compact", "lines", "prose"] = "compact"
     """`prose` is the papers' text. The others list places to point at: `lines` in words, `compact` in vectors."""
     from_backbone: bool = True
@@ -67,6 +72,8 @@ class Generator(Section):
     """Check-ins in a prompt, at most."""
     max_tokens: int = Field(default=2048, ge=512)
     """Of a prompt. In prose the oldest history goes first, and in lines the end of the text."""
+    new_place_weight: float = Field(default=1, gt=0, le=1)
+    """In the loss on prose, how much an answer counts if its id is nowhere in the prompt."""
     beams: PositiveInt = 20
     """How many ids the model spells for a list of 20, beside the places that it can point at."""
     training: Training = Training()
@@ -76,9 +83,8 @@ class Generator(Section):
     @property
     def backbone_name(self) -> str:
         """What stands beside the method's figures."""
-        if not self.layers:
-            return self.model
-        return f"{self.model}, first {'layer' if self.layers == 1 else f'{self.layers} layers'}"
+        kept = "first layer" if self.layers == 1 else f"first {self.layers} layers"
+        return ", ".join([self.model, *[kept] * bool(self.layers), *["rewired"] * self.rewire])
 
 
 class Hardware(Section):

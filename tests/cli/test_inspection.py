@@ -118,7 +118,7 @@ def test_all_three_generators_run_on_prose_and_explain_it(town):
     query = city.examples("test").ids[0]
     aware, agents = (poi("explain", "prose", "--method", m, "--query", query) for m in ("aware", "comapoi"))
     text = aware.partition("== Hotspot text, by rules\n")[2].splitlines()[0]
-    assert f"Context: {text}" in aware and re.search(r"Most visits:<m_\d+>\S+\[\w", aware)
+    assert f"Context: {text}" in aware and re.search(r"Most visits: \d+ visits<m_\d+>\S+\[\w", aware)
     predictors = agents.partition("== Predictor's prompt")[2]
     for title in ("Profile", "Pattern"):
         note = re.search(rf"== {title}, by \w+\n(.*)", agents)[1]

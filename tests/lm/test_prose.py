@@ -62,7 +62,7 @@ def test_a_pack_teaches_each_check_in_as_its_own_prompt_would(decoder, one_user,
     aware = AwarePrompter(Aware(**PROSE), *parts, lambda query: TEXT)
     plain = sid.HistoryPrompter(Generator(**PROSE), *parts)
     asked = examples.take(np.array([7, 11]))
-    (pack,) = Packer(*parts, 4096)(sid.next_place_samples(asked, aware), teach_history=True)
+    (pack,) = Packer(*parts, plain.settings)(sid.next_place_samples(asked, aware), teach_history=True)
 
     def alone(prompter, queries, places):
         pairs = zip(queries, places, strict=True)

@@ -8,6 +8,7 @@ import pytest
 from poi_dagster.data.readers.events import events_table
 from poi_dagster.data.visits import clock
 from poi_dagster.data.words import within_budget
+from poi_dagster.lm.prose import time_words
 from poi_dagster.methods.aware import priors
 from poi_dagster.methods.aware.anchor import Subject, anchor_of
 from poi_dagster.methods.aware.hotspots import (
@@ -91,7 +92,7 @@ def test_new_check_ins_add_only_the_missing_periods():
 def test_each_prior_and_the_text_are_in_a_prose_prompt_unless_left_out(tmp_path):
     sid = untrained(tmp_path)("prose")
     query = max(examples_of()["test"].asking("at-time"), key=lambda query: len(query.history))
-    titles = {"frequency": "Most visits:", "transition": "Times next", "periodic": "Earlier "}
+    titles = {"frequency": "Most visits:", "transition": "Times next", "periodic": "Earlier:"}
 
     def prompt(hotspot, **changes):
         settings = Aware(prompt="prose", history=10, same_weekday_share=1, max_tokens=4000, **changes)
@@ -100,7 +101,7 @@ def test_each_prior_and_the_text_are_in_a_prose_prompt_unless_left_out(tmp_path)
         )
 
     whole = prompt(Hotspot("A fair is on.", "rules", [], []))
-    assert "Context: A fair is on." in whole and whole.endswith(f"{clock(query.local_now):%H:%M}:")
+    assert "Context: A fair is on." in whole and whole.endswith(time_words(query.local_now))
     for prior in titles:
         assert [name for name, title in titles.items() if title in prompt(NO_HOTSPOT, priors=[prior])] == [
             prior

@@ -26,6 +26,7 @@ STORED = [
     (2, "prose", {}, "3a3945eb8b3f31d1b1a4"),
     (2, "prose", BRIEF, "7271b11e14c448455ad3"),
     (2, "compact", {}, "64a910c420820756a231"),
+    (3, "prose", {}, "079edc5d4c7ca41469cc"),
 ]
 
 

@@ -17,13 +17,19 @@ def by_letters(texts):
     return np.array([np.bincount([ord(c) % 16 for c in text], minlength=16) for text in texts], np.float32)
 
 
-def untrained(folder, model="small", layers=None, catalog=None):
+def untrained(folder, model="small", layers=None, catalog=None, rewire=False):
     """Writes `base` and `ids` into the folder, and returns a maker of prompters."""
     catalog = catalog or examples_of()["train"].timeline.catalog
     ids = SemanticIds.build(catalog.table, by_letters, seed=0)
     (folder / "ids").mkdir()
     ids.save(folder / "ids")
-    create_base(model, SmallModel(width=32), sid.tokenizer_texts(catalog), 0, folder / "base", layers)
+    create_base(
+        Generator(model=model, layers=layers, rewire=rewire),
+        SmallModel(width=32),
+        sid.tokenizer_texts(catalog),
+        0,
+        folder / "base",
+    )
     vocabulary = Vocabulary(folder / "base")
     return lambda prompt: sid.HistoryPrompter(Generator(prompt=prompt, history=6), vocabulary, ids)
 

@@ -1,7 +1,9 @@
-"""What a prose prompt of AWARE's says before the latest check-ins: the priors, the hotspot text and today's events."""
+"""What a prose prompt of AWARE's says before the latest check-ins: the priors, the hotspot text and today's events.
+
+These are w, F and T of Eq. 4, and the same-weekday part of H (section 3.2).
+"""
 
 from poi_dagster.data.query import Query
-from poi_dagster.data.visits import WEEKDAYS, weekday_of
 from poi_dagster.data.words import plain
 from poi_dagster.lm import prose
 from poi_dagster.lm.semantic_ids import SemanticIds
@@ -18,22 +20,28 @@ LATEST_LINES = 4
 def context(query: Query, start: int, hotspot: Hotspot, settings: Aware, ids: SemanticIds) -> list[Piece]:
     """`start` is the first check-in that the prompt shows. What depends on the target's time comes last."""
     pieces: list[Piece] = [f"Context: {hotspot.text}\n"] if hotspot.text else []
-    for prior, title, ranked in (
-        ("frequency", "Most visits", priors.frequent_places),
-        ("transition", "Times next after the latest place", priors.transitions),
+    for prior, title, ranked, counted_as in (
+        ("frequency", "Most visits", priors.frequent_places, "visits"),
+        ("transition", "Times next after the latest place", priors.transitions, "times"),
     ):
         if prior in settings.priors and (counted := ranked(query.history)[: settings.prior_places]):
             pieces.append(f"{title}:")
+            # What is known of a place comes before its id, since the id's tokens cannot see what follows them.
             for place, count in counted:
-                pieces += [ids.of(place), f" {plain(query.catalog.label(place))} {count},"]
+                pieces += [f" {count} {counted_as}", ids.of(place), f" {plain(query.catalog.label(place))},"]
             pieces.append("\n")
     most = int(settings.same_weekday_share * settings.history) if "periodic" in settings.priors else 0
     if len(earlier := priors.same_weekday(query, most, start)):
-        pieces.append(f"Earlier {WEEKDAYS[weekday_of(query.local_now)]}s:")
+        pieces.append("Earlier:")
         for place, local in zip(earlier.place, earlier.local, strict=True):
-            pieces += [f" {prose.hour_words(local)}", ids.of(place)]
+            pieces += [f" {prose.time_words(local)}", ids.of(place)]
         pieces.append("\n")
-    # A text names a venue in words, and the model answers with an id, so these lines join the two.
+    return pieces + event_lines(query, hotspot, ids)
+
+
+def event_lines(query: Query, hotspot: Hotspot, ids: SemanticIds) -> list[Piece]:
+    """A text names a venue in words, and the model answers with an id, so these lines join the two."""
+    pieces: list[Piece] = []
     events = sorted(todays_events(query, hotspot), key=lambda event: not event.is_on)
     for point, is_on, source in events[:EVENTS_LISTED]:
         if len(venue := venue_places(query, [point])):

@@ -19,7 +19,7 @@ def transitions(history: Visits) -> list[tuple[int, int]]:
 
 
 def same_weekday(query: Query, count: int, before: int) -> Visits:
-    """Of the latest `count` check-ins on the target's weekday, those that come before number `before`."""
+    """The periodic prior: of the latest `count` (βL) check-ins on the target's weekday, those before `before`."""
     rows = np.flatnonzero(weekday_of(query.history.local) == weekday_of(query.local_now))[::-1][:count][::-1]
     return query.history[rows[rows < before]]
 

@@ -16,6 +16,7 @@ from poi_dagster.lm.pointing import Listing, candidates
 from poi_dagster.lm.prompts import Prompter
 from poi_dagster.lm.samples import Prompt, Sample
 from poi_dagster.lm.showing import Section
+from poi_dagster.lm.vocabulary import Piece
 from poi_dagster.methods.aware.context import LATEST_LINES, context
 from poi_dagster.methods.aware.events import event_levels, event_sentences, todays_events, venue_places
 from poi_dagster.methods.aware.mentions import places_named
@@ -46,18 +47,21 @@ class AwarePrompter(Prompter[Aware]):
         return [(f"Hotspot text, by {hotspot.writer}", text), *super().workings(query)]
 
     def prose(self, query: Query) -> Prompt:
-        settings, ids = self.settings, self.ids
-        start = prose.window_start(len(query.history), settings.history)
-        lines = prose.visit_lines(query, start, ids)
+        """Eq. 4: the history, the text and the priors, the latest check-ins, and the question."""
+        start = prose.window_start(len(query.history), self.settings.history)
+        lines = self.lines(query, start)
         # The latest lines can read the context, which knows them, so they are not taught.
         return prose.fitted(
             self.vocabulary,
             prose.INSTRUCTION,
             lines[:-LATEST_LINES],
-            ["\n", *context(query, start, self.hotspot_of(query), settings, ids)],
-            [*prose.latest(lines[-LATEST_LINES:]), prose.question(query)],
-            settings.max_tokens,
+            ["\n", *self.context(query, start)],
+            [*prose.latest(lines[-LATEST_LINES:]), self.question(query)],
+            self.settings.max_tokens,
         )
+
+    def context(self, query: Query, start: int) -> list[Piece]:
+        return context(query, start, self.hotspot_of(query), self.settings, self.ids)
 
     def listing(self, query: Query) -> Listing:
         """The list has the user's favourites, promising new places, and the places at today's venues."""

@@ -60,20 +60,23 @@ class AgentPrompts(Prompts[Comapoi]):
         return self.written(listing)
 
     def forecaster_prose(self, state: AgentState, horizon: Horizon) -> Prompt:
-        return self.as_prompt(wording.forecaster_task(state, horizon, self.ids.of, for_adapter=True))
+        """Eq. 7 for the long term and Eq. 8 for the short: the pool, then the profile or the pattern."""
+        return self.as_prompt(
+            wording.forecaster_task(state, horizon, self.ids.of, self.question(state.query))
+        )
 
     def predictor_prose(self, state: AgentState) -> Prompt:
-        """The trajectory comes first, as in the backbone's prompts, and before anything that knows all of it."""
+        """Eq. 9. The trajectory comes first, as in the backbone's prompts, and before anything that knows all of it."""
         query = state.query
         start = len(query.history) - len(current_trajectory(query)[-self.settings.history :])
-        lines = prose.visit_lines(query, start, self.ids)
+        lines = self.lines(query, start)
         again = prose.latest(lines[-1:]) if state.notes or state.sets else []
         return prose.fitted(
             self.vocabulary,
             prose.INSTRUCTION,
             lines,
             wording.predictor_context(state, self.ids.of, for_adapter=True),
-            [*again, prose.question(query)],
+            [*again, self.question(query)],
             self.settings.max_tokens,
         )
 

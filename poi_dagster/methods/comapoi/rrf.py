@@ -1,4 +1,4 @@
-"""Reverse-reasoning fine-tuning: each agent's samples, and the order in which the adapters are trained."""
+"""Reverse-reasoning fine-tuning (section 4.2, Eq. 12): each agent's samples, and the order of training."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -81,7 +81,7 @@ def tune_agents(
 
     def tune(name: str, train: Iterable[Sample], validation: Iterable[Sample]) -> float:
         if settings.prompt == "prose":
-            pack = Packer(prompts.vocabulary, prompts.ids, settings.max_tokens).singly
+            pack = Packer(prompts.vocabulary, prompts.ids, settings).singly
             train, validation = pack(train, teach_history=True), pack(validation, teach_history=False)
         return tune_on(name, train, validation)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from poi_dagster.data.query import Query
 from poi_dagster.data.visits import moment
 from poi_dagster.data.words import plain
-from poi_dagster.lm.prose import question
 from poi_dagster.lm.vocabulary import Piece
 from poi_dagster.methods.comapoi.state import AgentState, Horizon, Places
 from poi_dagster.methods.comapoi.tools import (
@@ -65,12 +64,12 @@ def profiler_task(query: Query, horizon: Horizon, named: int = NAMED) -> Task:
     return Task(head, [note_facts(query, horizon, named)], f"\n{TITLES[horizon]}:")
 
 
-def forecaster_task(state: AgentState, horizon: Horizon, name: Naming, for_adapter: bool = False) -> Task:
+def forecaster_task(state: AgentState, horizon: Horizon, name: Naming, adapters_question: str = "") -> Task:
     """The two horizons' tasks differ only in their tails, so a decoder reads the candidates once."""
     head = "Pick the candidates that this user is likeliest to visit next. A number is their visits so far.\n"
     judging = notes(state, horizon) or f"Judge by {AIMS[horizon]}.\n"
-    asking = question(state.query) if for_adapter else _question(state.query)
-    return Task(head, _candidates(state, state.pool, name, for_adapter), judging + asking)
+    asking = adapters_question or _question(state.query)
+    return Task(head, _candidates(state, state.pool, name, bool(adapters_question)), judging + asking)
 
 
 def predictor_context(state: AgentState, name: Naming, for_adapter: bool = False) -> list[Piece]:

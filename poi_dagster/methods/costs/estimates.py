@@ -14,6 +14,7 @@ from poi_dagster.errors import PoiError
 from poi_dagster.lm.devices import device_for, uses_bf16
 from poi_dagster.lm.models import keep_first_layers
 from poi_dagster.lm.readiness import BACKBONE_METHODS, METHOD_OF
+from poi_dagster.lm.rewiring import FEED_FORWARD_UNITS
 from poi_dagster.methods.costs.token_counts import TokenCounter, Tokens
 from poi_dagster.settings.schema import Settings
 from poi_dagster.settings.training import SMALL, Hardware, Training
@@ -51,7 +52,7 @@ def model_size(key: str, settings: Settings) -> ModelSize | None:
     own = getattr(settings, METHOD_OF[key])
     if own.model != SMALL:
         try:
-            return _pretrained_size(own.model, own.layers)
+            return _pretrained_size(own.model, own.layers, own.rewire)
         except (OSError, ValueError):
             return None
     layers, width = own.layers or settings.backbone.small.layers, settings.backbone.small.width
@@ -59,8 +60,10 @@ def model_size(key: str, settings: Settings) -> ModelSize | None:
 
 
 @cache
-def _pretrained_size(name: str, layers: int | None) -> ModelSize:
+def _pretrained_size(name: str, layers: int | None, rewire: bool) -> ModelSize:
     config = transformers.AutoConfig.from_pretrained(name)
+    if rewire:
+        config.intermediate_size = FEED_FORWARD_UNITS
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config)
     if layers:

@@ -50,7 +50,24 @@ def unreachable_models(settings: Settings, stale: list[str]) -> dict[str, str]:
     """For each of the `stale` assets that needs a model which cannot be had, the cause."""
     keys = [key for key in stale if key not in METHOD_OF] + language_model_work(settings, stale)
     fault = cache(_fault)
-    return {key: cause for key in keys for model in _models_of(settings, key) if (cause := fault(*model))}
+    faults = {key: cause for key in keys for model in _models_of(settings, key) if (cause := fault(*model))}
+    return _unnamed_writers(settings, keys) | faults
+
+
+def _unnamed_writers(settings: Settings, keys: list[str]) -> dict[str, str]:
+    """In the papers a chat model writes these texts, so the rules stand in for it only if they are asked to."""
+    if not settings.preset.startswith("paper") or settings.llm.model:
+        return {}
+    writers = {
+        "hotspot_texts": (settings.aware.hotspots.writer, "aware: {hotspots: {writer: rules}}"),
+        "rrf_samples": (settings.comapoi.teacher, "comapoi: {teacher: rules}"),
+    }
+    return {
+        key: f"Under the preset {settings.preset}, a chat model writes the {key.replace('_', ' ')}; in a --config "
+        f"file, set llm.model (and llm.url), or ask for rule-written ones with {setting}"
+        for key, (writer, setting) in writers.items()
+        if key in keys and writer == "auto"
+    }
 
 
 def _models_of(settings: Settings, key: str) -> list[tuple[Callable[[str], str], str]]:

@@ -17,7 +17,6 @@ from poi_dagster.lm.samples import Prompt
 from poi_dagster.lm.sid import HistoryPrompter
 from poi_dagster.lm.vocabulary import Piece
 from poi_dagster.methods.aware import priors
-from poi_dagster.methods.aware.context import context
 from poi_dagster.methods.aware.events import ARRIVING, venue_places
 from poi_dagster.methods.aware.prompt import AwarePrompter
 from poi_dagster.methods.aware.writers import Hotspot
@@ -26,17 +25,18 @@ from poi_dagster.methods.comapoi import wording
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.state import AgentState, Horizon
 from poi_dagster.methods.comapoi.tools import NAMED, current_trajectory
+from poi_dagster.store.migrations.prose_v3 import DatedLines, context
 
 LATEST_LINES = 4
 
 
-class HistoryPrompterV2(HistoryPrompter):
+class HistoryPrompterV2(DatedLines, HistoryPrompter):
     def prose(self, query: Query) -> Prompt:
         lines = _lines(self, query, prose.window_start(len(query.history), self.settings.history))
         return _fitted(self, lines, [], [_question(self, query)])
 
 
-class AwarePrompterV2(AwarePrompter):
+class AwarePrompterV2(DatedLines, AwarePrompter):
     def prose(self, query: Query) -> Prompt:
         start, hotspot = prose.window_start(len(query.history), self.settings.history), self.hotspot_of(query)
         *marks, now = self._event_marks(query, [*query.history.local[start:], query.local_now], hotspot)
@@ -95,7 +95,7 @@ class AwarePrompterV2(AwarePrompter):
         ]
 
 
-class AgentPromptsV2(AgentPrompts):
+class AgentPromptsV2(DatedLines, AgentPrompts):
     def profiler(self, query: Query, horizon: Horizon) -> Prompt:
         named = int(self.settings.retired.get("facts_named", NAMED))
         return self.as_prompt(wording.profiler_task(query, horizon, named))
@@ -103,9 +103,8 @@ class AgentPromptsV2(AgentPrompts):
     def forecaster_prose(self, state: AgentState, horizon: Horizon) -> Prompt:
         if not _is_brief(self):
             return super().forecaster_prose(state, horizon)
-        task = wording.forecaster_task(state, horizon, self.ids.of, for_adapter=True)
-        tail = task.tail.removesuffix(prose.question(state.query)) + _question(self, state.query)
-        return self.as_prompt(wording.Task(task.head, self._candidates(state, state.pool), tail))
+        task = wording.forecaster_task(state, horizon, self.ids.of, _question(self, state.query))
+        return self.as_prompt(replace(task, body=self._candidates(state, state.pool)))
 
     def predictor_prose(self, state: AgentState) -> Prompt:
         if not _is_brief(self):
@@ -132,7 +131,7 @@ def _is_brief(prompts: Prompts) -> bool:
 
 def _lines(prompts: Prompts, query: Query, start: int) -> list[prose.Line]:
     if not _is_brief(prompts):
-        return prose.visit_lines(query, start, prompts.ids)
+        return prompts.lines(query, start)
     history = query.history
     waits = [None, *np.diff(history.time).tolist()]
     return [
@@ -143,7 +142,7 @@ def _lines(prompts: Prompts, query: Query, start: int) -> list[prose.Line]:
 
 def _question(prompts: Prompts, query: Query) -> str:
     if not (_is_brief(prompts) and query.time_given):
-        return prose.question(query)
+        return prompts.question(query)
     return _asking(query.waited if len(query.history) else None, query.local_now)
 
 
