@@ -17,7 +17,7 @@ from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from poi_dagster.settings.schema import Settings
-from tests.support.cities import build_town
+from tests.support.cities import SMALL_SEQUENTIAL, build_town, build_with_sequential
 from tests.support.servers import Server
 
 # Dagster syncs its database after every event, which on a disk is a third of a small run.
@@ -87,13 +87,19 @@ def built_once(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def built_home(built_once):
-    """`built_home(city)` is a POI_HOME with `village` or one of `TOWNS` built."""
-    return lambda city: built_once(city, lambda home: build_town(home, city))
+    """`built_home(city)` is a POI_HOME with `village` or one of `TOWNS` built. Given a method, one that has it."""
+
+    def home_of(city, method=None):
+        if method in SMALL_SEQUENTIAL:
+            return built_once(f"{city}-sequential", lambda home: build_with_sequential(home, city))
+        return built_once(city, lambda home: build_town(home, city))
+
+    return home_of
 
 
 @pytest.fixture
 def town(built_home, own_home):
-    """The test's own POI_HOME with the city `town`, which has every method."""
+    """The test's own POI_HOME with the city `town`, which has every default method."""
     return shutil.copytree(built_home("town"), own_home)
 
 

@@ -10,11 +10,13 @@ import dagster as dg
 
 from poi_dagster.assets import aware, comapoi, data, language_models, ranker, release
 from poi_dagster.assets.ablations import ablations_of
+from poi_dagster.assets.baselines import sequential_model_of
 from poi_dagster.assets.city import city_assets
 from poi_dagster.assets.datasets import dataset_asset
 from poi_dagster.assets.evaluation import fused_model_of, metrics_of, predictions_of, timing
 from poi_dagster.assets.results import leaderboard_of, report
 from poi_dagster.errors import PoiError
+from poi_dagster.methods.baselines.sequential import SEQUENTIAL
 from poi_dagster.methods.method import Method
 from poi_dagster.methods.registry import Methods
 from poi_dagster.resources.asset_graph import CITIES, STORE, AssetGraph
@@ -27,6 +29,8 @@ _OF_METHODS = [*ranker.ASSETS, *language_models.ASSETS, *aware.ASSETS, *comapoi.
 def asset_graph(methods: Methods, datasets: Mapping[str, Dataset], prefix: Sequence[str]) -> AssetGraph:
     assets = [city_assets(datasets), *data.ASSETS, timing, *_OF_METHODS]
     for method in methods.values():
+        if method.load in (ours.load for ours in SEQUENTIAL):
+            assets.append(sequential_model_of(method.name))
         assets += map(partial(_own_asset, method, list(assets)), method.assets)
         assets += [fused_model_of(methods)] * (method.name == "fused") + [
             predictions_of(method),

@@ -15,7 +15,7 @@ from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.samples import masked_sample
 from poi_dagster.lm.readiness import METHOD_OF
 from poi_dagster.methods.costs.preflight import check_machine, unreachable_models
-from poi_dagster.methods.registry import possible_methods
+from poi_dagster.methods.registry import default_methods, possible_methods
 from poi_dagster.resources import SERVICES
 from poi_dagster.resources.failures import COMMAND_TAG, reported
 from poi_dagster.resources.metadata import metadata_of
@@ -98,13 +98,17 @@ def _why_skipped(context: Any, name: str) -> str | None:
     current = store.current(context.partition_key)
     if name == "trajectories" and not current.can_train:
         return "the city has too few check-ins to train on"
-    methods = _methods_built(store, current)
+    methods = _methods_built(store, current, selected(context))
     return None if name in graph.for_methods(methods) else f"{current.city} builds only {', '.join(methods)}"
 
 
-def _methods_built(store: ArtifactStore, current: Current) -> list[str]:
-    """Those that the city can have, less any that the run's config leaves out."""
-    return [m for m in possible_methods(store.graph.methods, current) if m in (store.methods or [m])]
+def _methods_built(store: ArtifactStore, current: Current, names: list[str]) -> list[str]:
+    """Those that the city can have, less any that the run's config leaves out. `names` are the run's assets."""
+    graph = store.graph
+    # To select every asset is to name no method.
+    if not store.methods and set(graph.for_methods(graph.methods)) <= set(names):
+        return default_methods(graph.methods, current)
+    return [m for m in possible_methods(graph.methods, current) if m in (store.methods or [m])]
 
 
 def _checked(context: Any, function: Callable[[Build], AssetOutput], build: Build) -> AssetOutput:
@@ -123,7 +127,7 @@ def _checked(context: Any, function: Callable[[Build], AssetOutput], build: Buil
 def _check_ahead(store: ArtifactStore, build: Build, names: list[str]) -> None:
     """Fails now if the machine will not do for the run, or if a model of this asset's method cannot be had."""
     current = store.current(build.city)
-    methods = _methods_built(store, current)
+    methods = _methods_built(store, current, names)
     stale = [name for name in store.graph.for_methods(methods) if name in names and not current.output(name)]
     check_machine(store.home.path, current.settings, stale)
     own = store.graph.for_methods([METHOD_OF[build.recipe.key]])

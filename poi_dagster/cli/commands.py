@@ -64,7 +64,9 @@ def run(
     ),
     protocol: Literal["temporal", "llm4poi", "last30"] | None = option("How to clean and split."),
     history: Literal["all", "train"] | None = option("What a query sees."),
-    methods: str | None = option("Only these, and what they need. Default: every method.", "A,B,..."),
+    methods: str | None = option(
+        "Only these, and what they need. Default: all but the four sequential baselines.", "A,B,..."
+    ),
     preset: Literal["quick", "cpu", "pretrained", "paper"] | None = option(
         "Default: cpu. quick is a smoke test, pretrained tunes SmolLM2-135M, and paper needs GPUs."
     ),

@@ -27,7 +27,7 @@ from poi_dagster.store.tables import PLACES
 RECORD = "record.json"
 PACKAGES = (
     *("dagster", "numpy", "pandas", "scipy", "numba", "pyarrow"),
-    *("torch", "transformers", "peft", "sentence-transformers"),
+    *("torch", "transformers", "peft", "sentence-transformers", "cornac"),
 )
 TOLERANCE = 5e-5
 """A figure is printed to four decimals."""
@@ -109,10 +109,11 @@ def _city(city: ServedCity, scored: ServedCity, models: set[str]) -> dict[str, A
         if model_of(name)[0] in models:
             rows = scored.scores(name, Question(question)).predictions
             tables[f"entry {name}, {question}"] = rows[["query_id", "rank", "poi_id"]]
+    unused = {name for name, method in city.known_methods.items() if not method.is_default} - models
     return {
         "data": {name: _hash(table) for name, table in tables.items() if table is not None and len(table)},
         "code": {method: code_behind(scored, method) for method in scored.methods if method in models},
-        "settings": effect_of(city.settings),
+        "settings": {name: value for name, value in effect_of(city.settings).items() if name not in unused},
     }
 
 

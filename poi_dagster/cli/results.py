@@ -111,7 +111,7 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slic
     settings, questions = city.settings, city.questions
     question, metrics = asked or questions[0], city.metrics_on(asked) if asked else city.leaderboard
     table = leaderboard_table(metrics, question)
-    published = published_results(settings.source.built_in, settings.protocol).rename(columns=str.upper)
+    published = published_results(settings.source.data_set, settings.protocol).rename(columns=str.upper)
     published = published if question == questions[0] else published.head(0)
     if len(published):
         named = published.rename(index="{} (published)".format)
@@ -152,7 +152,7 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slic
         )
     if len(published):
         lines.append(
-            "Published rows are the papers' own, on data that differs from this run's: see `poi report`."
+            "Published rows are the papers' own, on data that may differ from this run's: see `poi report`."
         )
     print("\n".join(filter(None, lines)))
 

@@ -41,7 +41,7 @@ def render(contents: Contents) -> str:
         "moment": moment,
     }
     metrics, settings, methods = contents.metrics, contents.settings, list(contents.outcomes)
-    published = published_results(settings.source.built_in, settings.protocol)
+    published = published_results(settings.source.data_set, settings.protocol)
     lead = "hr@10" if settings.protocol == "last30" else "hr@1"
     question, widths = contents.questions[0], (charts.WIDE, charts.NARROW)
     test = metrics[(metrics["split"] == "test") & (metrics["question"] == question)]

@@ -47,6 +47,10 @@ class Method:
     """Writes the texts that the queries lack to the folder, and counts them."""
     variants: Callable[[Settings], list[Variant]] | None = None
     """The rows of its ablation table."""
+    is_default: bool = True
+    """If not, it is built only for a run or a data set that names it, and for a city that serves it."""
+    check_installed: Callable[[], None] | None = None
+    """Raises `PoiError` if a library that it needs is missing. A command calls it before it builds anything."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", self.name):

@@ -6,9 +6,11 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from poi_dagster.data.questions import QUESTIONS
 from poi_dagster.errors import PoiError
 from poi_dagster.methods.aware.method import AWARE
 from poi_dagster.methods.baselines.counting import BASELINES
+from poi_dagster.methods.baselines.sequential import SEQUENTIAL
 from poi_dagster.methods.comapoi.method import COMAPOI
 from poi_dagster.methods.fused.method import fused_over
 from poi_dagster.methods.guarded import guarded_loader
@@ -27,7 +29,7 @@ Names = str | Sequence[str] | None
 """Of methods. A text has commas between them."""
 BUILT_IN = [
     *(Method(name, lambda _, kind=kind: kind()) for name, kind in BASELINES.items()),
-    *(RANKER, SID, AWARE, COMAPOI),
+    *(RANKER, *SEQUENTIAL, SID, AWARE, COMAPOI),
 ]
 """Cheapest first. A user's own methods follow these, and then `fused`, which may draw on any of them."""
 BUILT_IN_NAMES = (*(method.name for method in BUILT_IN), "fused")
@@ -47,7 +49,11 @@ def all_methods(more: Sequence[Method] = ()) -> Methods:
 def _methods(modules: tuple[str, ...], more: tuple[Method, ...]) -> Methods:
     own = [method for name in modules for method in methods_in(name)]
     own += [method for method in more if method.name not in {one.name for one in own}]
-    names = [*BUILT_IN_NAMES]
+    # A user's own `sasrec` takes the place of ours.
+    ours = [
+        method for method in BUILT_IN if method.is_default or method.name not in {one.name for one in own}
+    ]
+    names = [*(method.name for method in ours), "fused"]
     other_settings = {*Settings.model_fields, *sections(Settings())} - set(Settings.of_methods)
     for method in own:
         if method.name in names or (method.settings and method.name in other_settings):
@@ -55,7 +61,7 @@ def _methods(modules: tuple[str, ...], more: tuple[Method, ...]) -> Methods:
                 f"'{method.name}' is the name of another method, or of other settings; rename yours."
             )
         names.append(method.name)
-    methods = [*BUILT_IN, *(replace(method, load=guarded_loader(method.name, method.load)) for method in own)]
+    methods = [*ours, *(replace(method, load=guarded_loader(method.name, method.load)) for method in own)]
     return {method.name: method for method in (*methods, fused_over(methods))}
 
 
@@ -71,9 +77,17 @@ def possible_methods(methods: Methods, city: View) -> list[str]:
     return [name for name in names if methods[name].can_transfer and has.get(name, True)]
 
 
+def default_methods(methods: Methods, city: View) -> list[str]:
+    """What a run builds if it names none."""
+    declared = city.settings.dataset and city.settings.dataset.methods
+    served = Releases(city.home, city.city).served_or_latest()
+    named = declared or (served.methods if served else ())
+    return [name for name in possible_methods(methods, city) if methods[name].is_default or name in named]
+
+
 def usual_methods(methods: Methods, city: View) -> list[str]:
-    """Those that its data set declares; or else those that it serves, or has ever built, or all."""
-    possible, served = possible_methods(methods, city), Releases(city.home, city.city).served_or_latest()
+    """Those that its data set declares; or else those that it serves, or has ever built, or the default ones."""
+    possible, served = default_methods(methods, city), Releases(city.home, city.city).served_or_latest()
     if city.settings.dataset:
         return possible
     if served and (still := [method for method in possible if method in served.methods]):
@@ -82,7 +96,7 @@ def usual_methods(methods: Methods, city: View) -> list[str]:
 
 
 def chosen_methods(methods: Methods, city: View, names: Names) -> list[str]:
-    """Cheapest first. With no names, all that the city can have."""
+    """Cheapest first. With no names, the default ones."""
     names = [name.strip() for name in names.split(",")] if isinstance(names, str) else names
     possible, settings = possible_methods(methods, city), city.settings
     for name in names or ():
@@ -99,4 +113,17 @@ def chosen_methods(methods: Methods, city: View, names: Names) -> list[str]:
             else:
                 cause = f"Several cities, or a model file, give only a ranker and no {name};"
             raise PoiError(f"{cause} choose from {', '.join(possible)}.")
-    return [method for method in possible if names is None or method in names]
+    chosen = default_methods(methods, city) if names is None else [name for name in possible if name in names]
+    for method in map(methods.__getitem__, chosen):
+        if method.check_installed:
+            method.check_installed()
+        if not method.is_default and _has_entry(city, method.name):
+            raise PoiError(
+                f"{city.city} has a scored file called {method.name}; take it off with `poi score {city.city} "
+                f"{method.name} --remove`, and score it under another name."
+            )
+    return chosen
+
+
+def _has_entry(city: View, name: str) -> bool:
+    return any(city.home.store.versions(city.city, f"entries/{name}/{question}") for question in QUESTIONS)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -103,4 +104,5 @@ def _chosen(given: Sequence[Method | str]) -> Methods:
     if unknown := [name for name in names if name not in methods]:
         raise PoiError(f"'{unknown[0]}' is not a method; choose from {', '.join(methods)}.")
     kept = {*names, *(one.name for one in own), *["ranker"] * ("fused" in names)}
-    return {name: method for name, method in methods.items() if not names or name in kept}
+    named = {name: replace(method, is_default=True) for name, method in methods.items() if name in kept}
+    return named if names else methods

@@ -51,7 +51,7 @@ def jobs_for(
         "retrain": job(
             "retrain",
             everything,
-            "Builds every method of a city, and its release. What is stored is skipped.",
+            "Builds a city's default methods, and its release. What is stored is skipped.",
         ),
         "refresh": job(
             "refresh",

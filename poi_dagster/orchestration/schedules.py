@@ -17,6 +17,7 @@ from poi_dagster.orchestration.runs import assets_for, close_killed_runs, is_run
 from poi_dagster.resources.asset_graph import CITIES, AssetGraph
 from poi_dagster.resources.failures import forwarding
 from poi_dagster.settings.schema import BUILT_IN_CITIES
+from poi_dagster.settings.source import data_set_of
 from poi_dagster.store.current import Current
 from poi_dagster.store.datasets import WEEKLY, Dataset, Schedule, dataset_of, follow, read_datasets, take_in
 from poi_dagster.store.home import Home
@@ -33,7 +34,8 @@ def schedules_for(
 ) -> list[dg.ScheduleDefinition]:
     """Cities that no file declares have one for each built-in data set, and one for the rest."""
     weekly = Schedule(cron=os.environ.get("POI_RETRAIN_CRON", WEEKLY))
-    undeclared = [name for name in (*BUILT_IN_CITIES, OWN_CITIES) if name not in datasets]
+    built_in = dict.fromkeys(map(data_set_of, BUILT_IN_CITIES))
+    undeclared = [name for name in (*built_in, OWN_CITIES) if name not in datasets]
     return [
         *(
             _schedule(graph, job, n, d.schedule or weekly, _declared(d), bool(d.schedule))
@@ -118,7 +120,7 @@ def _undeclared(name: str) -> CitiesOf:
 
 def _built_in(home: Home, city: str) -> str:
     try:
-        return home.choices(city).get("source", {}).get("built_in") or OWN_CITIES
+        return data_set_of(home.choices(city).get("source", {}).get("built_in") or OWN_CITIES)
     except DamagedRecord:  # Its run then shows the fault.
         return OWN_CITIES
 

@@ -4,7 +4,7 @@ import time
 
 from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError
-from poi_dagster.methods.registry import Methods, possible_methods
+from poi_dagster.methods.registry import Methods, default_methods, possible_methods
 from poi_dagster.serving.gate import reasons_to_hold
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.current import Current
@@ -23,7 +23,9 @@ def publish(current: Current, methods: Methods, cause: str, hold: bool, may_drop
     if (served := releases.served_or_latest()) and served.artifacts != release.artifacts:
         old, new = (ServedCity(home, city, one, current.services, methods) for one in (served, release))
         # A method that was taken out of the city's data set is meant to go.
-        is_declared = current.settings.dataset and set(possible) <= set(release.methods)
+        is_declared = current.settings.dataset and set(default_methods(methods, current)) <= set(
+            release.methods
+        )
         release.held += reasons_to_hold(old, new, may_drop or bool(is_declared))
     if city not in home.registered():
         home.save_choices(city, current.choices)

@@ -75,7 +75,7 @@ class Settings(Section):
 
     source: Source = Source()
     protocol: Literal["temporal", "llm4poi", "last30"] = "temporal"
-    """How check-ins are cleaned and split. The default for nyc, tky and ca is llm4poi."""
+    """How check-ins are cleaned and split. The default for a benchmark city is llm4poi."""
     history: Literal["all", "train"] = "all"
     """Whether a query sees all earlier check-ins, or the train split and its own trajectory. llm4poi's is train."""
     preset: Literal["quick", "cpu", "pretrained", "paper"] = "cpu"
@@ -182,7 +182,7 @@ def resolve(choices: Choices) -> Settings:
     if preset in ("quick", "pretrained", "paper"):
         choices = merged(yaml.safe_load((files(__package__) / f"{preset}.yaml").read_text("utf-8")), choices)
     source = choices.get("source")
-    is_benchmark = isinstance(source, dict) and source.get("built_in") in ("nyc", "tky", "ca")
+    is_benchmark = isinstance(source, dict) and source.get("built_in") not in (None, "demo")
     protocol = choices.get("protocol", "llm4poi" if is_benchmark else "temporal")
     defaults = merged(Settings().model_dump(), _OF_PROTOCOLS.get(str(protocol), {}))
     try:

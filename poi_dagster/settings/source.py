@@ -13,7 +13,24 @@ ColumnName = Literal["user_id", "time", "date", "utc_offset", "trajectory_id", "
 PlaceColumnName = Literal["closed", "open", "status", "private", Place]
 EventTime = Literal["start", "date", "time", "end", "end_date", "end_time", "all_day", "published"]
 EventColumnName = Literal["title", "category", "venue", "status", "cancelled", "source", EventTime, Position]
-BuiltIn = Literal["demo", "nyc", "tky", "ca"]
+MassiveSteps = Literal[
+    "steps-bandung",
+    "steps-beijing",
+    "steps-istanbul",
+    "steps-jakarta",
+    "steps-kuwait-city",
+    "steps-melbourne",
+    "steps-moscow",
+    "steps-new-york",
+    "steps-palembang",
+    "steps-petaling-jaya",
+    "steps-sao-paulo",
+    "steps-shanghai",
+    "steps-sydney",
+    "steps-tangerang",
+    "steps-tokyo",
+]
+BuiltIn = Literal["demo", "nyc", "tky", "ca", "nyc-published", "tky-published", "ca-published", MassiveSteps]
 FILES = ("checkins", "places", "events")
 COLUMN_SETTINGS = ("columns", "places_columns", "events_columns")
 
@@ -25,6 +42,11 @@ Bounds = tuple[
     Annotated[float, Field(ge=-180, le=180)],
 ]
 """South, west, north and east. A west that is greater than its east crosses the date line."""
+
+
+def data_set_of(built_in: str) -> str:
+    """`nyc` for `nyc-published`, and `steps` for each city of Massive-STEPS."""
+    return built_in.partition("-")[0]
 
 
 class CityRows(Section):
@@ -83,6 +105,10 @@ class Source(Reading):
     events: str | None = None
     rows: CityRows | None = Field(default=None, exclude_if=lambda value: value is None)
     """Only `datasets.yaml` sets this."""
+
+    @property
+    def data_set(self) -> str | None:
+        return self.built_in and data_set_of(self.built_in)
 
     @property
     def synthetic(self) -> bool:

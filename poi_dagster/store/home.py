@@ -17,7 +17,7 @@ from poi_dagster.common.progress import log, warn_once
 from poi_dagster.data.readers.databases import checked_url, is_url
 from poi_dagster.errors import DamagedFile, PoiError
 from poi_dagster.settings.schema import BUILT_IN_CITIES, SETTINGS_VERSION, Choices, checked_name, is_city_name
-from poi_dagster.settings.source import FILES
+from poi_dagster.settings.source import FILES, data_set_of
 from poi_dagster.store.artifacts import Store
 from poi_dagster.store.migrations.settings import upgrade
 from poi_dagster.store.record import CHOICES, Record
@@ -85,8 +85,11 @@ class Home:
             return dict(choices)
         if city in BUILT_IN_CITIES:
             return {"source": {"built_in": city}}
+        # Of a data set's many cities, only those that the name may have meant.
+        built_in = [name for name in BUILT_IN_CITIES if data_set_of(name) in (name, data_set_of(city))]
+        known = ", ".join(dict.fromkeys([*built_in, *self.registered()]))
         raise PoiError(
-            f"There is no city '{city}' in {self.path} (there are {', '.join(self.cities())}); "
+            f"There is no city '{city}' in {self.path} (there are {known}); "
             f"add it with: poi run {city} --checkins FILE"
         )
 

@@ -98,7 +98,7 @@ def read_events(home: Home, source: Source, checkins: pd.DataFrame) -> AssetOutp
 
 
 def split_checkins(checkins: pd.DataFrame, settings: Settings) -> AssetOutput:
-    protocol, data_set = settings.protocol, settings.source.built_in
+    protocol, data_set = settings.protocol, settings.source.data_set
     rows, funnel = apply_protocol(checkins, protocol, data_set)
     ours = {name: int(funnel.steps[-1][name]) for name in ("checkins", "users", "places")}
     ours["test_queries"] = int((rows.loc[rows["is_target"], "split"] == "test").sum())

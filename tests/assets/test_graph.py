@@ -22,7 +22,7 @@ from poi_dagster.settings.schema import merged, resolve
 from poi_dagster.settings.sections import sections
 from poi_dagster.store.home import Home
 from tests.support.automation import definitions, events, failures, launch, shown, troubled
-from tests.support.cities import METHODS, TINY, opened, simulated, write_checkins
+from tests.support.cities import METHODS, SMALL_SEQUENTIAL, TINY, opened, simulated, write_checkins
 from tests.support.commands import poi, poi_json, versions
 
 
@@ -40,7 +40,7 @@ def test_imports_bring_in_no_heavy_library(module):
     loaded = set(
         subprocess.check_output([sys.executable, "-c", show], text=True, cwd=Path(__file__).parent).split()
     )
-    assert not {"torch", "transformers", "chromadb", "matplotlib", "openai"} & loaded
+    assert not {"torch", "cornac", "transformers", "chromadb", "matplotlib", "openai"} & loaded
     assert not {"dagster"} & loaded if module == "serving" else not {"numba", "scipy"} & loaded
 
 
@@ -91,7 +91,7 @@ def test_each_asset_and_check_is_described_and_only_those_that_use_pytorch_say_s
     assert all(check.description for check in checks_of(command_graph()).check_specs)
     assert {name for name, spec in specs.items() if "pytorch" in spec.kinds} == {
         name for name in specs if name.endswith(("backbone", "lora", "loras")) and "/" not in name
-    }
+    } | {f"{name}_model" for name in SMALL_SEQUENTIAL}
 
 
 def test_a_new_code_version_makes_an_asset_and_what_follows_it_stale(built_home):

@@ -7,7 +7,7 @@ from poi_dagster.data.questions import QUESTIONS
 from poi_dagster.errors import PoiError
 from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.answers import FIELDS
-from tests.support.cities import METHODS, opened, simulated, write_checkins
+from tests.support.cities import EVERY_METHOD, opened, simulated, write_checkins
 from tests.support.commands import poi, poi_json, rebuilt, versions
 
 
@@ -41,8 +41,9 @@ def test_replaying_held_out_check_ins_gives_the_leaderboards_hit_rate(home):
 
 
 @pytest.mark.parametrize("question", QUESTIONS)
-@pytest.mark.parametrize("method", METHODS)
-def test_serving_ranks_as_evaluation_did(home, tmp_path, method, question):
+@pytest.mark.parametrize("method", EVERY_METHOD)
+def test_serving_ranks_as_evaluation_did(built_home, monkeypatch, tmp_path, method, question):
+    monkeypatch.setenv("POI_HOME", str(home := built_home("town", method)))
     poi("export", "town", f"predictions/{method}", tmp_path / "p.parquet", "--question", question)
     predictions = pd.read_parquet(tmp_path / "p.parquet")
     pairs = list(

@@ -15,7 +15,7 @@ from poi_dagster.data.questions import QUESTIONS
 from poi_dagster.data.timeline import Timeline
 from poi_dagster.evaluation.leaks import leaking_queries
 from poi_dagster.methods.baselines.counting import Baseline, tally
-from tests.support.cities import METHODS, TOWNS, examples_of, opened
+from tests.support.cities import EVERY_METHOD, TOWNS, examples_of, opened
 
 
 @cache
@@ -24,10 +24,10 @@ def loaded(home, city, method):
     return built, built.recommender(method)
 
 
-@pytest.fixture(params=[(city, method) for city in TOWNS for method in METHODS], ids="-".join)
+@pytest.fixture(params=[(city, method) for city in TOWNS for method in EVERY_METHOD], ids="-".join)
 def city_and_method(request, built_home):
     city, method = request.param
-    return loaded(built_home(city), city, method)
+    return loaded(built_home(city, method), city, method)
 
 
 @pytest.mark.parametrize("k", [1, 20, 40])

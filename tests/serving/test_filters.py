@@ -5,7 +5,7 @@ import pytest
 
 from poi_dagster.data.privacy import is_home
 from poi_dagster.serving import NextPlaces
-from tests.support.cities import METHODS, simulated, write_checkins, write_config
+from tests.support.cities import EVERY_METHOD, simulated, write_checkins, write_config
 from tests.support.commands import poi, poi_json
 
 CAFES = [f"cafe-{number}" for number in range(12)]
@@ -81,9 +81,9 @@ def test_a_listed_place_can_be_checked_in_at(listed_home, tmp_path):
 
 
 @pytest.mark.parametrize("city", ["town", "town-last30"])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", EVERY_METHOD)
 def test_nobody_is_offered_another_persons_home(built_home, city, method):
-    checkins, places = simulated().checkins, NextPlaces(city, method, built_home(city))
+    checkins, places = simulated().checkins, NextPlaces(city, method, built_home(city, method))
     for user in ("user-1", "user-2"):
         rows = places.for_user(user, k=100, explain=True)
         homes = set(checkins.query("category == 'Home'")["poi_id"])

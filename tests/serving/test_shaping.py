@@ -11,7 +11,7 @@ from poi_dagster.data.geo import distance_km, to_points
 from poi_dagster.data.newcomers import Newcomers
 from poi_dagster.errors import PoiError
 from poi_dagster.serving import NextPlaces, next_places
-from tests.support.cities import METHODS, last_query, simulated
+from tests.support.cities import EVERY_METHOD, last_query, simulated
 from tests.support.commands import poi, poi_json
 from tests.support.service import checkin, new_place, serving
 
@@ -23,9 +23,9 @@ def km_from(position, rows):
     return distance_km(to_points(rows["latitude"], rows["longitude"]), to_points(*position))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", EVERY_METHOD)
 def test_every_method_takes_a_position_likes_and_a_share_of_new_places(built_home, method):
-    places = NextPlaces("town", method, built_home("town"))
+    places = NextPlaces("town", method, built_home("town", method))
     ends = [
         tuple(CHECKINS.loc[at, ["latitude", "longitude"]])
         for at in CHECKINS["longitude"].agg(["idxmin", "idxmax"])

@@ -15,6 +15,7 @@ from poi_dagster.data.questions import Question
 from poi_dagster.data.readers.demo import simulate
 from poi_dagster.data.timeline import Timeline, query_table
 from poi_dagster.methods.backbones import ids_of
+from poi_dagster.methods.baselines.sequential import SEQUENTIAL
 from poi_dagster.methods.registry import BUILT_IN_NAMES, all_methods
 from poi_dagster.services import default_services
 from poi_dagster.settings.schema import merged
@@ -42,7 +43,14 @@ TOWNS = {
     "town-last30": ["--protocol", "last30"],
 }
 OPTIONS = TOWNS | {"village": ["--methods", "frequent,habit"]}
-METHODS = list(BUILT_IN_NAMES)
+EVERY_METHOD = list(BUILT_IN_NAMES)
+SMALL_SEQUENTIAL = {
+    method.name: {"dimensions": 16, "epochs": 3, "learning_rate": 0.05}
+    | ({"batch_size": 64} if method.name == "fpmc" else {"history": 8})
+    for method in SEQUENTIAL
+}
+METHODS = [name for name in EVERY_METHOD if name not in SMALL_SEQUENTIAL]
+"""The default ones."""
 FILE_COLUMNS = ["user_id", "poi_id", "time", "latitude", "longitude", "category"]
 
 
@@ -69,6 +77,17 @@ def build_town(home, city, *options):
     poi("run", city, *files, "--config", write_config(home), *OPTIONS.get(city, ()), *options, home=home)
 
 
+def build_with_sequential(home, city):
+    home.mkdir(exist_ok=True)
+    files = [
+        "--checkins",
+        write_checkins(home / "checkins.csv"),
+        "--config",
+        write_config(home, SMALL_SEQUENTIAL),
+    ]
+    poi("run", city, *files, *TOWNS[city], "--methods", ",".join(["popular", *SMALL_SEQUENTIAL]), home=home)
+
+
 class CurrentCity(Current):
     """What a city's sources and settings now come to, whether or not it is served."""
 
@@ -81,7 +100,9 @@ class CurrentCity(Current):
     def stale(self, methods=None):
         """What a run of these methods may have to build."""
         graph = command_graph()
-        return graph.stale(self, graph.for_methods(methods or graph.methods))
+        return graph.stale(
+            self, graph.for_methods(methods or [m for m in graph.methods if graph.methods[m].is_default])
+        )
 
     @property
     def scored_methods(self):

@@ -13,6 +13,7 @@ from poi_dagster.data.readers.downloads import benchmark_file
 from poi_dagster.data.readers.events import read_events
 from poi_dagster.data.readers.options import Options
 from poi_dagster.data.readers.places import read_places
+from poi_dagster.data.readers.published_splits import published_split
 from poi_dagster.data.readers.sources import content_digest, folder_parts, located
 from poi_dagster.data.readers.zones import zones_at
 from poi_dagster.errors import PoiError
@@ -31,7 +32,8 @@ def read_city(source: Source, home: Path) -> CityData:
     if source.checkins:
         read = read_checkins(located(source.checkins, home), source, places)
     elif source.built_in:
-        read = read_checkins(benchmark_file(source.built_in, home / "downloads"), source, places)
+        download = benchmark_file if source.built_in == source.data_set else published_split
+        read = read_checkins(download(source.built_in, home / "downloads"), source, places)
     else:
         read = read_history(pd.DataFrame(), Reading(), places)
     if read.table.empty and (places is None or places["latitude"].isna().all()):

@@ -1,7 +1,12 @@
 """Downloads the benchmark cities."""
 
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
+from zipfile import BadZipFile
 
 import pandas as pd
 import pooch
@@ -42,10 +47,10 @@ def benchmark_file(data_set: str, folder: Path) -> Path:
     if data_set == "ca":
         return _california(folder)
     member = f"dataset_tsmc2014/dataset_TSMC2014_{data_set.upper()}.txt"
-    return Path(pooch.Unzip([member])(str(_fetch(FOURSQUARE, folder)), "update", None)[0])
+    return Path(pooch.Unzip([member])(str(fetch(FOURSQUARE, folder)), "update", None)[0])
 
 
-def _fetch(download: Download, folder: Path) -> Path:
+def fetch(download: Download, folder: Path) -> Path:
     pooch.get_logger().setLevel("WARNING")
     causes, downloader = [], pooch.HTTPDownloader(timeout=30)
     for url in download.urls:
@@ -59,8 +64,28 @@ def _fetch(download: Download, folder: Path) -> Path:
             causes.append("wrong SHA-256")
     raise PoiError(
         f"{download.name} could not be downloaded ({', '.join(causes)}); fetch it from {download.urls[0]} "
-        f"into {folder}, or give your own copy with --checkins."
+        f"into {folder}, under that name, or give your own copy with --checkins."
     )
+
+
+@contextmanager
+def unless_damaged(file: Path) -> Iterator[None]:
+    """Around the reading of a download that has no hash."""
+    try:
+        yield
+    except (OSError, EOFError, ValueError, KeyError, BadZipFile, zlib.error) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise PoiError(f"{file} is damaged ({cause}); delete it and run again.") from error
+
+
+def around_california(gowalla: Path | IO[bytes]) -> tuple[pd.DataFrame, int]:
+    """The rows of SNAP's file in a box around California and Nevada, and how many it has in all."""
+    rows, parts, columns = 0, [], ["user_id", "time", "latitude", "longitude", "poi_id"]
+    for chunk in pd.read_csv(gowalla, sep="\t", names=columns, dtype=str, chunksize=500_000):
+        rows += len(chunk)
+        latitudes, longitudes = chunk["latitude"].astype(float), chunk["longitude"].astype(float)
+        parts.append(chunk[latitudes.between(32, 42.1) & longitudes.between(-125, -114)])
+    return pd.concat(parts), rows
 
 
 def _california(folder: Path) -> Path:
@@ -68,22 +93,14 @@ def _california(folder: Path) -> Path:
     cut = folder / "gowalla-ca.tsv"
     if cut.exists():
         return cut
-    source, rows, parts = _fetch(GOWALLA, folder), 0, []
-    try:
-        for chunk in pd.read_csv(source, sep="\t", header=None, dtype=str, chunksize=500_000):
-            rows += len(chunk)
-            parts.append(
-                chunk[chunk[2].astype(float).between(32, 42.1) & chunk[3].astype(float).between(-125, -114)]
-            )
-    except (OSError, EOFError, ValueError, KeyError) as error:
-        raise PoiError(f"{source} is damaged ({error}); delete it and run again.") from error
+    with unless_damaged(source := fetch(GOWALLA, folder)):
+        table, rows = around_california(source)
     # A margin, in case the published count leaves out a few malformed rows.
     if GOWALLA.rows and abs(rows - GOWALLA.rows) > GOWALLA.rows // 10_000:
         raise PoiError(f"{source} has {rows:,} rows, not about {GOWALLA.rows:,}; delete it and run again.")
-    table = pd.concat(parts)
-    states = [town.get("state") for town in reverse_geocode.search(table[[2, 3]].astype(float).to_numpy())]
+    towns = reverse_geocode.search(table[["latitude", "longitude"]].to_numpy(float))
     with replacing(cut) as draft:
-        table[pd.Index(states).isin(["California", "Nevada"])].to_csv(
+        table[pd.Index([town.get("state") for town in towns]).isin(["California", "Nevada"])].to_csv(
             draft, sep="\t", header=False, index=False
         )
     return cut

@@ -1,1 +1,1 @@
-"""The methods that count and do not train."""
+"""The methods to compare with: those that count, and the four sequential models of the papers' tables."""
