@@ -19,7 +19,7 @@ from poi_dagster.methods.registry import default_methods, possible_methods
 from poi_dagster.resources import SERVICES
 from poi_dagster.resources.failures import COMMAND_TAG, reported
 from poi_dagster.resources.metadata import metadata_of
-from poi_dagster.resources.store import ArtifactStore, store_of
+from poi_dagster.resources.store import store_of
 from poi_dagster.store.building import AssetOutput, Build, CheckFailed, stored_or_built
 from poi_dagster.store.current import Current
 from poi_dagster.store.resuming import record_failure, record_start
@@ -98,24 +98,25 @@ def _why_skipped(context: Any, name: str) -> str | None:
     current = store.current(context.partition_key)
     if name == "trajectories" and not current.can_train:
         return "the city has too few check-ins to train on"
-    methods = _methods_built(store, current, selected(context))
+    methods = _methods_built(context, current)
     return None if name in graph.for_methods(methods) else f"{current.city} builds only {', '.join(methods)}"
 
 
-def _methods_built(store: ArtifactStore, current: Current, names: list[str]) -> list[str]:
-    """Those that the city can have, less any that the run's config leaves out. `names` are the run's assets."""
-    graph = store.graph
-    # To select every asset is to name no method.
-    if not store.methods and set(graph.for_methods(graph.methods)) <= set(names):
-        return default_methods(graph.methods, current)
-    return [m for m in possible_methods(graph.methods, current) if m in (store.methods or [m])]
+def _methods_built(context: Any, current: Current) -> list[str]:
+    """Those that the city can have, less any that the run's config leaves out."""
+    named, methods = store_of(context).methods, store_of(context).graph.methods
+    # To select every method's results is to name none. A command has chosen its methods already.
+    is_all = {"leaderboard", *(f"metrics/{method}" for method in methods)} <= set(selected(context))
+    if is_all and not named and COMMAND_TAG not in context.run.tags:
+        return default_methods(methods, current)
+    return [method for method in possible_methods(methods, current) if not named or method in named]
 
 
 def _checked(context: Any, function: Callable[[Build], AssetOutput], build: Build) -> AssetOutput:
     store, name = store_of(context), build.recipe.key
     # A command has looked at the machine before its run.
     if name in METHOD_OF and COMMAND_TAG not in context.run.tags:
-        _check_ahead(store, build, selected(context))
+        _check_ahead(context, build)
     output = function(build)
     if output.table is not None and (schema := store.graph.specs[name].metadata.get(COLUMN_SCHEMA)):
         output.checks["schema"] = column_faults({c.name: c.type for c in schema.columns}, output.table)
@@ -124,10 +125,11 @@ def _checked(context: Any, function: Callable[[Build], AssetOutput], build: Buil
     return output
 
 
-def _check_ahead(store: ArtifactStore, build: Build, names: list[str]) -> None:
+def _check_ahead(context: Any, build: Build) -> None:
     """Fails now if the machine will not do for the run, or if a model of this asset's method cannot be had."""
+    store, names = store_of(context), selected(context)
     current = store.current(build.city)
-    methods = _methods_built(store, current, names)
+    methods = _methods_built(context, current)
     stale = [name for name in store.graph.for_methods(methods) if name in names and not current.output(name)]
     check_machine(store.home.path, current.settings, stale)
     own = store.graph.for_methods([METHOD_OF[build.recipe.key]])

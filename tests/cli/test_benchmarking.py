@@ -217,6 +217,7 @@ def test_a_reviewer_gets_the_recorded_table_in_another_home(mine, village, tmp_p
     poi("compare", "village", "--methods", "habit,mine", "--record", record)
     text = (record / "record.json").read_text()
     assert str(tmp_path) not in text and "user-" not in text and json.loads(text)["versions"]["numpy"]
+    assert '"ranker"' in text and '"sasrec"' not in text
     monkeypatch.setenv("POI_HOME", str(tmp_path / "reviewer"))
     with pytest.raises(PoiError, match=r"poi run village --checkins FILE --config \S+ --methods habit,mine"):
         poi("verify", record)

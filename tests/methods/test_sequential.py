@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from poi_dagster.assets.collecting import asset_graph
+from poi_dagster.cli.running import command_graph
 from poi_dagster.data.timeline import Timeline
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.metrics import METRICS
@@ -164,6 +165,10 @@ def test_a_job_that_names_no_method_leaves_them_out(village):
     )
     Home().save_choices("village", merged(Home().choices("village"), SMALL_SEQUENTIAL))
     assert not failures(launch("retrain", "village", defs=defs)) and not events("fpmc_model", "village")
+    upstream = command_graph().needed_for(["metrics/habit", "metrics/fpmc", "leaderboard"])
+    assert not failures(launch("retrain", "village", upstream, defs=defs)) and not events(
+        "fpmc_model", "village"
+    )
     named = {"resources": {"poi_store": {"config": {"methods": ["fpmc"]}}}}
     assert not failures(launch("retrain", "village", config=named, defs=defs))
     assert opened(village, "village").scored_methods == ["frequent", "habit", "fpmc"]

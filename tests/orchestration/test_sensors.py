@@ -80,7 +80,7 @@ def test_a_setting_marks_just_what_reads_it_until_it_is_put_back(village, daemon
 
 def test_no_tick_adds_a_built_in_city(village, daemon):
     daemon.tick()
-    assert not any(daemon.schedule_asks(name) for name in ("demo", "nyc", "tky", "ca", "own"))
+    assert not any(daemon.schedule_asks(name) for name in ("demo", "nyc", "tky", "ca", "steps", "own"))
     with open_instance(Home()) as instance:
         assert instance.get_dynamic_partitions("city") == ["village"]
 

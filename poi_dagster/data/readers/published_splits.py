@@ -14,6 +14,7 @@ from poi_dagster.data.protocols import SPLITS, apply_protocol
 from poi_dagster.data.readers import downloads
 from poi_dagster.data.readers.checkins import read_checkins
 from poi_dagster.data.readers.downloads import Download, benchmark_file, fetch, unless_damaged
+from poi_dagster.data.readers.positions import POSITION
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.source import Reading
 
@@ -115,20 +116,9 @@ def _california(folder: Path) -> Parts:
 def _cut(rows: pd.DataFrame, clock: pd.Series, data_set: str, source: Path) -> Parts:
     """The authors of TKY and CA give raw files and a program, whose steps are those of the protocol."""
     minutes = (rows["local_time"] - rows["time"].dt.tz_localize(None)) // pd.Timedelta(minutes=1)
-    rows = rows.assign(utc_time=rows["time"], utc_offset=minutes, time=clock).sort_values(
-        "time", kind="stable"
-    )
-    rows = apply_protocol(rows, "llm4poi", data_set)[0]
-    columns = [
-        "user_id",
-        "poi_id",
-        "utc_time",
-        "utc_offset",
-        "category",
-        "latitude",
-        "longitude",
-        "trajectory_id",
-    ]
+    rows = rows.assign(utc_time=rows["time"], utc_offset=minutes, time=clock)
+    rows = apply_protocol(rows.sort_values("time", kind="stable"), "llm4poi", data_set)[0]
+    columns = ["user_id", "trajectory_id", "utc_time", "utc_offset", "poi_id", "category", *POSITION]
     parts = {split: rows.loc[rows["split"] == split, columns] for split in SPLITS}
     for split, count in zip(SPLITS, CHECKINS[data_set], strict=True):
         _check(source, len(parts[split]), count, f"{split} check-ins", CUT_MARGIN)
@@ -146,7 +136,7 @@ def _massive_steps(city: str, folder: Path) -> Parts:
             # As in the authors' benchmarks. To leave these rows out would change the queries.
             if (is_lacking := rows["latitude"] == "").any():
                 towns = rows.loc[is_lacking, ["venue_city_latitude", "venue_city_longitude"]]
-                rows.loc[is_lacking, ["latitude", "longitude"]] = towns.to_numpy()
+                rows.loc[is_lacking, POSITION] = towns.to_numpy()
                 log.warning(
                     "%s: %s check-ins have no position, and get their town's.", name, f"{is_lacking.sum():,}"
                 )

@@ -1,7 +1,8 @@
 """Cornac's four networks, behind one call.
 
-Cornac's own `fit` is not used. It draws its negatives from a batch of one user's consecutive check-ins, which teaches
-a model to avoid revisits. It also learns from one position of a window, and seeds GRU4Rec's weights with a constant.
+Cornac's own `fit` is not used. Except in GRU4Rec, a batch is a run of one user's check-ins, each a negative for the
+others, which penalises revisits. Its transformers learn from one position of a window, and GRU4Rec's first weights
+ignore the seed.
 
 Shapes: B windows of T + 1 check-ins, M of which are asked for; P of the N places; D dimensions.
 """
