@@ -167,7 +167,7 @@ def _entry_runs(city: ServedCity, chosen: list[str]) -> list[_Run]:
     for one, other in combinations(runs, 2):
         if (one.label, one.seed) == (other.label, other.seed):
             raise PoiError(f"The entries {one.name} and {other.name} are one model and seed; remove one.")
-    if taken := [run for run in runs if run.label in city.known_methods]:
+    if taken := [run for run in runs if run.label in city.taken_names]:
         raise PoiError(
             f"The entry {taken[0].name} would count as the method {taken[0].label}; rename its file."
         )

@@ -16,7 +16,7 @@ from poi_dagster.store.artifacts import TABLE
 
 def score_file(city_name: str, file: Path, asked: Question | None, as_json: bool) -> None:
     city, name = built_city(city_name), _name_of(file)
-    if name in (*city.known_methods, *city.methods):
+    if name in city.taken_names:
         raise PoiError(
             f"The entry is named after its file, and '{name}' is already a method; rename the file."
         )

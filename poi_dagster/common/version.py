@@ -1,3 +1,3 @@
 """The package's version. pyproject.toml reads it from here."""
 
-VERSION = "0.4.0"
+VERSION = "0.5.0"

@@ -140,6 +140,11 @@ class ServedCity(ReleaseView):
         )
 
     @property
+    def taken_names(self) -> set[str]:
+        """What an entry cannot be called. `sasrec` is free until the city builds ours."""
+        return {*self.methods, *(name for name, method in self.known_methods.items() if method.is_default)}
+
+    @property
     def data(self) -> Splits:
         return self.once(splits_of)
 

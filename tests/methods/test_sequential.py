@@ -192,11 +192,9 @@ def test_a_users_own_method_of_the_same_name_takes_its_place():
     assert "sasrec_model" not in graph.specs and "bert4rec_model" in graph.specs
 
 
-def test_a_scored_file_of_the_same_name_is_not_mixed_up_with_it(village, monkeypatch):
+def test_a_scored_file_of_the_same_name_is_not_mixed_up_with_it(village):
     poi("export", "village", "predictions/habit", file := village / "sasrec.parquet")
-    with monkeypatch.context() as before_it_was_a_method:
-        before_it_was_a_method.setattr("poi_dagster.serving.release.all_methods", dict)
-        poi("score", "village", file)
+    assert "sasrec" in poi("score", "village", file) and "sasrec" in poi("compare", "village")
     with pytest.raises(PoiError, match="poi score village sasrec --remove"):
         poi("run", "village", "--methods", "sasrec")
     poi("score", "village", "sasrec", "--remove")
