@@ -73,9 +73,9 @@ def checkins(build: Build, source: Source, received_checkins: pd.DataFrame) -> A
 )
 @stored
 def events(build: Build, source: Source, checkins: pd.DataFrame) -> AssetOutput:
-    """One row per dated event, on the city's wall clock. Empty unless the city has an events file."""
+    """One row per dated event, on the city's wall clock. They come from its events file, or were sent to it."""
     with _reading_sources(build, source):
-        return tables.read_events(build.home, source, checkins)
+        return tables.read_events(build.home, build.city, source, checkins)
 
 
 @dg.asset(

@@ -11,6 +11,7 @@ from poi_dagster.evaluation.tables import markdown
 from poi_dagster.evaluation.timing import timing_table
 from poi_dagster.methods.fused.method import CROSS_FITTED, fit_weights
 from poi_dagster.methods.method import Method
+from poi_dagster.methods.ranker.method import INPUTS
 from poi_dagster.methods.registry import Methods
 from poi_dagster.methods.scoring import OUTCOMES, predict_held_out, score
 from poi_dagster.resources.store import ArtifactStore
@@ -78,13 +79,18 @@ def metrics_of(method: Method) -> dg.AssetsDefinition:
         description=f"One row per question, split, slice and metric for {method.name}, with a 95% interval.",
         group_name="metrics",
         kinds={"pandas"},
-        code_version="4",
+        code_version="5",
     )
     @stored
     def metrics(
-        build: Build, predictions: Artifact, splits: Splits, timing: pd.DataFrame, settings: Settings
+        build: Build,
+        predictions: Artifact,
+        splits: Splits,
+        events: Artifact,
+        timing: pd.DataFrame,
+        settings: Settings,
     ) -> AssetOutput:
-        return score(method.name, predictions, splits, timing, settings.source.synthetic)
+        return score(method.name, predictions, splits.with_events(events), timing, settings.source.synthetic)
 
     return metrics
 
@@ -93,12 +99,12 @@ def fused_model_of(methods: Methods) -> dg.AssetsDefinition:
     # The ranker's own predictions are among them, so that the asset is built also if no other method is.
     parts = [f"predictions/{name}" for name, method in methods.items() if method.parts or name == "ranker"]
     # Forgetting anyone empties its table, also if no other input changes.
-    ins = {"splits": "splits", "ranker_model": "ranker_model", "corrections": "sources/corrections"}
+    ins = {name: name for name in ("splits", *INPUTS)} | {"corrections": "sources/corrections"}
 
     @gathering_asset(
         "fused_model",
         parts,
-        "4",
+        "5",
         {"ins": ins, "personal": {CROSS_FITTED: EVERY_ROW}},
         group_name="predictions",
         kinds={"scipy"},
@@ -108,12 +114,16 @@ def fused_model_of(methods: Methods) -> dg.AssetsDefinition:
         build: Build,
         splits: Splits,
         ranker_model: Artifact,
+        event_weights: Artifact,
+        events: Artifact,
         corrections: dict,
         poi_store: dg.ResourceParam[ArtifactStore],
         poi_llm: dg.ResourceParam[ChatModels],
     ) -> AssetOutput:
         """A weight for the ranker and for each current part that adds to it, fitted on validation."""
-        return fit_weights(splits, _every_method(poi_store, build), methods.values(), build.out)
+        return fit_weights(
+            splits.with_events(events), _every_method(poi_store, build), methods.values(), build.out
+        )
 
     return fused_model
 

@@ -1,10 +1,10 @@
-"""The ranker's model."""
+"""The ranker's network, and its weights for events."""
 
 import dagster as dg
 
 from poi_dagster.assets.options import by_city
 from poi_dagster.assets.storing import stored
-from poi_dagster.methods.ranker.method import fine_tune_ranker, starting_ranker, train_ranker
+from poi_dagster.methods.ranker.method import fine_tune_ranker, starting_ranker, train_ranker, weigh_events
 from poi_dagster.settings.schema import Settings
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.building import AssetOutput, Build
@@ -46,4 +46,11 @@ def ranker_model(
     return AssetOutput(same_as=ranker_start)
 
 
-ASSETS = [ranker_start, ranker_model]
+@dg.asset(**by_city("event_weights"), group_name="ranker", kinds={"scipy"}, code_version="1")
+@stored
+def event_weights(build: Build, splits: Splits, ranker_model: Artifact, events: Artifact) -> AssetOutput:
+    """What an event, the weather or a holiday adds to the network's scores. With few events, it keeps to its priors."""
+    return weigh_events(splits.with_events(events), ranker_model.folder)
+
+
+ASSETS = [ranker_start, ranker_model, event_weights]

@@ -11,7 +11,7 @@ from poi_dagster.evaluation.tables import plain_text, with_interval
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.serving.rescoring import later_examples, outcomes_on
 from poi_dagster.store.current import Current
-from poi_dagster.store.tables import present_checkins
+from poi_dagster.store.tables import present_checkins, present_events
 
 WEEKS = 8
 
@@ -19,7 +19,8 @@ WEEKS = 8
 def print_live_metrics(city: ServedCity, as_json: bool, asked: Question | None) -> None:
     name, question = city.city, asked or city.questions[0]
     methods = [m for m in by_validation(city.metrics, question) if m in city.known_methods]
-    examples = later_examples(city, present_checkins(Current.of(city.home, name))).asking(question)
+    checkins = present_checkins(now := Current.of(city.home, name))
+    examples = later_examples(city, checkins, present_events(now, checkins)).asking(question)
     if not len(examples):
         raise PoiError(
             f"{name} has no check-in to score that is later than release {city.release.number}'s last."

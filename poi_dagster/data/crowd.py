@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.groups import Groups, GrowingGroups, Rows, joined, nth_of, running_count, spans
@@ -146,6 +146,25 @@ class Crowd:
             return int(rows["visitors"][-1]) - (user in rows["user"]) if len(rows) else 0
         rows = self._by_origin.before(origin, until)
         return len(set(rows["user"][rows["place"] == place].tolist()) - {user})
+
+    def counts_by(self, moments: NDArray[np.int64], until: int) -> NDArray[np.int64]:
+        """How many rows the city had before each moment."""
+        return self._everyone.ends_before(np.zeros(1, np.int32), np.minimum(moments, until))
+
+    def visitors_by(self, places: NDArray[np.int32], moments: ArrayLike, until: int) -> NDArray[np.int64]:
+        """How many people had been to each place before its moment."""
+        groups = self._by_place
+        ends = groups.ends_before(places, np.minimum(moments, until))
+        visitors, has_any = np.zeros(ends.shape, np.int64), ends > groups.starts.take(places)
+        visitors[has_any] = groups.rows["visitors"][ends[has_any] - 1]
+        return visitors
+
+    def visits_between(
+        self, places: NDArray[np.int32], moments: NDArray[np.int64], until: int
+    ) -> tuple[Rows, NDArray[np.intp]]:
+        """The rows of each place from its moment in `moments[0]` to that in `moments[1]`, and whose each is."""
+        starts, ends = self._by_place.ends_before(places, np.minimum(moments, until))
+        return self._by_place.rows.take(spans(starts, ends)), np.arange(len(places)).repeat(ends - starts)
 
     def latest(self, count: int, until: int) -> Rows:
         """The city's latest rows, of type `ROW`."""

@@ -14,6 +14,8 @@ from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.catalog_table import extended, with_list
 from poi_dagster.data.checkin import Checkin, instant_and_clock
 from poi_dagster.data.crowd import Crowd, visits_of
+from poi_dagster.data.events.calendar import Calendar, calendar_of
+from poi_dagster.data.events.sites import with_stand_ins
 from poi_dagster.data.own_places import own_key, with_own_places
 from poi_dagster.data.place_fields import with_details_of
 from poi_dagster.data.place_filter import PlaceFilter
@@ -56,6 +58,7 @@ class Present:
         """The wall clock at the city's latest check-in."""
         self.guard = self._guard()
         """The filter that every served answer starts from."""
+        self.events: Calendar | None = None
 
     @property
     def user_ids(self) -> list[str]:
@@ -84,6 +87,10 @@ class Present:
         if poi_id in catalog.split_ids and (place := catalog.place_of(own_key(poi_id, user_id))) in own:
             return place
         return place if (place := catalog.place_of(poi_id)) in own else -1
+
+    def is_unused(self, places: NDArray[np.int32]) -> NDArray[np.bool_]:
+        """Which are neither listed nor visited. One that keeps its id so stands in for an event's venue."""
+        return ~self.crowd.has_stays(places) & ~self.catalog.listed[places]
 
     def has(self, checkin: Checkin) -> bool:
         return (
@@ -123,8 +130,10 @@ class Present:
         if any(last >= end - 1 for *_, last in deletions):
             latest = ((int(own.time[-1]), int(own.local[-1])) for own in self._checkins.values())
             self.last_clock = max(latest, default=(0, 0))[1]
-        if len(deserted := places[~self.crowd.has_stays(places) & ~self.catalog.listed[places]]):
+        if len(deserted := places[self.is_unused(places)]):
             self._use(_given_up(self.catalog.table, np.isin(self.catalog.places, deserted)))
+            if self.events:  # One may have stood in for a venue.
+                self.set_events(self.events.table)
 
     def relist(self, listed: pd.DataFrame, changed: Sequence[str]) -> None:
         """Takes a list of places in which these are new or changed, with no rebuilding."""
@@ -136,6 +145,15 @@ class Present:
         new = with_list(old.reset_index(drop=True), listed.loc[list(changed)], homes)
         new.index = pd.Index([*old.index, *range(len(table), len(table) + len(new) - len(old))])
         self._use(pd.concat([table.drop(old.index), new]).sort_index())
+
+    def set_events(self, table: pd.DataFrame) -> None:
+        """Takes the city's whole table of events, with no rebuilding."""
+        self.events = calendar_of(table)
+        if self.events:
+            is_unused = self.is_unused(self.catalog.places)
+            if (catalog := with_stand_ins(self.catalog, self.events.table, is_unused)) is not self.catalog:
+                self._use_catalog(catalog)
+            self.events.nearby(self.catalog)  # No answer should have to wait for it.
 
     def _set(
         self, checkins: Mapping[str, Visits], arrival: Mapping[tuple[str, int, int], int]
@@ -219,6 +237,7 @@ class Present:
             self.crowd,
             now,
             self.guard,
+            events=self.events,
         )
 
     def knows_nothing(self, query: Query) -> bool:
@@ -256,8 +275,10 @@ class Present:
             self._use(pd.concat([self.catalog.table, described], ignore_index=True))
 
     def _use(self, table: pd.DataFrame) -> None:
-        self.catalog = self.catalog.changed_to(table)
-        self.crowd = self.crowd.with_catalog(self.catalog)
+        self._use_catalog(self.catalog.changed_to(table))
+
+    def _use_catalog(self, catalog: Catalog) -> None:
+        self.catalog, self.crowd = catalog, self.crowd.with_catalog(catalog)
         self.guard = self._guard()
 
     def _stays(self, checkins: Visits) -> Visits:

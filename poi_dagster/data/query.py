@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.crowd import Crowd
+from poi_dagster.data.events.agenda import Agenda
+from poi_dagster.data.events.calendar import Calendar
 from poi_dagster.data.geo import distance_km
 from poi_dagster.data.own_places import SAME_KM
 from poi_dagster.data.place_filter import PlaceFilter
@@ -48,6 +50,8 @@ class Query:
     """Where the user is now, if the caller says, as a point like the catalog's."""
     likes: NDArray[np.bool_] | None = None
     """For each place, whether the user says that they like its category. A method need not apply it."""
+    events: Calendar | None = None
+    """The city's, if it has any and the method `reads_events`. It holds later ones too, so read it through `agenda`."""
 
     @property
     def catalog(self) -> Catalog:
@@ -77,6 +81,10 @@ class Query:
         if self.position is not None or not len(self.history):
             return self.position
         return self.catalog.points[self.history.place[-1]]
+
+    def agenda(self) -> Agenda | None:
+        """The events that have been published, and where each is."""
+        return self.events and Agenda(self.events, self)
 
     def nearest(self) -> tuple[int, float]:
         """Of the places that the user may see, the one nearest the position, and the km to it. -1 if there is none."""
@@ -111,7 +119,8 @@ class Query:
     def may_see(self, places: Places, by_today: bool = False) -> NDArray[np.bool_]:
         """Which of the places are open, and public or the user's own.
 
-        A place must be public both as of the query and today; with `by_today`, today is enough.
+        A place must be public both as of the query and today; with `by_today`, today is enough. The venue that a
+        coming event announces is public too.
         """
         if not self.filter.guarded:
             return np.ones(len(places), bool)
@@ -123,6 +132,8 @@ class Query:
                 else self.crowd.is_public(others, self.crowd_until)
             )
             may_see[is_other] = public if today is None else public & today[others]
+            if not may_see.all() and (agenda := self.agenda()):
+                may_see[~may_see] = agenda.announced(places[~may_see])
         return may_see & ~self.catalog.closed.take(places)
 
     def allows(self, places: Places, by_today: bool = False) -> NDArray[np.bool_]:

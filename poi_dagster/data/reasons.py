@@ -1,5 +1,6 @@
 """True reasons for a place, from the query alone. They state facts; they do not open the model."""
 
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,10 @@ import numpy as np
 from poi_dagster.data.geo import distance_km
 from poi_dagster.data.privacy import MIN_PEOPLE
 from poi_dagster.data.query import Places, Query
-from poi_dagster.data.visits import DAY, PARTS_OF_DAY, WEEKDAYS, part_of_day, weekday_of
-from poi_dagster.data.words import counted
+from poi_dagster.data.visits import DAY, PARTS_OF_DAY, WEEKDAYS, clock, part_of_day, weekday_of
+from poi_dagster.data.words import counted, plain
 
-WEEKS = 12
+WEEKS, YEAR = 12, 365
 Fact = dict[str, Any]
 """Its `kind`, and the fields that docs/recommending.md lists for that kind."""
 _SENTENCES = {
@@ -39,7 +40,10 @@ def facts_of_each(query: Query, places: Places) -> list[list[Fact]]:
     every = _of_history(query, places) if len(query.history) else [_of_no_history(query, p) for p in places]
     last = query.history.place[-1] if len(query.history) and query.position is None else -1
     kms = [None] * len(places) if origin is None else distance_km(catalog.points[places], origin).tolist()
+    events = _events(query)
     for facts, place, km in zip(every, places.tolist(), kms, strict=True):
+        if place in events:
+            facts.insert(0, events[place])
         if query.likes is not None and query.likes[place]:
             facts.append({"kind": "liked", "category": catalog.categories[place]})
         if km is not None:
@@ -47,6 +51,24 @@ def facts_of_each(query: Query, places: Places) -> list[list[Fact]]:
                 {"kind": "last_place"} if place == last else {"kind": "distance", "km": round(km, 3)}
             )
     return every
+
+
+def _events(query: Query) -> dict[int, Fact]:
+    """By venue, the event that starts nearest to the query's moment."""
+    if not (agenda := query.agenda()):
+        return {}
+    calendar, events = agenda.calendar, agenda.coming()
+    events = events[np.argsort(-np.abs(calendar.start[events] - query.local_now), kind="stable")]
+    return {
+        place: {
+            "kind": "event",
+            "title": calendar.titles[event],
+            "start": clock(calendar.start[event]).isoformat(),
+            "end": clock(calendar.end[event]).isoformat(),
+            "has_started": bool(calendar.start[event] <= query.local_now),
+        }
+        for place, event in dict(zip(agenda.venues(events).places.tolist(), events, strict=True)).items()
+    }
 
 
 def _of_no_history(query: Query, place: int) -> list[Fact]:
@@ -82,8 +104,16 @@ def _sentence(fact: Fact) -> str:
         case "distance":
             km = fact["km"]
             return f"It is {round(km * 1000, -1):.0f} m away." if km < 0.995 else f"It is {km:.1f} km away."
+        case "event":
+            start, title = datetime.fromisoformat(fact["start"]), plain(fact["title"])
+            if fact["has_started"]:
+                return f"On here: {title}."
+            at = f" at {start:%H:%M}" * bool(start.hour or start.minute)
+            return f"On here on {WEEKDAYS[start.weekday()]}{at}: {title}."
         case "visited":
-            latest = f"{counted(fact['days_ago'], 'day')} ago" if fact["days_ago"] else "within a day"
+            days = fact["days_ago"]
+            latest = f"{counted(days, 'day')} ago" if days else "within a day"
+            latest = f"over {counted(days // YEAR, 'year')} ago" if days > YEAR else latest
             if fact["visits"] > 1:
                 return f"You have been here {fact['visits']} times, last {latest}."
             return f"You were here {latest}."

@@ -45,6 +45,8 @@ class Recommender(ABC):
     """Whether scores are log-probabilities. If not, they are weights, such as counts, where more is likelier."""
     is_slow = False
     """A slow method is scored on its protocol's own question, and on the others only when someone asks."""
+    reads_events = False
+    """If not, its queries have no events, and it is offered no place that only an event makes public."""
 
     @abstractmethod
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
@@ -75,6 +77,8 @@ class Recommender(ABC):
         rankings = []
         for start in range(0, len(queries), self.batch_size):
             batch = queries[start : start + self.batch_size]
+            if not self.reads_events:
+                batch = [replace(query, events=None) if query.events else query for query in batch]
             answers = self._answers(batch, k)
             mixed = [query for query in batch if query.filter.new_share and not query.filter.new]
             only_new = [replace(query, filter=replace(query.filter, new=True)) for query in mixed]

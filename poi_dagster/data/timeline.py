@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.crowd import Crowd, visits_of
+from poi_dagster.data.events.calendar import Calendar
+from poi_dagster.data.events.sites import with_stand_ins
 from poi_dagster.data.place_filter import PlaceFilter
 from poi_dagster.data.protocols import Protocol
 from poi_dagster.data.query import MAX_HISTORY, Query
@@ -75,8 +77,18 @@ def rows_by(rows: pd.DataFrame, column: str) -> dict[str, NDArray[np.intp]]:
 class Timeline:
     """A city's kept check-ins under one protocol."""
 
-    def __init__(self, rows: pd.DataFrame, catalog: Catalog, protocol: Protocol, history: History) -> None:
-        self.rows, self.catalog, self.protocol = rows, catalog, protocol
+    def __init__(
+        self,
+        rows: pd.DataFrame,
+        catalog: Catalog,
+        protocol: Protocol,
+        history: History,
+        events: Calendar | None = None,
+    ) -> None:
+        # The papers' protocols score only places that they know.
+        if events and protocol == "temporal":
+            catalog = with_stand_ins(catalog, events.table, np.zeros(len(catalog), bool))
+        self.rows, self.catalog, self.protocol, self.events = rows, catalog, protocol, events
         self.tells_time = protocol != "last30"
         """Whether a query may be given its target's time."""
         self.sees_all = history == "all" or protocol == "last30"
@@ -140,8 +152,10 @@ class Timeline:
         else:
             as_of = local_now = min(crowd.end, seen_until - 1)
         until = min(as_of, seen_until) if self.sees_all else min(as_of, seen_until, crowd.end)
-        user_id, history = self._user_ids[row], self.visits[seen]
-        return Query(user_id, history, as_of, local_now, time_given, crowd, until, self._filters[question])
+        user_id, history, allowed = self._user_ids[row], self.visits[seen], self._filters[question]
+        return Query(
+            user_id, history, as_of, local_now, time_given, crowd, until, allowed, events=self.events
+        )
 
     def sees_whole_crowd(self, row: int) -> bool:
         return self.sees_all and self.protocol != "last30" and not self._is_train[row]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from poi_dagster.data.groups import Rows
 from poi_dagster.data.query import Places, Query
@@ -63,6 +64,15 @@ def at_likely_times(query: Query) -> list[Query]:
         replace(query, as_of=time, local_now=time + offset, time_given=True, guessed_from=query)
         for time in times
     ]
+
+
+def chance_not_before(query: Query, clocks: NDArray[np.int64]) -> NDArray[np.float64]:
+    """For each moment of the wall clock, that the next check-in comes then or later."""
+    if query.time_given or not clocks.size:
+        return (clocks <= query.local_now).astype(float)
+    futures = _futures(query)
+    before = np.append(0, futures["weight"].cumsum())
+    return 1 - before[futures["time"].searchsorted(clocks - query.local_now + query.as_of)] / before[-1]
 
 
 def _futures(query: Query) -> Rows:

@@ -5,10 +5,11 @@ import pandas as pd
 
 from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.catalog_table import extended
+from poi_dagster.data.events.calendar import Calendar
 from poi_dagster.data.query import Query
 from poi_dagster.data.questions import Question
 from poi_dagster.data.recommender import Ranking, Recommender
-from poi_dagster.data.timeline import Examples, Timeline
+from poi_dagster.data.timeline import Examples, History, Timeline
 from poi_dagster.errors import PoiError
 
 REPEATS = 3
@@ -59,5 +60,9 @@ def isolated(timeline: Timeline, row: int, question: Question) -> Query:
     if not time_given:
         decoy[["time", "local_time"]] += pd.Timedelta(hours=7)
     seen = pd.concat([rows[own | others], decoy], ignore_index=True)
-    city = Timeline(seen, Catalog(extended(known, seen)), protocol, "all" if timeline.sees_all else "train")
+    if events := timeline.events:
+        now = target["local_time"] if time_given else rows.loc[own, "local_time"].iloc[-1]
+        events = Calendar(events.table[events.table["published"] <= now])
+    history: History = "all" if timeline.sees_all else "train"
+    city = Timeline(seen, Catalog(extended(known, seen)), protocol, history, events)
     return city.query(len(seen) - 1, int(decoy["time"].iloc[0].timestamp()) + 1, question)

@@ -11,6 +11,7 @@ from poi_dagster.data.geo import distance_km, to_points
 from poi_dagster.data.questions import Question
 from poi_dagster.data.timeline import Examples
 from poi_dagster.evaluation.bootstrap import Bootstrap, Estimate
+from poi_dagster.evaluation.events import event_slices
 
 Ranks = NDArray[np.float64]
 """The true place's rank from 1; infinite for a miss."""
@@ -24,6 +25,8 @@ SLICES: dict[str, tuple[str, str | None]] = {
     "is_revisit": ("revisit", "new_place"),
     "is_long": ("long_history", "short_history"),
     "is_newcomer": ("first_few", None),
+    "is_at_event": ("at_event", None),
+    "is_event_day": ("event_day", None),
 }
 """For a column of the outcomes, the slices where it holds and where it does not."""
 FIRST_CHECKIN = "first_checkin"
@@ -105,7 +108,10 @@ def _slice_table(examples: Examples) -> pd.DataFrame:
         }
         for target, places in zip(examples.targets.tolist(), examples.pasts(), strict=True)
     )
-    return pd.DataFrame({"query_id": examples.ids}).join(pd.DataFrame(rows, columns=list(SLICES), dtype=bool))
+    table = pd.DataFrame(rows, columns=["is_easy", "is_revisit", "is_long", "is_newcomer"], dtype=bool)
+    if calendar := examples.timeline.events:
+        table["is_at_event"], table["is_event_day"] = event_slices(examples, calendar)
+    return pd.DataFrame({"query_id": examples.ids}).join(table)
 
 
 def _outcomes(predictions: pd.DataFrame, slices: pd.DataFrame, examples: Examples) -> pd.DataFrame:
@@ -205,7 +211,7 @@ def _slices(outcomes: pd.DataFrame) -> Iterator[tuple[tuple[str, str, str], pd.D
     """Each question, split and slice that has queries."""
     for (question, split), rows in outcomes.groupby(["question", "split"], sort=False):
         yield (str(question), str(split), "all"), rows
-        # Outcomes that an earlier release stored lack the newer slices.
+        # Outcomes that an earlier release stored lack the newer slices, and a city with no events lacks theirs.
         for column in filter(rows.__contains__, SLICES):
             yes, no = SLICES[column]
             for name, chosen in ((yes, rows[rows[column]]), (no, rows[~rows[column]])):

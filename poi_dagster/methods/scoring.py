@@ -33,6 +33,7 @@ TROUBLE = (
 
 def predict_held_out(method: Method, view: View, data: Splits) -> AssetOutput:
     recommender, questions = method.load(view), questions_of(data.protocol)
+    data = data.with_events(view.require("events")) if recommender.reads_events else data
     asked = questions[:1] if recommender.is_slow else questions
     cross_fitted = method.validation_rankings(view) if method.validation_rankings else None
     table, calibrations = predict(method.name, recommender, data.held_out, asked, None, cross_fitted)

@@ -68,7 +68,7 @@ def after_failure(graph: AssetGraph, selected: Sequence[str], failed_steps: Iter
     """Dagster skips all that is below a failed step. These are the assets that can be built without it."""
     failed = {asset_of(graph, step) for step in failed_steps}
     left = graph.without(selected, failed)
-    is_shared = failed.intersection([*graph.needed_for(["splits"]), *SUMMARIES])
+    is_shared = failed.intersection([*graph.needed_for(["splits", "events"]), *SUMMARIES])
     if not failed or is_shared or not set(SUMMARIES) <= set(left):
         return []
     return [

@@ -15,6 +15,7 @@ from poi_dagster.data.questions import QUESTIONS, Question
 from poi_dagster.data.reasons import Fact, facts_of_each, sentences
 from poi_dagster.data.recommender import MAX_K, RANKS, Ranking, Recommender
 from poi_dagster.data.timing import times_of
+from poi_dagster.data.visits import DAY
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.calibration import MOST_CERTAIN, UNCHANGED, probabilities, user_traits
 from poi_dagster.evaluation.metrics import by_validation
@@ -28,6 +29,7 @@ FIELDS = [
     *("probability", "reason_facts"),
 ]
 TIME_FIELDS = ["earliest", "expected_time", "latest"]
+DORMANT = 365 * DAY
 UNTRAINED = "habit"
 """Answers in a city that has too few check-ins to train and score anything."""
 
@@ -140,10 +142,10 @@ def _for_newcomer(present: Present, query: Query, method: str, k: int) -> _Answe
 
 
 def _times(query: Query, places: Places) -> list[Row]:
-    """For each place, on the user's clock. With no history there is nothing to time the next check-in from."""
+    """For each place, on the user's clock. Nothing tells when someone with no history, or a dormant user, will come."""
     if query.time_given:
         return [{}] * len(places)
-    if not len(query.history) or not len(places):
+    if not len(query.history) or query.waited > DORMANT or not len(places):
         return [dict.fromkeys(TIME_FIELDS)] * len(places)
     zone = timezone(timedelta(minutes=round((query.local_now - query.as_of) / 60)))
     earliest, latest, _, expected = times_of(query, places)

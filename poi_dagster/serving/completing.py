@@ -1,8 +1,11 @@
 """Checks what a caller sends as a file's rows are checked, and completes it from the catalog."""
 
+import re
 from collections.abc import Container, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from poi_dagster.data.checkin import Checkin, Sent, instant_and_clock
 from poi_dagster.data.geo import distance_km, to_points
@@ -10,9 +13,9 @@ from poi_dagster.data.own_places import same_place_km
 from poi_dagster.data.present import Present
 from poi_dagster.data.privacy import is_personal_id
 from poi_dagster.data.readers import checks
-from poi_dagster.data.visits import HOUR
+from poi_dagster.data.visits import DAY, HOUR, clock
 from poi_dagster.errors import BadField
-from poi_dagster.serving.incoming import NewCheckin, PlaceChanges, Visit
+from poi_dagster.serving.incoming import NewCheckin, NewEvent, PlaceChanges, Visit
 
 SWAPPED = "The position looks swapped; give the latitude, then the longitude."
 
@@ -89,6 +92,44 @@ def place_changes(poi_id: str, changes: PlaceChanges, present: Present) -> tuple
     return poi_id, {name: value for name, value in known.items() if value != ""} | fields
 
 
+def event_fields(event: NewEvent, present: Present) -> dict[str, Any]:
+    """As a row of the table `events`."""
+    from poi_dagster.data.readers.events import CANCELLED_TITLE, DEFAULT_LENGTH, YEARS_AHEAD  # slow to import
+
+    def wall(when: date) -> int:
+        moment = when if isinstance(when, datetime) else datetime(*when.timetuple()[:3])
+        return instant_and_clock(moment, *present.catalog.centre)[1]
+
+    start = end = wall(event.start)
+    if event.end:
+        end = wall(event.end) + DAY * (not isinstance(event.end, datetime))
+    if end == start:
+        end += DEFAULT_LENGTH.seconds if isinstance(event.start, datetime) else DAY
+    if end < start:
+        raise BadField("The end is before the start; check both.", "end")
+    if clock(end).year > date.today().year + YEARS_AHEAD:
+        raise BadField(
+            f"The event ends over {YEARS_AHEAD} years ahead; give its real dates.",
+            "end" if event.end else "start",
+        )
+    if re.match(CANCELLED_TITLE, event.title):
+        raise BadField("The title says that the event is cancelled; delete the event instead.", "title")
+    if (event.latitude is None) != (event.longitude is None):
+        raise BadField("Give both a latitude and a longitude, or neither.", "latitude")
+    if _has_position(event) and checks.looks_swapped(event.latitude, event.longitude, present.catalog.centre):
+        raise BadField(SWAPPED, "latitude")
+    return {
+        **{name: getattr(event, name) or "" for name in ("title", "category", "venue")},
+        **{
+            name: getattr(event, name) if _has_position(event) else None for name in ("latitude", "longitude")
+        },
+        "start": clock(start).isoformat(),
+        "end": clock(end).isoformat(),
+        "published": event.published and clock(wall(event.published)).isoformat(),
+        "source": event.source or "received",
+    }
+
+
 def _completed(
     visits: Sequence[Visit], present: Present, path: tuple[str, ...], are_kept: bool = False
 ) -> list[Checkin]:
@@ -131,6 +172,8 @@ def _known_place(present: Present, user_id: str, poi_id: str, said: Visit | None
     catalog, place = present.catalog, present.own_place(user_id, poi_id)
     if place >= 0 or (place := catalog.place_of(poi_id)) < 0:
         return place
+    if present.events and present.is_unused(np.array([place], np.int32))[0]:
+        return -1 if said else place
     is_personal = not catalog.listed[place] and (is_personal_id(poi_id) or poi_id in catalog.split_ids)
     if present.public[place] and not (is_personal and (said or is_kept)):
         return place
@@ -150,7 +193,7 @@ def _details_of(present: Present, place: int) -> Details:
     return Details(catalog.categories[place], *position, catalog.names[place], catalog.addresses[place])
 
 
-def _has_position(said: Visit | PlaceChanges) -> bool:
+def _has_position(said: Visit | PlaceChanges | NewEvent) -> bool:
     """As in a file, 0, 0 stands for none."""
     return None not in (said.latitude, said.longitude) and bool(said.latitude or said.longitude)
 

@@ -80,7 +80,9 @@ def _loss(served: ServedCity, new: ServedCity) -> str | None:
         trained = served.require("trajectories").table().query("split == 'train'")
         key = ["user_id", "time"]
         queries = queries[~queries.set_index(key).index.isin(trained.set_index(key).index)]
-        timeline = Timeline(rows, catalog_for(served, rows), new.settings.protocol, new.settings.history)
+        timeline = Timeline(
+            rows, catalog_for(served, rows), new.settings.protocol, new.settings.history, new.data.events
+        )
         if not len(examples := timeline.examples(queries, "validation").sample(COMPARED_QUERIES, 0)):
             return None
         old = outcomes_on(served, old_method, examples, question)

@@ -1,8 +1,8 @@
-"""Check-ins and places that a caller gives as values."""
+"""Check-ins, places and events that a caller gives as values."""
 
 import re
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Annotated, Any, TypeVar
 
 import pandas as pd
@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainValidator,
     StrictBool,
     TypeAdapter,
     ValidationError,
@@ -25,7 +26,8 @@ from poi_dagster.errors import BadField
 T = TypeVar("T")
 MAX_TEXT = 256
 FIRST_YEAR, LAST_YEAR = 1971, 2199
-_STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?"
+_DAY = r"\d{4}-\d\d-\d\d"
+_STAMP = _DAY + r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?"
 
 
 def _as_text(value: Any) -> Any:
@@ -52,6 +54,12 @@ def _as_time(value: Any) -> datetime:
     return value
 
 
+def _as_day_or_time(value: Any) -> date:
+    if isinstance(value, str) and re.fullmatch(_DAY, value):
+        value = date.fromisoformat(value)
+    return _as_time(datetime(*value.timetuple()[:3])).date() if type(value) is date else _as_time(value)
+
+
 Text = Annotated[str, Field(max_length=MAX_TEXT, pattern=r"^[^\x00]*$")]
 Id = Annotated[Text, Field(min_length=1), BeforeValidator(_as_text, json_schema_input_type=Text | int)]
 NewId = Annotated[Id, AfterValidator(_usable)]
@@ -61,6 +69,13 @@ Time = Annotated[
     BeforeValidator(_as_time),
     WithJsonSchema(
         {"type": "string", "pattern": f"^(?:now|{_STAMP})$", "examples": ["2024-05-17T18:30:00Z"]}
+    ),
+]
+DayOrTime = Annotated[
+    date,
+    PlainValidator(_as_day_or_time),
+    WithJsonSchema(
+        {"type": "string", "pattern": f"^(?:now|{_DAY}|{_STAMP})$", "examples": ["2024-05-17 19:30"]}
     ),
 ]
 Latitude = Annotated[float, Field(ge=-90, le=90, strict=True)]
@@ -109,8 +124,29 @@ class PlaceChanges(BaseModel):
     private: StrictBool | None = Field(default=None, description="It is then offered only to its visitors.")
 
 
+class NewEvent(BaseModel):
+    """The fields of `--events`. A time with no zone is on the city's wall clock, and a bare day is the whole of it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    title: Annotated[Text, Field(min_length=1), BeforeValidator(_as_text)]
+    start: DayOrTime
+    end: DayOrTime | None = Field(default=None, description="By default, after three hours, or with the day.")
+    category: Text | None = None
+    venue: Annotated[Text, BeforeValidator(_as_text, json_schema_input_type=Text | int)] | None = Field(
+        default=None, description="A place's id or name, or the name of one that the city lacks."
+    )
+    latitude: Latitude | None = Field(
+        default=None, description="With no position and no venue, it is city-wide."
+    )
+    longitude: Longitude | None = None
+    published: DayOrTime | None = Field(default=None, description="By default, a week before the start.")
+    source: Text | None = None
+
+
 _NEW_CHECKINS = TypeAdapter(list[NewCheckin])
 _PLACE = TypeAdapter(tuple[NewId, PlaceChanges])
+_EVENT = TypeAdapter(tuple[NewId, NewEvent])
 
 
 def parsed(checkins: pd.DataFrame | Iterable[Mapping[str, Any]]) -> list[NewCheckin]:
@@ -121,6 +157,10 @@ def parsed(checkins: pd.DataFrame | Iterable[Mapping[str, Any]]) -> list[NewChec
 
 def parsed_place(poi_id: str, fields: Mapping[str, Any]) -> tuple[str, PlaceChanges]:
     return _valid(_PLACE, (poi_id, fields), "place")
+
+
+def parsed_event(event_id: str, fields: Mapping[str, Any]) -> tuple[str, NewEvent]:
+    return _valid(_EVENT, (event_id, fields), "event")
 
 
 def _valid(kind: TypeAdapter[T], value: Any, name: str) -> T:

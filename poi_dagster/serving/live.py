@@ -10,7 +10,8 @@ import numpy as np
 
 from poi_dagster.data.catalog_table import listed_catalog
 from poi_dagster.data.checkin import Checkin, Identity, Sent, checkin_table, with_received
-from poi_dagster.data.present import Present
+from poi_dagster.data.events.calendar import events_table
+from poi_dagster.data.present import NO_VISITS, Present
 from poi_dagster.data.query import Query
 from poi_dagster.data.readers.checks import usual_start
 from poi_dagster.data.visits import DAY, seconds
@@ -20,7 +21,7 @@ from poi_dagster.serving.completing import known_id
 from poi_dagster.serving.filters import Filters, shaping
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.home import Home
-from poi_dagster.store.received.corrections import EVER, Corrections, person
+from poi_dagster.store.received.corrections import EVER, Corrections, SentEvents, person, with_sent_events
 from poi_dagster.store.received.forgotten import ERASURES, Forgotten
 from poi_dagster.store.received.log import Received, checkins_after, corrections_after
 from poi_dagster.store.record import Session
@@ -77,6 +78,7 @@ class LiveCity:
 
     forgotten: Forgotten
     present: Present
+    sent_events: SentEvents
     start: float
     """When the city's check-ins begin."""
     _seen: Seen
@@ -92,6 +94,7 @@ class LiveCity:
         self.answers = Answers(self.city)
         checkins = self.city.newest("checkins")
         self._released, self._listed = checkins.table(), checkins.optional_table(PLACES)
+        self._events = events.table() if (events := self.city.served("events")) else events_table([])
         self._catalog = self.city.require("poi_catalog").table() if self.city.methods else None
         self._is_bounded = not self.city.methods or self.city.facts("trajectories").get(
             "bounds_people", False
@@ -122,6 +125,8 @@ class LiveCity:
         """For what needs no gathering. Nothing may read `present` meanwhile."""
         if places := unseen.corrections.places:
             self.present.relist(unseen.corrections.put_in(self.present.listed), list(places))
+        if unseen.corrections.changes_events:
+            self._set_events(unseen.corrections.events(self.sent_events))
         # These check-ins are still in the record, so they came after any deletion that covers them.
         if deletions := unseen.corrections.deletions:
             if any(key not in self._users for key, *_ in deletions):
@@ -142,6 +147,10 @@ class LiveCity:
             return self.gathered_again()
         self.take_in(unseen)
         return self
+
+    def _set_events(self, sent: SentEvents) -> None:
+        self.present.set_events(with_sent_events(self._events, sent))
+        self.sent_events = sent
 
     def _mark_seen(self, unseen: Unseen) -> None:
         self._seen, self.forgotten = unseen.seen, unseen.forgotten
@@ -166,6 +175,23 @@ class LiveCity:
         if (known := known_id(user_id, self.present)) not in self.present:
             raise UnknownUser(f"{self.city.city} has no user '{user_id}'; check the id.", "user_id")
         return known
+
+    def known_event(self, event_id: str) -> str:
+        """The id as the city spells it."""
+        if (known := known_id(event_id, self.sent_events)) not in self.sent_events:
+            raise NotFound(
+                f"{self.city.city} has not been sent an event '{event_id}'; check the id. One of the events file is "
+                "cancelled in that file.",
+                "event_id",
+            )
+        return known
+
+    def venue_of(self, event_id: str) -> str | None:
+        """The id of the place that a sent event is now taken to be at."""
+        if event_id not in self.sent_events or not (agenda := self.present.query("", NO_VISITS).agenda()):
+            return None
+        (place,) = agenda.venues(np.flatnonzero(agenda.calendar.table["id"] == event_id)).places
+        return self.present.catalog.shown_ids[place] if place >= 0 else None
 
     def second_of(self, user_id: str, when: datetime) -> int:
         """Of the user's check-in at this time, which without a zone is on their own clock."""
@@ -270,6 +296,7 @@ class LiveCity:
         rows = self.forgotten.left_out_of(with_received(released, checkin_table(unseen.checkins), listed))
         catalog = listed_catalog(listed) if self._catalog is None else self._catalog
         self.present = Present(catalog, listed, rows, self.city.settings.protocol, self._is_bounded)
+        self._set_events(unseen.corrections.events())
         self.start = usual_start(seconds(rows["time"]))
 
 

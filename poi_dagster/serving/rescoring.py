@@ -4,6 +4,7 @@ import pandas as pd
 
 from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.catalog_table import extended
+from poi_dagster.data.events.calendar import calendar_of
 from poi_dagster.data.protocols import apply_protocol
 from poi_dagster.data.questions import Question
 from poi_dagster.data.timeline import Examples, Timeline, query_table
@@ -26,13 +27,13 @@ def outcomes_on(city: ServedCity, method: str, examples: Examples, question: Que
     return outcome_table(prediction_table(method, question, asked, rankings), {"": asked}, [question])
 
 
-def later_examples(city: ServedCity, checkins: pd.DataFrame) -> Examples:
+def later_examples(city: ServedCity, checkins: pd.DataFrame, events: pd.DataFrame) -> Examples:
     """A query for each of the check-ins that is later than all that the release was built with."""
     rows, _ = apply_protocol(checkins, "temporal")
     is_later = rows["time"] > city.require("checkins").table()["time"].max()
     split = pd.Series("train", rows.index).mask(is_later, "test")
     rows = rows.assign(split=split, is_target=is_later & rows["user_id"].duplicated())
     queries = query_table(rows, "temporal", "all", {"test": city.settings.scoring.test_queries})
-    timeline = Timeline(rows, catalog_for(city, rows), "temporal", "all")
+    timeline = Timeline(rows, catalog_for(city, rows), "temporal", "all", calendar_of(events))
     timeline.tells_time = city.settings.protocol != "last30"
     return timeline.examples(queries, "test")

@@ -20,7 +20,7 @@ from poi_dagster.store.transfer import trained_on
 CITY, RELEASE = "city", "release"
 SOURCES = {
     "sources/checkins": "The check-ins and the table of places that `source` names, and how they are read.",
-    "sources/events": "The events that `source.events` names, and how they are read.",
+    "sources/events": "The events that `source.events` names, how they are read, and those that were sent.",
     "sources/received": "The check-ins that came through `poi serve` or `NextPlaces`.",
     "sources/corrections": "The users whom the city has forgotten, and the check-ins and places that were corrected.",
     "sources/trained_on": "The other cities, or the model file, that `trained_on` names.",
@@ -71,6 +71,7 @@ def source_snapshot(key: str, home: Home, city: City, scan_after: float = 0) -> 
             value = source.model_dump(mode="json", exclude_defaults=True)
         case "events":
             state = [effect_of(source), _content("events", source, home, scan_after)]
+            state += [sent] if (sent := Received(home, city.name).corrections().events()) else []
             value = source.model_dump(mode="json", exclude_defaults=True)
         case "received":
             state = Received(home, city.name).state()
@@ -78,7 +79,7 @@ def source_snapshot(key: str, home: Home, city: City, scan_after: float = 0) -> 
         case "corrections":
             forgotten, corrections = Forgotten.read(home, city.name), Received(home, city.name).corrections()
             state = [sorted(forgotten.hashes), corrections.version]
-            value = {"forgotten_users": len(forgotten.hashes), "corrections": len(corrections.made)}
+            value = {"forgotten_users": len(forgotten.hashes), "corrections": len(corrections.of_checkins)}
         case "trained_on":
             state, value = (other := trained_on(home, city.settings)).version(home), other.model_dump()
         case _:

@@ -6,6 +6,7 @@ from poi_dagster.common.cache import DiskCache
 from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.checkin import checkin_table, with_received
 from poi_dagster.data.crowd import Crowd
+from poi_dagster.data.events.calendar import events_table
 from poi_dagster.data.privacy import MIN_PEOPLE
 from poi_dagster.data.protocols import apply_protocol
 from poi_dagster.data.stays import as_stays
@@ -20,6 +21,7 @@ from poi_dagster.settings.services import Geocoding
 from poi_dagster.settings.source import Source
 from poi_dagster.store.building import AssetOutput
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.corrections import with_sent_events
 from poi_dagster.store.received.forgotten import Forgotten
 from poi_dagster.store.splits import Splits
 from poi_dagster.store.view import View
@@ -52,8 +54,8 @@ def read_checkins(home: Home, city: str, source: Source, received: pd.DataFrame)
         notes += [] if source.built_in else several_cities_note(table)
     is_from_places = table.empty
     table, listed = corrections.applied(table, listed)
-    if corrections.made:
-        notes.append(f"{counted(len(corrections.made), 'correction')} applied")
+    if corrections.of_checkins:
+        notes.append(f"{counted(len(corrections.of_checkins), 'correction')} applied")
     if len(received):
         in_source, table = len(table), with_received(table, received, listed)
         use = "; the split is ready-made, so they are served and not trained on" * ("split" in table)
@@ -84,17 +86,24 @@ def read_checkins(home: Home, city: str, source: Source, received: pd.DataFrame)
     return AssetOutput(table, facts, previews, notes, tables={} if listed is None else {PLACES: listed})
 
 
-def read_events(home: Home, source: Source, checkins: pd.DataFrame) -> AssetOutput:
+def read_events(home: Home, city: str, source: Source, checkins: pd.DataFrame) -> AssetOutput:
+    """The source's events, and those that the city has been sent."""
     from poi_dagster.data.readers.city_sources import read_city_events
     from poi_dagster.data.readers.demo import simulate
-    from poi_dagster.data.readers.events import events_table
+    from poi_dagster.store.received.log import Received
 
-    if not source.events:
+    if source.events:
+        table, notes = read_city_events(source, home.path, checkins)
+    else:
         unused = "--events-column and --events-time-format have no effect, since there is no --events"
         notes = [unused] if source.events_columns or source.events_time_format else []
-        return AssetOutput(simulate().events if source.synthetic else events_table([]), notes=notes)
-    table, notes = read_city_events(source, home.path, checkins)
-    return AssetOutput(table, previews={"sample": markdown(table.head(8))}, notes=notes)
+        table = simulate().events if source.synthetic else events_table([])
+    if sent := Received(home, city).corrections().events():
+        table, notes = (
+            with_sent_events(table, sent),
+            [*notes, f"{counted(len(sent), 'received event')} added"],
+        )
+    return AssetOutput(table, previews={"sample": markdown(table.head(8))} if len(table) else {}, notes=notes)
 
 
 def split_checkins(checkins: pd.DataFrame, settings: Settings) -> AssetOutput:
@@ -153,12 +162,17 @@ def present_checkins(city: View) -> pd.DataFrame:
     return city.table("checkins") if city.has("checkins") else _table(_read_now(city))
 
 
+def present_events(city: View, checkins: pd.DataFrame) -> pd.DataFrame:
+    """The same of the events."""
+    return _table(read_events(city.home, city.city, city.settings.source, checkins))
+
+
 def trial_reading(city: View) -> tuple[Splits | None, list[str]]:
     """Reads the sources as a run would, and stores nothing. A city with too few check-ins to train has no splits."""
     # No position is sent to a geocoder for the sake of a look.
     settings = city.settings.model_copy(update={"geocoding": Geocoding()})
     checkins = _read_now(city)
-    notes = checkins.notes + read_events(city.home, settings.source, _table(checkins)).notes
+    notes = checkins.notes + read_events(city.home, city.city, settings.source, _table(checkins)).notes
     if not checkins.facts["can_train"]:
         return None, notes
     outputs = {"trajectories": split_checkins(_table(checkins), settings)}

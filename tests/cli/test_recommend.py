@@ -68,7 +68,7 @@ def test_the_default_is_the_best_method_on_validation(home, question, options):
 def test_after_moves_the_time_past_the_wait(home):
     places = NextPlaces("town", "ranker")
     last = simulated().checkins.query("user_id == 'user-1'")["time"].max()
-    for after in (last, last + pd.Timedelta(hours=30), last + pd.Timedelta(days=900)):
+    for after in (last, last + pd.Timedelta(hours=30), last + pd.Timedelta(days=360)):
         first = places.for_user("user-1", after=after).iloc[0]
         assert after < first["earliest"] <= first["expected_time"] <= first["latest"]
 

@@ -102,7 +102,9 @@ def test_changing_or_deleting_what_a_query_may_not_see_changes_nothing(city_and_
         is_own = rows["user_id"] == rows.loc[row, "user_id"]
         rows = rows[~(is_own & hidden[rows.index]) | (rows.index == row)].sort_values("time", kind="stable")
     catalog = Catalog(extended(city.catalog.table.query("fitted"), rows))
-    other = Timeline(rows.reset_index(drop=True), catalog, city.settings.protocol, city.settings.history)
+    other = Timeline(
+        rows.reset_index(drop=True), catalog, city.settings.protocol, city.settings.history, city.events
+    )
     (before,) = method.recommend([examples[index]])
     (after,) = method.recommend([other.query(rows.index.get_loc(row), 2**40, examples.questions[index])])
     assert after.poi_ids == before.poi_ids

@@ -97,7 +97,10 @@ def test_with_no_time_a_live_city_means_now_and_a_historical_one_the_latest_chec
     assert places.for_user("user-1")["expected_time"][0].year == 2024
     places.add_checkins([checkin("ann", "place-1", time=now + pd.Timedelta(hours=5))])
     assert places.for_user("ann")["poi_id"][0] == "place-1"
-    assert min(places.for_all(k=1)["earliest"]) > now - pd.Timedelta(seconds=1)
+    places.add_checkins([checkin("bo", "place-1", time=now - pd.Timedelta(days=300))])
+    # The others have been away for years.
+    earliest = places.for_all(k=1).set_index("user_id")["earliest"].dropna()
+    assert list(earliest.index) == ["ann", "bo"] and min(earliest) > now - pd.Timedelta(seconds=1)
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet", ".jsonl"])

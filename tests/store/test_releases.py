@@ -53,10 +53,18 @@ def test_an_interrupted_retrain_releases_nothing(village, daemon, monkeypatch):
     assert served("village") == before[0] and "lack habit" in shown("release", "village")["held_back"]
 
 
-def test_a_broken_events_file_drops_nothing_and_fused_is_built_without_aware(town, daemon):
+def test_a_broken_events_file_drops_nothing(village, daemon):
+    before = poi_json("releases", "village")
+    (village / "events.csv").write_text("no,such\ncolumns,here\n")
+    assert list(failures(launch("retrain", "village", assets_of("frequent", "habit")))) == ["events"]
+    assert not list(daemon.follow_up()) and poi_json("releases", "village") == before
+
+
+def test_a_failed_method_drops_nothing_and_fused_is_built_without_it(town, daemon, monkeypatch):
     before = served("town")
-    (town / "events.csv").write_text("no,such\ncolumns,here\n")
-    assert list(failures(launch("retrain", "town"))) == ["events"]
+    simulated().events[1:].to_csv(town / "events.csv", index=False)
+    monkeypatch.setattr("poi_dagster.assets.aware.write_hotspots", lambda *_: 1 / 0)
+    assert list(failures(launch("retrain", "town"))) == ["hotspot_texts"]
     assert [failures(result) for result in daemon.follow_up()] == [{}]
     assert opened(town).scored_methods == [method for method in METHODS if method != "aware"]
     assert served("town") == before and "lack aware" in poi("releases", "town")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from poi_dagster.data.readers.events import events_table
+from poi_dagster.data.events.calendar import events_table
 
 FIRST_DAY = datetime(2024, 1, 8)
 CENTRE = (64.13, -21.87)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from poi_dagster.data.events.calendar import events_table
 from poi_dagster.data.readers.calendars import (
     DAY,
     DEFAULT_LENGTH,
@@ -24,7 +25,6 @@ from poi_dagster.data.readers.text import as_utf8, read_bytes
 from poi_dagster.data.readers.times import CLOCK_ONLY, has_clock, joined, read_stamps
 from poi_dagster.settings.source import Reading
 
-EVENT_COLUMNS = ["title", "category", "venue", "latitude", "longitude", "start", "end", "published", "source"]
 MARGIN = pd.Timedelta(days=366)
 """How far to either side of the check-ins a calendar is read."""
 CANCELLED_TITLE = r"(?i)[\[(*]*cancell?ed(?:[\])*:]| [-–])|.*(?:[\[(]|[-–] )cancell?ed[\])]?$"
@@ -51,12 +51,6 @@ def read_events(
     within = ((events["start"] <= last) & (events["end"] > first)).sum()
     period = f"the check-ins' period, {first:%Y-%m-%d} to {last:%Y-%m-%d}"
     return events, [*notes, f"{within:,} of {len(events):,} events fall within {period}"]
-
-
-def events_table(rows: pd.DataFrame | list[dict[str, object]]) -> pd.DataFrame:
-    table = pd.DataFrame(rows, columns=EVENT_COLUMNS).astype({"latitude": float, "longitude": float})
-    table = table.astype(dict.fromkeys(["start", "end", "published"], "datetime64[ns]"))
-    return table.drop_duplicates().sort_values(["start", "title"], ignore_index=True)
 
 
 def _calendar_file(source: TableSource) -> Path | None:

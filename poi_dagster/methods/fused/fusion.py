@@ -32,7 +32,7 @@ class Fused(Recommender):
     def __init__(self, ranker: Ranker, parts: Mapping[str, Part], weights: Weights) -> None:
         self.ranker, self.weights = ranker, weights
         self.parts = {name: parts[name] for name in weights if name != "ranker"}
-        self.is_slow = bool(self.parts)
+        self.is_slow, self.reads_events = bool(self.parts), ranker.reads_events
 
     def needs_time(self, query: Query) -> bool:
         return self.ranker.needs_time(query) or any(part.needs_time(query) for part in self.parts.values())

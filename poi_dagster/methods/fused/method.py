@@ -11,7 +11,7 @@ from poi_dagster.data.fusion_part import Part
 from poi_dagster.data.recommender import RANKS, Ranking, Recommender
 from poi_dagster.evaluation.tables import markdown
 from poi_dagster.methods.method import Method
-from poi_dagster.methods.ranker.method import load_ranker
+from poi_dagster.methods.ranker.method import INPUTS, load_ranker
 from poi_dagster.store.building import AssetOutput
 from poi_dagster.store.splits import Splits
 from poi_dagster.store.view import View
@@ -32,7 +32,8 @@ def fused_over(methods: Sequence[Method]) -> Method:
     return Method(
         "fused",
         load,
-        inputs=("fused_model", "ranker_model"),
+        code_version=2,
+        inputs=("fused_model", *INPUTS),
         can_transfer=False,
         details=_details,
         validation_rankings=_cross_fitted,

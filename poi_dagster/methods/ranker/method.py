@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from poi_dagster.data.words import counted
 from poi_dagster.methods.method import Method
 from poi_dagster.methods.ranker.settings import Ranker as RankerSettings
 from poi_dagster.settings.schema import Settings
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from poi_dagster.methods.ranker.model import Ranker
     from poi_dagster.methods.ranker.training_lists import City
 
+INPUTS = ("ranker_model", "event_weights", "events")
+"""The assets that scoring the ranker needs."""
 _TOO_SMALL = "ranker: this city is too small to train on, so the ranker of --trained-on scores it as it is"
 
 
@@ -52,10 +55,26 @@ def fine_tune_ranker(data: Splits, start: Path, settings: RankerSettings, out: P
     return AssetOutput(facts=facts | {"fine_tuned": bool(facts)}, notes=[] if facts else [_TOO_SMALL])
 
 
+def weigh_events(data: Splits, model: Path) -> AssetOutput:
+    """A city with no events gets the priors, for those that it is sent later."""
+    from poi_dagster.methods.ranker.events.term import PRIORS
+    from poi_dagster.methods.ranker.model import Ranker
+
+    if not data.events:
+        return AssetOutput(facts={"weights": PRIORS})
+    from poi_dagster.methods.ranker.events.fitting import fit_event_weights
+
+    weights, facts = fit_event_weights(Ranker.load(model), data.examples("train"), data.events, data.seed)
+    note = f"ranker: {counted(facts['train_targets_at_events'], 'train target')} at an event"
+    return AssetOutput(facts={"weights": weights, **facts}, notes=[note])
+
+
 def load_ranker(view: View) -> "Ranker":
     from poi_dagster.methods.ranker.model import Ranker
 
-    return Ranker.load(view.folder("ranker_model"))
+    ranker = Ranker.load(view.folder("ranker_model"))
+    # A release from before there were such weights answers as it did.
+    return ranker.with_events(view.facts("event_weights")["weights"]) if view.has("event_weights") else ranker
 
 
 def _queries(data: Splits) -> "City":
@@ -64,4 +83,4 @@ def _queries(data: Splits) -> "City":
     return City(data.examples("train"), data.examples("validation"))
 
 
-RANKER = Method("ranker", load_ranker, code_version=2, inputs=("ranker_model",), settings=RankerSettings())
+RANKER = Method("ranker", load_ranker, code_version=3, inputs=INPUTS, settings=RankerSettings())

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
@@ -20,6 +21,7 @@ from poi_dagster.errors import PoiError
 from poi_dagster.features.lists import GIVEN, Lists
 from poi_dagster.features.pool import NO_PLACES, candidate_lists, columns_of
 from poi_dagster.features.recipes import Recipe, RoughScore
+from poi_dagster.methods.ranker.events.term import EventTerm, EventWeights
 from poi_dagster.methods.ranker.network import Batch, Floats, Pass, Weights
 from poi_dagster.methods.ranker.threads import in_halves, parallel_map
 
@@ -49,12 +51,18 @@ class Description:
 
 
 class Ranker(Recommender):
-    """Scores are log-probabilities among the usual candidates, so a filter never changes a place's score."""
+    """Scores are log-probabilities among the usual candidates, so a filter never changes a place's score.
+
+    With `event_weights`, the venues of coming events are among those.
+    """
 
     batch_size, gives_log_probabilities = 1024, True
 
-    def __init__(self, weights: Weights, description: Description) -> None:
+    def __init__(
+        self, weights: Weights, description: Description, event_weights: EventWeights | None = None
+    ) -> None:
         self.weights, self.description = weights, description
+        self.event_weights, self.reads_events = event_weights or {}, event_weights is not None
         self._columns = columns_of(description.features)
         self._usual_count = description.own_candidates + description.new_candidates
         self.members = [_under(f"members.{index}.", weights) for index in range(description.members)]
@@ -67,6 +75,9 @@ class Ranker(Recommender):
         stored.pop("refit_after", None)
         weights = {n: value for n, value in load_file(folder / WEIGHTS_FILE).items() if "refits." not in n}
         return cls(weights, Description(**stored))
+
+    def with_events(self, event_weights: EventWeights) -> "Ranker":
+        return Ranker(self.weights, self.description, event_weights)
 
     def save(self, folder: Path) -> None:
         save_file(self.weights, folder / WEIGHTS_FILE)
@@ -111,19 +122,40 @@ class Ranker(Recommender):
         return list(chain.from_iterable(parallel_map(work, parts)))
 
     def _scored(self, queries: Sequence[Query]) -> list[Scored]:
-        given = [query.shortlist(SHORTLIST) if _is_choosy(query) else NO_PLACES for query in queries]
+        terms = self.event_terms(queries) if self.reads_events else [None] * len(queries)
+        return [
+            (places, term.scores(self.event_weights, places, scores, is_usual) if term else scores)
+            for term, (places, scores, is_usual) in zip(
+                terms, self.network_scores(queries, terms), strict=True
+            )
+        ]
+
+    @staticmethod
+    def event_terms(queries: Sequence[Query]) -> list[EventTerm | None]:
+        return [EventTerm(agenda) if len(q.history) and (agenda := q.agenda()) else None for q in queries]
+
+    def network_scores(
+        self, queries: Sequence[Query], terms: Sequence[EventTerm | None]
+    ) -> list[tuple[Places, NDArray[np.float64], NDArray[np.bool_]]]:
+        """For queries with one crowd: the candidates and the venues, their scores, and which are usual candidates."""
+
+        def more_places(row: int, with_shortlist: bool) -> Places:
+            places = queries[row].shortlist(SHORTLIST) if with_shortlist else NO_PLACES
+            return pd.unique(np.append(term.venues, places)) if (term := terms[row]) else places
+
+        given = [more_places(row, _is_choosy(query)) for row, query in enumerate(queries)]
         lists = self._lists(queries, given)
         # In a small city, or far out, the pool may have too few new places.
         is_new = lists.ranks >= self.description.own_candidates
         new_counts = np.bincount(np.arange(len(queries)).repeat(lists.sizes), is_new, len(queries))
         if short := [row for row, q in enumerate(queries) if q.filter.new and new_counts[row] < SHORTLIST]:
             for row in short:
-                given[row] = queries[row].shortlist(SHORTLIST)
+                given[row] = more_places(row, True)
             lists = self._lists(queries, given)
         is_usual = (lists.ranks != GIVEN) & (lists.ranks < self._usual_count)
         ends = [0, *lists.sizes.cumsum().tolist()]
         scores = self.log_probs(lists.features, is_usual, lists.sizes[lists.sizes > 0])
-        return [(lists.places[start:end], scores[start:end]) for start, end in pairwise(ends)]
+        return [(lists.places[a:b], scores[a:b], is_usual[a:b]) for a, b in pairwise(ends)]
 
     def _lists(self, queries: Sequence[Query], given: Sequence[Places]) -> Lists:
         """A query with no history gets an empty one, since no feature would tell its places apart."""

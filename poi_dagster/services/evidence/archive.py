@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from poi_dagster.data.events.calendar import NOTICE
 from poi_dagster.data.geo import distance_km, to_points
 from poi_dagster.services.evidence.source import WINDOW, Source
 
-NOTICE = timedelta(days=7)
-"""An event with no publication date counts as known this long before it starts."""
 REACH_KM = 25.0
 MOST_LOCAL, MOST_CITY_WIDE = 40, 3
 

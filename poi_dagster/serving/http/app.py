@@ -20,13 +20,13 @@ from starlette.types import ASGIApp, Scope
 from poi_dagster.common.progress import left_to_rules
 from poi_dagster.common.version import VERSION
 from poi_dagster.errors import BadField, NotFound, PoiError
-from poi_dagster.serving.completing import place_changes
+from poi_dagster.serving.completing import event_fields, known_id, place_changes
 from poi_dagster.serving.filters import public_categories
 from poi_dagster.serving.http import asking, schemas
 from poi_dagster.serving.http.cities import Cities
 from poi_dagster.serving.http.guard import Guard, problem
 from poi_dagster.serving.http.pages import add_page
-from poi_dagster.serving.incoming import MAX_TEXT, NewCheckin, NewId, PlaceChanges, Time
+from poi_dagster.serving.incoming import MAX_TEXT, NewCheckin, NewEvent, NewId, PlaceChanges, Time
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.forgotten import STILL_IN_WEIGHTS
 
@@ -63,6 +63,7 @@ def create_app(home: Home, key: str | None = None, tiles: str | None = None) -> 
     )
     _add_city_routes(app, cities, tiles)
     _add_corrections(app, cities)
+    _add_events(app, cities)
     _add_monitoring(app, cities, registry)
     add_page(app, tiles)
     for kind in (PoiError, RequestValidationError, HTTPException):
@@ -188,6 +189,24 @@ class _CheckinsRoute(APIRoute):
         if b"checkins" in after_id if at is None else at != [b"checkins"]:
             return Match.NONE, {}
         return super().matches(scope)
+
+
+def _add_events(app: FastAPI, cities: Cities) -> None:
+    @app.put("/cities/{city}/events/{event_id:path}", response_model=schemas.Event)
+    async def put_event(city: str, event_id: Annotated[NewId, Path()], event: NewEvent) -> Response:
+        """Creates or replaces an event. It is on disk before the response, and counts in the next answer."""
+        live = await (service := cities[city]).catch_up()
+        event_id, fields = known_id(event_id, live.sent_events), event_fields(event, live.present)
+        if fields != live.sent_events.get(event_id):
+            live = await service.correct(live.received.put_event, event_id, fields)
+        return _json({"event_id": event_id, **fields, "poi_id": live.venue_of(event_id)})
+
+    @app.delete("/cities/{city}/events/{event_id:path}", response_model=schemas.Deleted)
+    async def delete_event(city: str, event_id: Annotated[NewId, Path()]) -> Response:
+        """Cancels an event that was sent."""
+        live = await (service := cities[city]).catch_up()
+        await service.correct(live.received.put_event, live.known_event(event_id), None)
+        return _json({"deleted": 1})
 
 
 def _add_monitoring(app: FastAPI, cities: Cities, registry: CollectorRegistry) -> None:

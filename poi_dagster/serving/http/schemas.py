@@ -105,6 +105,20 @@ class ListedPlace(Place):
     private: bool
 
 
+class Event(BaseModel):
+    event_id: str
+    title: str
+    category: str
+    venue: str
+    latitude: float | None
+    longitude: float | None
+    start: str = Field(description="On the city's wall clock, with no zone, as are `end` and `published`.")
+    end: str
+    published: str | None
+    source: str
+    poi_id: str | None = Field(description="The place that it is now taken to be at, if any.")
+
+
 class Category(BaseModel):
     category: str
     places: int

@@ -1,5 +1,6 @@
-"""What a city has been told is wrong: check-ins to leave out, and places to add or change."""
+"""What a city has been told beside check-ins: those to leave out, and places and events to add or change."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,15 +13,17 @@ from poi_dagster.data.visits import seconds
 
 FLAGS = ["closed", "private"]
 EVER = -(2**62)
+SentEvents = Mapping[str, Mapping[str, Any]]
+"""By id, the columns of the table `events`. Times are ISO text, on the city's wall clock."""
 
 
 class Correction(NamedTuple):
     kind: str
-    """`deletion` or `place`."""
+    """`deletion`, `place` or `event`."""
     key: str
-    """A hash of the user's id, or the place's id."""
+    """A hash of the user's id, or the place's or the event's id."""
     value: Any
-    """The first and last second that are deleted, or the place's fields."""
+    """The first and last second that are deleted, or the place's or the event's fields. None cancels an event."""
 
     @classmethod
     def deletion(cls, user_id: str, first: int, last: int) -> "Correction":
@@ -37,8 +40,22 @@ class Corrections:
     """The number of the latest."""
 
     @property
+    def of_checkins(self) -> tuple[Correction, ...]:
+        """All but the events, which change no check-in."""
+        return tuple(correction for correction in self.made if correction.kind != "event")
+
+    @property
     def version(self) -> str | None:
-        return digest(self.made) if self.made else None
+        return digest(self.of_checkins) if self.of_checkins else None
+
+    def events(self, earlier: SentEvents | None = None) -> SentEvents:
+        """Those that stand once these have followed the `earlier` ones."""
+        latest = {**(earlier or {}), **{event_id: fields for _, event_id, fields in self._of("event")}}
+        return {event_id: latest[event_id] for event_id in sorted(latest) if latest[event_id]}
+
+    @property
+    def changes_events(self) -> bool:
+        return bool(self._of("event"))
 
     @property
     def places(self) -> dict[str, dict[str, Any]]:
@@ -85,6 +102,16 @@ class Corrections:
 
     def _of(self, kind: str) -> list[Correction]:
         return [correction for correction in self.made if correction.kind == kind]
+
+
+def with_sent_events(table: pd.DataFrame, sent: SentEvents) -> pd.DataFrame:
+    """The table's own events and the sent ones, which alone have an `id`. Any that it had of those are replaced."""
+    if "id" in table:
+        table = table[table["id"].isna()].drop(columns="id")
+    if not sent:
+        return table
+    rows = pd.DataFrame(list(sent.values()), columns=table.columns).astype(table.dtypes).assign(id=list(sent))
+    return pd.concat([table, rows], ignore_index=True) if len(table) else rows
 
 
 def person(user_id: str) -> str:

@@ -1,4 +1,4 @@
-"""The check-ins and corrections that a city has received."""
+"""The check-ins, corrections and events that a city has received."""
 
 import json
 import secrets
@@ -56,6 +56,12 @@ class Received(Record):
     def put_place(self, poi_id: str, fields: Mapping[str, Any]) -> None:
         with self.writing() as session:
             add_corrections(session, [Correction("place", poi_id, dict(fields))])
+
+    def put_event(self, event_id: str, fields: Mapping[str, Any] | None) -> None:
+        """None cancels it. Only its latest form is kept, since an app may send its whole calendar every hour."""
+        with self.writing() as session:
+            session.sql.delete(CORRECTIONS, "kind = 'event' AND key = ?", event_id)
+            add_corrections(session, [Correction("event", event_id, fields)])
 
     def delete(self, user_id: str, first: int, last: int) -> None:
         with self.writing() as session:
