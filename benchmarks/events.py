@@ -22,7 +22,7 @@ from poi_dagster.evaluation.metrics import METRICS
 from poi_dagster.evaluation.predictions import rank_all, true_ranks
 from poi_dagster.evaluation.tables import interval_text, plain_text
 from poi_dagster.methods.ranker.events.fitting import fit_event_weights
-from poi_dagster.methods.ranker.events.term import PRIORS
+from poi_dagster.methods.ranker.events.term import UNFITTED
 from poi_dagster.methods.ranker.fitting import fit_ranker
 from poi_dagster.methods.ranker.model import Ranker
 from poi_dagster.methods.ranker.settings import Ranker as RankerSettings
@@ -31,6 +31,8 @@ from poi_dagster.settings.schema import merged
 from poi_dagster.settings.source import Source
 from poi_dagster.store.tables import PLACES
 
+MOST_OTHERS = 13_000
+"""How many targets that are not at an event are scored."""
 app = typer.Typer()
 
 
@@ -38,7 +40,7 @@ app = typer.Typer()
 def ranker(
     city: str, events: Path, split: str = "test", train_share: float = 0, priors: bool = False
 ) -> None:
-    """Every target of the split, in a city that was built under `temporal`, with its stored network.
+    """The split's targets, in a city that was built under `temporal`, with its stored network.
 
     With --train-share, a network is trained on that share of the check-ins, and all but the next 5% are the test split.
     With --priors, nothing is learned from the events in train.
@@ -96,9 +98,12 @@ def trained(splits: dict[str, Examples], settings: RankerSettings) -> Ranker:
 def compare(
     network: Ranker, splits: dict[str, Examples], calendar: Calendar, split: str, priors: bool
 ) -> None:
-    weights = PRIORS if priors else fit_event_weights(network, splits["train"], calendar, 0)[0]
+    weights = UNFITTED if priors else fit_event_weights(network, splits["train"], calendar, 0)[0]
+    others = np.flatnonzero(~event_slices(splits[split], calendar)[0])
+    unscored = np.random.default_rng(0).permutation(others)[MOST_OTHERS:]
+    scored = splits[split].take(np.delete(np.arange(len(splits[split])), unscored))
     for question in (Question.AT_TIME, Question.NEXT):
-        asked = splits[split].asking(question)
+        asked = scored.asking(question)
         ranks = [
             true_ranks(rank_all(one, list(asked), question), asked)
             for one in (network, network.with_events(weights))
@@ -108,7 +113,7 @@ def compare(
 
 def gains(asked: Examples, calendar: Calendar, without: np.ndarray, with_events: np.ndarray) -> pd.DataFrame:
     at_event, on_day = event_slices(asked, calendar)
-    slices = {"at_event": at_event, "event_day": on_day, "not at an event": ~at_event, "all": at_event | True}
+    slices = {"at_event": at_event, "event_day": on_day, "not at an event": ~at_event}
     users, table = asked.timeline.rows["user_id"].to_numpy()[asked.rows], []
     for name, rows in slices.items():
         for metric in ("hr@1", "hr@10") if rows.any() else ():

@@ -151,9 +151,7 @@ class Present:
         self.events = calendar_of(table)
         if self.events:
             is_unused = self.is_unused(self.catalog.places)
-            if (catalog := with_stand_ins(self.catalog, self.events.table, is_unused)) is not self.catalog:
-                self._use_catalog(catalog)
-            self.events.nearby(self.catalog)  # No answer should have to wait for it.
+            self._use_catalog(with_stand_ins(self.catalog, self.events.table, is_unused))
 
     def _set(
         self, checkins: Mapping[str, Visits], arrival: Mapping[tuple[str, int, int], int]
@@ -280,6 +278,8 @@ class Present:
     def _use_catalog(self, catalog: Catalog) -> None:
         self.catalog, self.crowd = catalog, self.crowd.with_catalog(catalog)
         self.guard = self._guard()
+        if self.events:
+            self.events.nearby(catalog)  # No answer should have to wait for it.
 
     def _stays(self, checkins: Visits) -> Visits:
         return stays_of(checkins) if self.protocol == "temporal" else checkins

@@ -105,11 +105,9 @@ def _sentence(fact: Fact) -> str:
             km = fact["km"]
             return f"It is {round(km * 1000, -1):.0f} m away." if km < 0.995 else f"It is {km:.1f} km away."
         case "event":
-            start, title = datetime.fromisoformat(fact["start"]), plain(fact["title"])
-            if fact["has_started"]:
-                return f"On here: {title}."
-            at = f" at {start:%H:%M}" * bool(start.hour or start.minute)
-            return f"On here on {WEEKDAYS[start.weekday()]}{at}: {title}."
+            day, hour = (start := datetime.fromisoformat(fact["start"])).date(), f" at {start:%H:%M}"
+            when = f" on {WEEKDAYS[day.weekday()]} {day}" + hour * bool(start.hour or start.minute)
+            return f"Happening here{'' if fact['has_started'] else when}: {plain(fact['title'])}."
         case "visited":
             days = fact["days_ago"]
             latest = f"{counted(days, 'day')} ago" if days else "within a day"

@@ -9,6 +9,7 @@ import pandas as pd
 
 from poi_dagster.data.questions import Question, questions_of
 from poi_dagster.data.timeline import Examples
+from poi_dagster.evaluation.events import event_slices
 from poi_dagster.evaluation.leaks import leaking_queries
 from poi_dagster.evaluation.metrics import METRICS, metric_table, outcome_table
 from poi_dagster.evaluation.newcomers import with_first_checkins
@@ -71,10 +72,13 @@ def known_answers(predictions: pd.DataFrame, held_out: Mapping[str, Examples]) -
     """Catches a model that was trained on a split's answers, however it came by them.
 
     It is right about targets that nothing pointed to: new to the user, and never before visited from their last place.
+    An event points to its venue.
     """
     is_right = (predictions["rank"] == 1) & (predictions["poi_id"] == predictions["true_poi_id"])
     for split, whole in held_out.items():
         examples = whole.asking(Question.NEW).asking(questions_of(whole.timeline.protocol)[0])
+        if calendar := examples.timeline.events:
+            examples = examples.take(~event_slices(examples, calendar)[0])
         is_surprise = [
             len(past := query.history.place) > 0
             and target not in query.crowd.next_places(int(past[-1]), query.crowd_until)

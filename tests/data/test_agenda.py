@@ -98,14 +98,18 @@ def test_the_reason_names_the_event_first():
         return reason(query, place := query.catalog.place_of("a")), reason_facts(query, place)[0]
 
     text, fact = said(NOW - 26, False, hours=NOW)
-    assert text.startswith("On here on Saturday at 20:00: A ‹b› gig. This place is new to you.")
+    assert text.startswith(
+        "Happening here on Saturday 2024-02-17 at 20:00: A ‹b› gig. This place is new to you."
+    )
     assert (fact["title"], fact["start"], fact["end"]) == (
         "A <b>\ngig",
         "2024-02-17T20:00:00",
         "2024-02-17T22:00:00",
     )
-    assert said(NOW + 1, True, hours=NOW)[0].startswith("On here: A")
-    assert said(NOW - 26, False, hours=NOW - 20, length=24)[0].startswith("On here on Saturday: A")
+    assert said(NOW + 1, True, hours=NOW)[0].startswith("Happening here: A")
+    assert said(NOW - 26, False, hours=NOW - 20, length=24)[0].startswith(
+        "Happening here on Saturday 2024-02-17: A"
+    )
     assert said(NOW + 2, True, hours=NOW)[1]["kind"] == "new"
 
 

@@ -1,5 +1,6 @@
 """What the ranker makes of events, the weather and holidays. All the cities are synthetic."""
 
+import copy
 from dataclasses import replace
 from functools import cache
 
@@ -20,8 +21,9 @@ from poi_dagster.evaluation.predictions import prediction_table, true_ranks
 from poi_dagster.methods.ranker.events.fitting import fit_event_weights
 from poi_dagster.methods.ranker.events.of_event import Past, options_of
 from poi_dagster.methods.ranker.events.of_place import conditions_of
-from poi_dagster.methods.ranker.events.term import PRIORS
+from poi_dagster.methods.ranker.events.term import PRIORS, UNFITTED
 from poi_dagster.methods.ranker.settings import Ranker as Settings
+from poi_dagster.methods.scoring import known_answers
 from tests.support.cities import checkins_from, last_query
 from tests.support.events import MONDAY, event
 from tests.support.rankers import untrained_ranker
@@ -65,14 +67,23 @@ def test_with_no_event_in_train_the_priors_find_them():
         ].timeline,
     )
     weights, facts = fit_event_weights(network(), unseen, unseen.timeline.events, 0)
-    assert (facts["train_targets_at_events"], weights["turnout"]) == (0, PRIORS["turnout"])
+    assert (facts["train_targets_at_events"], weights["at-time"]["turnout"]) == (0, PRIORS["turnout"])
     assert hit_rate(network().with_events(weights), asked, 3) > 0.9 > hit_rate(network(), asked, 3) + 0.2
+
+
+def test_a_method_that_is_right_at_events_is_not_taken_to_know_the_answers():
+    asked = at_events(one_offs())
+    right = pd.DataFrame({"query_id": asked.ids, "rank": 1, "poi_id": "x", "true_poi_id": "x"})
+    assert not list(known_answers(right, {"test": asked}))
+    blind = copy.copy(asked.timeline)
+    blind.events = None
+    assert list(known_answers(right, {"test": replace(asked, timeline=blind)}))
 
 
 def test_without_events_or_without_their_weights_the_answers_are_the_networks():
     asked = at_events(one_offs(are_listed=False)).asking(Question.NEW)[:20]
     bare = [replace(query, events=None) for query in asked]
-    ranker, usual = network().with_events(PRIORS), network().recommend(bare, 100)
+    ranker, usual = network().with_events(UNFITTED), network().recommend(bare, 100)
     assert (
         ranker.recommend(bare, 100)
         == network().recommend(asked, 100)
@@ -83,7 +94,7 @@ def test_without_events_or_without_their_weights_the_answers_are_the_networks():
 
 @pytest.mark.parametrize("question", [Question.AT_TIME, Question.NEXT])
 def test_no_later_event_or_checkin_is_read_and_the_audit_would_tell(question, monkeypatch):
-    ranker, splits = network().with_events(PRIORS), one_offs(are_listed=False)
+    ranker, splits = network().with_events(UNFITTED), one_offs(are_listed=False)
     events = splits["test"].timeline.events.table
     late = Calendar(events.assign(published=events["start"] - pd.Timedelta(minutes=10)))
     for city in (splits, splits_with(splits["test"].timeline.rows, None, late)):
@@ -94,7 +105,7 @@ def test_no_later_event_or_checkin_is_read_and_the_audit_would_tell(question, mo
 
 
 def test_a_filter_changes_no_score_and_the_usual_list_sums_to_one():
-    ranker, query = network().with_events(PRIORS), at_events(one_offs(are_listed=False))[0]
+    ranker, query = network().with_events(UNFITTED), at_events(one_offs(are_listed=False))[0]
     every = replace(query, filter=replace(query.filter, wanted=np.ones(len(query.catalog), bool)))
     (places, scores), (more, others) = ranker.propose([query, every], 20)
     assert len(more) > len(places) and np.exp(scores).sum() == pytest.approx(1)
@@ -121,9 +132,7 @@ def test_the_weather_is_learned_if_it_was_forecast():
     is_wet = np.random.default_rng(0).random(60) < 0.4
     # All come at once, or the first would tell the others the weather.
     noons = [
-        (f"u{n}", "b" if wet else "a", 24 * day + 12)
-        for day, wet in enumerate(is_wet)
-        for n in range(6)
+        (f"u{n}", "b" if wet else "a", 24 * day + 12) for day, wet in enumerate(is_wet) for n in range(6)
     ]
     mornings = [(user_id, "c", hours - 4) for user_id, _, hours in noons]
     rows = apply_protocol(checkins_from(*noons, *mornings), "temporal")[0]

@@ -36,19 +36,19 @@ def test_an_event_counts_in_the_next_answer_until_it_is_moved_or_cancelled(quiet
         def named(at=AT):
             rows = client.ask(user_id="user-1", at=at).raise_for_status().json()
             return [
-                (row["poi_id"], row["latitude"], row["reason"][:13]) for row in rows if "Gig" in row["reason"]
+                (row["poi_id"], row["latitude"], row["reason"][:20]) for row in rows if "Gig" in row["reason"]
             ]
 
         before = client.ask(user_id="user-1", at=AT).json()
         reply = client.put(f"{EVENTS}/a%2F1", json=GIG).json()
         assert (reply["event_id"], reply["end"], reply["poi_id"]) == ("a/1", "2024-06-03T22:30:00", "Tent")
-        assert named() == [("Tent", 64.2, "On here: Gig.")] and not named("2024-06-04 19:30")
+        assert named() == [("Tent", 64.2, "Happening here: Gig.")] and not named("2024-06-04 19:30")
         # It is on disk, so another reader has it too.
         assert "Tent" in NextPlaces("quiet").for_user("user-1", AT)["poi_id"].tolist()
         assert client.ask(user_id="user-1", checkins=[{"poi_id": "Tent", "time": AT}]).status_code == 200
 
         client.put(f"{EVENTS}/a%2F1", json=GIG | {"start": "2024-06-04T21:30+02:00", "latitude": 64.21})
-        assert not named() and named("2024-06-04 19:30") == [("Tent", 64.21, "On here: Gig.")]
+        assert not named() and named("2024-06-04 19:30") == [("Tent", 64.21, "Happening here: Gig.")]
         assert len(Received(Home(), "quiet").corrections().made) == 1
         assert client.delete(f"{EVENTS}/a%2F1").json() == {"deleted": 1}
         assert not named("2024-06-04 19:30") and client.ask(user_id="user-1", at=AT).json() == before
@@ -103,7 +103,12 @@ def test_sent_events_are_learned_from_in_the_next_run_which_trains_no_network(qu
     places.put_event("gig", **GIG)
     poi("run", "quiet", "--methods", "ranker")
     after, city = versions(quiet, "quiet"), ServedCity.open("quiet")
-    assert rebuilt(before, after) - {"leaderboard", "report"} == {"events", "event_weights", "predictions/ranker", "metrics/ranker"}
+    assert rebuilt(before, after) - {"leaderboard", "report"} == {
+        "events",
+        "event_weights",
+        "predictions/ranker",
+        "metrics/ranker",
+    }
     assert city.facts("event_weights")["train_targets_at_events"] > 50
     assert all(name in poi("metrics", "quiet") for name in ("at_event", "event_day"))
     # The release has the event, and the record has the last word.

@@ -31,7 +31,13 @@ class Calendar:
 
     def __init__(self, table: pd.DataFrame) -> None:
         table = table.sort_values(["start", "title"], kind="stable", ignore_index=True)
-        self.table = table = table.fillna({"category": "", "venue": "", "published": table["start"] - NOTICE})
+        self.table = table = table.assign(
+            **{
+                name: table[name].astype(object).where(table[name].notna(), "")
+                for name in ("title", "category", "venue")
+            },
+            published=table["published"].fillna(table["start"] - NOTICE),
+        )
         self.titles, self.categories, self.venues = self.table[["title", "category", "venue"]].to_numpy().T
         self.start, self.end = seconds(table["start"]), seconds(table["end"])
         self.published = seconds(table["published"])
@@ -41,13 +47,13 @@ class Calendar:
         self.series, self.kinds = _by_words(self.titles), _by_words(self.categories)
         """Events with the same words in their title, or in their category, have the same number. With none, -1."""
         self.points = to_points(table["latitude"].to_numpy(float), table["longitude"].to_numpy(float))
-        has_no_position = table["latitude"].isna().to_numpy()
+        is_weather = table["category"].str.contains("weather", case=False)
+        is_weather |= table["latitude"].isna() & table["title"].str.match("weather\\b", case=False)
+        is_general = is_weather | (table["latitude"].isna() & (table["venue"] == ""))
         self.conditions = np.full(len(table), "", object)
         """For an event that concerns the whole city, what kind of day it makes, such as `rain`."""
-        self.conditions[has_no_position] = [
-            _condition(*texts)
-            for texts in self.table.loc[has_no_position, ["title", "category", "venue"]].to_numpy()
-        ]
+        for row in np.flatnonzero(is_general):
+            self.conditions[row] = _condition(self.titles[row], self.categories[row], is_weather[row])
         where = self.table.loc[self.conditions == "", ["venue", "latitude", "longitude"]]
         self.sites = np.full(len(table), -1)
         self.sites[where.index] = where.groupby(list(where), dropna=False, sort=False).ngroup()
@@ -82,8 +88,7 @@ def _by_words(texts: NDArray[np.object_]) -> NDArray[np.intp]:
     return pd.factorize(np.array([" ".join(words(text)) or None for text in distinct], object))[0][codes]
 
 
-def _condition(title: str, category: str, venue: str) -> str:
-    """Of an event with no position. It is empty if the event is at a venue."""
-    if "weather" in words(category) or (not venue and words(title)[:1] == ("weather",)):
+def _condition(title: str, category: str, is_weather: bool) -> str:
+    if is_weather:
         return next((name for name, word in _WEATHER.items() if re.search(word, title.casefold())), "dry")
-    return "" if venue else " ".join(words(category) or words(title)) or "event"
+    return " ".join(words(category) or words(title)) or "event"

@@ -57,12 +57,12 @@ def fine_tune_ranker(data: Splits, start: Path, settings: RankerSettings, out: P
 
 def weigh_events(data: Splits, model: Path) -> AssetOutput:
     """A city with no events gets the priors, for those that it is sent later."""
-    from poi_dagster.methods.ranker.events.term import PRIORS
-    from poi_dagster.methods.ranker.model import Ranker
+    from poi_dagster.methods.ranker.events.term import UNFITTED
 
     if not data.events:
-        return AssetOutput(facts={"weights": PRIORS})
+        return AssetOutput(facts={"weights": UNFITTED})
     from poi_dagster.methods.ranker.events.fitting import fit_event_weights
+    from poi_dagster.methods.ranker.model import Ranker
 
     weights, facts = fit_event_weights(Ranker.load(model), data.examples("train"), data.events, data.seed)
     note = f"ranker: {counted(facts['train_targets_at_events'], 'train target')} at an event"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.optimize import minimize
 
@@ -12,14 +13,16 @@ from poi_dagster.common.progress import tracked
 from poi_dagster.data.events.calendar import Calendar
 from poi_dagster.data.privacy import MIN_PEOPLE
 from poi_dagster.data.questions import Question
+from poi_dagster.data.shares import bounded
 from poi_dagster.data.timeline import Examples
 from poi_dagster.evaluation.events import event_slices
 from poi_dagster.methods.ranker.events.of_event import Floats
-from poi_dagster.methods.ranker.events.term import PRIORS, Ways
+from poi_dagster.methods.ranker.events.term import PRIORS, UNFITTED, EventWeights, Ways
 from poi_dagster.methods.ranker.model import AT_A_TIME, Ranker
 
-DRAWN = (1000, 2000, 1000)
-"""At most, of the targets at an event, of the others on those days, and of the rest."""
+DRAWN = (1000, 1000, 1500, 1000)
+"""At most: of the targets at an event, of a user's next few after one, of the others on such days, and of the rest."""
+NEXT_FEW = 5
 SPREAD, DAY_SPREAD = 0.5, 0.2
 """The standard deviation of a weight's prior, and of one that is for a kind of day."""
 
@@ -35,32 +38,38 @@ class Case(NamedTuple):
 
 def fit_event_weights(
     ranker: Ranker, train: Examples, calendar: Calendar, seed: int
-) -> tuple[dict[str, float], dict[str, int]]:
+) -> tuple[EventWeights, dict[str, int]]:
     """The likeliest weights under their priors, so with few events they stay near those. And facts about the fit."""
     at_event, on_day = event_slices(train, calendar)
-    groups = [train.take(rows) for rows in (at_event, on_day, ~at_event & ~on_day)]
-    cases = [
-        case for group, most in zip(groups, DRAWN, strict=True) for case in _cases(ranker, group, most, seed)
-    ]
-    facts = {"train_targets_at_events": int(at_event.sum()), "train_queries": len(cases)}
-    return (_fitted(cases) if cases else dict(PRIORS)), facts
+    users = train.timeline.rows["user_id"].to_numpy()[train.rows]
+    # Targets at an event are rare, and so are the queries that could be mistaken for them. Both are drawn more often.
+    latest = pd.Series(at_event).where(at_event).astype(float).groupby(users).ffill(limit=NEXT_FEW)
+    group = np.select([at_event, latest.notna(), on_day], [0, 1, 2], 3)
+    # One person who goes to everything must not decide what an event is worth.
+    group[np.flatnonzero(at_event)[~bounded(pd.Series(users[at_event]), seed)]] = -1
+    groups = [(train.take(group == number), most) for number, most in enumerate(DRAWN)]
+    weights = dict(UNFITTED)
+    for question in (Question.AT_TIME, Question.NEXT)[not train.timeline.tells_time :]:
+        if cases := [
+            case for one, most in groups for case in _cases(ranker, one.asking(question), most, seed)
+        ]:
+            weights[question] = _fitted(cases)
+    return weights, {"train_targets_at_events": int(at_event.sum())}
 
 
 def _cases(ranker: Ranker, group: Examples, most: int, seed: int) -> Iterator[Case]:
     """A query whose target is no candidate says nothing of their order, and is left out."""
-    drawn = group.sample(most, seed)
-    for question in (Question.AT_TIME, Question.NEXT)[not group.timeline.tells_time :]:
-        asked = drawn.asking(question).in_order_asked()
-        parts = [asked.take(slice(start, start + AT_A_TIME)) for start in range(0, len(asked), AT_A_TIME)]
-        for part in tracked(parts, len(parts), "ranker events"):
-            queries = list(part)
-            terms = ranker.event_terms(queries)
-            lists = ranker.network_scores(queries, terms)
-            for query, term, scored, target in zip(queries, terms, lists, part.targets, strict=True):
-                if term and len(found := np.flatnonzero(scored[0] == target)):
-                    ways = term.ways(*scored)
-                    if ways.of_places or len(term.venues):
-                        yield Case(ways, int(found[0]), len(group) / len(drawn), query.user_id)
+    drawn = group.sample(most, seed).in_order_asked()
+    parts = [drawn.take(slice(start, start + AT_A_TIME)) for start in range(0, len(drawn), AT_A_TIME)]
+    for part in tracked(parts, len(parts), "ranker events"):
+        queries = list(part)
+        terms = ranker.event_terms(queries)
+        lists = ranker.network_scores(queries, terms)
+        for query, term, scored, target in zip(queries, terms, lists, part.targets, strict=True):
+            if term and len(found := np.flatnonzero(scored[0] == target)):
+                ways = term.ways(*scored)
+                if ways.of_places or len(term.venues):
+                    yield Case(ways, int(found[0]), len(group) / len(drawn), query.user_id)
 
 
 def _fitted(cases: list[Case]) -> dict[str, float]:

@@ -15,7 +15,6 @@ Floats = NDArray[np.float64]
 Features = dict[str, Floats]
 PRIORS = {
     "event": 0.0,
-    "no_time": 0.0,
     "turnout": 1.0,
     "chance": 0.5,
     "nothing_sooner": 0.5,
@@ -93,7 +92,6 @@ def _of_time(agenda: Agenda, events: Events) -> Features:
         "chance": np.log(chances),
         "nothing_sooner": np.log(once_due + LEAST_CHANCE) * (not is_timed),
         "rivals": ones * np.log(chances.sum() / chances.max()),
-        "no_time": ones * (not is_timed),
         "wait": np.log1p(np.maximum(hours, 0) / 24) * (not is_timed),
         "early": np.maximum(hours, 0) * is_timed,
         # People come to a short event at its start, and to a long one at any time.

@@ -15,12 +15,14 @@ from numpy.typing import NDArray
 
 from poi_dagster.data.events.agenda import Agenda
 from poi_dagster.data.query import Places
+from poi_dagster.data.questions import Question
 from poi_dagster.methods.ranker.events import of_event, of_place
 from poi_dagster.methods.ranker.events.of_event import Features, Floats, Past, options_of
 
-EventWeights = Mapping[str, float]
-"""By feature. One that is absent is 0."""
+EventWeights = Mapping[str, Mapping[str, float]]
+"""For `at-time` and for `next`, by feature. One that is absent is 0."""
 PRIORS = of_event.PRIORS | of_place.PRIORS
+UNFITTED: EventWeights = dict.fromkeys([Question.AT_TIME, Question.NEXT], PRIORS)
 FLOOR, USUAL_SCORE = -10.0, -6.0
 """The network's score of a venue of which nothing is known, and of one that is no more than a candidate."""
 
@@ -69,13 +71,13 @@ class EventTerm:
         ways = self.ways(places, scores, is_usual)
         if not ways.of_places and not len(self.venues):
             return scores
-        total = ways.offsets
+        total, own = ways.offsets, weights[Question.of(self._agenda.query.time_given)]
         for rows, features in (
             (total[: len(places)], ways.of_places),
             (total[len(places) :], ways.of_events),
         ):
-            for name in sorted(features.keys() & weights.keys()):
-                rows += weights[name] * features[name]
+            for name in sorted(features.keys() & own.keys()):
+                rows += own[name] * features[name]
         summed = np.full(len(places), -np.inf)
         np.logaddexp.at(summed, ways.candidates, total)
         return summed - np.logaddexp.reduce(total[ways.counts])
