@@ -83,10 +83,15 @@ class Agenda:
     def _found(self, wanted: Numbers) -> dict[int, tuple[int, bool, bool]]:
         """By site, the fields of `Venues`. docs/own-data.md gives the rules in this order."""
         query, catalog, until = self.query, self.query.catalog, self.query.crowd_until
-        if not len(pairs := self._nearby.of_sites(wanted)):
+        nearby, pairs = self._nearby, self._nearby.of_sites(wanted)
+        visitors = query.crowd.visitors_by(nearby.places[pairs], until, until)
+        # Most places in a dense city are too quiet for any rule.
+        may_fit = nearby.has_id[pairs] | nearby.has_name[pairs] | (nearby.km[pairs] <= CLOSE_KM)
+        may_fit |= visitors >= MIN_PEOPLE
+        pairs, visitors = pairs[may_fit], visitors[may_fit]
+        if not len(pairs):
             return {}
-        sites, places, km, has_id, has_name = (column[pairs] for column in self._nearby[:5])
-        visitors = query.crowd.visitors_by(places, until, until)
+        sites, places, km, has_id, has_name = (column[pairs] for column in nearby[:5])
         is_known = (visitors > 0) | catalog.listed[places]
         is_seen = is_known & ~catalog.private[places]
         if query.filter.guarded:
