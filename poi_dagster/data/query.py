@@ -84,7 +84,7 @@ class Query:
 
     def agenda(self) -> Agenda | None:
         """The events that have been published, and where each is."""
-        return self.events and Agenda(self.events, self)
+        return Agenda(self.events, self) if self.events else None
 
     def nearest(self) -> tuple[int, float]:
         """Of the places that the user may see, the one nearest the position, and the km to it. -1 if there is none."""

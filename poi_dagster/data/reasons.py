@@ -59,6 +59,7 @@ def _events(query: Query) -> dict[int, Fact]:
         return {}
     calendar, events = agenda.calendar, agenda.coming()
     events = events[np.argsort(-np.abs(calendar.start[events] - query.local_now), kind="stable")]
+    by_venue: dict[int, int] = dict(zip(agenda.venues(events).places.tolist(), events.tolist(), strict=True))
     return {
         place: {
             "kind": "event",
@@ -67,7 +68,7 @@ def _events(query: Query) -> dict[int, Fact]:
             "end": clock(calendar.end[event]).isoformat(),
             "has_started": bool(calendar.start[event] <= query.local_now),
         }
-        for place, event in dict(zip(agenda.venues(events).places.tolist(), events, strict=True)).items()
+        for place, event in by_venue.items()
     }
 
 

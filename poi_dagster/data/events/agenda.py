@@ -91,7 +91,8 @@ class Agenda:
         pairs, visitors = pairs[may_fit], visitors[may_fit]
         if not len(pairs):
             return {}
-        sites, places, km, has_id, has_name = (column[pairs] for column in nearby[:5])
+        sites, places, km = nearby.sites[pairs], nearby.places[pairs], nearby.km[pairs]
+        has_id, has_name = nearby.has_id[pairs], nearby.has_name[pairs]
         is_known = (visitors > 0) | catalog.listed[places]
         is_seen = is_known & ~catalog.private[places]
         if query.filter.guarded:

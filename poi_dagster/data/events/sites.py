@@ -81,7 +81,7 @@ def with_stand_ins(catalog: Catalog, events: pd.DataFrame, is_unused: NDArray[np
     if not follows.any() and (places >= 0).all():
         return catalog
     table = catalog.table.copy()
-    table.loc[places[follows], _POSITION] = given.loc[follows, _POSITION].to_numpy()
+    table.loc[pd.Index(places[follows]), _POSITION] = given.loc[follows, _POSITION].to_numpy()
     return catalog.changed_to(
         extended(table, given.assign(poi_id=given["venue"], name=given["venue"], category="", address=""))
     )

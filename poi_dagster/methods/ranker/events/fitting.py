@@ -108,8 +108,6 @@ def _table(cases: list[Case]) -> tuple[list[str], sparse.csr_array]:
             people[name].add(user_id)
         start = end
     names = sorted(PRIORS.keys() | {name for name, users in people.items() if len(users) >= MIN_PEOPLE})
-    rows, values = zip(*(cell for name in names for cell in cells[name]), strict=True)
+    rows, values = map(np.concatenate, zip(*(cell for name in names for cell in cells[name]), strict=True))
     columns = np.arange(len(names)).repeat([sum(len(cell[0]) for cell in cells[name]) for name in names])
-    return names, sparse.csr_array(
-        (np.concatenate(values), (np.concatenate(rows), columns)), (start, len(names))
-    )
+    return names, sparse.csr_array((values, (rows, columns)), (start, len(names)))
