@@ -71,6 +71,18 @@ def test_with_no_event_in_train_the_priors_find_them():
     assert hit_rate(network().with_events(weights), asked, 3) > 0.9 > hit_rate(network(), asked, 3) + 0.2
 
 
+def test_a_city_of_nothing_but_one_off_events_can_be_trained():
+    city = one_off_city(users=60, places=60, days=40)
+    rows = apply_protocol(city.checkins[city.checkins["poi_id"].str.startswith("venue")], "temporal")[0]
+    ids = dict(zip(city.venues["latitude"], city.venues["poi_id"], strict=True))
+    splits = splits_with(rows, None, Calendar(city.events.assign(venue=city.events["latitude"].map(ids))))
+    ranker = trained(splits, Settings())
+    ranker = ranker.with_events(
+        fit_event_weights(ranker, splits["train"], splits["train"].timeline.events, 0)[0]
+    )
+    assert hit_rate(ranker, splits["test"].asking(Question.AT_TIME)) >= 0.8
+
+
 def test_a_method_that_is_right_at_events_is_not_taken_to_know_the_answers():
     asked = at_events(one_offs())
     right = pd.DataFrame({"query_id": asked.ids, "rank": 1, "poi_id": "x", "true_poi_id": "x"})

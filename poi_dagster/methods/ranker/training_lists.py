@@ -57,9 +57,14 @@ class CityLists(NamedTuple):
 
 def lists_of(cities: Sequence[City], features: Sequence[str], settings: Settings, seed: int) -> CityLists:
     checks = [city.validation.sample(math.ceil(VALIDATION_QUERIES / len(cities)), seed) for city in cities]
+    validation = _lists(checks, features, settings, seed, "ranker validation")
+    if not len(validation.sizes):
+        # Where every place is new, as with one-off events, only those who came first can point to it.
+        timed = [one.asking(Question.AT_TIME) for one in checks]
+        validation = _lists(timed, features, settings, seed, "ranker validation")
     return CityLists(
         train_lists([city.train for city in cities], settings.samples, features, settings, seed),
-        _lists(checks, features, settings, seed, "ranker validation"),
+        validation,
         sum(map(len, checks)),
     )
 
