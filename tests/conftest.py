@@ -16,6 +16,7 @@ from dagster._core.storage.sql import create_engine
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
+from poi_dagster.services.vectors import VectorStore
 from poi_dagster.settings.schema import Settings
 from tests.support.cities import build_town
 from tests.support.servers import Server
@@ -115,6 +116,17 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if SLOW_FIXTURES & set(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture
+def quick_embedder(monkeypatch):
+    """Counts pieces of words in a model's place, for tests that are not about meaning."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    pieces = HashingVectorizer(analyzer="char_wb", ngram_range=(4, 4), n_features=512)
+    monkeypatch.setattr(
+        VectorStore, "embedder", lambda self, model: lambda texts: pieces.transform(texts).toarray()
+    )
 
 
 @pytest.fixture

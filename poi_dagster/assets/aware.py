@@ -27,11 +27,11 @@ from poi_dagster.store.transfer import TrainedOn
         columns={**TEXT, "period": "text", "history_end": "UTC time", "sources": "text"},
         checks=["word_budget", "no_leak"],
     ),
-    required_resource_keys={"poi_llm", "poi_evidence"},
+    required_resource_keys={"poi_llm", "poi_evidence", "poi_vectors"},
     group_name="aware",
     op_tags=LATER,
-    kinds={"pandas", "openai"},
-    code_version="2",
+    kinds={"pandas", "openai", "chroma"},
+    code_version="3",
 )
 @stored
 def hotspot_texts(build: Build, splits: Splits, events: pd.DataFrame, settings: Settings) -> AssetOutput:

@@ -118,7 +118,7 @@ def notes_asset(horizon: Horizon, subject: str) -> dg.AssetsDefinition:
         required_resource_keys={"poi_llm"},
         group_name="comapoi",
         kinds={"pandas", "openai"},
-        code_version="4",
+        code_version="5",
     )
     @stored
     def notes(

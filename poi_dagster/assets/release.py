@@ -72,10 +72,10 @@ def release(context: dg.AssetExecutionContext, config: ReleaseConfig) -> dg.Mate
 @dg.asset(
     **by_city("latest_texts", personal={"*.parquet": "user_id"}),
     deps=[RELEASE],
-    required_resource_keys={STORE, "poi_llm", "poi_evidence"},
+    required_resource_keys={STORE, "poi_llm", "poi_evidence", "poi_vectors"},
     group_name="serving",
     kinds={"pandas", "openai"},
-    code_version="2",
+    code_version="3",
 )
 @stored
 def latest_texts(build: Build, checkins: Artifact, events: Artifact) -> AssetOutput:

@@ -6,14 +6,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from poi_dagster.common.progress import Tally
 from poi_dagster.data.words import counted
 from poi_dagster.errors import PoiError, StoreUnavailable
 from poi_dagster.lm.readiness import check_device, check_disk, check_embedder, check_model
 from poi_dagster.methods.registry import all_methods
-from poi_dagster.settings.schema import Choices, check_names, merged, resolve
+from poi_dagster.settings.schema import Choices, Settings, check_names, merged, resolve
 from poi_dagster.settings.sections import BACKBONES
-from poi_dagster.settings.services import Llm
 from poi_dagster.settings.training import SMALL
 from poi_dagster.store.artifacts import DamagedAsset
 from poi_dagster.store.current import Current
@@ -73,12 +71,14 @@ def _checks(home: Home, city: str | None, changes: Choices) -> Iterator[tuple[st
         settings = resolve(merged(choices, changes))
         hardware, llm = settings.hardware, settings.llm
         yield f"device '{hardware.device}' x{hardware.processes}", partial(check_device, hardware)
-        for model in sorted({settings.embedder, settings.comapoi.embedder}):
+        for model in sorted(
+            {settings.embedder, settings.comapoi.embedder, *([llm.embedder] if llm.model else [])}
+        ):
             yield f"model {model}", partial(check_embedder, model)
         models = {getattr(settings, method).model for method in BACKBONES} - {SMALL}
         for model in sorted(models) + ([llm.model] if llm.model and not llm.url else []):
             yield f"model {model}", partial(check_model, model)
-        yield f"endpoint {llm.url or '(none)'}", partial(_endpoint, llm)
+        yield f"endpoint {llm.url or '(none)'}", partial(_endpoint, settings)
 
 
 def _install() -> str:
@@ -122,14 +122,7 @@ def stored_files(home: Home, name: str) -> str:
     return f"release {served.number} is whole" if served else "nothing is served yet"
 
 
-def _endpoint(llm: Llm) -> str:
-    from poi_dagster.services.chat.backends import Endpoint, Refused
+def _endpoint(settings: Settings) -> str:
+    from poi_dagster.cli.endpoint_check import check_endpoint
 
-    if not llm.url:
-        return "no data leaves this machine for a chat model"
-    quick = llm.model_copy(update={"retries": 0, "timeout_seconds": min(llm.timeout_seconds, 30)})
-    try:
-        Endpoint(quick, Tally()).reply([{"role": "user", "content": "Say OK."}], 16, None)
-    except Refused as refusal:
-        raise PoiError(f"{llm.model} refuses a short request ({refusal})") from None
-    return f"{llm.model} answers"
+    return check_endpoint(settings) if settings.llm.url else "no data leaves this machine for a chat model"

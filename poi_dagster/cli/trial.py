@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from textwrap import indent
 
 from poi_dagster.common.progress import Tally
 from poi_dagster.data.query import Query
@@ -15,6 +16,7 @@ from poi_dagster.methods.comapoi.state import HORIZONS, Note
 from poi_dagster.methods.comapoi.wording import TITLES
 from poi_dagster.services.chat.model import Chat
 from poi_dagster.services.evidence.archive import Archive
+from poi_dagster.services.vectors import VectorStore
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.settings.schema import Choices, merged, resolve
 
@@ -36,13 +38,17 @@ def try_on_user(city: str, user_id: str, changes: Choices) -> None:
 
 
 def try_chat_model(query: Query, chat: Chat, archive: Archive, settings: Hotspots) -> str:
-    """The query's hotspot text, profile and pattern as in a run, and their cost. The web is not searched."""
+    """The query's three texts as in a run, with their transcripts and cost. The web is not searched."""
     start = time.monotonic()
-    hotspot = Agent(settings, archive, chat, None).write(subject_of(query))
+    hotspot = Agent(settings, archive, chat, None, VectorStore()).write(subject_of(query))
     profiler = Profiler("llm", chat_writer(chat), chat.tally)
-    texts = {"Hotspot text": Note(hotspot.text, hotspot.writer)}
+    texts = {"Hotspot text": Note(hotspot.text, hotspot.writer, hotspot.transcript)}
     texts |= {TITLES[horizon]: profiler.notes([query], horizon)[0] for horizon in HORIZONS}
-    lines = [f"{title}, by {note.writer}:\n{note.text}\n" for title, note in texts.items()]
+    lines = [
+        f"{title}, by {note.writer}:\n{note.text}\n"
+        + f"{indent(note.transcript, '  ')}\n" * bool(note.transcript)
+        for title, note in texts.items()
+    ]
     counts, seconds = Counter(chat.tally.counts()), time.monotonic() - start
     lines.append(
         f"{counts['llm_calls']} calls and {counts['llm_cached']} cached answers in {seconds:.1f} s; "

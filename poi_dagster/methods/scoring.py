@@ -26,6 +26,7 @@ OUTCOMES = "outcomes.parquet"
 SHARED = {"received_checkins", "checkins", "events", "splits", *TABLES}
 TROUBLE = (
     *("ids_", "llm_bad_json", "llm_cut_off", "llm_empty", "llm_looping", "llm_refused", "llm_unparsed"),
+    *("llm_bad_call", "llm_prompt_cut", "llm_without_tools"),
     *("web_searches_failed", "web_pages_failed", "texts_left", "notes_left", "unfinished_notes"),
 )
 """How the names of the counts begin that are shown beside a method's figures."""

@@ -2,13 +2,16 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+from uuid import uuid4
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +23,46 @@ from poi_dagster.lm.readiness import loading
 from poi_dagster.store.home import held
 
 Vectors = NDArray[np.float32]
-EMBEDDING_BATCH, QUERY_BATCH = 512, 200
+Embed = Callable[[list[str]], Vectors]
+EMBEDDING_BATCH, QUERY_BATCH, MOST_FOUND = 512, 200, 400
+_HNSW = {"space": "cosine", "ef_construction": 200, "ef_search": 400, "max_neighbors": 32}
+
+
+class TextIndex:
+    """A Chroma collection in memory, which threads can share. Nothing is loaded until it is used, or ever stored."""
+
+    def __init__(self, load_embedder: Callable[[], Embed]) -> None:
+        self._embedder, self._lock = cache(load_embedder), threading.Lock()
+
+    def add(self, items: Mapping[str, tuple[str, dict[str, Any]]]) -> None:
+        """By id, a text and the facts that a search may filter by."""
+        ids = list(items)
+        with self._lock:
+            for batch in (
+                ids[start : start + EMBEDDING_BATCH] for start in range(0, len(ids), EMBEDDING_BATCH)
+            ):
+                # One by one, since a vector's last digits depend on the others in its batch.
+                vectors = {text: self._embedder()([text])[0] for text in {items[one][0] for one in batch}}
+                self._collection.upsert(
+                    batch, [vectors[items[one][0]] for one in batch], [items[one][1] for one in batch]
+                )
+
+    def nearest(self, text: str, where: dict[str, Any]) -> dict[str, float]:
+        """By id, the cosine distances of the nearest items that pass the Chroma filter `where`."""
+        with self._lock:
+            found = self._collection.query(
+                self._embedder()([text]), n_results=MOST_FOUND, where=where, include=["distances"]
+            )
+        return dict(zip(found["ids"][0], found["distances"][0], strict=True))
+
+    @cached_property
+    def _collection(self) -> Any:
+        import chromadb
+
+        client, name = chromadb.EphemeralClient(chromadb.Settings(anonymized_telemetry=False)), uuid4().hex
+        # The clients of one process share their collections, so this one would outlive us.
+        weakref.finalize(self, client.delete_collection, name).atexit = False
+        return client.create_collection(name, configuration={"hnsw": dict(_HNSW)}, embedding_function=None)
 
 
 @dataclass(frozen=True)
@@ -32,7 +74,7 @@ class VectorStore:
     device: str | None = None
     """Where the embedder runs. By default, a GPU if there is one."""
 
-    def embed(self, model: str, texts: list[str]) -> Vectors:
+    def embedder(self, model: str) -> Embed:
         import transformers
         from sentence_transformers import SentenceTransformer
 
@@ -40,8 +82,14 @@ class VectorStore:
         transformers.logging.disable_progress_bar()
         with loading(f"The embedder '{model}'", "check its name and your connection"):
             embedder = SentenceTransformer(model, device=self.device)
+        return partial(embedder.encode, normalize_embeddings=True, show_progress_bar=False)
+
+    def text_index(self, model: str) -> TextIndex:
+        return TextIndex(partial(self.embedder, model))
+
+    def embed(self, model: str, texts: list[str]) -> Vectors:
+        encode = self.embedder(model)
         batches = (texts[start : start + EMBEDDING_BATCH] for start in range(0, len(texts), EMBEDDING_BATCH))
-        encode = partial(embedder.encode, normalize_embeddings=True, show_progress_bar=False)
         vectors = (vector for batch in batches for vector in encode(batch))
         return np.stack(list(tracked(vectors, len(texts), "embedding"))).astype(np.float32)
 
@@ -87,9 +135,8 @@ class VectorStore:
         ):
             name = _prefix(city_folder) + hashlib.sha256(vectors.tobytes()).hexdigest()[:20]
             _delete_collections(client, city_folder, keep=name)
-            hnsw = {"space": "cosine", "ef_construction": 200, "ef_search": 400, "max_neighbors": 32}
             collection = client.get_or_create_collection(
-                name, configuration={"hnsw": hnsw}, embedding_function=None
+                name, configuration={"hnsw": dict(_HNSW)}, embedding_function=None
             )
             if collection.count() != len(vectors):
                 size = client.get_max_batch_size()

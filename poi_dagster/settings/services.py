@@ -43,19 +43,25 @@ class Llm(Section):
     temperature: NonNegativeFloat = 0
     thinking_tokens: NonNegativeInt | None = 0
     """How long a reasoning model may think before each answer. 0 switches it off; null leaves it to the server."""
+    tools: bool = True
+    """Whether the agents use the API's tool calls, where the server has them."""
+    embedder: str = MINILM
+    """Embeds the evidence that AWARE's agent searches."""
     concurrency: PositiveInt = 4
     """Requests at a time."""
     timeout_seconds: PositiveFloat = 120
     """For one request."""
     retries: NonNegativeInt = 4
-    """Of a request that fails."""
+    """Of a request that fails. After a rate limit the waits are 15 s, 30 s and so on, unless the server says."""
     max_calls: NonNegativeInt | None = 20_000
     """A run stops before it makes more new calls than this; null has no limit. Cached answers are free."""
 
     @property
     def identity(self) -> list[Any]:
         """The settings that change an answer. Two servers may give one name to different models."""
-        return [self.model, self.url, self.temperature, self.thinking_tokens]
+        return [self.model, self.url, self.temperature, self.thinking_tokens] + ["no tools"] * (
+            not self.tools
+        )
 
     @model_validator(mode="after")
     def _url_has_a_model(self) -> "Llm":

@@ -13,11 +13,13 @@ from poi_dagster.errors import PoiError
 from poi_dagster.lm import sid
 from poi_dagster.lm.samples import read_samples
 from poi_dagster.methods.costs.token_counts import TokenCounter
+from poi_dagster.serving.release import ServedCity
 from poi_dagster.settings.schema import resolve
 from tests.support.automation import failures, launch
 from tests.support.cities import examples_of, opened, write_checkins, write_config
 from tests.support.commands import poi, versions
-from tests.support.servers import completion, obliging_model
+from tests.support.servers import calling_model, completion, obliging_model
+from tests.support.service import files_with
 
 FEW = {"samples": 12, "batch_size": 4, "checkpoints": 1, "validation_samples": 2}
 PROSE = {"prompt": "prose", "history": 8, "training": FEW}
@@ -35,7 +37,7 @@ def test_a_dry_run_stores_nothing_and_asks_no_server(tmp_path, own_home, server)
     source = ["--checkins", write_checkins(tmp_path / "c.csv"), "--config", write_config(tmp_path, changes)]
     printed = poi("run", "new", *source, "--dry-run")
     assert re.search(r"A run would build .*\bcheckins, ", printed) and "would fail" not in printed
-    assert row_of(printed, "rrf_samples")[2] == 3 * 320 and row_of(printed, "user_profiles")[2] == 160
+    assert row_of(printed, "rrf_samples")[2] == 3 * 320 and row_of(printed, "user_profiles")[2] == 2 * 160
     assert not own_home.exists() and not server.requests
 
 
@@ -159,3 +161,27 @@ def test_a_chat_model_is_tried_on_one_user_and_nothing_is_saved(town, server):
     assert opened(town).settings.llm.model is None
     with pytest.raises(PoiError, match="no user 'nobody'"):
         poi(*options, "--user", "nobody")
+
+
+def test_transcripts_are_explained_and_go_with_a_forgotten_user(town, server, quick_embedder):
+    server.answer = calling_model
+    changes = {
+        "llm": {"model": "m", "url": server.url},
+        "scoring": {"validation_queries": 6, "test_queries": 6},
+    }
+    changes |= {"aware": {"training": FEW}, "comapoi": {"agents": "chat"}}
+    poi("run", "town", "--config", write_config(town, changes), "--methods", "aware,comapoi")
+    notes = opened(town).table("user_profiles").query("transcript != ''").iloc[-1]
+    asked = len(server.requests)
+    aware, agents = (
+        poi("explain", "town", "--method", m, "--query", notes["query_id"]) for m in ("aware", "comapoi")
+    )
+    assert "== Agent's transcript\nTurn 1, by tool calls\n  web_search: concerts" in aware
+    assert f"== Profiler's transcript for the profile\n{notes['transcript']}" in agents
+    assert len(server.requests) == asked
+    theirs = notes["transcript"].splitlines()[0]
+    assert files_with(town, theirs)
+    poi("forget", "town", notes["user_id"])
+    assert not files_with(town, theirs)
+    texts = ServedCity.open("town").table("hotspot_texts")
+    assert notes["user_id"] not in set(texts["user_id"]) and texts["transcript"].all()

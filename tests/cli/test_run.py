@@ -179,7 +179,8 @@ def test_a_text_that_fell_back_to_rules_is_asked_for_again_by_the_next_run(town,
     assert counts["rules"] > 0
     server.requests, server.answer = [], obliging_model
     second, mended = writers()
-    assert set(mended) == {"llm"} and second != first and len(server.requests) <= counts["rules"]
+    notes_asked = [request for request in server.requests if "tools" not in request.json]
+    assert set(mended) == {"llm"} and second != first and len(notes_asked) <= counts["rules"]
     assert writers() == (second, mended)
 
 

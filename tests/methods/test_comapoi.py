@@ -13,6 +13,7 @@ from poi_dagster.lm.sampling import sampling_of
 from poi_dagster.methods.comapoi import tools
 from poi_dagster.methods.comapoi.agents import ChatAgents, repaired
 from poi_dagster.methods.comapoi.method import retriever_of
+from poi_dagster.methods.comapoi.profiler import Profiler, chat_writer
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.retrieval import Retriever
 from poi_dagster.methods.comapoi.rrf import AgentSamples
@@ -24,7 +25,7 @@ from poi_dagster.services.chat.model import Chat
 from poi_dagster.settings.services import Llm
 from tests.support.cities import last_query, opened
 from tests.support.commands import poi
-from tests.support.servers import completion, obliging_model
+from tests.support.servers import calling_model, completion, obliging_model, tool_calls
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +53,33 @@ def test_the_four_tools_count():
         assert fact in text
     assert "By area: " in text
     assert (len(tools.long_history(query)), len(tools.current_trajectory(query))) == (2, 1)
+
+
+def test_the_profiler_calls_its_tools_and_is_given_those_that_it_skips(server, chat):
+    query = last_query(("u", "a", 8), ("u", "a", 9), ("u", "b", 139), ("u", "a", 140))
+    server.answer = calling_model
+    assert chat.calls_tools()
+    server.script(tool_calls(("count_times", {}), ("count_places", {})), completion("An early riser."))
+    table = Profiler("llm", chat_writer(chat), chat.tally).table([query], "long_term")
+    *_, times, places, closing = (message["content"] for message in server.requests[-1].messages)
+    assert times.startswith("By time: morning (2)") and places.startswith("2 check-ins at 1 place")
+    assert closing.startswith("By category: kind of a (2).\nBy area: ") and "By time" not in closing
+    stored = Profiler("llm", lambda queries, horizon: [], chat.tally)
+    stored.remember(table)
+    (note,) = stored.notes([query], "long_term")
+    assert note.text == "An early riser." and "count_areas (run for it): By area" in note.transcript
+
+
+def test_a_chat_model_is_not_asked_to_describe_no_checkins(server, chat):
+    (note,) = Profiler("llm", chat_writer(chat), chat.tally).notes(
+        [last_query(("u", "a", 8), ("u", "b", 9))], "long_term"
+    )
+    assert (note.text, note.writer, server.requests, chat.tally.counts()) == (
+        "No check-ins.",
+        "rules",
+        [],
+        {},
+    )
 
 
 def test_retrieval_unites_each_current_places_neighbours():

@@ -11,6 +11,7 @@ from poi_dagster.methods.aware.settings import Hotspots
 from poi_dagster.methods.comapoi.profiler import Profiler, chat_writer
 from poi_dagster.services.chat.model import Chat
 from poi_dagster.services.evidence.archive import Archive
+from poi_dagster.services.vectors import VectorStore
 from poi_dagster.settings.services import Llm
 from tests.support.cities import examples_of, simulated
 from tests.support.servers import completion, obliging_model
@@ -29,7 +30,7 @@ def examples():
 
 
 def hotspots(chat, examples, earlier):
-    agent = Agent(Hotspots(), Archive(simulated().events), chat, None)
+    agent = Agent(Hotspots(), Archive(simulated().events), chat, None, VectorStore())
     return hotspot_table(requests_for([examples], Hotspots()), agent, None, [earlier])[0]
 
 
@@ -62,4 +63,4 @@ def test_a_trial_on_one_person_shows_the_texts_or_the_cause(server, new_chat, ex
     assert not passed and "was cut off while the model was thinking" in text
     server.answer = obliging_model
     text, passed = trial()
-    assert passed and "Pattern, by llm:\nThey like coffee" in text and "4 calls" in text
+    assert passed and "Pattern, by llm:\nThey like coffee" in text and "5 calls" in text

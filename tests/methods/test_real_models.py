@@ -13,8 +13,10 @@ from poi_dagster.methods.comapoi.agents import ChatAgents
 from poi_dagster.methods.comapoi.method import retriever_of
 from poi_dagster.methods.comapoi.pipeline import Comapoi
 from poi_dagster.methods.comapoi.profiler import Profiler, chat_writer
-from poi_dagster.services.chat.model import Chat, conversation
+from poi_dagster.services.chat.model import Chat
+from poi_dagster.services.chat.request import conversation
 from poi_dagster.services.evidence.archive import Archive
+from poi_dagster.services.vectors import VectorStore
 from poi_dagster.settings.services import Llm
 from tests.support.cities import examples_of, opened, simulated
 from tests.support.gguf_model import write_gguf
@@ -56,8 +58,10 @@ def test_the_server_answers(chat):
 def test_the_agent_writes_a_hotspot_text(chat):
     query, settings = examples_of()["test"][0], Hotspots(words=40)
     subject = replace(subject_of(query), history=query.history[-5:])
-    hotspot = Agent(settings, Archive(simulated().events), chat, None).write(subject)
+    hotspot = Agent(settings, Archive(simulated().events), chat, None, VectorStore()).write(subject)
     assert hotspot.writer == "llm", chat.tally.counts()
+    # This model's chat template has no tools, and the server does not say so.
+    assert hotspot.transcript.startswith("Turn 1, in JSON")
     assert 0 < len(hotspot.text.split()) <= 40
 
 

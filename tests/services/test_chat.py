@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.common.progress import Tally
 from poi_dagster.errors import PoiError
-from poi_dagster.services.chat.model import FAILURES_BEFORE_STOPPING, Chat, conversation
+from poi_dagster.services.chat.model import FAILURES_BEFORE_STOPPING, Chat
+from poi_dagster.services.chat.request import conversation
 from poi_dagster.settings.schema import resolve
 from poi_dagster.settings.services import Llm
 from tests.support.servers import Response, completion

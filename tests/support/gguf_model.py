@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 
-def write_gguf(name, file):
+def write_gguf(name, file, layers_as="Q8_0"):
     config, tokenizer, chat = (
         json.loads(Path(hf_hub_download(name, part)).read_text("utf-8"))
         for part in ("config.json", "tokenizer.json", "tokenizer_config.json")
@@ -44,7 +44,7 @@ def write_gguf(name, file):
             # Transformers keeps the two halves of each rotary pair apart; llama.cpp interleaves them.
             weight = weight.reshape(count, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
         if weight.ndim == 2:
-            kind = gguf.GGMLQuantizationType.Q8_0
+            kind = gguf.GGMLQuantizationType[layers_as if ".layers." in key else "Q8_0"]
             weight = gguf.quantize(weight, kind)
         writer.add_tensor(names.get_name(key, try_suffixes=(".weight",)), weight, raw_dtype=kind)
     writer.write_header_to_file()

@@ -1,6 +1,7 @@
 """Local HTTP servers that answer as a test scripts them."""
 
 import json
+import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,8 +16,12 @@ class Request:
     body: bytes
 
     @property
+    def json(self):
+        return json.loads(self.body)
+
+    @property
     def messages(self):
-        return json.loads(self.body)["messages"]
+        return self.json["messages"]
 
 
 @dataclass
@@ -83,11 +88,45 @@ def completion(content, finish_reason="stop", **options):
     )
 
 
+def tool_calls(*calls):
+    """Each call is a tool's name and its arguments."""
+    response = completion(None, "tool_calls")
+    response.body["choices"][0]["message"]["tool_calls"] = [
+        {
+            "id": f"call-{number}",
+            "type": "function",
+            "function": {"name": name, "arguments": json.dumps(arguments)},
+        }
+        for number, (name, arguments) in enumerate(calls)
+    ]
+    return response
+
+
 def obliging_model(request):
-    """Gives every agent a well-formed answer, with some ids to repair."""
-    schema = json.loads(request.body).get("response_format", {}).get("json_schema", {}).get("schema")
-    by_type = {"string": "They like coffee.", "array": []}
-    if not schema:
+    """Gives every agent a well-formed answer, with some ids to repair. It ignores tools, and reads no schema."""
+    asked = " ".join(message["content"] or "" for message in request.messages)
+    if "JSON" not in asked:
         return completion("They like coffee in the morning.")
-    answer = {name: by_type[kind["type"]] for name, kind in schema["properties"].items()}
-    return completion(answer | ({"places": [3, 3, 99999]} if "places" in answer else {}))
+    lists = dict.fromkeys(("web_search", "web_fetch", "claims", "by_profile", "by_pattern"), ())
+    answer = (
+        dict.fromkeys(("profile", "pattern", "reason"), "They like coffee.")
+        | lists
+        | {"places": [3, 3, 99999]}
+    )
+    return completion({key: answer[key] for key in re.findall(r'"(\w+)"', asked) if key in answer})
+
+
+def calling_model(request):
+    """Like `obliging_model`, but with tool calls. It refuses a conversation in which a call has no result."""
+    body = request.json
+    made = [call["id"] for message in body["messages"] for call in message.get("tool_calls", ())]
+    if made != [message["tool_call_id"] for message in body["messages"] if message["role"] == "tool"]:
+        return Response({"error": {"message": "Each call needs one result."}}, 400)
+    names = [tool["function"]["name"] for tool in body.get("tools", ())]
+    if not names or body.get("tool_choice") == "none":
+        return obliging_model(request)
+    if "web_search" in names:
+        return tool_calls(
+            ("verify_claims", {"claims": []}) if made else ("web_search", {"themes": ["concerts"]})
+        )
+    return tool_calls(*((name, {"word": "one"} if name == "echo" else {}) for name in names))

@@ -1,4 +1,4 @@
-"""Stage one: what a user's history says, with recent visits counting most."""
+"""What a user's history says, with recent visits counting most: stage (i) of AWARE's section 3.1.1."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -31,7 +31,7 @@ class Anchor:
     country: str
     interests: list[str]
     points: NDArray[np.float64]
-    """Where the user spends time."""
+    """[place, xyz]: where the user spends time."""
     sentences: list[str]
 
 

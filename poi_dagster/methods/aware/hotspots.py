@@ -1,4 +1,4 @@
-"""One hotspot text per user and period."""
+"""One hotspot text per user and period. AWARE's Eq. 1 has one per user."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -17,6 +17,7 @@ from poi_dagster.data.visits import clock
 from poi_dagster.methods.aware.anchor import Subject
 from poi_dagster.methods.aware.settings import Hotspots
 from poi_dagster.methods.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter
+from poi_dagster.methods.transcripts import TRANSCRIPT, transcript_in, with_transcripts
 from poi_dagster.services.evidence.source import Source
 
 COLUMNS = ["user_id", "period", "as_of", "history_end", "text", "writer", "sources", "interests", "inputs"]
@@ -74,13 +75,15 @@ def hotspot_table(
             ),
             "interests": json.dumps(hotspot.interests),
             "inputs": key,
+            TRANSCRIPT: hotspot.transcript,
         }
-    return pd.DataFrame([known[key] for key in keys], columns=COLUMNS), len(missing)
+    chosen = [known[key] for key in keys]
+    return with_transcripts(pd.DataFrame(chosen, columns=COLUMNS), map(transcript_in, chosen)), len(missing)
 
 
 def _inputs(subject: Subject, writer: RulesWriter) -> list[Any]:
     anchor, history = writer.anchored(subject)[1], subject.history
-    sources = writer.archive.around(subject.now, anchor.points, anchor.country)
+    sources = writer.evidence(subject, anchor)
     visits = subject.catalog.poi_ids[history.place].tolist(), history.local.tolist()
     return [subject.user_id, *visits, anchor.sentences, [source.model_dump_json() for source in sources]]
 
@@ -130,4 +133,4 @@ class HotspotLookup:
     def _parse(self, key: tuple[str, str]) -> Hotspot:
         row = self._rows[key]
         sources = [Source.model_validate(source) for source in json.loads(row["sources"])]
-        return Hotspot(row["text"], row["writer"], sources, json.loads(row["interests"]))
+        return Hotspot(row["text"], row["writer"], sources, json.loads(row["interests"]), transcript_in(row))

@@ -42,8 +42,8 @@ from poi_dagster.store.splits import Splits
 from poi_dagster.store.view import View
 
 LATEST_HOTSPOTS = "hotspot_texts.parquet"
-WRITING_VERSION = 1
-"""Raise it when the same subject and evidence would give another text, so that no stored one is reused."""
+WRITING_VERSION, AGENT_VERSION = 1, 2
+"""Raise one when the same subject and evidence would give another text, so that no stored one is reused."""
 
 
 def hotspot_writer(view: View, events: pd.DataFrame) -> RulesWriter:
@@ -52,7 +52,7 @@ def hotspot_writer(view: View, events: pd.DataFrame) -> RulesWriter:
     if (chat := chat_if(view, settings.writer)) is None:
         return RulesWriter(settings, evidence.archive(events))
     web = evidence.web(view.settings.web, view.cache("web"), view.tally)
-    return Agent(settings, evidence.archive(events), chat, web)
+    return Agent(settings, evidence.archive(events), chat, web, view.services["vectors"])
 
 
 def write_hotspots(
@@ -117,7 +117,8 @@ def _prompter(backbone: Path, ids: SemanticIds, lookup: HotspotLookup, settings:
 def _recipe(settings: Settings) -> Any:
     """What, beside its subject and evidence, makes a stored text reusable."""
     hotspots = settings.aware.hotspots
-    model = settings.llm.identity if settings.writer(hotspots.writer) == "llm" else None
+    agent = [AGENT_VERSION, settings.llm.identity, settings.llm.embedder]
+    model = agent if settings.writer(hotspots.writer) == "llm" else None
     return [
         WRITING_VERSION,
         [hotspots.model_dump(), model, settings.web.model_dump(include={"enabled", "results"})],

@@ -43,7 +43,8 @@ class AwarePrompter(Prompter[Aware]):
             f"  {s.start or s.published:%Y-%m-%d} {plain(s.title)} ({s.origin})" for s in hotspot.sources
         ]
         text = "\n".join([hotspot.text or "There is none.", *sources])
-        return [(f"Hotspot text, by {hotspot.writer}", text), *super().workings(query)]
+        steps = [("Agent's transcript", hotspot.transcript)] if hotspot.transcript else []
+        return [*steps, (f"Hotspot text, by {hotspot.writer}", text), *super().workings(query)]
 
     def prose(self, query: Query) -> Prompt:
         settings, ids = self.settings, self.ids

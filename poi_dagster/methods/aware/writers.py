@@ -1,4 +1,4 @@
-"""The hotspot text, and the writer that needs no model."""
+"""The hotspot text (w in AWARE's Eq. 1), and the writer that needs no model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +20,8 @@ class Hotspot:
     sources: list[Source]
     interests: list[str]
     """The categories that the text expects next."""
+    transcript: str = ""
+    """What the agent called and was shown, and what the verifier dropped and why."""
 
 
 NO_HOTSPOT = Hotspot("", "none", [], [])
@@ -42,7 +44,7 @@ class RulesWriter:
             return NO_HOTSPOT
         subject, anchor = self.anchored(subject)
         retrieves = self.settings.knowledge != "no_retrieval"
-        sources = self.archive.around(subject.now, anchor.points, anchor.country) if retrieves else []
+        sources = self.evidence(subject, anchor) if retrieves else []
         local = [source for source in sources if source.latitude is not None]
         sentences = [*anchor.sentences, *(_event_sentence(source, anchor) for source in local[:EVENTS_NAMED])]
         if more := len(local[EVENTS_NAMED:]):
@@ -53,6 +55,10 @@ class RulesWriter:
         return Hotspot(
             within_budget(" ".join(sentences), self.settings.words), "rules", sources, anchor.interests
         )
+
+    def evidence(self, subject: Subject, anchor: Anchor) -> list[Source]:
+        """All of the archive that the text may draw on."""
+        return self.archive.around(subject.now, anchor.points, anchor.country)
 
     def anchored(self, subject: Subject) -> tuple[Subject, Anchor]:
         if self.settings.knowledge == "impersonal":

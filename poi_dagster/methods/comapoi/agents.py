@@ -1,4 +1,4 @@
-"""The Forecaster and the Predictor, on tuned adapters or on a chat model."""
+"""The Forecaster (CoMaPOI's Eq. 7 and 8) and the Predictor (Eq. 9), on tuned adapters or on a chat model."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +18,8 @@ from poi_dagster.methods.comapoi import wording
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.settings import Comapoi
 from poi_dagster.methods.comapoi.state import HORIZONS, AgentState, Horizon, Places
-from poi_dagster.services.chat.model import Chat, at_most, conversation
+from poi_dagster.services.chat.model import Chat
+from poi_dagster.services.chat.request import at_most, conversation
 
 if TYPE_CHECKING:
     from poi_dagster.lm.decoding import Decoder
@@ -124,6 +125,8 @@ class Prediction(BaseModel):
 
 @dataclass(frozen=True)
 class ChatAgents:
+    """The paper's agents without RRF (section 5.4)."""
+
     settings: Comapoi
     chat: Chat
 

@@ -1,4 +1,4 @@
-"""How good the agents' work is, before the prediction."""
+"""How good the agents' work is, before the prediction: CoMaPOI's section 4.3, and our check of profiles."""
 
 import re
 from collections import Counter

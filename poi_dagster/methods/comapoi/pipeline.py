@@ -1,4 +1,4 @@
-"""Method `comapoi`: Profiler, then Forecaster, then Predictor."""
+"""Method `comapoi`: Profiler, then Forecaster, then Predictor (CoMaPOI's section 4.1)."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -107,6 +107,8 @@ class Comapoi(Recommender):
             title = f"Profiler's prompt for the {TITLES[horizon].lower()}"
             if adapters and writer == "adapter":
                 yield shown(title, adapters.profiler(query, horizon))
+            elif note.transcript:
+                yield f"Profiler's transcript for the {TITLES[horizon].lower()}", note.transcript
             elif writer == "llm":
                 yield shown(title, profiler_task(query, horizon))
             yield f"{TITLES[horizon]}, by {note.writer}", note.text
@@ -133,13 +135,13 @@ class Comapoi(Recommender):
         """The notes and sets that the agents worked from, and why the Predictor chose `place`."""
         (state,), catalog = self.states([query]), query.catalog
         context: dict[str, Any] = {
-            TITLES[h].lower(): vars(self.profiler.notes([query], h)[0]) for h in HORIZONS
+            TITLES[h].lower(): _as_context(self.profiler.notes([query], h)[0]) for h in HORIZONS
         }
         for horizon, places in state.sets.items():
             context[f"candidates_by_{TITLES[horizon].lower()}"] = [
                 f"{catalog.label(p)} ({catalog.shown_ids[p]})" for p in places
             ]
-        return context | {"prediction": vars(self._explanation(state, place))}
+        return context | {"prediction": _as_context(self._explanation(state, place))}
 
     def _explanation(self, state: AgentState, place: int) -> Note:
         """Why the Predictor chose `place`. An adapter only scores, so the rules state the facts for it."""
@@ -152,6 +154,10 @@ class Comapoi(Recommender):
         ]
         standing = "; ".join(ranks or ["outside the candidate sets"]).capitalize()
         return Note(f"{standing}. {reason(state.query, place)}", "rules")
+
+
+def _as_context(note: Note) -> dict[str, str]:
+    return {"text": note.text, "writer": note.writer}
 
 
 def in_batches(

@@ -17,6 +17,8 @@ class Note:
 
     text: str
     writer: str
+    transcript: str = ""
+    """The tools that a chat model called for it, and what they said."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Reverse reasoning (section 4.2): from the true place back to the ideal profile, pattern and sets."""
+"""Reverse reasoning (CoMaPOI's section 4.2): from the true place back to the ideal profile, pattern and sets."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from poi_dagster.common.progress import tracked
 from poi_dagster.data.geo import distance_km
@@ -21,17 +21,16 @@ from poi_dagster.methods.comapoi.settings import Comapoi
 from poi_dagster.methods.comapoi.state import HORIZONS, AgentState, Horizon, Note, Places
 from poi_dagster.methods.comapoi.tools import current_trajectory, long_history
 from poi_dagster.methods.comapoi.wording import teacher_task
-from poi_dagster.services.chat.model import Chat, at_most, conversation
+from poi_dagster.services.chat.model import Chat
+from poi_dagster.services.chat.request import at_most, conversation
 
 OTHER_HABITS, LAST_STOPS = 2, 4
+ROLE = "You write model answers for trainees who must guess where a person goes next."
 TeacherAnswer = dict[Horizon, tuple[Note, Places]]
 SAMPLE_COLUMNS = ["query_id", "horizon", "text", "writer", "places", "alignment"]
 
 
 class TeacherReply(BaseModel):
-    # The title is in the key of each cached answer.
-    model_config = ConfigDict(title="Lesson")
-
     profile: Annotated[str, at_most(600)]
     pattern: Annotated[str, at_most(600)]
     by_profile: list[int]
@@ -46,7 +45,7 @@ def teach(examples: Examples, retriever: Retriever, settings: Comapoi, chat: Cha
 
     def rows_of(row: int) -> list[list]:
         state, target = retriever(examples[row]), int(targets[row])
-        proposals = _chat_answers(state, target, settings, chat) if chat else []
+        proposals = chat_answers(state, target, settings, chat) if chat else []
         if chat and not proposals:
             chat.tally.add("samples_left_to_rules")
         proposals = proposals or [_rule_answer(state, target, settings)]
@@ -68,7 +67,7 @@ def teach(examples: Examples, retriever: Retriever, settings: Comapoi, chat: Cha
 
 
 def alignment(note: Note, places: Places, state: AgentState, target: int) -> float:
-    """The paper leaves S open. Ours: the note names the target's category and area, and the set ranks it high."""
+    """Our S for Eq. 10 and 11: the note names the target's category and area, and the set ranks it high."""
     catalog = state.query.catalog
     named = sum(
         plain(word) in note.text for word in (catalog.categories[target], catalog.areas[target]) if word
@@ -96,7 +95,8 @@ def _rule_answer(state: AgentState, target: int, settings: Comapoi) -> TeacherAn
     return proposal
 
 
-def _chat_answers(state: AgentState, target: int, settings: Comapoi, chat: Chat) -> list[TeacherAnswer]:
+def chat_answers(state: AgentState, target: int, settings: Comapoi, chat: Chat) -> list[TeacherAnswer]:
+    """The proposals that Eq. 10 and 11 choose among."""
     size, valid = settings.set_size, np.append(state.pool, target)
     proposals: list[TeacherAnswer] = []
 
@@ -104,11 +104,9 @@ def _chat_answers(state: AgentState, target: int, settings: Comapoi, chat: Chat)
         return Note(plain(text, 2000), "llm"), repaired(places, valid, state.pool, size, chat.tally)
 
     for attempt in range(1, settings.teacher_offers + 1):
-        rule = (
-            f"This is draft {attempt}; make it differ from the others. Answer in JSON with the keys profile and "
-            "pattern (text), and by_profile and by_pattern (lists of candidate numbers, likeliest first)."
-        )
-        messages = conversation(rule, teacher_task(state, target, size))
+        # The drafts differ only at their ends, so a server can reuse its reading of the rest.
+        draft = f"This is draft {attempt}; make it differ from the others." * (attempt > 1)
+        messages = conversation(ROLE, teacher_task(state, target, size) + draft)
         if answer := chat.json(messages, TeacherReply, 400 + 16 * size, size, state.query.user_id):
             profile, pattern = (
                 checked(answer.profile, answer.by_profile),

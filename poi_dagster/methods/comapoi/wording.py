@@ -61,12 +61,25 @@ def short_note(query: Query, horizon: Horizon) -> str:
 
 
 def profiler_task(query: Query, horizon: Horizon, named: int = NAMED) -> Task:
-    head = f"In one paragraph of at most {NOTE_WORDS} words, describe {AIMS[horizon]}. Keep to these facts.\n"
-    return Task(head, [note_facts(query, horizon, named)], f"\n{TITLES[horizon]}:")
+    return Task(f"{_profiler_head(horizon)}\n", [note_facts(query, horizon, named)], f"\n{TITLES[horizon]}:")
+
+
+def profiler_opening(query: Query, horizon: Horizon) -> str:
+    """For a chat model that gets its facts by calling the tools."""
+    order = f"{stop_order(current_trajectory(query), query.catalog)} " if horizon == "short_term" else ""
+    return f"{order}Call all four tools, to learn {AIMS[horizon]}."
+
+
+def profiler_closing(horizon: Horizon) -> str:
+    return f"Now call no tool. {_profiler_head(horizon)}"
+
+
+def _profiler_head(horizon: Horizon) -> str:
+    return f"In one paragraph of at most {NOTE_WORDS} words, describe {AIMS[horizon]}. Keep to these facts."
 
 
 def forecaster_task(state: AgentState, horizon: Horizon, name: Naming, for_adapter: bool = False) -> Task:
-    """The two horizons' tasks differ only in their tails, so a decoder reads the candidates once."""
+    """Eq. 7 and 8. The two horizons' tasks differ only in their tails, so a decoder reads the candidates once."""
     head = "Pick the candidates that this user is likeliest to visit next. A number is their visits so far.\n"
     judging = notes(state, horizon) or f"Judge by {AIMS[horizon]}.\n"
     asking = question(state.query) if for_adapter else _question(state.query)
@@ -74,7 +87,7 @@ def forecaster_task(state: AgentState, horizon: Horizon, name: Naming, for_adapt
 
 
 def predictor_context(state: AgentState, name: Naming, for_adapter: bool = False) -> list[Piece]:
-    """What the other two agents hand the Predictor."""
+    """What the other two agents hand the Predictor, in Eq. 9."""
     pieces: list[Piece] = [notes(state, *state.notes)]
     for horizon, places in state.sets.items():
         pieces += [
@@ -94,16 +107,19 @@ def predictor_task(state: AgentState, name: Naming, history: int) -> Task:
 
 
 def teacher_task(state: AgentState, target: int, size: int) -> str:
-    query = state.query
+    """Section 4.2. The task comes after the lists, or a weak model copies them."""
+    query, catalog = state.query, state.query.catalog
     return "".join(
         [
-            "You write model answers for trainees who will not be told the outcome. This user's next place was ",
-            f"{by_number(target)}, {plain(query.catalog.label(target))}. Write the profile and the pattern, at most ",
-            f"{NOTE_WORDS} words each, that would best have led a trainee there. Keep to the facts, and do not say ",
-            f"that you know the outcome. Then list the {size} best candidates by profile and by pattern.\n",
-            f"Long history: {note_facts(query, 'long_term')}\n",
-            f"Current trajectory: {note_facts(query, 'short_term')}\nCandidates:\n",
+            "Candidates, each with its # and the user's visits so far:\n",
             *map(str, _candidates(state, state.pool, by_number)),
+            f"Long history: {note_facts(query, 'long_term')}\n",
+            f"Current trajectory: {note_facts(query, 'short_term')}\n",
+            f"The user went next to {by_number(target)}, {plain(catalog.label(target))} in ",
+            f"{plain(catalog.areas[target])}. Write the notes that would best have led a trainee there. Keep to the ",
+            "facts, and do not say that you know the outcome. Answer in JSON with these keys:\n",
+            *(f'"{TITLES[h].lower()}": up to {NOTE_WORDS} words, in sentences, on {AIMS[h]}\n' for h in AIMS),
+            f'"by_profile", "by_pattern": the # of the {size} likeliest candidates by each, as lists of numbers\n',
         ]
     )
 

@@ -59,6 +59,8 @@ def _models_of(settings: Settings, key: str) -> list[tuple[Callable[[str], str],
     names = [getattr(settings, BACKBONE_METHODS[key]).model] if key in BACKBONE_METHODS else []
     if key in METHOD_OF and not names and (llm := settings.llm).model and not llm.url:
         names += [llm.model] * ("llm" in sections(settings)[_SECTION_WITH_CHAT.get(key, METHOD_OF[key])])
+    if settings.writer(settings.aware.hotspots.writer) == "llm":
+        embedders["hotspot_texts"] = settings.llm.embedder
     models = [(check_embedder, embedders[key])] if key in embedders else []
     return models + [(check_model, name) for name in names if name != SMALL]
 

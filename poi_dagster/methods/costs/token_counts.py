@@ -28,6 +28,7 @@ from poi_dagster.methods.aware.agent import CALLS_PER_TEXT
 from poi_dagster.methods.aware.hotspots import period_of
 from poi_dagster.methods.aware.prompt import AwarePrompter
 from poi_dagster.methods.aware.writers import NO_HOTSPOT, Hotspot
+from poi_dagster.methods.comapoi.profiler import CALLS_PER_NOTE
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.retrieval import Retriever
 from poi_dagster.methods.comapoi.rrf import EARLY_SHARE
@@ -109,9 +110,9 @@ class TokenCounter:
         if key == "rrf_samples" and writer(own.teacher) == "llm":
             return own.teacher_offers * len(self._train_queries("comapoi"))
         if key == "comapoi_loras" and writer(own.profiler) == "llm" and own.reads_notes:
-            return 2 * len(self._train_queries("comapoi"))
+            return 2 * CALLS_PER_NOTE * len(self._train_queries("comapoi"))
         if key in ("user_profiles", "mobility_patterns") and writer(own.profiler) == "llm":
-            return self.held_out
+            return CALLS_PER_NOTE * self.held_out
         return 4 * self.held_out if key == "candidate_sets" and own.agents == "chat" else 0
 
     def _train_queries(self, purpose: str) -> Examples:

@@ -31,19 +31,33 @@ class Archive:
 
     def around(self, now: datetime, points: NDArray[np.float64], country: str) -> list[Source]:
         """What was known by `now`: coming events near `points`, nearest first, then what concerns the whole city."""
-        known = (self._published <= np.datetime64(now)) & (self._start <= np.datetime64(now + WINDOW))
-        located = ~np.isnan(self._points[:, 0])
-        coming = np.flatnonzero(known & located & (self._end > np.datetime64(now)))
+        coming = self._coming(now)
         km = distance_km(self._points[coming, None], points).min(axis=1, initial=np.inf)
         near = coming[np.argsort(km, kind="stable")][: min(MOST_LOCAL, (km <= REACH_KM).sum())]
-        general = np.flatnonzero(known & ~located & (self._end > np.datetime64(now - NOTICE)))
+        return [self._sources[row] for row in near] + self.city_wide(now, country)
+
+    def coming(self, now: datetime) -> list[Source]:
+        """The events with a position that were known by `now`, and are on within 30 days of it."""
+        return [self._sources[row] for row in self._coming(now)]
+
+    def city_wide(self, now: datetime, country: str) -> list[Source]:
+        """The next public holidays, then the events with no position that are nearest in time."""
+        is_recent = self._end > np.datetime64(now - NOTICE)
+        general = np.flatnonzero(self._known(now) & np.isnan(self._points[:, 0]) & is_recent)
         general = general[np.argsort(np.abs(self._start[general] - np.datetime64(now)), kind="stable")]
-        city_wide = [self._sources[row] for row in general]
         years = range(now.year, (now + WINDOW).year + 1)
         days = [
             s for year in years for s in _holidays(country, year) if s.end and now < s.end <= now + WINDOW
         ]
-        return [self._sources[row] for row in near] + days[:MOST_CITY_WIDE] + city_wide[:MOST_CITY_WIDE]
+        return days[:MOST_CITY_WIDE] + [self._sources[row] for row in general[:MOST_CITY_WIDE]]
+
+    def _coming(self, now: datetime) -> NDArray[np.intp]:
+        return np.flatnonzero(
+            self._known(now) & ~np.isnan(self._points[:, 0]) & (self._end > np.datetime64(now))
+        )
+
+    def _known(self, now: datetime) -> NDArray[np.bool_]:
+        return (self._published <= np.datetime64(now)) & (self._start <= np.datetime64(now + WINDOW))
 
 
 @cache

@@ -17,6 +17,10 @@ class FetchRefused(Exception):
     """The address, or what it serves, is outside our limits. Trying again would not help."""
 
 
+class PageMissing(Exception):
+    """The site says that there is no such page, or none for us."""
+
+
 def is_public(address: str) -> bool:
     ip = ipaddress.ip_address(address)
     if isinstance(ip, ipaddress.IPv6Address):
@@ -46,6 +50,8 @@ def fetch(address: str, settings: Web, allowed: AddressPolicy = is_public) -> by
             if response.has_redirect_location:
                 url = url.join(response.headers["location"])
                 continue
+            if response.is_client_error and response.status_code not in (408, 425, 429):
+                raise PageMissing(f"HTTP {response.status_code}")
             response.raise_for_status()
             body = bytearray()
             for block in response.iter_raw():

@@ -6,7 +6,10 @@ from typing import Literal
 from pydantic import BaseModel
 
 WINDOW = timedelta(days=30)
-"""What a claim describes must fall this close to the date of its text."""
+"""AWARE's Δ (Appendix E): what a claim describes, and a page that says so, must be this close to the text's date."""
+UNDATED, LATER, STALE = "gives no date of publication", "was written later", f"is over {WINDOW.days} days old"
+PAGE_FAULTS = {UNDATED: "undated", LATER: "from_the_future", STALE: "too_old"}
+"""The name under which each is counted."""
 
 
 class Source(BaseModel, frozen=True):
@@ -24,5 +27,10 @@ class Source(BaseModel, frozen=True):
     latitude: float | None = None
     longitude: float | None = None
 
-    def known_by(self, now: datetime) -> bool:
-        return self.published is not None and self.published <= now
+    def fault_as_of(self, now: datetime) -> str:
+        """Why it is no evidence for a text of that date, or nothing. An archive may list an event long ahead."""
+        if self.published is None:
+            return UNDATED
+        return (
+            LATER if self.published > now else STALE * (self.kind == "web" and self.published < now - WINDOW)
+        )

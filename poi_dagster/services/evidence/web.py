@@ -1,23 +1,25 @@
 """Dated web pages, through DuckDuckGo."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
-from typing import TypeVar
+from datetime import datetime, time
+from typing import Any, TypeVar
 
 import httpx
 import trafilatura
 from ddgs import DDGS
 from ddgs.exceptions import DDGSException
-from htmldate import find_date
 from tenacity import RetryError, Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.common.progress import Tally
-from poi_dagster.services.evidence.fetch import AddressPolicy, FetchRefused, fetch, is_public
+from poi_dagster.services.evidence.dating import day_written
+from poi_dagster.services.evidence.fetch import AddressPolicy, FetchRefused, PageMissing, fetch, is_public
 from poi_dagster.services.evidence.source import WINDOW, Source
 from poi_dagster.settings.services import Web
 
 PAGE_CHARACTERS = 4000
+DATING_VERSION = 2
+"""In the key of a cached page, whose date is worked out only once."""
 T = TypeVar("T")
 
 
@@ -28,48 +30,50 @@ class WebEvidence:
         self.settings, self.cache, self.tally, self.allowed = settings, cache, tally, allowed
 
     def search(self, area: str, theme: str, now: datetime) -> list[Source]:
-        """Pages on the theme that were published by `now`. The query is built here and holds nothing else."""
+        """Pages on the theme, each with its own date, which the engine may not have kept to.
+
+        The query is built here, as in AWARE's section 3.1.1, and holds nothing else.
+        """
         query, dates = f"{area} {theme} {now:%B %Y}", f"{now - WINDOW:%Y-%m-%d}..{now:%Y-%m-%d}"
         request = ["search", query, dates, self.settings.results]
         addresses = self.cache.get(request)
         if addresses is None:
             # ddgs raises the same error for a rate limit and for no results, so neither is cached.
-            addresses = self._retried(lambda: self._addresses(query, dates), "web_searches_failed")
+            addresses = self._retried(lambda: self.addresses(query, dates), "web_searches_failed")
             if addresses:
                 self.cache.put(request, addresses)
-        pages = [page for address in addresses or [] if (page := self.page(address))]
-        self.tally.add("web_pages_undated", sum(page.published is None for page in pages))
-        self.tally.add(
-            "web_pages_from_the_future", sum(bool(p.published and p.published > now) for p in pages)
-        )
-        return [page for page in pages if page.known_by(now)]
+        return [page for address in addresses or [] if (page := self.page(address))]
 
     def page(self, address: str) -> Source | None:
-        if cached := self.cache.get(["page", address]):
-            return Source.model_validate(cached)
+        key = ["page", DATING_VERSION, address]
+        if (known := self.cache.get(key)) is None and (known := self._read(address)) is not None:
+            self.cache.put(key, known)
+        self.tally.add("web_pages_missing", known == {})
+        return Source.model_validate(known) if known else None
+
+    def _read(self, address: str) -> dict[str, Any] | None:
+        """A source's fields. Empty if the site has no such page for us, and None if a later run may do better."""
         try:
             body = self._retried(lambda: fetch(address, self.settings, self.allowed), "web_pages_failed")
         except FetchRefused:
             self.tally.add("web_pages_refused")
             return None
+        except PageMissing:
+            return {}
         tree = trafilatura.load_html(body) if body else None
         if tree is None:
             return None
-        # A page edited later may describe later events, so the newer of its two dates counts.
-        dates = [find_date(tree, extensive_search=False, original_date=first) for first in (True, False)]
-        latest = max(filter(None, dates), default=None)
-        page = Source(
+        day = day_written(tree)
+        return Source(
             kind="web",
             title=tree.findtext(".//title") or address,
             origin=address,
             # A date has no hour, so a page is known only once its day is over.
-            published=datetime.fromisoformat(latest) + timedelta(days=1, seconds=-1) if latest else None,
+            published=datetime.combine(day, time(23, 59, 59)) if day else None,
             text=(trafilatura.extract(tree, include_comments=False) or "")[:PAGE_CHARACTERS],
-        )
-        self.cache.put(["page", address], page.model_dump(mode="json"))
-        return page
+        ).model_dump(mode="json")
 
-    def _addresses(self, query: str, dates: str) -> list[str]:
+    def addresses(self, query: str, dates: str) -> list[str]:
         engine = DDGS(timeout=round(self.settings.timeout_seconds) or 1)
         hits = engine.text(query, backend="duckduckgo", timelimit=dates, max_results=self.settings.results)
         return [hit["href"] for hit in hits]

@@ -21,6 +21,9 @@ class _Silent(Chat):
     def json(self, *arguments: Any, **keywords: Any) -> None:
         return None
 
+    def calls_tools(self) -> bool:
+        return False
+
     def announce(self, *arguments: Any, **keywords: Any) -> None:
         return None
 
