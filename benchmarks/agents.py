@@ -1,7 +1,8 @@
 """What a real chat model makes of the agents' tasks: python -m benchmarks.agents CITY URL MODEL
 
 CITY needs an events file. One venue's events stay in the agent's archive, and the others' are only on the pages of
-`page_archive`. Every query is a train query of a different user. Answers are cached, and a cached one is not counted.
+`page_archive`. Every query is a train query of a different user. Only valid replies are cached, so for a true share of
+them, start with an empty POI_HOME/cache/llm.
 """
 
 from collections import Counter
@@ -121,8 +122,9 @@ def main(
         before = Counter(chat.tally.counts())
         run(asked.take(slice(users)))
         counts = Counter(chat.tally.counts()) - before
-        valid = counts["llm_calls"] - sum(counts[fault] for fault in (*FAULTS, "llm_refused"))
-        print(f"valid replies: {valid} of {counts['llm_calls']}\n{dict(counts)}", flush=True)
+        replies = counts["llm_calls"] + counts["llm_cached"]
+        valid = replies - sum(counts[fault] for fault in (*FAULTS, "llm_refused"))
+        print(f"valid replies: {valid} of {replies}\n{dict(counts)}", flush=True)
 
 
 if __name__ == "__main__":

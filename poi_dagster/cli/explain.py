@@ -3,7 +3,7 @@
 from poi_dagster.cli.results import built_city
 from poi_dagster.data.questions import Question
 from poi_dagster.errors import PoiError
-from poi_dagster.evaluation.tables import printable
+from poi_dagster.evaluation.tables import printable_lines
 from poi_dagster.serving.explain import explanation
 
 
@@ -17,7 +17,7 @@ def print_explanation(city: str, method: str, query_id: int, asked: Question | N
                 raise PoiError(f"`new` does not ask query {query_id}, since its user had been to the target.")
             truth = found.timeline.rows["poi_id"].iloc[found.rows[0]]
             text = explanation(scored.recommender(method), found[0], truth)
-            print("\n".join(map(printable, text.split("\n"))))
+            print(printable_lines(text))
             return
     raise PoiError(
         f"{city} has no validation or test query {query_id}. Its first test query is {held_out['test'].ids[0]}, "

@@ -7,7 +7,7 @@ from textwrap import indent
 from poi_dagster.common.progress import Tally
 from poi_dagster.data.query import Query
 from poi_dagster.errors import PoiError
-from poi_dagster.evaluation.tables import printable
+from poi_dagster.evaluation.tables import printable_lines
 from poi_dagster.methods.aware.agent import Agent
 from poi_dagster.methods.aware.hotspots import subject_of
 from poi_dagster.methods.aware.settings import Hotspots
@@ -32,7 +32,7 @@ def try_on_user(city: str, user_id: str, changes: Choices) -> None:
     query = present.for_method(present.query(user_id, present.visits(user_id)))
     chat = Chat(settings.llm, served.home.cache("llm", city), Tally())
     text = try_chat_model(query, chat, Archive(served.newest("events").table()), settings.aware.hotspots)
-    print("\n".join(map(printable, text.split("\n"))))
+    print(printable_lines(text))
     if chat.failures.counts():
         raise PoiError(f"{settings.llm.model} did not write every text; the lines above say why.")
 

@@ -135,6 +135,11 @@ def printable(text: str) -> str:
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())
 
 
+def printable_lines(text: str) -> str:
+    """Each line made `printable`, with its indent kept."""
+    return "\n".join(" " * (len(line) - len(line.lstrip(" "))) + printable(line) for line in text.split("\n"))
+
+
 def cells(table: pd.DataFrame) -> list[list[str]]:
     """The header and the rows, each cell on one line."""
 

@@ -90,7 +90,11 @@ def quoted(number: int, source: Source, text: str) -> str:
 
     if source.start:
         return f"[{number}] archive: {plain(text, len(text))} on {source.start:%Y-%m-%d}"
-    return f"[{number}] {plain(extract_domain(source.origin) or source.origin)}: {plain(text, len(text))}"
+    # A passage alone may not say what it is about.
+    title = f"{plain(source.title)}. " * (source.title not in text)
+    return (
+        f"[{number}] {plain(extract_domain(source.origin) or source.origin)}: {title}{plain(text, len(text))}"
+    )
 
 
 def findings(subject: Subject, anchor: Anchor, profile: str, claims: list[Claim]) -> str:

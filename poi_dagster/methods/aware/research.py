@@ -42,6 +42,10 @@ class _JsonCalls:
     turn: Turn
 
     @property
+    def text(self) -> str:
+        return self.turn.profile
+
+    @property
     def calls(self) -> list[Tool]:
         turn = self.turn
         every = (
@@ -92,7 +96,7 @@ class Research:
                 self.transcript.append("  The model gave no usable answer.")
                 return False
             if not rounds_done:
-                self.profile = turn.message["content"] or "" if isinstance(turn, Calls) else turn.turn.profile
+                self.profile = turn.text
             self._searches_left, shown_before = PER_ROUND, len(self._shown)
             results = [self._result(call, rounds_done < ROUNDS) for call in turn.calls]
             asks_more = any(not isinstance(call, VerifyClaims) for call in turn.calls)

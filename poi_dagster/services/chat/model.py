@@ -53,6 +53,11 @@ class Calls:
     message: dict[str, Any]
     calls: list[Tool]
 
+    @property
+    def text(self) -> str:
+        """What the model said beside its calls."""
+        return self.message["content"] or ""
+
     def answered(self, results: Sequence[str], then: str) -> Messages:
         """The turn, a result for each of its calls, and what the model is to do next."""
         ids = [call.get("id") for call in self.message["tool_calls"]]

@@ -49,7 +49,7 @@ class RequestFields:
             return False
         with self._lock:
             # Another thread may have met the same refusal, and stepped down already.
-            if self._current(request).get(option) in sent.items():
+            if (form := self._current(request).get(option)) and form in sent.items():
                 self._refusals[option] += 1
                 log.info("The LLM endpoint refuses %s, which is changed or left out from now on.", option)
         return True
