@@ -38,10 +38,9 @@ def check_endpoint(settings: Settings) -> str:
         return f"these settings ask nothing of {llm.model}"
     assert isinstance(chat.backend, Endpoint)
     fields = chat.backend.optional
-    return (
-        f"{llm.model} answers a run's requests ({counted(calls, 'call')}), "
-        f"with {'' if chat.calls_tools() else 'no '}tool calls and {fields.json_format}"
-    ) + f"; it refuses our first choice of {listing(fields.refused)}" * bool(fields.refused)
+    ways = listing([f"{'' if chat.calls_tools() else 'no '}tool calls", *filter(None, [fields.json_format])])
+    refusals = f"; it refuses our first choice of {listing(fields.refused)}" * bool(fields.refused)
+    return f"{llm.model} answers a run's requests ({counted(calls, 'call')}), with {ways}{refusals}"
 
 
 def _ask(chat: Chat, settings: Settings) -> None:

@@ -183,5 +183,5 @@ def test_transcripts_are_explained_and_go_with_a_forgotten_user(town, server, qu
     assert files_with(town, theirs)
     poi("forget", "town", notes["user_id"])
     assert not files_with(town, theirs)
-    texts = ServedCity.open("town").table("hotspot_texts")
+    texts = ServedCity.built("town").table("hotspot_texts")
     assert notes["user_id"] not in set(texts["user_id"]) and texts["transcript"].all()

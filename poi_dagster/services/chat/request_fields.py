@@ -12,7 +12,7 @@ from poi_dagster.settings.services import Llm
 Fields = dict[str, Any]
 Forms = dict[str, list[tuple[str, Any]]]
 """For each option, the fields that it may be sent as, best first. After the last, it is left out."""
-FORMATS = ("a JSON schema", "a JSON schema with no bounds", "JSON mode")
+FORMATS = ("a JSON schema", "a JSON schema with no bounds", "JSON mode", "plain text")
 _IS_ABOUT_A_FIELD = re.compile(
     r"not (\w+ )?(support|permitted|allowed|configured|enabled)|un(supported|known|recognized|expected|available)"
     r"|invalid|should be|must|require|deprecated|mandatory|restricted|no endpoints",
@@ -35,9 +35,13 @@ class RequestFields:
     def __init__(self, settings: Llm) -> None:
         self._lock, self._refusals = threading.Lock(), Counter[str]()
         self._of_settings = {"temperature": [settings.temperature]} | _thinking(settings.thinking_tokens)
+        self.json_format = ""
+        """In words, how JSON was last asked for."""
 
     def fields(self, request: Request) -> Fields:
         with self._lock:
+            if request.schema:
+                self.json_format = FORMATS[self._refusals["response_format"]]
             return dict(self._current(request).values())
 
     def adapt_to_refusal(self, request: Request, sent: Fields, cause: str) -> bool:
@@ -57,10 +61,6 @@ class RequestFields:
     @property
     def refused(self) -> list[str]:
         return sorted(self._refusals)
-
-    @property
-    def json_format(self) -> str:
-        return (*FORMATS, "plain text")[self._refusals["response_format"]]
 
     def _current(self, request: Request) -> dict[str, tuple[str, Any]]:
         forms, step = self._forms(request), self._refusals
