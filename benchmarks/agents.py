@@ -97,7 +97,7 @@ def main(
     city: str,
     url: str,
     model: str,
-    texts: int = 14,
+    texts: int = 24,
     profiles: int = 24,
     patterns: int = 4,
     lessons: int = 4,
