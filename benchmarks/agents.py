@@ -100,7 +100,7 @@ def main(
     texts: int = 24,
     profiles: int = 24,
     patterns: int = 4,
-    lessons: int = 4,
+    lessons: int = 24,
     seed: int = 0,
     tools: bool = True,
     concurrency: int = 4,
