@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from poi_dagster.data.events.calendar import ARRIVING
 from poi_dagster.data.fusion_part import Part
 from poi_dagster.data.geo import distance_km, to_points
 from poi_dagster.data.query import Query
@@ -17,7 +18,6 @@ from poi_dagster.services.evidence.source import Source
 
 AT_VENUE_KM, NEAR_VENUE_KM = 0.3, 1.5
 EVENTS_LISTED = 3
-ARRIVING = timedelta(hours=2)
 
 
 class Event(NamedTuple):

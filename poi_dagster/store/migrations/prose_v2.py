@@ -7,6 +7,7 @@ from datetime import datetime
 
 import numpy as np
 
+from poi_dagster.data.events.calendar import ARRIVING
 from poi_dagster.data.geo import to_points
 from poi_dagster.data.query import Places, Query
 from poi_dagster.data.visits import HOUR, clock
@@ -17,7 +18,7 @@ from poi_dagster.lm.samples import Prompt
 from poi_dagster.lm.sid import HistoryPrompter
 from poi_dagster.lm.vocabulary import Piece
 from poi_dagster.methods.aware import priors
-from poi_dagster.methods.aware.events import ARRIVING, venue_places
+from poi_dagster.methods.aware.events import venue_places
 from poi_dagster.methods.aware.prompt import AwarePrompter
 from poi_dagster.methods.aware.writers import Hotspot
 from poi_dagster.methods.baselines.counting import habit_weights
