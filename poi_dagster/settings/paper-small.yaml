@@ -24,10 +24,7 @@ sid: &model
   max_tokens: 2048
   training:
     <<: *training
-    samples: 4000
     epochs: 1
-    learning_rate: 2.0e-4
-    checkpoints: 2
 aware:
   <<: *model
   prior_places: 5
