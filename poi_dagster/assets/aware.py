@@ -14,7 +14,7 @@ from poi_dagster.methods.aware.method import LATEST_HOTSPOTS, hotspot_writer, wr
 from poi_dagster.methods.tuning import TRAIN, VALIDATION, Tuner
 from poi_dagster.services import Trainer
 from poi_dagster.settings.schema import Settings
-from poi_dagster.store.artifacts import EVERY_ROW
+from poi_dagster.store.artifacts import EVERY_ROW, Artifact
 from poi_dagster.store.building import AssetOutput, Build
 from poi_dagster.store.splits import Splits
 from poi_dagster.store.transfer import TrainedOn
@@ -58,7 +58,7 @@ def hotspot_texts(build: Build, splits: Splits, events: pd.DataFrame, settings: 
     group_name="aware",
     op_tags=LATER,
     kinds={"parquet"},
-    code_version="5",
+    code_version="6",
 )
 @stored
 def aware_samples(
@@ -67,15 +67,15 @@ def aware_samples(
     aware_backbone: Path,
     semantic_ids: Path,
     hotspot_texts: pd.DataFrame,
+    events: Artifact,
     trained_on: TrainedOn,
     settings: Settings,
 ) -> AssetOutput:
     """History, hotspot text, priors and target time as tokens: a sample for each query, or each pack of them."""
     if trained_on:
         return AssetOutput(facts={"empty": "the adapter is another city's"})
-    return write_samples(
-        splits, aware_backbone, SemanticIds.load(semantic_ids), hotspot_texts, settings, build.out
-    )
+    ids = SemanticIds.load(semantic_ids)
+    return write_samples(splits.with_events(events), aware_backbone, ids, hotspot_texts, settings, build.out)
 
 
 @dg.asset(

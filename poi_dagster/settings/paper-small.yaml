@@ -25,6 +25,7 @@ sid: &model
   training:
     <<: *training
     epochs: 1
+    learning_rate: 1.0e-4
 aware:
   <<: *model
   prior_places: 5

@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 
+from poi_dagster.data.events.calendar import Calendar
 from poi_dagster.errors import PoiError
 from poi_dagster.lm.decoders import AdapterDecoders
 from poi_dagster.lm.evidence import FOR_NEW_MODELS
@@ -14,17 +15,15 @@ from poi_dagster.lm.lines import what_it_is
 from poi_dagster.lm.models import add_lora, keep_first_layers, load_network
 from poi_dagster.lm.samples import NOT_LISTED, Sample
 from poi_dagster.lm.tokens import BLANK
-from poi_dagster.methods.aware.hotspots import HotspotLookup, hotspot_table, requests_for
 from poi_dagster.methods.aware.mentions import places_named
 from poi_dagster.methods.aware.prompt import AwarePrompter, with_reading_lessons
-from poi_dagster.methods.aware.settings import Aware, Hotspots
-from poi_dagster.methods.aware.writers import NO_HOTSPOT, Hotspot, RulesWriter
+from poi_dagster.methods.aware.settings import Aware
+from poi_dagster.methods.aware.writers import NO_HOTSPOT, Hotspot
 from poi_dagster.methods.comapoi.analysis import profile_quality
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.settings import Comapoi
 from poi_dagster.methods.comapoi.state import HORIZONS, AgentState, Note
 from poi_dagster.methods.comapoi.wording import short_note
-from poi_dagster.services.evidence.archive import Archive
 from poi_dagster.settings.training import Hardware, Training
 from tests.support.cities import examples_of, last_query, simulated
 from tests.support.models import untrained
@@ -128,9 +127,8 @@ def test_a_place_that_a_text_names_gets_a_line_unless_it_is_private(decoder, tra
 
 def test_an_event_is_named_while_it_is_on(decoder, train):
     row = int(np.flatnonzero(train.timeline.catalog.categories[train.targets] == "Arena")[-1])
-    writer = RulesWriter(Hotspots(words=20), Archive(simulated().events))
-    lookup = HotspotLookup(hotspot_table(requests_for([train], Hotspots()), writer, "", [])[0], Hotspots())
-    query, prompter = train[row], aware(decoder, lookup)
+    query = replace(train[row], events=Calendar(simulated().events))
+    prompter = aware(decoder, lambda query: NO_HOTSPOT)
     assert prompter.listing(query).text.endswith(
         f"On now: Concert at {query.catalog.names[train.targets[row]]}."
     )

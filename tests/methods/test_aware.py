@@ -3,6 +3,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from poi_dagster.data.readers.events import events_table
@@ -11,8 +12,8 @@ from poi_dagster.data.words import within_budget
 from poi_dagster.lm.prose import time_words
 from poi_dagster.methods.aware import priors
 from poi_dagster.methods.aware.anchor import Subject, anchor_of
+from poi_dagster.methods.aware.events import todays_events
 from poi_dagster.methods.aware.hotspots import (
-    HotspotLookup,
     hotspot_table,
     requests_for,
     texts_that_see_too_much,
@@ -108,38 +109,45 @@ def test_each_prior_and_the_text_are_in_a_prose_prompt_unless_left_out(tmp_path)
         ]
 
 
-def test_prose_joins_todays_event_to_its_venues_id(tmp_path):
-    sid, train = untrained(tmp_path)("prose"), examples_of()["train"].asking("at-time")
+def at_a_concert(checkins=None):
+    """The last train query whose answer is the arena, and that place."""
+    train = examples_of(checkins, events=simulated().events.assign(venue=""))["train"].asking("at-time")
     row = int(np.flatnonzero(train.timeline.catalog.categories[train.targets] == "Arena")[-1])
-    query, venue = train[row], sid.ids.table["semantic_id"].iloc[train.targets[row]]
-    hotspot = HotspotLookup(
-        hotspot_table(requests_for([train], Hotspots()), writer(), "", [])[0], Hotspots()
-    )(query)
+    return train[row], train.targets[row]
 
-    def shown(hours_earlier):
-        prompter = AwarePrompter(
-            Aware(prompt="prose", max_tokens=4000), sid.vocabulary, sid.ids, lambda _: hotspot
-        )
-        return sid.vocabulary.show(
-            prompter(replace(query, local_now=query.local_now - hours_earlier * 3600)).tokens
-        )
 
-    assert f"\nOn now: Concert at{venue}" in shown(0)
-    assert f"\nNot on now: Concert at{venue}" in shown(8)
+def earlier(query, hours):
+    return replace(query, local_now=query.local_now - hours * 3600)
+
+
+def test_prose_joins_todays_event_to_its_venues_id(tmp_path):
+    sid, (query, arena) = untrained(tmp_path)("prose"), at_a_concert()
+    prompter = AwarePrompter(
+        Aware(prompt="prose", max_tokens=4000), sid.vocabulary, sid.ids, lambda _: NO_HOTSPOT
+    )
+    venue = sid.ids.table["semantic_id"].iloc[arena]
+    assert f"\nOn now: Concert at{venue}" in sid.vocabulary.show(prompter(query).tokens)
+    assert f"\nNot on now: Concert at{venue}" in sid.vocabulary.show(prompter(earlier(query, 8)).tokens)
 
 
 def test_an_event_reaches_the_compact_prompt_on_its_evening_only(tmp_path):
-    sid, train = untrained(tmp_path)("compact"), examples_of()["train"].asking("at-time")
-    catalog = train.timeline.catalog
-    row = np.flatnonzero(catalog.categories[train.targets] == "Arena")[-1]
-    lookup = HotspotLookup(hotspot_table(requests_for([train], Hotspots()), writer(), "", [])[0], Hotspots())
+    sid, (query, arena) = untrained(tmp_path)("compact"), at_a_concert()
 
-    def at_venue(query, hotspot_of):
-        prompt = AwarePrompter(Aware(), sid.vocabulary, sid.ids, hotspot_of)(query)
+    def at_venue(query, knowledge="full"):
+        settings = Aware(hotspots={"knowledge": knowledge})
+        prompt = AwarePrompter(settings, sid.vocabulary, sid.ids, lambda _: NO_HOTSPOT)(query)
         lines = sid.vocabulary.show(prompt.tokens).splitlines()
         return [place for place, line in zip(prompt.listed, lines, strict=True) if "<event_3>" in line]
 
-    query = train[int(row)]
-    assert train.targets[row] in at_venue(query, lookup)
-    assert not at_venue(query, lambda _: NO_HOTSPOT)
-    assert not at_venue(replace(query, local_now=query.local_now - 8 * 3600), lookup)
+    assert at_venue(query) == [arena]
+    assert not at_venue(replace(query, events=None)) and not at_venue(earlier(query, 8))
+    assert not at_venue(query, "no_retrieval") and not at_venue(query, "none")
+
+
+def test_an_events_venue_is_where_its_crowd_went_and_not_the_nearest_stand():
+    checkins = simulated().checkins
+    visits = checkins[checkins["category"] == "Arena"]
+    stands = visits.head(4).assign(poi_id=list("abcd"), user_id=list("abcd"), category="Kiosk")
+    checkins = checkins.assign(latitude=checkins["latitude"] + 0.002 * (checkins["category"] == "Arena"))
+    query, arena = at_a_concert(pd.concat([checkins, stands]).sort_values("time", ignore_index=True))
+    assert [(event.place, event.is_on) for event in todays_events(query, Hotspots())] == [(arena, True)]

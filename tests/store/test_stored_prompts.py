@@ -34,7 +34,10 @@ STORED = [
 def town(tmp_path_factory):
     """A model, and one query with and without the time, whose answer is at an event."""
     folder = tmp_path_factory.mktemp("model")
-    train = examples_of(simulated().checkins.assign(name=""), "llm4poi", "all")["train"]
+    city = simulated()
+    train = examples_of(city.checkins.assign(name=""), "llm4poi", "all", city.events.assign(venue=""))[
+        "train"
+    ]
     catalog = train.timeline.catalog
     asked = train.take(np.flatnonzero(catalog.categories[train.targets] == "Arena")[-1:])
     return untrained(folder, catalog=catalog)("prose"), [asked[0], asked.asking("next")[0]]

@@ -10,6 +10,7 @@ import yaml
 from poi_dagster.cli.running import command_graph
 from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.catalog_table import catalog_table
+from poi_dagster.data.events.calendar import Calendar
 from poi_dagster.data.protocols import apply_protocol
 from poi_dagster.data.questions import Question
 from poi_dagster.data.readers.demo import simulate
@@ -131,9 +132,10 @@ def several_towns(*names):
     ).reset_index(drop=True)
 
 
-def examples_of(checkins=None, protocol="temporal", history="all"):
+def examples_of(checkins=None, protocol="temporal", history="all", events=None):
     rows, _ = apply_protocol(simulated().checkins if checkins is None else checkins, protocol)
-    timeline = Timeline(rows, Catalog(catalog_table(rows, protocol)), protocol, history)
+    calendar = None if events is None else Calendar(events)
+    timeline = Timeline(rows, Catalog(catalog_table(rows, protocol)), protocol, history, calendar)
     queries = query_table(rows, protocol, history)
     return {split: timeline.examples(queries, split) for split in ("train", "validation", "test")}
 

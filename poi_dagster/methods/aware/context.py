@@ -9,7 +9,7 @@ from poi_dagster.lm import prose
 from poi_dagster.lm.semantic_ids import SemanticIds
 from poi_dagster.lm.vocabulary import Piece
 from poi_dagster.methods.aware import priors
-from poi_dagster.methods.aware.events import EVENTS_LISTED, todays_events, venue_places
+from poi_dagster.methods.aware.events import EVENTS_LISTED, todays_events
 from poi_dagster.methods.aware.settings import Aware
 from poi_dagster.methods.aware.writers import Hotspot
 
@@ -36,15 +36,12 @@ def context(query: Query, start: int, hotspot: Hotspot, settings: Aware, ids: Se
         for place, local in zip(earlier.place, earlier.local, strict=True):
             pieces += [f" {prose.time_words(local)}", ids.of(place)]
         pieces.append("\n")
-    return pieces + event_lines(query, hotspot, ids)
+    return pieces + event_lines(query, settings, ids)
 
 
-def event_lines(query: Query, hotspot: Hotspot, ids: SemanticIds) -> list[Piece]:
+def event_lines(query: Query, settings: Aware, ids: SemanticIds) -> list[Piece]:
     """A text names a venue in words, and the model answers with an id, so these lines join the two."""
     pieces: list[Piece] = []
-    events = sorted(todays_events(query, hotspot), key=lambda event: not event.is_on)
-    for point, is_on, source in events[:EVENTS_LISTED]:
-        if len(venue := venue_places(query, [point])):
-            state = "On now" if is_on else "Not on now"
-            pieces += [f"{state}: {plain(source.title, 60)} at", ids.of(venue[0]), "\n"]
+    for title, _, place, is_on in todays_events(query, settings.hotspots)[:EVENTS_LISTED]:
+        pieces += [f"{'On now' if is_on else 'Not on now'}: {plain(title, 60)} at", ids.of(place), "\n"]
     return pieces

@@ -1,7 +1,5 @@
-"""Today's events among a hotspot text's sources, and the places at their venues."""
+"""Today's events in the city's calendar, as a prompt shows them."""
 
-from collections.abc import Callable, Iterable
-from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
@@ -9,69 +7,72 @@ from numpy.typing import NDArray
 
 from poi_dagster.data.events.calendar import ARRIVING
 from poi_dagster.data.fusion_part import Part
-from poi_dagster.data.geo import distance_km, to_points
-from poi_dagster.data.query import Query
-from poi_dagster.data.visits import clock
+from poi_dagster.data.geo import distance_km
+from poi_dagster.data.query import Places, Query
+from poi_dagster.data.visits import DAY
 from poi_dagster.data.words import plain
-from poi_dagster.methods.aware.writers import Hotspot
-from poi_dagster.services.evidence.source import Source
+from poi_dagster.methods.aware.settings import Hotspots
 
-AT_VENUE_KM, NEAR_VENUE_KM = 0.3, 1.5
-EVENTS_LISTED = 3
+NEAR_VENUE_KM = 1.5
+EVENTS_LISTED, MOST_EVENTS = 3, 12
+"""How many a prompt names in words, and how many add their venue to its list."""
 
 
 class Event(NamedTuple):
-    point: NDArray[np.float64]
+    title: str
+    venue: str
+    place: int
     is_on: bool
-    source: Source
 
 
-def todays_events(query: Query, hotspot: Hotspot) -> list[Event]:
-    now = clock(query.local_now)
+def todays_events(query: Query, settings: Hotspots) -> list[Event]:
+    """Those that are on come first, and then the nearest."""
+    if not settings.retrieves or not (agenda := query.agenda()):
+        return []
+    calendar, now, points = agenda.calendar, query.local_now, query.catalog.points
+    is_today = (calendar.start // DAY <= (now + ARRIVING.seconds) // DAY) & (now // DAY * DAY < calendar.end)
+    venues = agenda.venues(events := np.flatnonzero(is_today & agenda.is_published & (calendar.sites >= 0)))
+    # A model reads a place's details, and those of an unknown venue may come from later check-ins.
+    events, places = events[venues.is_known], venues.places[venues.is_known]
+    is_on = (calendar.opens[events] <= now) & (now < calendar.end[events])
+    km = np.zeros(len(places)) if query.origin is None else distance_km(points[places], query.origin)
     return [
-        Event(to_points(s.latitude, s.longitude), s.start - ARRIVING <= now <= s.end, s)
-        for s in hotspot.sources
-        if s.start and s.end and s.latitude is not None and s.longitude is not None
-        if s.start.date() <= (now + ARRIVING).date() and now.date() <= (s.end - timedelta(seconds=1)).date()
+        Event(calendar.titles[events[row]], calendar.venues[events[row]], int(places[row]), bool(is_on[row]))
+        for row in np.lexsort((km, ~is_on))[:MOST_EVENTS]
     ]
 
 
-def event_sentences(query: Query, hotspot: Hotspot) -> list[str]:
+def event_sentences(query: Query, events: list[Event]) -> list[str]:
     """A text is written for a whole period, so these say which of its events the user could be heading for."""
-    sentences = []
-    for point, is_on, source in todays_events(query, hotspot):
-        if (is_on or not query.time_given) and len(nearest := venue_places(query, [point])):
-            venue = plain(source.venue or query.catalog.label(nearest[0]), 60)
-            sentences.append(f"{'On now' if is_on else 'Today'}: {plain(source.title, 60)} at {venue}.")
-    return sentences[:EVENTS_LISTED]
+    return [
+        f"{'On now' if is_on else 'Today'}: {plain(title, 60)} at {plain(venue or query.catalog.label(place), 60)}."
+        for title, venue, place, is_on in events
+        if is_on or not query.time_given
+    ][:EVENTS_LISTED]
 
 
-def venue_places(query: Query, points: Iterable[NDArray[np.float64]]) -> NDArray[np.int32]:
-    venues = []
-    for point in points:
-        (places,) = query.catalog.nearest(point[None], 3)
-        venues += places[distance_km(query.catalog.points[places], point) < AT_VENUE_KM].tolist()
-    return np.array(list(dict.fromkeys(venues)), np.int32)
+def venues_of(events: list[Event]) -> Places:
+    return np.array(list(dict.fromkeys(event.place for event in events)), np.int32)
 
 
-def event_levels(query: Query, events: list[Event], places: NDArray[np.int32]) -> NDArray[np.float64]:
+def event_levels(query: Query, events: list[Event], places: Places) -> NDArray[np.float64]:
     """3 at the venue of an event that is on, 2 near it, 1 at a venue at another hour of the day, else 0."""
-    levels = np.zeros(len(places))
-    for point, is_on, _ in events:
-        km = distance_km(query.catalog.points[places], point)
+    levels, points = np.zeros(len(places)), query.catalog.points
+    for event in events:
+        is_near = distance_km(points[places], points[event.place]) <= NEAR_VENUE_KM
         levels = np.maximum(
-            levels, np.select([km <= AT_VENUE_KM, km <= NEAR_VENUE_KM], [3, 2] if is_on else [1, 0])
+            levels, np.select([places == event.place, is_near], [3, 2] if event.is_on else [1, 0])
         )
     return levels
 
 
-def events_part(hotspot_of: Callable[[Query], Hotspot]) -> Part:
+def events_part(settings: Hotspots) -> Part:
     """What today's events offer to `fused`."""
 
     def events(query: Query) -> list[Event]:
-        return todays_events(query, hotspot_of(query))
+        return todays_events(query, settings)
 
     return Part(
-        lambda queries: [venue_places(query, (event.point for event in events(query))) for query in queries],
+        lambda queries: [venues_of(events(query)) for query in queries],
         lambda queries, pools: list(map(event_levels, queries, map(events, queries), pools)),
     )

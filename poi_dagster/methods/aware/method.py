@@ -107,7 +107,9 @@ def hotspot_lookup(view: View) -> HotspotLookup:
 def load_aware(view: View) -> GenerativeRecommender:
     backbone = backbone_of(view, "aware").folder
     prompter = _prompter(backbone, view.once(ids_of), view.once(hotspot_lookup), view.settings.aware)
-    return on_adapter(view, backbone, view.require("aware_lora"), prompter)
+    recommender = on_adapter(view, backbone, view.require("aware_lora"), prompter)
+    recommender.reads_events = view.settings.aware.hotspots.retrieves
+    return recommender
 
 
 def _prompter(backbone: Path, ids: SemanticIds, lookup: HotspotLookup, settings: Aware) -> AwarePrompter:
@@ -148,7 +150,7 @@ def _explain(recommender: GenerativeRecommender, query: Query, first: str) -> di
 def _parts(view: View) -> dict[str, Callable[[], Part]]:
     return {
         "aware": lambda: view.once(load_aware).part(),
-        "events": lambda: events_part(view.once(hotspot_lookup)),
+        "events": lambda: events_part(view.settings.aware.hotspots),
     }
 
 
@@ -166,8 +168,8 @@ def _refresh(view: View, queries: Sequence[Query], folder: Path) -> dict[str, in
 AWARE = Method(
     "aware",
     load_aware,
-    code_version=2,
-    inputs=("semantic_ids", "aware_backbone", "hotspot_texts", "aware_lora"),
+    code_version=3,
+    inputs=("semantic_ids", "aware_backbone", "hotspot_texts", "events", "aware_lora"),
     settings=Aware(),
     about=_about,
     details=_details,

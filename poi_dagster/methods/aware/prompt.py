@@ -18,7 +18,7 @@ from poi_dagster.lm.samples import Prompt, Sample
 from poi_dagster.lm.showing import Section
 from poi_dagster.lm.vocabulary import Piece
 from poi_dagster.methods.aware.context import LATEST_LINES, context
-from poi_dagster.methods.aware.events import event_levels, event_sentences, todays_events, venue_places
+from poi_dagster.methods.aware.events import event_levels, event_sentences, todays_events, venues_of
 from poi_dagster.methods.aware.mentions import places_named
 from poi_dagster.methods.aware.settings import Aware
 from poi_dagster.methods.aware.writers import Hotspot
@@ -67,11 +67,11 @@ class AwarePrompter(Prompter[Aware]):
     def listing(self, query: Query) -> Listing:
         """The list has the user's favourites, promising new places, and the places at today's venues."""
         settings, hotspot = self.settings, self.hotspot_of(query)
-        events, evidence = todays_events(query, hotspot), ("other", *settings.priors)
-        venues = venue_places(query, (event.point for event in events))
+        events, evidence = todays_events(query, settings.hotspots), ("other", *settings.priors)
+        venues = venues_of(events)
         recipe = settings.own_candidates, settings.new_candidates, self.vocabulary.evidence.rough_score
         if settings.prompt == "lines":
-            text = " ".join(filter(None, [hotspot.text, *event_sentences(query, hotspot)]))
+            text = " ".join(filter(None, [hotspot.text, *event_sentences(query, events)]))
             # The text's places come last and are not marked, so that only reading can raise one.
             found = candidates(query, pd.unique(np.concatenate([venues, places_named(query, text)])), recipe)
             return Listing(query, settings.history, candidates=found, evidence=evidence, text=text)

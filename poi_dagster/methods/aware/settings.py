@@ -19,6 +19,10 @@ class Hotspots(Section):
     knowledge: Literal["full", "no_synthesis", "no_retrieval", "impersonal", "none"] = "full"
     """All but `full` are ablations."""
 
+    @property
+    def retrieves(self) -> bool:
+        return self.knowledge not in ("no_retrieval", "none")
+
 
 class Aware(Generator):
     history: PositiveInt = 6

@@ -43,8 +43,7 @@ class RulesWriter:
         if self.settings.knowledge == "none":
             return NO_HOTSPOT
         subject, anchor = self.anchored(subject)
-        retrieves = self.settings.knowledge != "no_retrieval"
-        sources = self.evidence(subject, anchor) if retrieves else []
+        sources = self.evidence(subject, anchor) if self.settings.retrieves else []
         local = [source for source in sources if source.latitude is not None]
         sentences = [*anchor.sentences, *(_event_sentence(source, anchor) for source in local[:EVENTS_NAMED])]
         if more := len(local[EVENTS_NAMED:]):

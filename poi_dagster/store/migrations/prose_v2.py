@@ -8,7 +8,6 @@ from datetime import datetime
 import numpy as np
 
 from poi_dagster.data.events.calendar import ARRIVING
-from poi_dagster.data.geo import to_points
 from poi_dagster.data.query import Places, Query
 from poi_dagster.data.visits import HOUR, clock
 from poi_dagster.lm import prose
@@ -18,7 +17,6 @@ from poi_dagster.lm.samples import Prompt
 from poi_dagster.lm.sid import HistoryPrompter
 from poi_dagster.lm.vocabulary import Piece
 from poi_dagster.methods.aware import priors
-from poi_dagster.methods.aware.events import venue_places
 from poi_dagster.methods.aware.prompt import AwarePrompter
 from poi_dagster.methods.aware.writers import Hotspot
 from poi_dagster.methods.baselines.counting import habit_weights
@@ -26,7 +24,7 @@ from poi_dagster.methods.comapoi import wording
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
 from poi_dagster.methods.comapoi.state import AgentState, Horizon
 from poi_dagster.methods.comapoi.tools import NAMED, current_trajectory
-from poi_dagster.store.migrations.prose_v3 import DatedLines, context
+from poi_dagster.store.migrations.prose_v3 import DatedLines, context, events_in
 
 LATEST_LINES = 4
 
@@ -82,10 +80,8 @@ class AwarePrompterV2(DatedLines, AwarePrompter):
 
     def _event_marks(self, query: Query, moments: Sequence[int], hotspot: Hotspot) -> list[list[Piece]]:
         events = [
-            (max(source.published or datetime.min, source.start - ARRIVING), source.end, int(venue[0]))
-            for source in hotspot.sources
-            if source.start and source.end and source.latitude is not None and source.longitude is not None
-            if len(venue := venue_places(query, [to_points(source.latitude, source.longitude)]))
+            (max(source.published or datetime.min, start - ARRIVING), end, venue)
+            for source, start, end, venue in events_in(query, hotspot)
         ]
         venues = [
             [venue for start, end, venue in events if start <= now <= end] for now in map(clock, moments)

@@ -1,8 +1,12 @@
 """Prose as `POI_HOME` format 3 wrote it: a line had its date and area, and a prior's count followed its id."""
 
-from poi_dagster.data.geo import distance_km
+from collections.abc import Iterator
+from datetime import datetime, time
+
+from poi_dagster.data.events.calendar import ARRIVING
+from poi_dagster.data.geo import distance_km, to_points
 from poi_dagster.data.query import Query
-from poi_dagster.data.visits import WEEKDAYS, moment, weekday_of
+from poi_dagster.data.visits import WEEKDAYS, clock, moment, weekday_of
 from poi_dagster.data.words import plain
 from poi_dagster.lm import prose
 from poi_dagster.lm.prompts import Prompts
@@ -10,11 +14,12 @@ from poi_dagster.lm.semantic_ids import SemanticIds
 from poi_dagster.lm.sid import HistoryPrompter
 from poi_dagster.lm.vocabulary import Piece
 from poi_dagster.methods.aware import priors
-from poi_dagster.methods.aware.context import event_lines
+from poi_dagster.methods.aware.events import EVENTS_LISTED
 from poi_dagster.methods.aware.prompt import AwarePrompter
 from poi_dagster.methods.aware.settings import Aware
 from poi_dagster.methods.aware.writers import Hotspot
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
+from poi_dagster.services.evidence.source import Source
 
 
 class DatedLines(Prompts):
@@ -65,7 +70,27 @@ def context(query: Query, start: int, hotspot: Hotspot, settings: Aware, ids: Se
         for place, local in zip(earlier.place, earlier.local, strict=True):
             pieces += [f" {prose.hour_words(local)}", ids.of(place)]
         pieces.append("\n")
-    return pieces + event_lines(query, hotspot, ids)
+    return pieces + _event_lines(query, hotspot, ids)
+
+
+def events_in(query: Query, hotspot: Hotspot) -> Iterator[tuple[Source, datetime, datetime, int]]:
+    """A text's events, each with its start, its end, and the nearest place if one is within 300 m."""
+    for source in hotspot.sources:
+        if source.start and source.end and source.latitude is not None and source.longitude is not None:
+            point = to_points(source.latitude, source.longitude)
+            ((place,),) = query.catalog.nearest(point[None], 1)
+            if distance_km(query.catalog.points[place], point) < 0.3:
+                yield source, source.start, source.end, int(place)
+
+
+def _event_lines(query: Query, hotspot: Hotspot, ids: SemanticIds) -> list[Piece]:
+    now, lines = clock(query.local_now), []
+    for source, start, end, place in events_in(query, hotspot):
+        if start.date() <= (now + ARRIVING).date() and end > datetime.combine(now, time.min):
+            state = "On now" if start - ARRIVING <= now <= end else "Not on now"
+            lines.append((state, f"{state}: {plain(source.title, 60)} at", ids.of(place)))
+    lines.sort(key=lambda line: line[0] != "On now")
+    return [piece for _, words, venue in lines[:EVENTS_LISTED] for piece in (words, venue, "\n")]
 
 
 def _asking(wait: int | None, local: int) -> str:
