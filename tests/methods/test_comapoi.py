@@ -114,6 +114,11 @@ def test_the_best_aligned_offer_is_kept(city, server, chat):
     )
     rrf_samples = teach(train, retriever_of(city), city.settings.comapoi, chat)
     assert rrf_samples["text"].tolist() == [f"likes {category}", f"{category} next"]
+    asked = server.requests[-1].json["response_format"]["json_schema"]["schema"]["properties"]
+    candidates = {*retriever_of(city)(train[0]).pool.tolist(), train.targets[0]}
+    assert (
+        set(asked["by_profile"]["items"]["enum"]) == set(asked["by_pattern"]["items"]["enum"]) == candidates
+    )
 
 
 @pytest.mark.parametrize("style", ["compact", "lines", "prose"])

@@ -54,8 +54,8 @@ def waits(monkeypatch):
         ("openrouter", "no tool calls and plain text", "reasoning_effort response_format"),
         (
             "gemini",
-            "tool calls and a JSON schema",
-            "chat_template_kwargs enable_thinking reasoning_effort thinking",
+            "tool calls and a JSON schema with no bounds",
+            "chat_template_kwargs enable_thinking reasoning_effort response_format thinking",
         ),
         ("ollama", "no tool calls and a JSON schema", ""),
         ("vllm", "no tool calls and a JSON schema", "tool_choice=required"),

@@ -125,6 +125,8 @@ def gemini(request):
         message = "Invalid JSON payload received. Unknown name \"$ref\" at 'tools[0]': Cannot find field."
     elif body.get("reasoning_effort") == "none":
         message = "Budget 0 is invalid. This model only works in thinking mode."
+    elif '"enum"' in json.dumps(format_of(body)):
+        message = "generation_config.response_schema.properties[0].items.enum: only allowed for STRING type"
     elif any("extra_content" not in call for call in calls):
         message = "Function call is missing a thought_signature in functionCall parts."
     if message:

@@ -136,7 +136,8 @@ class ChatAgents:
 
         def pick(state: AgentState, horizon: Horizon) -> Places:
             task = wording.forecaster_task(state, horizon, wording.by_number).text()
-            answer = self.chat.json(conversation(rule, task), Picks, 8 * size + 40, size, state.query.user_id)
+            user_id, pool = state.query.user_id, state.pool.tolist()
+            answer = self.chat.json(conversation(rule, task), Picks, 8 * size + 40, size, user_id, pool)
             self.chat.tally.add("sets_left_to_rules", answer is None)
             spare = by_visits(state.query, state.pool)
             return repaired(answer.places if answer else [], state.pool, spare, size, self.chat.tally)

@@ -62,7 +62,7 @@ class AgentPrompts(Prompts[Comapoi]):
     def forecaster_prose(self, state: AgentState, horizon: Horizon) -> Prompt:
         """Eq. 7 for the long term and Eq. 8 for the short: the pool, then the profile or the pattern."""
         return self.as_prompt(
-            wording.forecaster_task(state, horizon, self.ids.of, self.question(state.query))
+            wording.forecaster_task(state, horizon, self.ids.of, self.question(state.query), for_adapter=True)
         )
 
     def predictor_prose(self, state: AgentState) -> Prompt:

@@ -107,7 +107,9 @@ def chat_answers(state: AgentState, target: int, settings: Comapoi, chat: Chat) 
         # The drafts differ only at their ends, so a server can reuse its reading of the rest.
         draft = f"This is draft {attempt}; make it differ from the others." * (attempt > 1)
         messages = conversation(ROLE, teacher_task(state, target, size) + draft)
-        if answer := chat.json(messages, TeacherReply, 400 + 16 * size, size, state.query.user_id):
+        if answer := chat.json(
+            messages, TeacherReply, 400 + 16 * size, size, state.query.user_id, valid.tolist()
+        ):
             profile, pattern = (
                 checked(answer.profile, answer.by_profile),
                 checked(answer.pattern, answer.by_pattern),

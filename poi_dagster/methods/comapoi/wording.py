@@ -77,12 +77,14 @@ def _profiler_head(horizon: Horizon) -> str:
     return f"In one paragraph of at most {NOTE_WORDS} words, describe {AIMS[horizon]}. Keep to these facts."
 
 
-def forecaster_task(state: AgentState, horizon: Horizon, name: Naming, adapters_question: str = "") -> Task:
+def forecaster_task(
+    state: AgentState, horizon: Horizon, name: Naming, question: str = "", for_adapter: bool = False
+) -> Task:
     """Eq. 7 and 8. The two horizons' tasks differ only in their tails, so a decoder reads the candidates once."""
     head = "Pick the candidates that this user is likeliest to visit next. A number is their visits so far.\n"
     judging = notes(state, horizon) or f"Judge by {AIMS[horizon]}.\n"
-    asking = adapters_question or _question(state.query)
-    return Task(head, _candidates(state, state.pool, name, bool(adapters_question)), judging + asking)
+    asking = question or _question(state.query)
+    return Task(head, _candidates(state, state.pool, name, for_adapter), judging + asking)
 
 
 def predictor_context(state: AgentState, name: Naming, for_adapter: bool = False) -> list[Piece]:

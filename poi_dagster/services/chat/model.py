@@ -103,9 +103,15 @@ class Chat:
         return self._answer(Request(messages, max_tokens, None, declared, False), user_id, fault_of)
 
     def json(
-        self, messages: Messages, answer_type: type[Answer], max_tokens: int, max_items: int, user_id: str
+        self,
+        messages: Messages,
+        answer_type: type[Answer],
+        max_tokens: int,
+        max_items: int,
+        user_id: str,
+        choices: Sequence[int] = (),
     ) -> Answer | None:
-        """`max_items` bounds every list, for a server that enforces schemas. The messages must describe the JSON."""
+        """`max_items` and `choices` bound every list, where schemas are enforced. The messages must describe it."""
 
         def parsed(text: str) -> Answer:
             # Servers that ignore the schema often wrap the object in prose or a code fence.
@@ -119,7 +125,7 @@ class Chat:
             return "llm_looping" * any(map(loops, values))
 
         text = self._answer(
-            Request(messages, max_tokens, schema_of(answer_type, max_items)), user_id, fault_of
+            Request(messages, max_tokens, schema_of(answer_type, max_items, choices)), user_id, fault_of
         )
         return None if text is None else parsed(text)
 

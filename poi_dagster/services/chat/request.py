@@ -48,22 +48,24 @@ def at_most(characters: int) -> Any:
     return Field(json_schema_extra={"maxLength": characters})
 
 
-def schema_of(answer_type: type[BaseModel], max_items: int) -> Schema:
-    """`max_items` bounds every list."""
+def schema_of(answer_type: type[BaseModel], max_items: int, choices: Sequence[int] = ()) -> Schema:
+    """`max_items` bounds every list. If there are `choices`, a list may hold only those numbers."""
     schema = answer_type.model_json_schema()
     for model in (schema, *schema.get("$defs", {}).values()):
         for spec in model["properties"].values():
-            spec |= {"maxItems": max_items} if spec["type"] == "array" else {}
+            if spec["type"] == "array":
+                spec["maxItems"] = max_items
+                spec["items"] |= {"enum": sorted(set(choices))} if choices else {}
     return schema
 
 
 def strict(schema: Schema, bounded: bool) -> Schema:
-    """In the subset that `strict` allows. Some servers allow no bounds in it."""
+    """In the subset that `strict` allows. Some servers allow no bounds in it, or no choice of numbers."""
     closed = {"additionalProperties": False} if "properties" in schema else {}
     return closed | {
         key: strict(value, bounded) if isinstance(value, dict) else value
         for key, value in schema.items()
-        if bounded or key not in ("maxLength", "maxItems")
+        if bounded or key not in ("maxLength", "maxItems", "enum")
     }
 
 

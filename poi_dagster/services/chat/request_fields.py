@@ -15,7 +15,7 @@ Forms = dict[str, list[tuple[str, Any]]]
 FORMATS = ("a JSON schema", "a JSON schema with no bounds", "JSON mode", "plain text")
 _IS_ABOUT_A_FIELD = re.compile(
     r"not (\w+ )?(support|permitted|allowed|configured|enabled)|un(supported|known|recognized|expected|available)"
-    r"|invalid|should be|must|require|deprecated|mandatory|restricted|no endpoints",
+    r"|invalid|should be|must|require|deprecated|mandatory|restricted|only allowed|no endpoints",
     re.IGNORECASE,
 )
 _NAMED_AS = {

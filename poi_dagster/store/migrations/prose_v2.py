@@ -100,7 +100,9 @@ class AgentPromptsV2(DatedLines, AgentPrompts):
     def forecaster_prose(self, state: AgentState, horizon: Horizon) -> Prompt:
         if not _is_brief(self):
             return super().forecaster_prose(state, horizon)
-        task = wording.forecaster_task(state, horizon, self.ids.of, _question(self, state.query))
+        task = wording.forecaster_task(
+            state, horizon, self.ids.of, _question(self, state.query), for_adapter=True
+        )
         return self.as_prompt(replace(task, body=self._candidates(state, state.pool)))
 
     def predictor_prose(self, state: AgentState) -> Prompt:
