@@ -144,7 +144,8 @@ def test_a_damaged_release_leaves_the_last_in_service_and_a_deleted_city_goes(vi
         wait_for(lambda: client.get("/health").json() == {"status": "ok"}, "the mend", pause=0.05)
         assert "1 received check-in" in CliRunner().invoke(app, ["delete", "village"], input="y\n").stderr
         wait_for(lambda: client.ask(user_id="user-1").status_code == 404, "the city to go", pause=0.05)
-        assert client.get("/health").status_code == 503 and not Home().folder("village").exists()
+        wait_for(lambda: client.get("/health").status_code == 503, "the service to have no city", pause=0.05)
+        assert not Home().folder("village").exists()
 
 
 def test_every_method_answers_with_a_new_place_as_a_rebuilt_city_does(town):
