@@ -27,6 +27,7 @@ from poi_dagster.features.discovery import RING, RINGS, Surroundings
 from poi_dagster.features.lists import NO_TARGET, Asked, Lists, fill_lists
 from poi_dagster.features.of_place import CATEGORY_COUNTS
 from poi_dagster.features.recipes import Recipe
+from poi_dagster.features.rhythms import BUSY_SPOTS, KIND, ROUTINE, Rhythms
 from poi_dagster.features.sources import VOTES
 from poi_dagster.features.table import BY_CATEGORY, FEATURES, ROW, Scratch
 from poi_dagster.features.visit_weights import WEIGHTS
@@ -164,6 +165,9 @@ def _scratch(size: int, categories: int) -> Scratch:
         category_totals=np.zeros((categories, len(BY_CATEGORY)), np.float32),
         category_counts=np.zeros(categories, CATEGORY_COUNTS),
         around=Surroundings(np.zeros(RINGS, RING), np.zeros(24, np.float32)),
+        rhythms=Rhythms(
+            np.zeros(HISTORY + 1, ROUTINE), np.zeros(categories, KIND), np.zeros((3, BUSY_SPOTS))
+        ),
         row=row,
         row_values=row.view(np.float32),
     )

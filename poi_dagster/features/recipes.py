@@ -26,7 +26,7 @@ from poi_dagster.features.maths import km, ln
 RoughScore = Literal["trips", "visitors"]
 """A stored model names the one that it was trained with, so none may change; add another instead.
 
-`trips` takes half the time, since it skips the module `discovery` and leaves its features at zero.
+`trips` takes half the time, since it skips the modules `discovery` and `rhythms`, and leaves their features at zero.
 """
 
 

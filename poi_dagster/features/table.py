@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from poi_dagster.common.compiling import compiled
 from poi_dagster.data.crowd import CrowdArrays
-from poi_dagster.features import discovery, of_place, of_query, recipes, sources
+from poi_dagster.features import discovery, of_place, of_query, recipes, rhythms, sources
 from poi_dagster.features.arrays import (
     ALL_ALIKE,
     AT_HOUR,
@@ -90,6 +90,7 @@ class Scratch(NamedTuple):
     category_counts: Records
     """Of type `CATEGORY_COUNTS`, indexed by category."""
     around: discovery.Surroundings
+    rhythms: rhythms.Rhythms
     row: Records
     """One record of type `ROW`: the features of the place being read."""
     row_values: Floats
@@ -182,6 +183,9 @@ def prepare_rows(
     of_query.moment(query, catalog, crowd, scratch.columns.places[0], out)
     if by_visitors:
         discovery.survey(query, catalog, crowd, pool.position, habits.visits, scratch.around, counts, out)
+        rhythms.read_routines(query, catalog, pool.position, visited, scratch.rhythms)
+        rhythms.read_city(query, catalog, crowd, scratch.around.hours, scratch.rhythms)
+        rhythms.stay(query, catalog, crowd, scratch.columns.places, out)
     return len(trips)
 
 
@@ -220,6 +224,8 @@ def fill_row(
         discovery.against_city(km(catalog.points, place, query.place[-1]), scratch.around.rings, counts, out)
         discovery.near_own(catalog, habits.totals, scratch.columns, place, out)
         discovery.visitors(query, catalog, visits, scratch.peers, scratch.around.hours, out)
+        rhythms.routine(scratch.rhythms.routines[own_at], scratch.rhythms.kinds[category], out)
+        rhythms.guests(query, catalog, visits, scratch.companions, scratch.rhythms.busy, place, out)
 
 
 @compiled

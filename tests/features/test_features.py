@@ -9,7 +9,7 @@ from poi_dagster.features.pool import candidate_lists, candidates, columns_of
 from poi_dagster.features.recipes import Recipe
 from poi_dagster.features.table import FEATURES
 from tests.support.cities import examples_of, last_query, simulated
-from tests.support.reference_discovery import DiscoveryReference
+from tests.support.reference_rhythms import RhythmsReference
 
 
 def features_of(query, places, rough_score="trips"):
@@ -32,7 +32,7 @@ def test_every_feature_has_the_value_of_its_plain_reference(town):
     tables = []
     for asked in (late, late.asking("at-time"), town["test"].after_waits(0).sample(3, 0), first, stale):
         for query in asked:
-            reference, places = DiscoveryReference(asked.timeline, query), query.catalog.places
+            reference, places = RhythmsReference(asked.timeline, query), query.catalog.places
             tables.append(features_of(query, places, "visitors"))
             expected = [reference.of(place) for place in places]
             assert set(expected[0]) == set(FEATURES)

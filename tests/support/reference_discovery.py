@@ -21,7 +21,8 @@ class DiscoveryReference(Reference):
         return [row for row in self.rows if row.user == user]
 
     def count_votes(self):
-        covisits, closeness, companions, companions_now = Counter(), Counter(), Counter(), Counter()
+        covisits, companions, companions_now = Counter(), Counter(), Counter()
+        closeness = self.closeness = Counter()
         for back, own in enumerate(self.past[::-1][:4], start=1):
             visits = self.visits_to(own.place)[-25:]
             for visit in self.by_others(visits):
