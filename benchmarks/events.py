@@ -1,5 +1,6 @@
 """What knowing the events is worth, paired by query: python -m benchmarks.events --help"""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from poi_dagster.data.events.calendar import Calendar
 from poi_dagster.data.protocols import apply_protocol
 from poi_dagster.data.questions import Question
 from poi_dagster.data.readers.city_sources import read_city_events
+from poi_dagster.data.recommender import Recommender
 from poi_dagster.data.timeline import Examples, Timeline, query_table
 from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.events import event_slices
@@ -74,15 +76,16 @@ def synthetic(split: str = "test", seed: int = 0, priors: bool = False) -> None:
 
 
 @app.command()
-def aware(city: str) -> None:
+def aware(city: str, others: int = 3000) -> None:
     """Trains `aware` again with no evidence. The city must have been built with it, and with --events."""
     source = built(city)
     no_evidence = {"aware": {"hotspots": {"knowledge": "no_retrieval"}}}
     variant = with_changes(source, merged(source.release.choices, no_evidence), ["aware"])
-    test = source.data.examples("test")
-    outcomes = (one.scores("aware", Question.AT_TIME).outcomes for one in (variant, source))
-    ranks = [table.set_index("query_id").loc[test.ids, "rank"].to_numpy() for table in outcomes]
-    print(plain_text(gains(test, Calendar(source.table("events")), *ranks)))
+    timeline, calendar = source.data.examples("test").timeline, Calendar(source.table("events"))
+    queries = query_table(timeline.rows, timeline.protocol, source.data.history)
+    for split in ("validation", "test"):
+        methods = variant.recommender("aware"), source.recommender("aware")
+        print_gains(split, timeline.examples(queries, split), calendar, methods, others)
 
 
 def splits_with(rows: pd.DataFrame, listed: pd.DataFrame | None, calendar: Calendar) -> dict[str, Examples]:
@@ -99,16 +102,20 @@ def compare(
     network: Ranker, splits: dict[str, Examples], calendar: Calendar, split: str, priors: bool
 ) -> None:
     weights = UNFITTED if priors else fit_event_weights(network, splits["train"], calendar, 0)[0]
-    others = np.flatnonzero(~event_slices(splits[split], calendar)[0])
-    unscored = np.random.default_rng(0).permutation(others)[MOST_OTHERS:]
-    scored = splits[split].take(np.delete(np.arange(len(splits[split])), unscored))
+    print_gains(split, splits[split], calendar, (network, network.with_events(weights)), MOST_OTHERS)
+
+
+def print_gains(
+    split: str, examples: Examples, calendar: Calendar, methods: Sequence[Recommender], most_others: int
+) -> None:
+    """`methods` are the one without events and the one with them."""
+    others = np.flatnonzero(~event_slices(examples, calendar)[0])
+    unscored = np.random.default_rng(0).permutation(others)[most_others:]
+    scored = examples.take(np.delete(np.arange(len(examples)), unscored))
     for question in (Question.AT_TIME, Question.NEXT):
         asked = scored.asking(question)
-        ranks = [
-            true_ranks(rank_all(one, list(asked), question), asked)
-            for one in (network, network.with_events(weights))
-        ]
-        print(f"{split}, {question}\n{plain_text(gains(asked, calendar, *ranks))}\n")
+        ranks = [true_ranks(rank_all(one, list(asked), question), asked) for one in methods]
+        print(f"{split}, {question}\n{plain_text(gains(asked, calendar, *ranks))}\n", flush=True)
 
 
 def gains(asked: Examples, calendar: Calendar, without: np.ndarray, with_events: np.ndarray) -> pd.DataFrame:

@@ -18,7 +18,7 @@ _TRAINED_ON = {"trained_on": "sources/trained_on"}
     **by_city("ranker_start", settings="ranker", ins=_TRAINED_ON),
     group_name="ranker",
     kinds={"numpy"},
-    code_version="3",
+    code_version="4",
 )
 @stored
 def ranker_start(build: Build, trained_on: TrainedOn, settings: Settings) -> AssetOutput:
@@ -32,7 +32,7 @@ def ranker_start(build: Build, trained_on: TrainedOn, settings: Settings) -> Ass
     **by_city("ranker_model", settings="ranker", ins=_TRAINED_ON),
     group_name="ranker",
     kinds={"numpy"},
-    code_version="6",
+    code_version="7",
 )
 @stored
 def ranker_model(

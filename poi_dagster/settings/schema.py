@@ -53,9 +53,10 @@ class Scoring(Section):
 _WHOLE = {"scoring": dict.fromkeys(Scoring.model_fields)}
 _OF_PROTOCOLS: dict[str, Choices] = {
     "last30": _WHOLE,
-    "llm4poi": _WHOLE | {"history": "train", "ranker": {"samples": 80_000, "new_candidates": 56}},
+    "llm4poi": _WHOLE
+    | {"history": "train", "ranker": {"samples": 80_000, "new_candidates": 56, "members": 2}},
 }
-"""The papers score every query. On llm4poi's validation queries, the ranker gains from more samples and candidates."""
+"""The papers score every query. On llm4poi's validation queries, the ranker gains from more of all three."""
 
 
 class Ablations(Section):

@@ -15,7 +15,7 @@ class Ranker(Section):
     samples: PositiveInt = 50_000
     """How many train queries to draw, at most. Under llm4poi, 80,000."""
     members: PositiveInt = 1
-    """Networks in the ensemble."""
+    """Networks in the ensemble. Under llm4poi, 2."""
     epochs: PositiveFloat = 2.4
     learning_rate: PositiveFloat = 1e-2
     weight_decay: NonNegativeFloat = 0.3
