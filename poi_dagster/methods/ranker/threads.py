@@ -38,6 +38,11 @@ def in_halves(work: Callable[[slice], R], count: int) -> list[R]:
     return [first.result(), second]
 
 
+def meanwhile(work: Callable[[], R], count: int) -> Callable[[], R]:
+    """For compiled work on `count` items, while this thread goes on in Python. Call the result to get the work's."""
+    return work if count < LEAST_HALVED or _is_one_of_them() else _in_background(work).result
+
+
 def _in_background(work: Callable[[], R]) -> Future[R]:
     """Starts it on one of the threads."""
     return _shared(os.getpid())[0].submit(work)
