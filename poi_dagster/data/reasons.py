@@ -1,29 +1,24 @@
 """True reasons for a place, from the query alone. They state facts; they do not open the model."""
 
+from collections.abc import Callable
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from poi_dagster.data.geo import distance_km
+from poi_dagster.data.groups import Rows
 from poi_dagster.data.privacy import MIN_PEOPLE
-from poi_dagster.data.query import Places, Query
-from poi_dagster.data.visits import DAY, PARTS_OF_DAY, WEEKDAYS, clock, part_of_day, weekday_of
+from poi_dagster.data.query import Query
+from poi_dagster.data.query_batch import QueryBatch
+from poi_dagster.data.visits import PARTS_OF_DAY, WEEKDAYS, clock, part_of_day, weekday_of
 from poi_dagster.data.words import counted, plain
 
-WEEKS, YEAR = 12, 365
+YEAR = 365
+_NOWHERE = np.full(3, np.nan)
 Fact = dict[str, Any]
 """Its `kind`, and the fields that docs/recommending.md lists for that kind."""
-_SENTENCES = {
-    "routine": "You were here on {times} of the last {weeks} {weekday} {part_of_day}s.",
-    "followed": "After {after}, you came here {times} of {out_of} times.",
-    "followed_by_others": "{people} other people came here after {after}.",
-    "visited_by_others": "{people} other people have been here.",
-    "liked": "It is a kind of place that you like: {category}.",
-    "new": "This place is new to you.",
-    "last_place": "It is where you last checked in.",
-    "no_history": "You have no check-ins yet.",
-}
 
 
 def reason(query: Query, place: int) -> str:
@@ -31,25 +26,60 @@ def reason(query: Query, place: int) -> str:
 
 
 def reason_facts(query: Query, place: int) -> list[Fact]:
-    return facts_of_each(query, np.array([place]))[0]
+    return facts_of_each(QueryBatch([query], [[place]]))[0]
 
 
-def facts_of_each(query: Query, places: Places) -> list[list[Fact]]:
-    """For a whole answer at once, which is several times as fast."""
-    catalog, origin = query.catalog, query.origin
-    every = _of_history(query, places) if len(query.history) else [_of_no_history(query, p) for p in places]
-    last = query.history.place[-1] if len(query.history) and query.position is None else -1
-    kms = [None] * len(places) if origin is None else distance_km(catalog.points[places], origin).tolist()
-    events = _events(query)
-    for facts, place, km in zip(every, places.tolist(), kms, strict=True):
+def facts_of_each(batch: QueryBatch) -> list[list[Fact]]:
+    """For each place of the batch."""
+    catalog, sizes = batch.crowd.catalog, batch.rows["end_place"] - batch.rows["first_place"]
+    origins = [_NOWHERE if (origin := query.origin) is None else origin for query in batch.queries]
+    kms = distance_km(catalog.points[batch.places], np.repeat(origins, sizes, axis=0)).round(3)
+    rows, every = list(zip(batch.places.tolist(), kms.tolist(), _counts(batch).tolist(), strict=True)), []
+    for query, own in zip(batch.queries, batch.by_query(rows), strict=True):
+        every += _facts(query, own)
+    return every
+
+
+def _counts(batch: QueryBatch) -> Rows:
+    """For each place, a record of type `COUNTS`."""
+    from poi_dagster.data.reason_loops import COUNTS, fill_counts
+
+    crowd, counts = batch.crowd.arrays, np.zeros(len(batch.places), COUNTS)
+    groups = tuple(crowd.by_place), tuple(crowd.by_user), tuple(crowd.by_origin)
+    room = np.zeros(len(crowd.by_place.starts), np.int32), np.zeros(len(crowd.by_user.starts), np.int32)
+    fill_counts(batch.histories, batch.rows, batch.places, groups, room, counts)
+    return counts
+
+
+def _facts(query: Query, rows: list[tuple[int, float, tuple[int, ...]]]) -> list[list[Fact]]:
+    """Each row is a place, the km to it, and its `COUNTS`."""
+    last, events, every = query.history.place.item(-1) if len(query.history) else -1, _events(query), []
+    # What follows the last place is no reason once the user has moved on.
+    after = _after(query, last) if last >= 0 and query.here() == last else None
+    for place, km, (visits, days_ago, followed, out_of, routine, weeks, visitors, followers) in rows:
+        facts: list[Fact] = []
+        if visits:
+            if routine.bit_count() >= 2:
+                facts.append(_routine(query, routine.bit_count(), weeks))
+            if after and followed >= 2:
+                facts.append({"kind": "followed", "times": followed, "out_of": out_of, **after})
+            if not facts:
+                facts.append({"kind": "visited", "visits": visits, "days_ago": days_ago})
+        else:
+            facts.append({"kind": "new" if last >= 0 else "no_history"})
+            if after and followers >= MIN_PEOPLE:
+                facts.append({"kind": "followed_by_others", "people": followers, **after})
+            elif visitors >= MIN_PEOPLE:
+                facts.append({"kind": "visited_by_others", "people": visitors})
         if place in events:
             facts.insert(0, events[place])
         if query.likes is not None and query.likes[place]:
-            facts.append({"kind": "liked", "category": catalog.categories[place]})
-        if km is not None:
-            facts.append(
-                {"kind": "last_place"} if place == last else {"kind": "distance", "km": round(km, 3)}
-            )
+            facts.append({"kind": "liked", "category": query.catalog.categories[place]})
+        if query.position is None and place == last:
+            facts.append({"kind": "last_place"})
+        elif query.position is not None or last >= 0:
+            facts.append({"kind": "distance", "km": km})
+        every.append(facts)
     return every
 
 
@@ -72,88 +102,52 @@ def _events(query: Query) -> dict[int, Fact]:
     }
 
 
-def _of_no_history(query: Query, place: int) -> list[Fact]:
-    return [{"kind": "no_history"}, *filter(None, [_visited_by_others(query, place)])]
+def _routine(query: Query, times: int, weeks: int) -> Fact:
+    weekday, part = WEEKDAYS[weekday_of(query.local_now)], PARTS_OF_DAY[part_of_day(query.local_now)]
+    return {"kind": "routine", "times": times, "weeks": weeks, "weekday": weekday, "part_of_day": part}
 
 
-def _of_history(query: Query, places: Places) -> list[list[Fact]]:
-    own, every = query.history.place, []
-    # What follows the last place is no reason once the user has moved on.
-    is_still_there = query.here() == own[-1]
-    after = own[1:][own[:-1] == own[-1]].tolist() if is_still_there else []
-    is_there = own == places[:, None]
-    visits, latest = is_there.sum(axis=1).tolist(), query.history.time[::-1][is_there[:, ::-1].argmax(axis=1)]
-    for place, count, time in zip(places.tolist(), visits, latest.tolist(), strict=True):
-        if count:
-            visited = {"kind": "visited", "visits": count, "days_ago": (int(query.as_of) - time) // DAY}
-            every.append(
-                list(filter(None, [_routine(query, place), _followed(query, place, after)])) or [visited]
-            )
-        else:
-            followed = _followed_by_others(query, place) if is_still_there else None
-            every.append([{"kind": "new"}, *filter(None, [followed or _visited_by_others(query, place)])])
-    return every
-
-
-def sentences(facts: list[Fact]) -> str:
-    """The facts as an app would put them to the user."""
-    return " ".join(map(_sentence, facts))
-
-
-def _sentence(fact: Fact) -> str:
-    match fact["kind"]:
-        case "distance":
-            km = fact["km"]
-            return f"It is {round(km * 1000, -1):.0f} m away." if km < 0.995 else f"It is {km:.1f} km away."
-        case "event":
-            day, hour = (start := datetime.fromisoformat(fact["start"])).date(), f" at {start:%H:%M}"
-            when = f" on {WEEKDAYS[day.weekday()]} {day}" + hour * bool(start.hour or start.minute)
-            return f"Happening here{'' if fact['has_started'] else when}: {plain(fact['title'])}."
-        case "visited":
-            days = fact["days_ago"]
-            latest = f"{counted(days, 'day')} ago" if days else "within a day"
-            latest = f"over {counted(days // YEAR, 'year')} ago" if days > YEAR else latest
-            if fact["visits"] > 1:
-                return f"You have been here {fact['visits']} times, last {latest}."
-            return f"You were here {latest}."
-    return _SENTENCES[fact["kind"]].format_map(fact)
-
-
-def _routine(query: Query, place: int) -> Fact | None:
-    if not query.time_given:
-        return None
-    history, part = query.history, part_of_day(query.local_now)
-    days_back = query.local_now // DAY - history.local // DAY
-    weeks = min(WEEKS, int(days_back[0]) // 7)
-    alike = (history.place == place) & (days_back % 7 == 0) & (part_of_day(history.local) == part)
-    times = len(np.unique(days_back[alike & (days_back > 0) & (days_back <= 7 * weeks)]))
-    when = {"weekday": WEEKDAYS[weekday_of(query.local_now)], "part_of_day": PARTS_OF_DAY[part]}
-    return {"kind": "routine", "times": times, "weeks": weeks, **when} if times >= 2 else None
-
-
-def _followed(query: Query, place: int, after: list[int]) -> Fact | None:
-    """`after` is where the user went each time from their last place."""
-    times = after.count(place)
-    return (
-        {"kind": "followed", "times": times, "out_of": len(after), **_origin(query)} if times >= 2 else None
-    )
-
-
-def _followed_by_others(query: Query, place: int) -> Fact | None:
-    people = query.crowd.other_visitors(place, query.user_id, query.crowd_until, int(query.history.place[-1]))
-    return (
-        {"kind": "followed_by_others", "people": people, **_origin(query)} if people >= MIN_PEOPLE else None
-    )
-
-
-def _visited_by_others(query: Query, place: int) -> Fact | None:
-    people = query.crowd.other_visitors(place, query.user_id, query.crowd_until)
-    return {"kind": "visited_by_others", "people": people} if people >= MIN_PEOPLE else None
-
-
-def _origin(query: Query) -> dict[str, str]:
-    catalog, last = query.catalog, query.history.place[-1]
+def _after(query: Query, last: int) -> dict[str, str]:
+    catalog = query.catalog
     return {
         "after": catalog.names[last] or catalog.categories[last] or "your last place",
         "after_poi_id": catalog.shown_ids[last],
     }
+
+
+def sentences(facts: list[Fact]) -> str:
+    """The facts as an app would put them to the user."""
+    return " ".join([_SENTENCES[fact["kind"]](fact) for fact in facts])
+
+
+@lru_cache(2**14)
+def _distance_sentence(km: float) -> str:
+    return f"It is {round(km * 1000, -1):.0f} m away." if km < 0.995 else f"It is {km:.1f} km away."
+
+
+@lru_cache(2**14)
+def _visited_sentence(visits: int, days: int) -> str:
+    latest = f"{counted(days, 'day')} ago" if days else "within a day"
+    latest = f"over {counted(days // YEAR, 'year')} ago" if days > YEAR else latest
+    return f"You have been here {visits} times, last {latest}." if visits > 1 else f"You were here {latest}."
+
+
+def _event_sentence(fact: Fact) -> str:
+    day, hour = (start := datetime.fromisoformat(fact["start"])).date(), f" at {start:%H:%M}"
+    when = f" on {WEEKDAYS[day.weekday()]} {day}" + hour * bool(start.hour or start.minute)
+    return f"Happening here{'' if fact['has_started'] else when}: {plain(fact['title'])}."
+
+
+_SENTENCES: dict[str, Callable[[Fact], str]] = {
+    "routine": "You were here on {times} of the last {weeks} {weekday} {part_of_day}s.".format_map,
+    "followed": "After {after}, you came here {times} of {out_of} times.".format_map,
+    "followed_by_others": "{people} other people came here after {after}.".format_map,
+    "visited_by_others": "{people} other people have been here.".format_map,
+    "liked": "It is a kind of place that you like: {category}.".format_map,
+    "new": "This place is new to you.".format_map,
+    "last_place": "It is where you last checked in.".format_map,
+    "no_history": "You have no check-ins yet.".format_map,
+    "distance": lambda fact: _distance_sentence(fact["km"]),
+    "visited": lambda fact: _visited_sentence(fact["visits"], fact["days_ago"]),
+    "event": _event_sentence,
+}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from poi_dagster.data.crowd import Crowd
 from poi_dagster.data.groups import Rows
-from poi_dagster.data.query import Query
+from poi_dagster.data.query_batch import QueryBatch
 from poi_dagster.data.visits import DAY, SAME_OUTING
 
 LEVELS = (0.1, 0.91)
@@ -35,15 +35,19 @@ class Correction(NamedTuple):
     """How many times as quiet the city has become, and at least 1. This shows long before the longer gaps end."""
 
 
-def interval(query: Query) -> tuple[int, int]:
-    """In epoch seconds, given that nothing has happened between the last check-in and `query.as_of`."""
-    from poi_dagster.data.timing_loops import seconds_ahead
+def intervals(batch: QueryBatch) -> NDArray[np.int64]:
+    """Each query's two ends, given that nothing has happened between its last check-in and `as_of`.
 
-    history = query.history[-OWN_GAPS - 1 :]
-    levels, stretch = _correction(query.crowd, query.crowd_until)
-    columns, scratch = (history.place, history.time, history.local), np.empty((6, len(_AHEAD)))
-    early, late = seconds_ahead(*columns, query.waited, _AHEAD, levels, LEVELS, scratch)
-    return query.as_of + round(early), query.as_of + round(min(late * stretch, _AHEAD[-1]))
+    They are in epoch seconds. A query with no history has none.
+    """
+    from poi_dagster.data.timing_loops import fill_seconds_ahead
+
+    levels, stretches = zip(*(_correction(batch.crowd, q.crowd_until) for q in batch.queries), strict=True)
+    found, ahead = (np.concatenate(levels), np.cumsum([0, *map(len, levels)])), np.zeros((len(levels), 2))
+    scratch = np.empty((6, len(_AHEAD)))
+    fill_seconds_ahead(batch.histories, batch.rows, OWN_GAPS + 1, _AHEAD, found, LEVELS, scratch, ahead)
+    ahead[:, 1] = np.minimum(ahead[:, 1] * stretches, _AHEAD[-1])
+    return batch.rows["now"][:, None] + ahead.round().astype(np.int64)
 
 
 def _correction(crowd: Crowd, until: int) -> Correction:

@@ -11,13 +11,10 @@ from numpy.typing import NDArray
 
 from poi_dagster.data.groups import Rows
 from poi_dagster.data.query import Places, Query
-from poi_dagster.data.time_interval import interval
+from poi_dagster.data.query_batch import QueryBatch
+from poi_dagster.data.time_interval import intervals
 
-OWN_GAPS, CROWD_GAPS, GUESSED_TIMES = 300, 200, 12
-EXPECTED = 0.45
-"""Gaps have a long tail, so on validation an estimate a little before the median was nearer more often."""
-LEAST_SHARE, LEAST_SECONDS = 0.02, 15 * 60
-"""The interval reaches this share of the wait to either side of the shared time, and this much further after it."""
+GUESSED_TIMES = 12
 
 
 class Times(NamedTuple):
@@ -34,24 +31,34 @@ class Times(NamedTuple):
 
 def times_of(query: Query, places: Places) -> Times:
     """For a query that has a history, and no time given."""
-    from poi_dagster.data.timing_loops import fill_expected, quantile
+    (times,) = times_of_each(QueryBatch([query], [places]))
+    assert times
+    return times
 
-    futures, (earliest, latest) = _futures(query), interval(query)
-    shared = max(round(quantile(futures, EXPECTED)), query.as_of + 1)
-    margin = int(LEAST_SHARE * (shared - query.as_of))
-    earliest, latest = min(earliest, shared - margin), max(latest, shared + margin + LEAST_SECONDS)
-    # The trips that resemble one to the place say about how soon. Of the times near that, its usual hours pick one.
-    history, expected = query.history.latest(OWN_GAPS), np.empty(len(places), np.int64)
-    fill_expected(
-        (futures, EXPECTED, earliest, latest),
-        (history.place, history.local, query.local_now - query.as_of),
-        (*query.crowd.arrays.by_place[:3], query.crowd_until),
-        query.catalog.points,
-        places,
-        np.empty(24 + len(futures)),
+
+def times_of_each(batch: QueryBatch) -> list[Times | None]:
+    """None for a query that has no history, or whose time is given."""
+    from poi_dagster.data.timing_loops import fill_times, room_for_futures
+
+    if batch.rows["time_given"].all():
+        return [None] * len(batch.rows)
+    crowd, catalog = batch.crowd.arrays, batch.crowd.catalog
+    times, expected = np.zeros((len(batch.rows), 3), np.int64), np.zeros(len(batch.places), np.int64)
+    times[:, :2] = intervals(batch)
+    fill_times(
+        (batch.histories, batch.rows, batch.places),
+        (tuple(crowd.everyone), tuple(crowd.by_place)),
+        (catalog.category_codes, catalog.points),
+        room_for_futures(),
+        times,
         expected,
     )
-    return Times(earliest, latest, shared, expected.tolist())
+    return [
+        Times._make([*shared, own]) if len(query.history) and not query.time_given else None
+        for query, shared, own in zip(
+            batch.queries, times.tolist(), batch.by_query(expected.tolist()), strict=True
+        )
+    ]
 
 
 def at_likely_times(query: Query) -> list[Query]:
@@ -77,11 +84,9 @@ def chance_not_before(query: Query, clocks: NDArray[np.int64]) -> NDArray[np.flo
 
 def _futures(query: Query) -> Rows:
     """Of type `FUTURE`, soonest first, given that nothing has happened between the last check-in and `as_of`."""
-    from poi_dagster.data.timing_loops import FUTURE, LONGER, fill_futures
+    from poi_dagster.data.timing_loops import CROWD_GAPS, fill_futures, room_for_futures
 
-    history, catalog = query.history.latest(OWN_GAPS + 1), query.catalog
-    crowd = query.crowd.latest(CROWD_GAPS, query.crowd_until)
-    futures = np.empty(len(history) + len(crowd) + len(LONGER), FUTURE)
+    history, catalog, room = query.history, query.catalog, room_for_futures()
     columns = history.place, history.time, history.local, catalog.category_codes, catalog.points
-    count = fill_futures(*columns, crowd, query.as_of, query.local_now, futures)
-    return futures.take(futures["time"][:count].argsort(kind="stable"))
+    crowd = query.crowd.latest(CROWD_GAPS, query.crowd_until)
+    return room[0][: fill_futures(*columns, crowd, query.as_of, query.local_now, room)]

@@ -6,13 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poi_dagster.common.compiling import called_from_python, compiled
-from poi_dagster.data.groups import Rows
+from poi_dagster.data.crowd_loops import rows_before
+from poi_dagster.data.groups import Groups, Rows
 from poi_dagster.data.privacy import MIN_PEOPLE
 from poi_dagster.data.visits import DAY, DAY_TURNS, HOUR, SAME_OUTING
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int32]
 Seconds = NDArray[np.int64]
+Histories = tuple[Ints, Seconds, Seconds]
+Room = tuple[Rows, Rows, Floats, Ints]
+"""For one query at a time: its futures in order, the same as they were found, two rows of numbers, and buckets."""
+OWN_GAPS, CROWD_GAPS = 300, 200
+EXPECTED = 0.45
+"""Gaps have a long tail, so on validation an estimate a little before the median was nearer more often."""
+LEAST_SHARE, LEAST_SECONDS = 0.02, 15 * 60
+"""The interval reaches this share of the wait to either side of the shared time, and this much further after it."""
 HALF_LIFE = 20
 ANY_GAP, ANY_GAP_SPREAD, ANY_GAP_WEIGHT = 7.0, 1.8, 2.0
 """A wide distribution around 18 hours, as log(1 + minutes), for what the user has not done before."""
@@ -35,13 +44,55 @@ FUTURE = np.dtype(
 """One possible time of the next check-in."""
 _NEARBY_HOURS = np.exp(-0.5 * (((np.arange(24)[:, None] - np.arange(24) + 12) % 24 - 12) / 1.2) ** 2) / 3
 """Spreads a visit over the hours around it."""
+_BUCKETS = 1024
 _FADE = 0.5 ** (np.arange(1000) / 40)
 _IS_HERE, _HOUR, _PAST_GAP, _GAP, _LEVEL, _SPARE = range(6)
 """The rows of a scratch table. The first three are of a person's check-ins, newest first. Gaps are log(1 + minutes)."""
 
 
+def room_for_futures() -> Room:
+    most = OWN_GAPS + CROWD_GAPS + len(LONGER)
+    return (
+        np.empty(most, FUTURE),
+        np.empty(most, FUTURE),
+        np.empty((2, most)),
+        np.empty(_BUCKETS + 1, np.int32),
+    )
+
+
 @called_from_python
-def seconds_ahead(
+def fill_seconds_ahead(
+    histories: Histories,
+    queries: Rows,
+    checkins: int,
+    ahead: Floats,
+    found: tuple[Floats, Seconds],
+    wanted: tuple[float, float],
+    scratch: Floats,
+    out: Floats,
+) -> None:
+    """For a `QueryBatch`, from each user's latest `checkins`. `found` is end to end, with where each one's begins."""
+    (place, time, local), (levels, starts) = histories, found
+    for i, query in enumerate(queries):
+        if query.end > query.start:
+            own, waited = (
+                slice(max(query.start, query.end - checkins), query.end),
+                query.now - time[query.end - 1],
+            )
+            out[i, 0], out[i, 1] = _seconds_ahead(
+                place[own],
+                time[own],
+                local[own],
+                waited,
+                ahead,
+                levels[starts[i] : starts[i + 1]],
+                wanted,
+                scratch,
+            )
+
+
+@compiled
+def _seconds_ahead(
     place: Ints,
     time: Seconds,
     local: Seconds,
@@ -128,9 +179,10 @@ def fill_futures(
     crowd: Rows,
     now: int,
     local_now: int,
-    out: Rows,
+    room: Room,
 ) -> int:
     """Writes a `FUTURE` for each of the user's and the crowd's gaps, and for `LONGER` waits. Returns how many."""
+    place, time, local, out = place[-OWN_GAPS - 1 :], time[-OWN_GAPS - 1 :], local[-OWN_GAPS - 1 :], room[1]
     waited, count, crowd_gaps = now - time[-1] if len(time) else 0, 0, 0
     start, start_clock = now - waited, local_now - waited
     for j in range(1, len(place)):
@@ -157,7 +209,35 @@ def fill_futures(
         out[count].weight, out[count].is_own = (0.1 if waited else 0.001) / len(LONGER), False
         out[count].reach, out[count].end = 1.0, -1
         count += out[count].time >= now + 1
+    _sort(out[:count], now, room[3], room[0])
     return count
+
+
+@compiled
+def _sort(futures: Rows, now: int, starts: Ints, out: Rows) -> None:
+    """By time, with ties as they were. Numba's own sort allocates. Buckets leave an insertion sort little to do."""
+    for bucket in range(len(starts)):
+        starts[bucket] = 0
+    for future in futures:
+        starts[_bucket(future.time - now) + 1] += 1
+    for bucket in range(1, len(starts)):
+        starts[bucket] += starts[bucket - 1]
+    for j in range(len(futures)):
+        out[j].time = -1e300  # An insertion stops at a slot that is not filled yet.
+    for future in futures:
+        bucket = _bucket(future.time - now)
+        at = starts[bucket]
+        starts[bucket] += 1
+        while at and out[at - 1].time > future.time:
+            out[at] = out[at - 1]
+            at -= 1
+        out[at] = future
+
+
+@compiled
+def _bucket(seconds: float) -> int:
+    """There are 32 for each doubling from one second on, as the first bits of a float tell."""
+    return min(int(np.float32(seconds).view(np.int32) >> 18) - (127 << 5), _BUCKETS - 1)
 
 
 @called_from_python
@@ -176,15 +256,11 @@ def quantile(futures: Rows, level: float) -> float:
 
 
 @compiled
-def _fill_usual_hours(place: int, own: Ints, local: Seconds, visits: Rows, until: int, hours: Floats) -> None:
-    """When the user and other people come to the place, whose `visits` may go on past `until`."""
-    end, high, people = 0, len(visits), 0
-    while end < high:
-        middle = (end + high) >> 1
-        end, high = (middle + 1, high) if visits[middle].time < until else (end, middle)
+def _fill_usual_hours(place: int, own: Ints, local: Seconds, latest: Rows, hours: Floats) -> None:
+    """When the user and other people come to the place, which has these `latest` visits."""
+    people = 0
     for hour in range(24):
         hours[hour] = 0.02
-    latest = visits[max(end - PLACE_VISITS, 0) : end]
     for row in latest:
         people += row.is_first_visit
     for row in latest:
@@ -196,23 +272,65 @@ def _fill_usual_hours(place: int, own: Ints, local: Seconds, visits: Rows, until
 
 
 @called_from_python
-def fill_expected(
-    times: tuple[Rows, float, int, int],
+def fill_times(
+    batch: tuple[Histories, Rows, Ints],
+    crowd: tuple[Any, Any],
+    catalog: tuple[Ints, Floats],
+    room: Room,
+    times: Seconds,
+    expected: Seconds,
+) -> None:
+    """Fills in the fields of `Times`. A row of `times` comes with its interval, which may be widened.
+
+    `crowd` is its groups of everyone and by place, and `catalog` its categories and points.
+    """
+    (histories, queries, places), (category, points) = batch, catalog
+    everyone, by_place = Groups(*crowd[0]), Groups(*crowd[1])
+    for i, query in enumerate(queries):
+        if query.time_given or query.end == query.start:
+            continue
+        own, asked = slice(query.start, query.end), slice(query.first_place, query.end_place)
+        place, time, local = histories[0][own], histories[1][own], histories[2][own]
+        lately = rows_before(everyone, np.int32(0), query.until)[-CROWD_GAPS:]
+        count = fill_futures(place, time, local, category, points, lately, query.now, query.local_now, room)
+        shared = max(round(quantile(room[0][:count], EXPECTED)), query.now + 1)
+        margin = int(LEAST_SHARE * (shared - query.now))
+        earliest, latest = (
+            min(times[i, 0], shared - margin),
+            max(times[i, 1], shared + margin + LEAST_SECONDS),
+        )
+        times[i, 0], times[i, 1], times[i, 2] = earliest, latest, shared
+        _fill_expected(
+            (room[0][:count], earliest, latest),
+            (place[-OWN_GAPS:], local[-OWN_GAPS:], query.local_now - query.now),
+            (by_place, query.until),
+            points,
+            places[asked],
+            room[2],
+            expected[asked],
+        )
+
+
+@compiled
+def _fill_expected(
+    times: tuple[Rows, int, int],
     user: tuple[Ints, Seconds, int],
-    crowd: tuple[Seconds, Seconds, Rows, int],
+    crowd: tuple[Groups, int],
     points: Floats,
     places: Ints,
     room: Floats,
     out: Seconds,
 ) -> None:
-    """For each place, the one of the `futures` that is near this `level` among like trips, and suits its hours.
+    """The trips that resemble one to a place say about how soon. Of the futures near that, its usual hours pick one.
 
-    `offset` turns an instant into the user's clock. `rows` are the crowd's, by place.
+    `offset` turns an instant into the user's clock.
     """
-    (futures, level, earliest, latest), (own, local, offset), (starts, ends, rows, until) = times, user, crowd
-    hours, scratch = room[:24], room[24:]
+    (futures, earliest, latest), (own, local, offset), (by_place, until) = times, user, crowd
+    hours, scratch = room[0], room[1]
     for i in range(len(places)):
-        _fill_usual_hours(places[i], own, local, rows[starts[places[i]] : ends[places[i]]], until, hours)
+        _fill_usual_hours(
+            places[i], own, local, rows_before(by_place, places[i], until)[-PLACE_VISITS:], hours
+        )
         coming, total = _reach(points, places[i], own[-1]), 0.0
         for j in range(len(futures)):
             future = futures[j]
@@ -222,12 +340,17 @@ def fill_expected(
                 future.weight * (0.02 + alike) * (0.3 + (future.end == places[i])) * (3 - 2 * future.is_own)
             )
             total += scratch[j]
-        so_far, best, chosen = 0.0, 0.0, futures[0].time
+        so_far, best, chosen, most = 0.0, 0.0, futures[0].time, 0.0
+        for hour in range(24):
+            most = max(most, hours[hour])
         for j in range(len(futures)):
-            time, away = futures[j].time, ((so_far + scratch[j] / 2) / total - level) / 0.1
+            time, away = futures[j].time, ((so_far + scratch[j] / 2) / total - EXPECTED) / 0.1
             so_far += scratch[j]
             if earliest <= time <= latest:
-                fit = _normal(away) * hours[(np.int64(time) + offset) % DAY // HOUR]
+                nearness = _normal(away)
+                if away > 0 and nearness * most < best:  # No later one can do better.
+                    break
+                fit = nearness * hours[(np.int64(time) + offset) % DAY // HOUR]
                 best, chosen = (fit, time) if fit > best else (best, chosen)
         out[i] = np.rint(min(max(chosen, earliest), latest))
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.groups import Groups, GrowingGroups, Rows
-from poi_dagster.data.privacy import HOUSEHOLD_VISITORS, MIN_PEOPLE, visitors_and_households
+from poi_dagster.data.privacy import HOUSEHOLD_VISITORS, visitors_and_households
 from poi_dagster.data.visits import Visits
 
 STAY = np.dtype([("user", np.int32), ("place", np.int32), ("time", np.int64), ("local", np.int64)])
@@ -35,13 +35,14 @@ class Visitors:
         self._by_place, self._added = GrowingGroups(rows, visits.place, places), len(rows)
 
     def is_public(self, catalog: Catalog, places: NDArray[np.int32], until: int) -> NDArray[np.bool_]:
-        is_shared, rows = np.zeros(len(places), bool), self._by_place.rows
-        if len(rows):
-            ends = self._by_place.ends_before(places, until)
-            latest = rows.take(ends - 1)
-            is_shared = (ends > self._by_place.starts.take(places)) & (latest["visitors"] >= MIN_PEOPLE)
-            is_shared &= ~latest["is_household"] | catalog.has_public_category.take(places)
-        return (is_shared | catalog.listed.take(places)) & ~catalog.private.take(places)
+        from poi_dagster.data.crowd_loops import fill_public
+
+        flags, found = (
+            (catalog.has_public_category, catalog.listed, catalog.private),
+            np.empty(len(places), bool),
+        )
+        fill_public(tuple(self.arrays), flags, places.astype(np.int32, copy=False), until, found)
+        return found
 
     @property
     def arrays(self) -> Groups:

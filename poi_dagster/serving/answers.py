@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
-from functools import cache
-from itertools import islice
+from functools import cache, partial
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from poi_dagster.data.newcomers import for_newcomers
 from poi_dagster.data.present import Present
-from poi_dagster.data.query import Places, Query
+from poi_dagster.data.query import Query
+from poi_dagster.data.query_batch import QueryBatch
 from poi_dagster.data.questions import QUESTIONS, Question
-from poi_dagster.data.reasons import Fact, facts_of_each, sentences
+from poi_dagster.data.reasons import facts_of_each, sentences
 from poi_dagster.data.recommender import MAX_K, RANKS, Ranking, Recommender
-from poi_dagster.data.timing import times_of
+from poi_dagster.data.timing import Times, times_of_each
 from poi_dagster.data.visits import DAY
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.calibration import MOST_CERTAIN, UNCHANGED, probabilities, user_traits
 from poi_dagster.evaluation.metrics import by_validation
 from poi_dagster.evaluation.predictions import calibration_for, rank_all
 from poi_dagster.methods.baselines.counting import BASELINES
+from poi_dagster.methods.ranker.threads import meanwhile, parallel_map
 from poi_dagster.serving.release import ServedCity
 
 Row = dict[str, Any]
@@ -30,8 +30,20 @@ FIELDS = [
 ]
 TIME_FIELDS = ["earliest", "expected_time", "latest"]
 DORMANT = 365 * DAY
+AT_A_TIME = 64
+"""Answers that one thread describes together."""
 UNTRAINED = "habit"
 """Answers in a city that has too few check-ins to train and score anything."""
+
+
+class Answer(NamedTuple):
+    """A ranked list. `scores` and `chances` may go on past the places."""
+
+    query: Query
+    method: str
+    places: list[int]
+    scores: list[float]
+    chances: list[float]
 
 
 class Answers:
@@ -61,93 +73,115 @@ class Answers:
             else BASELINES[method]()
         )
 
-    def rows(
-        self, present: Present, queries: Sequence[Query], method: str | None, k: int, explain: bool = False
-    ) -> list[list[Row]]:
-        """For each query, a row per rank. All must have the same question and share of new places.
-
-        `explain` is for one query. Its first row's `context` then has what the method worked from, if it can say.
-        """
+    def ranked(self, present: Present, queries: Sequence[Query], method: str, k: int) -> list[Answer]:
+        """With no reasons or times. All queries must have the same question and share of new places."""
         if not 1 <= k <= MAX_K:
             raise PoiError(f"k is {k}; ask for 1 to {MAX_K} places.")
-        method = method or self.best[queries[0].question]
-        recommender = self.recommender(method)
         calibration = calibration_for(self._calibrations(method), Question.of(queries[0].time_given))
-        asked = [present.for_method(query) for query in queries if len(query.history)]
+        known = [query for query in queries if len(query.history)]
+        asked = list(map(present.for_method, known))
         # A list's probabilities are scaled to add up to less than 1, so a short one is cut from a whole one.
         # A list with a share of new places is mixed for its own length.
         length = k if any(query.filter.new_share for query in asked) else max(k, RANKS)
-        rankings = rank_all(recommender, asked, "recommending", length)
-        traits = [user_traits(query) for query in queries if len(query.history)]
+        rankings = rank_all(self.recommender(method), asked, "recommending", length)
+        traits = list(map(user_traits, known))
         chances = iter(probabilities(calibration, traits, [ranking.shares for ranking in rankings]).tolist())
-        ranked = (_Answer(method, r, list(islice(chances, len(r.shares)))[:k]) for r in rankings)
-        answers = [
+        ranked = (
+            _answer(query, method, ranking, list(islice(chances, len(ranking.shares))), k)
+            for query, ranking in zip(known, rankings, strict=True)
+        )
+        return [
             next(ranked) if len(query.history) else _for_newcomer(present, query, method, k)
             for query in queries
         ]
-        # Each step is taken for all the queries in turn, which is far kinder to the processor's caches.
-        places = [
-            np.array(list(map(query.catalog.place_of, one.ranking.poi_ids[:k])), np.int32)
-            for query, one in zip(queries, answers, strict=True)
-        ]
-        times, facts = list(map(_times, queries, places)), list(map(facts_of_each, queries, places))
-        rows = list(map(self._rows, queries, answers, places, times, facts))
+
+    def rows(
+        self, present: Present, queries: Sequence[Query], method: str | None, k: int, explain: bool = False
+    ) -> list[list[Row]]:
+        """For each query, a row per rank of `ranked`.
+
+        `explain` is for one query. Its first row's `context` then has what the method worked from, if it can say.
+        """
+        method = method or self.best[queries[0].question]
+        answers = self.ranked(present, queries, method, k)
+        runs = (list(run) for _, run in groupby(answers, lambda one: one.query.crowd))
+        parts = [run[start : start + AT_A_TIME] for run in runs for start in range(0, len(run), AT_A_TIME)]
+        rows = list(chain.from_iterable(parallel_map(self._rows, parts)))
         if (
             explain
             and rows[0]
-            and asked
+            and len(queries[0].history)
             and self.city.methods
             and (explained := self.city.method(method).explain)
         ):
-            query = asked[0] if asked[0].position is None else recommender.from_position(asked[0])
+            recommender, query = self.recommender(method), present.for_method(queries[0])
+            query = query if query.position is None else recommender.from_position(query)
             rows[0] = [row | {"context": None} for row in rows[0]]
-            rows[0][0]["context"] = explained(recommender, query, rankings[0].poi_ids[0])
+            rows[0][0]["context"] = explained(recommender, query, query.catalog.poi_ids[answers[0].places[0]])
         return rows
 
-    def _rows(
-        self, query: Query, answer: "_Answer", places: Places, times: list[Row], facts: list[list[Fact]]
-    ) -> list[Row]:
-        catalog, shared = query.catalog, {"synthetic": True} if self.city.settings.source.synthetic else {}
-        return [
-            {
-                "user_id": query.user_id,
-                "rank": index + 1,
-                "poi_id": catalog.shown_ids[place],
-                "score": answer.ranking.scores[index],
-                "category": catalog.categories[place],
-                "latitude": catalog.latitudes.item(place),
-                "longitude": catalog.longitudes.item(place),
-                "reason": sentences(facts[index]),
-                "name": catalog.names[place],
-                "method": answer.method,
-                "probability": answer.chances[index],
-                "reason_facts": facts[index],
-                **times[index],
-                **shared,
-            }
-            for index, place in enumerate(places.tolist())
-        ]
+    def _rows(self, answers: Sequence[Answer]) -> list[list[Row]]:
+        """For answers that share a crowd."""
+        batch = QueryBatch([one.query for one in answers], [one.places for one in answers])
+        times, facts = meanwhile(partial(times_of_each, batch), len(answers)), facts_of_each(batch)
+        catalog, places = batch.crowd.catalog, batch.places
+        columns = catalog.shown_ids, catalog.categories, catalog.latitudes, catalog.longitudes, catalog.names
+        details = list(zip(*(column[places].tolist() for column in columns), facts, strict=True))
+        tables = []
+        for (query, method, _, scores, chances), own in zip(answers, batch.by_query(details), strict=True):
+            rows = [
+                {
+                    "user_id": query.user_id,
+                    "rank": index + 1,
+                    "poi_id": poi_id,
+                    "score": scores[index],
+                    "category": category,
+                    "latitude": latitude,
+                    "longitude": longitude,
+                    "reason": sentences(facts),
+                    "name": name,
+                    "method": method,
+                    "probability": chances[index],
+                    "reason_facts": facts,
+                }
+                for index, (poi_id, category, latitude, longitude, name, facts) in enumerate(own)
+            ]
+            tables.append(rows)
+        for rows, answer, when in zip(tables, answers, times(), strict=True):
+            if not answer.query.time_given:
+                _add_times(rows, answer, when)
+        for row in chain.from_iterable(tables) if self.city.settings.source.synthetic else ():
+            row["synthetic"] = True
+        return tables
 
 
-class _Answer(NamedTuple):
-    method: str
-    ranking: Ranking
-    chances: list[float]
+def _answer(query: Query, method: str, ranking: Ranking, chances: list[float], k: int) -> Answer:
+    return Answer(
+        query, method, list(map(query.catalog.place_of, ranking.poi_ids[:k])), ranking.scores, chances
+    )
 
 
-def _for_newcomer(present: Present, query: Query, method: str, k: int) -> _Answer:
+def _for_newcomer(present: Present, query: Query, method: str, k: int) -> Answer:
     name = "popular" if method == "popular" or present.knows_nothing(query) else "newcomers"
     (ranking,) = for_newcomers(name).recommend([query], k)
-    return _Answer(name, ranking, [MOST_CERTAIN * share for share in ranking.shares])
+    return _answer(query, name, ranking, [MOST_CERTAIN * share for share in ranking.shares], k)
 
 
-def _times(query: Query, places: Places) -> list[Row]:
-    """For each place, on the user's clock. Nothing tells when someone with no history, or a dormant user, will come."""
-    if query.time_given:
-        return [{}] * len(places)
-    if not len(query.history) or query.waited > DORMANT or not len(places):
-        return [dict.fromkeys(TIME_FIELDS)] * len(places)
+def _add_times(rows: list[Row], answer: Answer, times: Times | None) -> None:
+    """On the user's clock. Nothing tells when someone with no history, or a dormant user, will come."""
+    query = answer.query
+    if times is None or query.waited > DORMANT:
+        for row in rows:
+            row |= dict.fromkeys(TIME_FIELDS)
+        return
     zone = timezone(timedelta(minutes=round((query.local_now - query.as_of) / 60)))
-    earliest, latest, _, expected = times_of(query, places)
-    first, last, *own = (datetime.fromtimestamp(time, zone) for time in (earliest, latest, *expected))
-    return [{"earliest": first, "expected_time": time, "latest": last} for time in own]
+    earliest, latest = (
+        datetime.fromtimestamp(times.earliest, zone),
+        datetime.fromtimestamp(times.latest, zone),
+    )
+    for row, time in zip(rows, times.expected, strict=True):
+        row["earliest"], row["expected_time"], row["latest"] = (
+            earliest,
+            datetime.fromtimestamp(time, zone),
+            latest,
+        )

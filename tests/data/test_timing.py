@@ -6,8 +6,9 @@ from functools import cache
 import numpy as np
 import pytest
 
-from poi_dagster.data.time_interval import interval
-from poi_dagster.data.timing import times_of
+from poi_dagster.data.query_batch import QueryBatch
+from poi_dagster.data.time_interval import intervals
+from poi_dagster.data.timing import _futures, times_of, times_of_each
 from poi_dagster.data.visits import DAY, HOUR, hour_of
 from poi_dagster.evaluation.timing import timing_table
 from tests.support.cities import checkins_from, examples_of, last_query
@@ -22,6 +23,10 @@ def random_visits(mean_hours, slower=1, users=60, days=200):
         is_kept = (hours < 19 * days) | (dice.random(len(hours)) < 1 / slower)
         visits += [(f"u{user}", "abcdef"[dice.integers(6)], hour) for hour in hours[is_kept]]
     return visits
+
+
+def interval(query):
+    return intervals(QueryBatch([query], [[]]))[0]
 
 
 def coverage(asked):
@@ -88,6 +93,25 @@ def test_the_times_are_in_order_and_within_a_year(wait):
         earliest, latest, shared, expected = times_of(query, query.catalog.places[:10])
         assert query.as_of < earliest <= min(shared, *expected)
         assert max(shared, *expected) <= latest <= query.as_of + 365 * DAY
+
+
+def test_a_batch_gives_each_query_its_own_times():
+    queries = [replace(query, time_given=n % 5 == 0) for n, query in enumerate(examples_of()["test"][::9])]
+    queries[1] = replace(queries[1], history=queries[1].history[:0])
+    places = [query.catalog.places[n : n + n % 4] for n, query in enumerate(queries)]
+    assert times_of_each(QueryBatch(queries, places)) == [
+        None if query.time_given or not len(query.history) else times_of(query, own)
+        for query, own in zip(queries, places, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("wait", [0, DAY, 40_000 * DAY])
+def test_the_futures_are_in_order_and_a_users_own_come_first_in_a_tie(wait):
+    visits = [(user, "ab"[n % 2], 24 * (n // 2) + 9 + n % 2) for user in "vwu" for n in range(700)]
+    query = last_query(*visits, ("u", "a", 24 * 351), time_given=False)
+    futures = _futures(replace(query, as_of=query.as_of + wait, local_now=query.local_now + wait))
+    keys = list(zip(futures["time"], ~futures["is_own"], strict=True))
+    assert len(keys) >= 10 and keys == sorted(keys) and futures["time"][0] > query.as_of + wait
 
 
 def test_one_busy_device_hardly_moves_the_interval_of_another():

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -175,6 +176,14 @@ def test_a_reason_counts_other_people_and_at_least_three(people, told):
         reason(query, query.catalog.places_of(["d"])[0])
         == f"This place is new to you. {told}It is 3.3 km away."
     )
+
+
+def test_a_user_is_no_other_visitor_of_a_place_that_their_history_has_lost():
+    query = last_query(
+        *((user, "d", hour) for hour, user in enumerate("uvwx")), ("u", "a", 50), ("u", "b", 51)
+    )
+    facts = reason_facts(replace(query, history=query.history[1:]), query.catalog.place_of("d"))
+    assert facts[:2] == [{"kind": "new"}, {"kind": "visited_by_others", "people": 3}]
 
 
 def test_fusion_takes_a_part_that_knows_more_and_leaves_one_that_does_not():
