@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poi_dagster.common.compiling import compiled, inlined
+from poi_dagster.data.crowd_loops import end_before
+from poi_dagster.data.crowd_loops import rows_before as rows_before
 from poi_dagster.data.groups import NEVER, Groups
 
 Ints = NDArray[np.int32]
@@ -118,25 +120,6 @@ class Peers(NamedTuple):
 
 
 @inlined
-def rows_before(groups: Groups, key: int, until: int) -> Any:
-    """A group's rows before `until`. Every look at the crowd goes through here."""
-    return groups.rows[groups.starts[key] : _end(groups, key, until)]
-
-
-@compiled
-def _end(groups: Groups, key: int, until: int) -> int:
-    low, count = groups.starts[key], groups.ends[key] - groups.starts[key]
-    if count == 0 or groups.keys[low + count - 1] & NEVER < until:
-        return low + count
-    # No branch depends on the data, since the processor would guess half of them wrong.
-    while count > 1:
-        half = count >> 1
-        low += half * (groups.keys[low + half - 1] & NEVER < until)
-        count -= half
-    return low
-
-
-@inlined
 def rows_before_hinted(groups: Groups, key: int, until: int, hints: Ints) -> Any:
     """`rows_before`, which first tries the count that `hints[key]` kept from the last time.
 
@@ -147,7 +130,7 @@ def rows_before_hinted(groups: Groups, key: int, until: int, hints: Ints) -> Any
     if (end > start and groups.keys[end - 1] & NEVER >= until) or (
         end < limit and groups.keys[end] & NEVER < until
     ):
-        end = _end(groups, key, until)
+        end = end_before(groups, key, until)
         hints[key] = end - start
     return groups.rows[start:end]
 
