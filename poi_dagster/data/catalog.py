@@ -77,15 +77,27 @@ class Catalog:
     def changed_to(self, table: pd.DataFrame) -> "Catalog":
         """For a table with other details, or more places that are not fitted. What still holds is reused."""
         other = Catalog(table)
-        if not np.array_equal(other.points[: len(self)], self.points):
-            # No answer should have to wait for them.
-            other.neighbours(self.places[self._has_neighbours])
-            return other
-        if "nearest" in vars(self):
+        if np.array_equal(other.poi_ids[: len(self)], self.poi_ids):
+            more = other.poi_ids[len(self) :]
+            other._numbers = self._numbers | dict(zip(more, range(len(self), len(other)), strict=True))
+            other.shown_ids = np.append(self.shown_ids, _shown_ids(more))
+        # Another thread may be finding neighbours. It marks a row only once that is filled.
+        known = self.places[self._has_neighbours]
+        other._neighbours[: len(self)], other._has_neighbours[known] = self._neighbours, True
+        has_moved = (other.points[: len(self)] != self.points).any(axis=1)
+        is_stale = has_moved[known]
+        if len(moved := np.flatnonzero(has_moved[: self.fitted_count])):
+            farthest = self._neighbours[known, -1]
+            is_stale |= self.nearest.may_differ(other.nearest, moved, self.points[known], farthest)
+        elif "nearest" in vars(self):
             other.nearest = self.nearest
-        other._neighbours[: len(self)] = self._neighbours
-        other._has_neighbours[: len(self)] = self._has_neighbours
+        other._has_neighbours[known[is_stale]] = False
+        other.neighbours(known[is_stale])  # No answer should have to wait for them.
         return other
+
+    def is_private(self, poi_id: str) -> bool:
+        """Whether it has this place, marked so or as a home."""
+        return poi_id in self and bool(self.private[self.place_of(poi_id)])
 
     def label(self, place: int) -> str:
         """What a person would call the place."""
@@ -106,7 +118,7 @@ class Catalog:
     @cached_property
     def shown_ids(self) -> NDArray[np.object_]:
         """The ids that users know. They differ from `poi_ids` only for a place that `own_places` has split off."""
-        return np.array([shown_id(key) if "#" in key else key for key in self.poi_ids], object)
+        return _shown_ids(self.poi_ids)
 
     @cached_property
     def split_ids(self) -> set[str]:
@@ -141,6 +153,10 @@ class Catalog:
             self._neighbours[lacking] = self.nearest(self.points[lacking], NEIGHBOURS)
             self._has_neighbours[lacking] = True
         return self._neighbours
+
+
+def _shown_ids(keys: NDArray[np.object_]) -> NDArray[np.object_]:
+    return np.array([shown_id(key) if "#" in key else key for key in keys], object)
 
 
 def with_areas(table: pd.DataFrame) -> pd.DataFrame:

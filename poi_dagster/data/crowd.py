@@ -138,15 +138,6 @@ class Crowd:
         """Which places may be offered to someone who has not been there."""
         return self._visitors.is_public(self.catalog, places, until)
 
-    def other_visitors(self, place: int, user_id: str, until: int, origin: int | None = None) -> int:
-        """How many other people have been to the place, or have gone straight there from `origin`."""
-        user = self.user_code(user_id)
-        if origin is None:
-            rows = self._by_place.before(place, until)
-            return int(rows["visitors"][-1]) - (user in rows["user"]) if len(rows) else 0
-        rows = self._by_origin.before(origin, until)
-        return len(set(rows["user"][rows["place"] == place].tolist()) - {user})
-
     def counts_by(self, moments: NDArray[np.int64], until: int) -> NDArray[np.int64]:
         """How many rows the city had before each moment."""
         return self._everyone.ends_before(np.zeros(1, np.int32), np.minimum(moments, until))
@@ -179,22 +170,34 @@ class Crowd:
         return self.count(self._end) - self.count(since) + int(at_places.sum())
 
     def with_catalog(self, catalog: Catalog) -> Self:
-        """The same rows on a catalog with more places or other details. Once one is updated, the other is unusable."""
+        """The same rows on a catalog with more places or other details.
+
+        If a place's category changes, this one is unusable. Otherwise one is, once the other is updated.
+        """
         other, more = copy.copy(self), np.zeros(len(catalog) - len(self.catalog), np.int64)
         other.catalog, other._visitors = catalog, self._visitors.widened(len(catalog))
         other._by_place = self._by_place.widened(len(catalog))
         other._by_origin = self._by_origin.widened(len(catalog))
-        if np.array_equal(catalog.category_codes[: len(self.catalog)], self.catalog.category_codes):
-            other._by_category = self._by_category.widened(catalog.category_count)
-        else:
-            trips = _trips(self._everyone.of(0))
-            other._by_category = GrowingGroups(
-                trips, catalog.category_codes[trips["origin"]], catalog.category_count
-            )
+        other._by_category = self._by_category_of(catalog)
         counted, counts = self._counted
         other._counted, other._popular = (counted, np.append(counts, more)), None
         other.arrays = other._arrays()
         return other
+
+    def _by_category_of(self, catalog: Catalog) -> GrowingGroups:
+        """Only the trips from a place whose category has changed go to another group."""
+        old, new = self.catalog, catalog
+        if np.array_equal(new.category_codes[: len(old)], old.category_codes):
+            return self._by_category.widened(new.category_count)
+        codes = pd.Index(new.category_names).get_indexer(old.category_names)  # type: ignore[arg-type]
+        slots, origins = self._by_origin.slots(
+            old.places[codes[old.category_codes] != new.category_codes[: len(old)]]
+        )
+        trips = self._by_origin.rows.take(slots)
+        self._by_category.splice(trips, old.category_codes[origins], trips[:0], origins[:0])
+        groups = self._by_category.renumbered(codes, new.category_count)
+        groups.splice(trips[:0], origins[:0], trips, new.category_codes[origins])
+        return groups
 
     def update(
         self, changes: Mapping[str, tuple[Visits, Visits]], arrival: Mapping[tuple[str, int, int], int]
@@ -292,14 +295,14 @@ def _days_of_change(before: Visits, after: Visits) -> tuple[Visits, Visits]:
     common = min(len(before), len(after))
 
     def same(step: int) -> int:
-        ours, theirs = before[::step][:common], after[::step][:common]
-        differs = (ours.time != theirs.time) | (ours.place != theirs.place)
+        part = slice(common) if step > 0 else slice(-1, -1 - common, -1)
+        differs = (before.time[part] != after.time[part]) | (before.place[part] != after.place[part])
         return int(differs.argmax()) if differs.any() else common
 
     start = same(1)
     end = min(same(-1), common - start) if start < common else 0
-    times = np.concatenate([own.time[start : len(own) - end] for own in (before, after)])
-    days = (times.min() // DAY * DAY, (times.max() // DAY + 1) * DAY) if len(times) else (0, 0)
+    times = [time for own in (before, after) for time in own.time[start : len(own) - end].tolist()]
+    days = (min(times) // DAY * DAY, (max(times) // DAY + 1) * DAY) if times else (0, 0)
     return before[slice(*before.time.searchsorted(days))], after[slice(*after.time.searchsorted(days))]
 
 

@@ -10,6 +10,7 @@ Rows = NDArray[np.void]
 """Records that have the fields `time` and `number`, and are in the order of those two."""
 _TIME_BITS = 34
 NEVER = 2**_TIME_BITS - 1
+_MOST_APPENDED_SINGLY = 16
 
 
 class Groups(NamedTuple):
@@ -49,10 +50,13 @@ class GrowingGroups:
 
     def widened(self, count: int) -> Self:
         """A copy with `count` groups. It shares the rows, so it is out of date once the other is changed."""
-        other, more = copy.copy(self), np.zeros(count - len(self.starts), np.int64)
-        other.starts, other.ends, other._limits = (
-            np.append(part, more) for part in (self.starts, self.ends, self._limits)
-        )
+        return self.renumbered(np.arange(len(self.starts)), count)
+
+    def renumbered(self, numbers: NDArray[np.intp], count: int) -> Self:
+        """The same, where each group gets one of these numbers. One that gets -1 is dropped."""
+        other, parts = copy.copy(self), np.zeros((3, count + 1), np.int64)
+        parts[:, numbers] = self.starts, self.ends, self._limits
+        other.starts, other.ends, other._limits = parts[:, :count]
         return other
 
     def of(self, group: int) -> Rows:
@@ -65,7 +69,9 @@ class GrowingGroups:
 
     def ends_before(self, groups: NDArray[np.int32], until: ArrayLike) -> NDArray[np.int64]:
         """For each group, where its rows before `until` end."""
-        moment = min(max(until, 0), NEVER) if isinstance(until, int) else np.clip(until, 0, NEVER)
+        moment = (
+            min(max(until, 0), NEVER) if isinstance(until, int) else np.minimum(np.maximum(until, 0), NEVER)
+        )
         found = self._keys[: self._used].searchsorted((self.starts.take(groups) << _TIME_BITS) + moment)
         return np.minimum(found, self.ends.take(groups))
 
@@ -81,8 +87,11 @@ class GrowingGroups:
 
         Each group is rewritten once, from its earliest change on.
         """
-        if not len(old) and (not len(new) or (len(new) == 1 and self._appended(int(new_groups[0]), new[0]))):
-            return
+        if not len(old) and len(new) <= _MOST_APPENDED_SINGLY:
+            left = [i for i, group in enumerate(new_groups.tolist()) if not self._appended(group, new[i])]
+            if not left:
+                return
+            new, new_groups = new.take(left), new_groups.take(left)
         groups, of_change = np.unique(np.concatenate([old_groups, new_groups]), return_inverse=True)
         since = np.full(len(groups), NEVER)
         np.minimum.at(since, of_change, np.concatenate([old["time"], new["time"]]))
@@ -106,12 +115,14 @@ class GrowingGroups:
         _as_bytes(self.rows)[slots], self._keys[slots] = _as_bytes(new).take(order), keys.take(order)
 
     def _appended(self, group: int, row: np.void) -> bool:
-        """Whether the row came after all others of its group, and found room. Most do, and this is far quicker."""
-        start, end = int(self.starts[group]), int(self.ends[group])
-        key = (start << _TIME_BITS) + int(row["time"])
-        if end == self._limits[group] or (end > start and self._keys[end - 1] >= key):
+        """Whether the row came after all others of its group. Most do, and this is far quicker."""
+        start, end, time = int(self.starts[group]), int(self.ends[group]), int(row["time"])
+        if end > start and self._keys.item(end - 1) & NEVER >= time:
             return False
-        self.rows[end], self._keys[end], self.ends[group] = row, key, end + 1
+        if end == self._limits[group]:
+            self._move(group, end - start, end - start + 1)
+            start, end = int(self.starts[group]), int(self.starts[group]) + end - start
+        self.rows[end], self._keys[end], self.ends[group] = row, (start << _TIME_BITS) + time, end + 1
         return True
 
     def _move(self, group: int, kept: int, size: int) -> None:
@@ -150,6 +161,8 @@ def _in_order(keys: NDArray[np.int64], numbers: NDArray[np.int32]) -> NDArray[np
 
 def stable_order(keys: NDArray[np.integer]) -> NDArray[np.int64]:
     """A stable `argsort` of keys that fit 32 bits. NumPy's is quick only for 16 bits, but its plain sort always is."""
+    if len(keys) < 256:
+        return keys.argsort(kind="stable")
     if keys.min(initial=0) >= 0 and keys.max(initial=0) < 2**16:
         return keys.astype(np.uint16).argsort(kind="stable")
     return np.sort(keys.astype(np.int64) << 32 | np.arange(len(keys))) & 0xFFFFFFFF
@@ -167,9 +180,10 @@ def running_count(flags: NDArray[np.bool_], *keys: NDArray[np.integer]) -> NDArr
         order = order[stable_order(key[order])]
     begins = np.zeros(len(flags), bool)
     for key in keys:
-        begins[1:] |= np.diff(key[order]) != 0
-    totals = np.cumsum(flags[order])
-    counts[order] = totals - np.maximum.accumulate((totals - flags[order]) * begins)
+        in_order = key[order]
+        begins[1:] |= in_order[1:] != in_order[:-1]
+    totals = (flags := flags[order]).cumsum()
+    counts[order] = totals - np.maximum.accumulate((totals - flags) * begins)
     return counts
 
 

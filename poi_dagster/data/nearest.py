@@ -14,7 +14,7 @@ class Nearest:
         spread = np.ptp(np.percentile(among, [25, 75], axis=0), axis=0) if len(among) else np.zeros(1)
         self._axis = int(spread.argmax())
         self._order = among[:, self._axis].argsort(kind="stable").astype(np.int32)
-        self._among, self._along = among[self._order], among[self._order, self._axis]
+        self._points, self._among, self._along = among, among[self._order], among[self._order, self._axis]
 
     def __call__(self, points: Points, count: int) -> NDArray[np.int32]:
         """For each point, the row numbers of the `count` nearest, nearest first."""
@@ -23,6 +23,20 @@ class Nearest:
             starts, room = self._along.searchsorted(points[:, self._axis]), np.empty(found.shape[1])
             _fill(np.ascontiguousarray(points), self._among, self._axis, starts, room, found)
         return self._order[found]
+
+    def may_differ(
+        self, other: "Nearest", moved: NDArray[np.intp], points: Points, farthest: NDArray[np.int32]
+    ) -> NDArray[np.bool_]:
+        """For which points `other` may find other rows, or put ties in another order.
+
+        It differs from this one in the `moved` rows. `farthest` is the last row that this one found for each point.
+        """
+        if other._axis != self._axis:
+            return np.ones(len(points), bool)
+        # Only what lies this near along the axis has a part in a search's result.
+        along, reach = points[:, self._axis], np.linalg.norm(points - self._points[farthest], axis=1) + 1e-9
+        changes = np.sort(np.append(self._points[moved, self._axis], other._points[moved, self._axis]))
+        return changes.searchsorted(along - reach) < changes.searchsorted(along + reach, "right")
 
 
 @called_from_python

@@ -1,10 +1,10 @@
 """Queries about the present, from every check-in that is known, whatever the protocol kept."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,14 @@ QUICK_CHECKINS, QUICK_ROWS = 25, 20_000
 NO_VISITS = Visits(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int64))
 
 
+class Relisting(NamedTuple):
+    """A corrected list of places, with the catalog that it gives in place of the one `before`."""
+
+    listed: pd.DataFrame
+    catalog: Catalog
+    before: Catalog
+
+
 class Present:
     """`table` is the catalog that the models were trained with; `listed` and `checkins` may be newer.
 
@@ -53,6 +61,8 @@ class Present:
         stays, visits = as_stays(rows) if protocol == "temporal" else rows, visits_of(rows, self.catalog)
         self.crowd = Crowd(stays, self.catalog, is_bounded)
         self._checkins = {user_id: visits[own] for user_id, own in rows_by(rows, "user_id").items()}
+        self._visits: dict[str, Visits] = {}
+        """Each user's stays, from when they are first needed."""
         self.checkin_count, self.stay_count = len(rows), len(stays)
         self.last_clock = int(visits.local[-1]) if len(visits) else 0
         """The wall clock at the city's latest check-in."""
@@ -79,7 +89,11 @@ class Present:
 
     def visits(self, user_id: str, more: Sequence[Checkin] = ()) -> Visits:
         """The stays of the user's stored check-ins and of `more`, whose places the catalog must have."""
-        return self._stays(self._with(self.checkins(user_id), more))
+        if more or user_id not in self._checkins:
+            return self._stays(self._with(self.checkins(user_id), more))
+        if user_id not in self._visits:
+            self._visits[user_id] = self._stays(self._checkins[user_id])
+        return self._visits[user_id]
 
     def own_place(self, user_id: str, poi_id: str) -> int:
         """The place that the user has been to under this id, or -1."""
@@ -135,16 +149,27 @@ class Present:
             if self.events:  # One may have stood in for a venue.
                 self.set_events(self.events.table)
 
-    def relist(self, listed: pd.DataFrame, changed: Sequence[str]) -> None:
-        """Takes a list of places in which these are new or changed, with no rebuilding."""
-        self.listed, table = listed, self.catalog.table
-        places = np.sort(self.catalog.places_of(list(changed)))
+    def relisting(
+        self, corrected: Callable[[pd.DataFrame | None], pd.DataFrame], changed: Sequence[str]
+    ) -> Relisting:
+        """For a correction of the list that adds or changes these places. It may run beside any other call."""
+        before = self.catalog  # It is read first, since `relist` sets it last.
+        listed, table = corrected(self.listed), before.table
+        places = np.sort([before.place_of(poi_id) for poi_id in changed])
         old = table.iloc[places[places >= 0]]
         # With no category, only its check-ins can tell that a place is a home.
         homes = old.loc[old["private"] & (old["category"] == ""), ["poi_id"]].assign(category="home")
         new = with_list(old.reset_index(drop=True), listed.loc[list(changed)], homes)
         new.index = pd.Index([*old.index, *range(len(table), len(table) + len(new) - len(old))])
-        self._use(pd.concat([table.drop(old.index), new]).sort_index())
+        catalog = before.changed_to(pd.concat([table.drop(old.index), new]).sort_index())
+        if events := self.events:
+            events.nearby(catalog)
+        return Relisting(listed, catalog, before)
+
+    def relist(self, relisting: Relisting) -> None:
+        """Takes one that was made from the catalog as it is now, with no rebuilding."""
+        self.listed = relisting.listed
+        self._use_catalog(relisting.catalog)
 
     def set_events(self, table: pd.DataFrame) -> None:
         """Takes the city's whole table of events, with no rebuilding."""
@@ -160,12 +185,12 @@ class Present:
         stays = {}
         for user_id, own in checkins.items():
             if more := len(own) - len(self.checkins(user_id)):
-                before, after = stays[user_id] = self._stays(self.checkins(user_id)), self._stays(own)
+                before, after = stays[user_id] = self.visits(user_id), self._stays(own)
                 self.checkin_count += more
                 self.stay_count += len(after) - len(before)
-                self._checkins[user_id] = own
+                self._checkins[user_id], self._visits[user_id] = own, after
                 if not len(own):
-                    del self._checkins[user_id]
+                    del self._checkins[user_id], self._visits[user_id]
         places = self.crowd.update(stays, arrival)
         self.public[places] = self.crowd.is_public(places, self.crowd.end)
         return places

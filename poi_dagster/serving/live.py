@@ -11,7 +11,7 @@ import numpy as np
 from poi_dagster.data.catalog_table import listed_catalog
 from poi_dagster.data.checkin import Checkin, Identity, Sent, checkin_table, with_received
 from poi_dagster.data.events.calendar import events_table
-from poi_dagster.data.present import NO_VISITS, Present
+from poi_dagster.data.present import NO_VISITS, Present, Relisting
 from poi_dagster.data.query import Query
 from poi_dagster.data.readers.checks import usual_start
 from poi_dagster.data.visits import DAY, seconds
@@ -21,7 +21,14 @@ from poi_dagster.serving.completing import known_id
 from poi_dagster.serving.filters import Filters, shaping
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.home import Home
-from poi_dagster.store.received.corrections import EVER, Corrections, SentEvents, person, with_sent_events
+from poi_dagster.store.received.corrections import (
+    EVER,
+    Correction,
+    Corrections,
+    SentEvents,
+    person,
+    with_sent_events,
+)
 from poi_dagster.store.received.forgotten import ERASURES, Forgotten
 from poi_dagster.store.received.log import Received, checkins_after, corrections_after
 from poi_dagster.store.record import Session
@@ -85,6 +92,8 @@ class LiveCity:
     _users: dict[str, str]
     """Their ids, by what stands for them in a deletion. It is filled when one comes."""
     _latest_received: int
+    _expected: tuple[Mapping[str, Any], Relisting] | None
+    """A correction of places that is about to come, and what it leads to."""
 
     def __init__(self, home: Home, city: str, services: Mapping[str, Any] | None = None) -> None:
         self.received = Received(home, city)
@@ -121,10 +130,19 @@ class LiveCity:
     def takes_out_or_corrects(self, unseen: Unseen) -> bool:
         return bool(unseen.corrections.made) or unseen.forgotten.hashes != self.forgotten.hashes
 
+    def expect_place(self, poi_id: str, fields: Mapping[str, Any]) -> None:
+        """Does most of the work of taking this correction in. Others may read and change `present` meanwhile."""
+        corrections = Corrections((Correction("place", poi_id, fields),))
+        self._expected = corrections.places, self.present.relisting(corrections.put_in, [poi_id])
+
     def take_in(self, unseen: Unseen) -> None:
         """For what needs no gathering. Nothing may read `present` meanwhile."""
         if places := unseen.corrections.places:
-            self.present.relist(unseen.corrections.put_in(self.present.listed), list(places))
+            expected, self._expected = self._expected, None
+            if expected and expected[0] == places and expected[1].before is self.present.catalog:
+                self.present.relist(expected[1])
+            else:
+                self.present.relist(self.present.relisting(unseen.corrections.put_in, list(places)))
         if unseen.corrections.changes_events:
             self._set_events(unseen.corrections.events(self.sent_events))
         # These check-ins are still in the record, so they came after any deletion that covers them.
@@ -282,7 +300,10 @@ class LiveCity:
         needs_gathering = (
             record != seen.record
             # Whether a place that is no longer marked is a home takes its check-ins to tell.
-            or any(fields.get("private") is False for fields in corrections.places.values())
+            or any(
+                fields.get("private") is False and self.present.catalog.is_private(poi_id)
+                for poi_id, fields in corrections.places.items()
+            )
             or len(kept) > MOST_ADDED_SINGLY
         )
         now = Seen(signal, record, revision, last, corrections.last, serving)
@@ -291,7 +312,7 @@ class LiveCity:
     def _gather(self) -> None:
         unseen, self._latest_received = self._after(Seen(), Forgotten(self.city.city)), 0
         self._mark_seen(unseen)
-        self._users = {}
+        self._users, self._expected = {}, None
         released, listed = unseen.corrections.applied(self._released, self._listed)
         rows = self.forgotten.left_out_of(with_received(released, checkin_table(unseen.checkins), listed))
         catalog = listed_catalog(listed) if self._catalog is None else self._catalog

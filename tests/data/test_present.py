@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.catalog_table import catalog_table
 from poi_dagster.data.checkin import checkin_table, checkins_in, instant_and_clock, with_received
 from poi_dagster.data.crowd import ROW
+from poi_dagster.data.nearest import Nearest
 from poi_dagster.data.present import Present
 from poi_dagster.features.pool import candidates
 from poi_dagster.features.recipes import Recipe
@@ -109,10 +111,11 @@ def test_deletions_and_corrected_places_give_the_city_that_would_be_built(seed, 
     for poi_id, fields in {
         "a": {"category": "kind of b", "latitude": 64.3, "longitude": -21.9},
         rows["poi_id"][0]: {"private": True, "latitude": 64.0, "longitude": -21.9},
+        rows["poi_id"][1]: {"category": "Bakery", "latitude": 64.1, "longitude": -21.9},
         "z": {"name": "New", "latitude": 64.2, "longitude": -21.8},
     }.items():
         made.append(Correction("place", poi_id, fields))
-        changed.relist(Corrections((made[-1],)).put_in(changed.listed), [poi_id])
+        changed.relist(changed.relisting(Corrections((made[-1],)).put_in, [poi_id]))
     for some in np.array_split(dice.choice(90, 12), 4):
         deletions = [
             (one.user_id, one.time, one.time + int(dice.choice([0, 0, 20 * gap])))
@@ -125,6 +128,30 @@ def test_deletions_and_corrected_places_give_the_city_that_would_be_built(seed, 
     rebuilt = Present(table, listed, kept, "temporal", is_bounded=True)
     assert contents(changed) == contents(rebuilt) and changed.last_clock == rebuilt.last_clock
     pd.testing.assert_frame_equal(changed.catalog.table, rebuilt.catalog.table)
+
+
+def test_moving_a_place_finds_again_only_the_neighbours_that_it_may_change(monkeypatch):
+    dice, one = (
+        np.random.default_rng(0),
+        catalog_table(checkins_from(("u", "a", 0)).assign(split="train"), "temporal"),
+    )
+    # On a grid, with several places at a point, many are equally far.
+    table = one.loc[[0] * 1500].assign(
+        poi_id=np.arange(1500).astype(str),
+        latitude=dice.integers(-100, 100, 1500) / 1000,
+        longitude=dice.integers(-2, 3, 1500) / 1000,
+    )
+    catalog, searched, search = Catalog(table), [], Nearest.__call__
+    catalog.neighbours(catalog.places)
+    monkeypatch.setattr(Nearest, "__call__", lambda *given: searched.append(len(given[1])) or search(*given))
+    for place in dice.choice(1500, 5):
+        table = catalog.table.copy()
+        table.loc[place, "latitude"] = dice.integers(-100, 100) / 1000
+        searched.clear()
+        catalog = catalog.changed_to(table)
+        found = catalog.neighbours(catalog.places)
+        assert len(searched) == 1 and searched[0] < 300
+        assert (found == Catalog(table).neighbours(catalog.places)).all()
 
 
 def test_the_rankers_candidates_and_features_are_the_same():

@@ -11,8 +11,7 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from poi_dagster.data.checkin import Identity, Sent
 from poi_dagster.data.present import QUICK_CHECKINS
@@ -32,6 +31,8 @@ ANSWERED_AT_A_TIME = 16
 """Other requests are let in after this many answers."""
 TURNS_TO_ARRIVE = 4
 """Within this many turns of the event loop, a request gets from its socket to the queue."""
+SECONDS_BETWEEN_COMMITS = 0.015
+"""While answers are waiting too. A commit costs as much as five of them, however few check-ins it has."""
 
 
 class Overloaded(PoiError):
@@ -39,10 +40,9 @@ class Overloaded(PoiError):
         super().__init__("Too many requests are waiting; try again in a moment.")
 
 
-@dataclass
-class _Batch:
+class _Batch(NamedTuple):
     sent: list[Sent]
-    outcome: Receipt | Exception | None = None
+    outcome: asyncio.Future[Receipt]
 
 
 def loaded(home: Home, city: str, methods: set[str]) -> tuple[LiveCity, set[str]]:
@@ -57,6 +57,10 @@ class CityService:
     def __init__(self, live: LiveCity, ready: set[str]) -> None:
         self.live, self.ready = live, ready
         self._waiting: list[_Batch] = []
+        self._storing: asyncio.Task[None] | None = None
+        self._next_commit = 0.0
+        self._correcting_place = asyncio.Lock()
+        """Each correction of a place is prepared from the catalog that the last one left."""
         self._changing = asyncio.Lock()
         """Held while check-ins are stored and added, and while `live` is replaced."""
         self._in_thread = asyncio.Lock()
@@ -70,7 +74,7 @@ class CityService:
         self._answering: asyncio.Task[None] | None = None
         self._asked: list[tuple[Ask, asyncio.Future[list[Row]]]] = []
         self._batch_begins = asyncio.Event()
-        """Writes wait for it, so that they share one commit, whose thread runs while the batch is in compiled code."""
+        """A commit waits for it, so that its thread runs while the batch is in compiled code."""
         self._slow_turn, self._slow_count = asyncio.Lock(), 0
 
     async def current(self) -> LiveCity:
@@ -127,12 +131,7 @@ class CityService:
             except Exception as error:  # Each request raises it.
                 outcomes = [error] * len(some)
             for (_, future), outcome in zip(some, outcomes, strict=True):
-                if future.cancelled():
-                    continue
-                if isinstance(outcome, Exception):
-                    future.set_exception(outcome)
-                else:
-                    future.set_result(outcome)
+                _settle(future, outcome)
             await asyncio.sleep(0)
 
     async def _gather(self) -> None:
@@ -155,16 +154,27 @@ class CityService:
         else:
             async with self._in_thread:
                 sent, notes = await asyncio.to_thread(to_keep, checkins, self.live.present, self.live.start)
-        self._waiting.append(batch := _Batch(sent))
-        if self._asked:
-            await self._batch_begins.wait()
-        async with self._changing:
-            if batch.outcome is None:
+        self._waiting.append(batch := _Batch(sent, asyncio.get_running_loop().create_future()))
+        if self._storing is None or self._storing.done():
+            self._storing = asyncio.create_task(self._store_all())
+        return await batch.outcome, notes
+
+    async def _store_all(self) -> None:
+        while self._waiting:
+            if self._asked:
+                await asyncio.sleep(self._next_commit - time.monotonic())
+            if self._asked:
+                await self._batch_begins.wait()
+            async with self._changing:
+                self._next_commit = time.monotonic() + SECONDS_BETWEEN_COMMITS
                 batches, self._waiting = self._waiting, []
                 await self._store(batches)
-        if not isinstance(batch.outcome, Receipt):
-            raise batch.outcome or AssertionError
-        return batch.outcome, notes
+
+    async def put_place(self, poi_id: str, fields: dict[str, Any]) -> LiveCity:
+        """As `correct`. Most of the work is done before it is stored, since until then no request need wait for it."""
+        async with self._correcting_place:
+            await asyncio.to_thread(self.live.expect_place, poi_id, fields)
+            return await self.correct(self.live.received.put_place, poi_id, fields)
 
     async def correct(self, write: Callable[..., object], *arguments: Any) -> LiveCity:
         """Returns once the correction is on disk and counts in the answers."""
@@ -221,10 +231,10 @@ class CityService:
                 ):
                     break
             for batch in batches:
-                batch.outcome = self.live.receipt(batch.sent, stored)
+                _settle(batch.outcome, self.live.receipt(batch.sent, stored))
         except Exception as error:  # Each request raises it.
             for batch in batches:
-                batch.outcome = error
+                _settle(batch.outcome, error)
 
     async def _take_in(self, unseen: Unseen) -> None:
         live, only_adds = self.live, not self.live.takes_out_or_corrects(unseen)
@@ -242,3 +252,12 @@ class CityService:
                     await asyncio.to_thread(live.take_in, unseen)
                 finally:
                     self._is_readable.set()
+
+
+def _settle(future: asyncio.Future[T], outcome: T | Exception) -> None:
+    if future.done():  # Its request was cancelled.
+        return
+    if isinstance(outcome, Exception):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)
