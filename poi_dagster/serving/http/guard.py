@@ -6,6 +6,7 @@ import os
 import re
 import time
 import traceback
+from functools import cache
 
 import orjson
 from prometheus_client import CollectorRegistry, Counter, Histogram
@@ -14,6 +15,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from poi_dagster.common.progress import log
+from poi_dagster.serving.http.direct import with_unread
 from poi_dagster.serving.http.pages import PAGE_FILES
 from poi_dagster.serving.http.schemas import MAX_BODY_BYTES
 
@@ -55,10 +57,11 @@ class Guard:
         own = None if os.environ.get(COUNTS_VARIABLE) else registry
         if own is None:
             MultiProcessCollector(registry)
-        self._requests = Counter("poi_requests", "Requests", ["route", "status"], registry=own)
-        self._seconds = Histogram(
+        requests = Counter("poi_requests", "Requests", ["route", "status"], registry=own)
+        seconds = Histogram(
             "poi_request_seconds", "Time to answer", ["route"], registry=own, buckets=_BUCKETS
         )
+        self._requests, self._seconds = cache(requests.labels), cache(seconds.labels)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -84,8 +87,8 @@ class Guard:
             log.error("A request failed with %s", without_values(error))
         # The route's pattern, since the path may hold a user's id.
         route = scope["route"].path if "route" in scope else "none"
-        self._requests.labels(route, status).inc()
-        return self._seconds.labels(route).observe(time.perf_counter() - started)
+        self._requests(route, status).inc()
+        return self._seconds(route).observe(time.perf_counter() - started)
 
     def _refusal(self, scope: Scope, headers: Headers) -> Response | None:
         # Otherwise a web page could reach this service under its own name, by pointing that name at 127.0.0.1.
@@ -127,14 +130,9 @@ class Guard:
             return problem(408, f"The body did not arrive within {BODY_SECONDS} seconds.", "body")
         if self._in_flight >= MAX_IN_FLIGHT and scope["path"] not in ("/health", "/metrics"):
             return problem(503, "Too many requests are waiting; try again in a moment.")
-        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
-
-        async def receiving() -> Message:
-            return unread.pop() if unread else await receive()
-
         self._in_flight += 1
         try:
-            await self.app(scope, receiving, send)
+            await self.app(scope, with_unread({"type": "http.request", "body": bytes(body)}, receive), send)
         finally:
             self._in_flight -= 1
         return None
