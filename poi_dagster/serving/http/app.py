@@ -1,6 +1,6 @@
 """The routes."""
 
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
@@ -24,6 +24,7 @@ from poi_dagster.serving.completing import event_fields, known_id, place_changes
 from poi_dagster.serving.filters import public_categories
 from poi_dagster.serving.http import asking, schemas
 from poi_dagster.serving.http.cities import Cities
+from poi_dagster.serving.http.direct import DirectPosts
 from poi_dagster.serving.http.guard import Guard, problem
 from poi_dagster.serving.http.pages import add_page
 from poi_dagster.serving.incoming import MAX_TEXT, NewCheckin, NewEvent, NewId, PlaceChanges, Time
@@ -68,6 +69,7 @@ def create_app(home: Home, key: str | None = None, tiles: str | None = None) -> 
     add_page(app, tiles)
     for kind in (PoiError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _as_problem)
+    app.add_middleware(DirectPosts, api=app, names=["recommend", "add_checkins"])
     return Guard(app, key, registry)
 
 
@@ -78,17 +80,10 @@ def _add_city_routes(app: FastAPI, cities: Cities, tiles: str | None) -> None:
         served = [asking.city_facts(await service.current()) for _, service in sorted(cities.served.items())]
         return _json({"cities": served, "tiles": tiles})
 
+    @app.post("/cities/{city}/recommendations", response_model=list[schemas.Recommendation])
     async def recommend(city: str, ask: schemas.Ask) -> Response:
         """Where a user will go next, when and why. An unknown user gets a 404, unless more is said of them."""
         return _json(await cities[city].recommend(ask))
-
-    app.router.add_api_route(
-        "/cities/{city}/recommendations",
-        recommend,
-        methods=["POST"],
-        response_model=list[schemas.Recommendation],
-        route_class_override=_AskRoute,
-    )
 
     @app.post("/cities/{city}/checkins", response_model=schemas.Stored)
     async def add_checkins(
@@ -119,22 +114,6 @@ def _add_city_routes(app: FastAPI, cities: Cities, tiles: str | None) -> None:
         return _json(asking.latest_visits(await cities[city].current(), user_id, before))
 
 
-class _AskRoute(APIRoute):
-    """FastAPI's general reading of a request takes a tenth of an answer's time, so it only words the errors."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        general = super().get_route_handler()
-
-        async def handle(request: Request) -> Response:
-            try:
-                ask = schemas.Ask.model_validate(await request.json())
-            except (ValueError, RecursionError):
-                return await general(request)
-            return await self.endpoint(request.path_params["city"], ask)
-
-        return handle
-
-
 def _add_corrections(app: FastAPI, cities: Cities) -> None:
     erasing: dict[str, Any] = {
         "response_model": schemas.Erasure,
@@ -152,9 +131,7 @@ def _add_corrections(app: FastAPI, cities: Cities) -> None:
         """Creates, corrects, closes or hides a place. It counts as listed in `--places`, from the next answer on."""
         live = await (service := cities[city]).current()
         poi_id, fields = place_changes(poi_id, changes, live.present)
-        return _json(
-            asking.listed_place(await service.correct(live.received.put_place, poi_id, fields), poi_id)
-        )
+        return _json(asking.listed_place(await service.put_place(poi_id, fields), poi_id))
 
     async def delete_checkin(city: str, user_id: UserId, time: Annotated[Time, Path()]) -> Response:
         """Deletes the user's check-in at that second, received or from the source."""
