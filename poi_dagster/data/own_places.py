@@ -42,6 +42,8 @@ def with_own_places(rows: pd.DataFrame, catalog: pd.DataFrame | None = None) -> 
     codes, ids = pd.factorize(rows["poi_id"])
     first = rows.iloc[np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))]
     known = first.head(0) if catalog is None else catalog[catalog["poi_id"].isin(ids)]
+    if len(ids) == len(rows) and known.empty:  # Each id is where its one row says.
+        return rows
     described = [table[["poi_id", "category", *_POSITION]] for table in (known, first) if len(table)]
     anchors = pd.concat(described).drop_duplicates("poi_id").set_index("poi_id").loc[ids]
     in_doubt = _in_doubt(rows, codes, anchors).take(codes)

@@ -42,7 +42,7 @@ def _usable(text: str) -> str:
     return text
 
 
-def _as_time(value: Any) -> datetime:
+def as_time(value: Any) -> datetime:
     if value == "now":
         return datetime.now(UTC)
     if isinstance(value, str) and re.fullmatch(_STAMP, value):
@@ -57,7 +57,7 @@ def _as_time(value: Any) -> datetime:
 def _as_day_or_time(value: Any) -> date:
     if isinstance(value, str) and re.fullmatch(_DAY, value):
         value = date.fromisoformat(value)
-    return _as_time(datetime(*value.timetuple()[:3])).date() if type(value) is date else _as_time(value)
+    return as_time(datetime(*value.timetuple()[:3])).date() if type(value) is date else as_time(value)
 
 
 Text = Annotated[str, Field(max_length=MAX_TEXT, pattern=r"^[^\x00]*$")]
@@ -66,7 +66,7 @@ NewId = Annotated[Id, AfterValidator(_usable)]
 """One that may be stored."""
 Time = Annotated[
     datetime,
-    BeforeValidator(_as_time),
+    BeforeValidator(as_time),
     WithJsonSchema(
         {"type": "string", "pattern": f"^(?:now|{_STAMP})$", "examples": ["2024-05-17T18:30:00Z"]}
     ),

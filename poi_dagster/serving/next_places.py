@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
@@ -16,13 +16,13 @@ from poi_dagster.data.checkin import Checkin, checkins_in
 from poi_dagster.data.place_fields import PLACE_FIELDS
 from poi_dagster.data.query import Query
 from poi_dagster.data.questions import Question
-from poi_dagster.data.readers.checkins import read_history
+from poi_dagster.data.readers.checkins import history_owner, read_history
 from poi_dagster.data.readers.times import parse_stamps
 from poi_dagster.errors import PoiError
 from poi_dagster.serving.answers import FIELDS, TIME_FIELDS
 from poi_dagster.serving.completing import event_fields, known_id, place_changes, to_keep
 from poi_dagster.serving.filters import Filters, public_categories, settled
-from poi_dagster.serving.incoming import parsed, parsed_event, parsed_place
+from poi_dagster.serving.incoming import as_time, parsed, parsed_event, parsed_place
 from poi_dagster.serving.live import LiveCity, Receipt
 from poi_dagster.store.opening import open_home
 
@@ -186,8 +186,7 @@ class NextPlaces:
         places = present.catalog.table[PLACE_FIELDS].set_axis(
             pd.Index(present.catalog.shown_ids, name="poi_id")
         )
-        named = read_history(history, source, places[~places.index.duplicated()]).table["user_id"]
-        owner = known_id(next(iter(named), ""), present)
+        owner = known_id(history_owner(history, source), present)
         if owner and user_id not in (None, owner):
             raise PoiError(
                 f"The history is that of '{owner}', not of '{user_id}'; give one user's check-ins."
@@ -220,6 +219,8 @@ def _time(when: When, option: str) -> pd.Timestamp | None:
         return None if when is None else pd.Timestamp(when)
     if when.strip().casefold() == "now":
         return pd.Timestamp.now("UTC")
+    with suppress(ValueError):  # The reader of any spelling takes several times as long as an answer.
+        return pd.Timestamp(as_time(when))
     wall, offset = parse_stamps(pd.Series([when.strip()], [1]), Path(option)).iloc[0]
     if pd.isna(wall):
         raise PoiError(

@@ -82,6 +82,16 @@ def read_checkins(source: TableSource, reading: Reading, places: pd.DataFrame | 
 
 def read_history(source: TableSource, reading: Reading, places: pd.DataFrame | None) -> Checkins:
     """One person's check-ins. The user column is optional, and so is the position of a known place."""
+    table = _history_table(source, reading)
+    return Checkins(_in_time_order(_rows(table, places)).reset_index(drop=True), table.account())
+
+
+def history_owner(source: TableSource, reading: Reading) -> str:
+    """Their id, or an empty one if the history does not say."""
+    return next(iter(_history_table(source, reading).column("user_id")), "")
+
+
+def _history_table(source: TableSource, reading: Reading) -> Table:
     table = read_table(source, CHECKIN, CHECKIN_LAYOUTS, Options(reading, "history", may_be_empty=True))
     if not table.headers and not table.ignored.shape[1]:
         table.cells = table.cells.assign(poi_id="", time="")
@@ -92,10 +102,9 @@ def read_history(source: TableSource, reading: Reading, places: pd.DataFrame | N
         table.notes = [note for note in table.notes if "columns used" not in note]
     if "user_id" in table.cells:
         table.clean_ids("user_id")
-    rows = _rows(table, places)
-    if rows["user_id"].nunique() > 1:
+    if table.column("user_id").nunique() > 1:
         raise PoiError(f"{table.name} holds several users; a history is one person's check-ins.")
-    return Checkins(_in_time_order(rows).reset_index(drop=True), table.account())
+    return table
 
 
 def _table(

@@ -48,7 +48,8 @@ def extract(text: pd.Series, pattern: str) -> pd.DataFrame:
 def with_numeric_date(text: pd.Series, rules: TimeRules) -> pd.DataFrame:
     parts = extract(text, NUMERIC)
     year_first = _assemble(parts[parts["a"].str.len() == 4], "ymd")
-    return pd.concat([year_first, _in_one_order(_unordered(parts), text, rules)]).to_frame("wall")
+    others = [_in_one_order(unordered, text, rules)] if len(unordered := _unordered(parts)) else []
+    return pd.concat([year_first, *others]).to_frame("wall")
 
 
 def takes_order(text: pd.Series, time_format: str) -> bool:

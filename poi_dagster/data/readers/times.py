@@ -129,6 +129,8 @@ def _from_text(text: pd.Series, rules: TimeRules) -> tuple[pd.DataFrame, bool]:
     has_effect = bool(found) and (len(found[0]) > 0 or takes_order(text, str(rules.time_format)))
     for parse in (with_numeric_date, _with_month_name, _from_number_text):
         text = text.drop(found[-1].index) if found else text
+        if found and text.empty:  # A parser takes 10 ms even for no text.
+            break
         stamps = parse(text, rules).dropna(subset="wall")
         found.append(stamps if "offset" in stamps else stamps.assign(offset=offset.reindex(stamps.index)))
     parts = [part.astype({"wall": "datetime64[s]", "offset": "float"}) for part in found]
