@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import timedelta
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import aiohttp
 import numpy as np
@@ -25,6 +26,7 @@ class Requests:
     def __init__(self, city: str, method: str, checkins: pd.DataFrame) -> None:
         self._city, self._method, self._users = city, method, checkins["user_id"].unique().tolist()
         self._writes, self._turns, self._dice = _later_checkins(checkins), itertools.count(), random.Random(0)
+        self._corrections = place_corrections(checkins)
 
     async def health(self, session: aiohttp.ClientSession) -> None:
         async with session.get("/health") as response:
@@ -41,11 +43,29 @@ class Requests:
             session, "recommendations", {"user_id": self._dice.choice(self._users), "method": self._method}
         )
 
+    async def correct_place(self, session: aiohttp.ClientSession) -> None:
+        poi_id, fields = next(self._corrections)
+        await sent(session, "PUT", f"/cities/{self._city}/places/{quote(poi_id, safe='')}", fields)
+
     async def _post(self, session: aiohttp.ClientSession, route: str, body: Any) -> None:
-        async with session.post(
-            f"/cities/{self._city}/{route}", data=orjson.dumps(body), headers=JSON
-        ) as response:
-            await response.read()
+        await sent(session, "POST", f"/cities/{self._city}/{route}", body)
+
+
+async def sent(session: aiohttp.ClientSession, method: str, path: str, body: Any) -> None:
+    data = None if body is None else orjson.dumps(body)
+    async with session.request(method, path, data=data, headers=JSON) as response:
+        await response.read()
+
+
+def place_corrections(rows: pd.DataFrame) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Ids and fields, for places drawn from the rows. In turn, one is moved, gets a category, and is renamed."""
+    drawn = rows.sample(1000, replace=True, random_state=1).to_dict("records")
+    for turn, (row, other) in enumerate(itertools.pairwise(itertools.cycle(drawn))):
+        moved = {"latitude": row["latitude"] + 0.001, "longitude": row["longitude"]}
+        yield (
+            row["poi_id"],
+            (moved, {"category": other["category"] or "Cafe"}, {"name": f"No. {turn}"})[turn % 3],
+        )
 
 
 class Load(NamedTuple):
@@ -62,18 +82,34 @@ class Load(NamedTuple):
         ).format(*self)
 
 
-def load(url: str, pid: int, send: Send, connections: int, seconds: float) -> Load:
-    """Each connection sends its next request when the last is answered. Any status but 200 ends the benchmark."""
+def load(
+    url: str, pid: int, send: Send, connections: int, seconds: float, each_second: Send | None = None
+) -> Load:
+    """Each connection sends its next request when the last is answered. Any status but 200 ends the benchmark.
+
+    `each_second` is sent beside them, in the middle of each second, and counts as a request too.
+    """
     waits: list[float] = []
 
+    async def timed(request: Send, session: aiohttp.ClientSession) -> None:
+        began = time.perf_counter()
+        await request(session)
+        waits.append(1000 * (time.perf_counter() - began))
+
     async def connection(session: aiohttp.ClientSession) -> None:
-        while (sent := time.perf_counter()) < started + seconds:
-            await send(session)
-            waits.append(1000 * (time.perf_counter() - sent))
+        while time.perf_counter() < started + seconds:
+            await timed(send, session)
+
+    async def beside(request: Send, delay: float, session: aiohttp.ClientSession) -> None:
+        await asyncio.sleep(delay)
+        await timed(request, session)
 
     async def run() -> None:
         async with aiohttp.ClientSession(url, raise_for_status=True) as session:
-            await asyncio.gather(*(connection(session) for _ in range(connections)))
+            others = (
+                [beside(each_second, n + 0.5, session) for n in range(int(seconds))] if each_second else []
+            )
+            await asyncio.gather(*(connection(session) for _ in range(connections)), *others)
 
     before, started = _cpu_seconds(pid), time.perf_counter()
     uvloop.run(run())

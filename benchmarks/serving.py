@@ -24,16 +24,23 @@ def main(
     in_process(city, method)
     requests = Requests(city, method, built(city).newest("checkins").table())
     loads = (
-        ("an empty route", requests.health, connections, seconds / 3),
-        (f"{method}, k = 10, one write in ten", requests.mixed, connections, seconds),
-        ("writes alone", requests.write, 1, seconds / 3),
+        ("an empty route", requests.health, connections, seconds / 3, None),
+        (f"{method}, k = 10, one write in ten", requests.mixed, connections, seconds, None),
+        (
+            "the same, and a place corrected each second",
+            requests.mixed,
+            connections,
+            seconds,
+            requests.correct_place,
+        ),
+        ("writes alone", requests.write, 1, seconds / 3, None),
     )
     for count in workers or [1, 2]:
         with copy_of(city) as home, service(home.path, count) as (url, pid):
             print(f"poi serve --workers {count}")
             load(url, pid, requests.mixed, connections, 3)
-            for title, send, at_a_time, length in loads:
-                figures = load(url, pid, send, at_a_time, length)
+            for title, send, at_a_time, length, each_second in loads:
+                figures = load(url, pid, send, at_a_time, length, each_second)
                 print(f"  {title}, {at_a_time} at a time: {figures}")
 
 

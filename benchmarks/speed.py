@@ -8,6 +8,7 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from enum import StrEnum
@@ -29,7 +30,7 @@ from poi_dagster.serving.release import ServedCity
 PROJECT = Path(__file__).parents[1]
 NYC, BIKES, BESIDE_SASREC = "nyc-own", "guadalajara-bikes", ("chicago", "charlotte", "phoenix")
 CONNECTIONS, TURNS, MOST_P99_MS = (8, 12, 16), 7, 50
-Part = StrEnum("Part", "nyc bikes demo sasrec")
+Part = StrEnum("Part", "nyc service bikes demo sasrec")
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Version:
         return kept | {"PYTHONPATH": str(self.code), "POI_HOME": str(self.home)}
 
     def poi(self, *arguments: str | Path) -> Cost:
-        with (self.home.parent / "output.txt").open("w") as output:
+        with self.home.with_suffix(".txt").open("w") as output:
             try:
                 return measured(POI, *arguments, env=self.environment, stdout=output, stderr=output)
             except SystemExit:
@@ -60,25 +61,46 @@ def recommended_in_turns(versions: Sequence[Version]) -> list[Cost]:
     return list(starmap(Cost, np.median(turns[1:], axis=0)))
 
 
-def served_in_turns(versions: Sequence[Version], checkins: pd.DataFrame) -> list[Load]:
-    """For each version, its best rate with a P99 within the limit, or if it has none, its load of least P99."""
+def served_in_turns(versions: Sequence[Version], checkins: pd.DataFrame, turns: int) -> dict[str, list[Load]]:
+    """For each version, its best rate with a P99 within the limit, or if it has none, its load of least P99.
+
+    It then gets that load again, while places are corrected.
+    """
     with ExitStack() as stack:
         services = [
             (
                 *stack.enter_context(service(one.home, environment=one.environment)),
-                Requests(NYC, "ranker", checkins).mixed,
+                Requests(NYC, "ranker", checkins),
             )
             for one in versions
         ]
-        turns = [
-            [[load(*one, connections, seconds=2) for connections in CONNECTIONS] for one in services]
-            for _ in range(TURNS + 1)
+        plain = [
+            [
+                [load(url, pid, requests.mixed, count, seconds=2) for count in CONNECTIONS]
+                for url, pid, requests in services
+            ]
+            for _ in range(turns + 1)
         ]
-    # The first turn only warms up.
-    return [
-        max(starmap(Load, loads), key=lambda one: (-max(one.p99_ms, MOST_P99_MS), one.rate))
-        for loads in np.median(turns[1:], axis=0)
-    ]
+        # The first turn only warms up.
+        best = [
+            max(
+                zip(CONNECTIONS, starmap(Load, loads), strict=True),
+                key=lambda one: (-max(one[1].p99_ms, MOST_P99_MS), one[1].rate),
+            )
+            for loads in np.median(plain[1:], axis=0)
+        ]
+        # In three seconds, each kind of correction comes once.
+        corrected = [
+            [
+                load(url, pid, requests.mixed, count, 3, requests.correct_place)
+                for (url, pid, requests), (count, _) in zip(services, best, strict=True)
+            ]
+            for _ in range(turns)
+        ]
+    return {
+        "The service": [figures for _, figures in best],
+        "With one place corrected each second": list(starmap(Load, np.median(corrected, axis=0))),
+    }
 
 
 def main(
@@ -89,6 +111,7 @@ def main(
     only: Annotated[
         list[Part] | None, typer.Option(help="`nyc` includes `poi recommend` and the service.")
     ] = None,
+    turns: Annotated[int, typer.Option(min=1, help="How often each service gets each load.")] = TURNS,
 ) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, parts = Path(name), set(map(str, only or Part))
@@ -103,18 +126,22 @@ def main(
                 f"{title}: {old.seconds / new.seconds:.2f} times as fast ({new}, against {old})", flush=True
             )
 
-        for version in (before, now) if parts != {"sasrec"} else (now,):
+        for version in (before, now) if parts & {"nyc", "demo", "bikes"} else (now,) * ("sasrec" in parts):
             version.ranker("chicago", "warm-up")
             version.poi("delete", "warm-up", "--yes")
         if "nyc" in parts:
             compare("NYC, from the file to the ranker's scores", before.ranker(NYC), now.ranker(NYC))
             compare("poi recommend", *recommended_in_turns((before, now)))
+        elif "service" in parts:
+            with ThreadPoolExecutor() as threads:  # These runs are not timed.
+                list(threads.map(lambda version: version.ranker(NYC), (before, now)))
+        if parts & {"nyc", "service"}:
             checkins = ServedCity.open(NYC, now.home).newest("checkins").table()
-            old, new = served_in_turns((before, now), checkins)
-            print(
-                f"The service: {new.rate / old.rate:.2f} times the requests\n  {new}\n  against {old}",
-                flush=True,
-            )
+            for title, (old, new) in served_in_turns((before, now), checkins, turns).items():
+                print(
+                    f"{title}: {new.rate / old.rate:.2f} times the requests\n  {new}\n  against {old}",
+                    flush=True,
+                )
         if "demo" in parts:
             compare("poi run, the demo", before.poi("run"), now.poi("run"))
         for city in BESIDE_SASREC if "sasrec" in parts else ():
