@@ -127,17 +127,7 @@ def _connected(text: str) -> Iterator[tuple[Any, Any]]:
     """A connection and the source to select from, which is within the limit of rows."""
     import sqlalchemy as sql
 
-    (url, table, query), name = _parsed(text), shown_name(text)
-    url, password = url.difference_update_query(["table"]), os.environ.get(PASSWORD_VARIABLE)
-    backend, options = url.get_backend_name(), dict[str, Any](stream_results=True)
-    if backend == "sqlite":
-        url = url.set(database=f"file:{quote(url.database or '')}").update_query_string("mode=ro&uri=true")
-    elif password:
-        url = url.set(password=password)
-    if backend == "postgresql":
-        url = url.set(query={"connect_timeout": "10", **url.query})
-        # One snapshot serves the count, the rows and their digest.
-        options |= {"postgresql_readonly": True, "isolation_level": "REPEATABLE READ"}
+    _, table, query = _parsed(text)
     schema, _, table = (table or "").rpartition(".")
     source: Any = (
         sql.text(query.rstrip("; \n").replace(":", r"\:") + "\n").columns().subquery("source")
@@ -147,21 +137,44 @@ def _connected(text: str) -> Iterator[tuple[Any, Any]]:
     capped: Any = (
         sql.select(sql.literal_column("1").label("one")).select_from(source).limit(limits.MAX_ROWS + 1)
     )
+    with connection(text) as (link, _):
+        count = link.scalar(sql.select(sql.func.count()).select_from(capped.subquery()))
+        limits.check_rows(count or 0, shown_name(text))
+        yield link, source
+
+
+@contextmanager
+def connection(text: str, writes: bool = False) -> Iterator[tuple[Any, str]]:
+    """And the name of the table, if the URL has one. Unless it `writes`, it can change nothing."""
+    import sqlalchemy as sql
+
+    (url, table, _), name = _parsed(text), shown_name(text)
+    url, password = url.difference_update_query(["table"]), os.environ.get(PASSWORD_VARIABLE)
+    backend, options = url.get_backend_name(), dict[str, Any](stream_results=not writes)
+    if backend == "sqlite":
+        mode = "mode=rwc&timeout=60" if writes else "mode=ro"
+        url = url.set(database=f"file:{quote(url.database or '')}").update_query_string(f"{mode}&uri=true")
+    elif password:
+        url = url.set(password=password)
+    if backend == "postgresql":
+        url = url.set(query={"connect_timeout": "10", **url.query})
+        # One snapshot serves the count, the rows and their digest.
+        options |= {} if writes else {"postgresql_readonly": True, "isolation_level": "REPEATABLE READ"}
+    failures: tuple[type[Exception], ...] = (sql.exc.SQLAlchemyError,)
     try:
-        with sql.create_engine(url, poolclass=sql.NullPool).connect().execution_options(**options) as link:
-            limits.check_rows(
-                link.scalar(sql.select(sql.func.count()).select_from(capped.subquery())) or 0, name
-            )
-            yield link, source
+        engine = sql.create_engine(url, poolclass=sql.NullPool)
+        failures += (engine.dialect.loaded_dbapi.Error,)
+        with engine.connect().execution_options(**options) as link:
+            yield link, table or ""
     except ImportError as error:
         package = "psycopg[binary]" if error.name == "psycopg" else error.name
         raise PoiError(f"{name} needs a database driver; install it with: pip install '{package}'") from None
-    except sql.exc.SQLAlchemyError as error:
+    except failures as error:
         cause = str(getattr(error, "orig", error)).strip().splitlines()[0]
         cause = cause.replace(password, "***") if password else cause
         mend = "check the URL" if backend == "sqlite" else f"check the URL and {PASSWORD_VARIABLE}"
         # Without its cause, so that no traceback can show the connection's arguments.
-        raise PoiError(f"{name} cannot be read ({cause}); {mend}.") from None
+        raise PoiError(f"{name} cannot be {'written' if writes else 'read'} ({cause}); {mend}.") from None
 
 
 def _fetch(link: Any, source: Any) -> pd.DataFrame:
