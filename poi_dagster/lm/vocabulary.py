@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
 
 from poi_dagster.common.files import read_json
 from poi_dagster.errors import PoiError
@@ -22,6 +21,8 @@ class Vocabulary:
     """Text is encoded with special tokens off, so a place named like a token stays text."""
 
     def __init__(self, model: Path) -> None:
+        from tokenizers import Tokenizer  # The install for serving lacks it.
+
         self._folder = model
         self._tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
         self._tokenizer.encode_special_tokens = True

@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import cache
+from types import ModuleType
 
 import pandas as pd
-from babel.dates import get_day_names, get_month_names
 
 from poi_dagster.data.readers.dates import TimeRules
 
@@ -39,9 +39,12 @@ WORD = re.compile(r"(?:[^\W\d_][\u0300-\u036f]*){3,}")
 def month_numbers(text: pd.Series, rules: TimeRules) -> dict[str, int]:
     """The month of each word that names one, in the language that knows most of the column's words."""
     texts = text.drop_duplicates()
-    words = {word for stamp in texts for word in WORD.findall(stamp)}
+    if not (words := {word for stamp in texts for word in WORD.findall(stamp)}):
+        return {}
     weekdays = {
-        day for width in ("wide", "abbreviated") for day in get_day_names(width, locale="en").values()
+        day
+        for width in ("wide", "abbreviated")
+        for day in _dates().get_day_names(width, locale="en").values()
     }
     # Most files are in English, and the other languages take a while to load.
     if (english := _known(words, "en")).keys() >= words - weekdays - {"UTC", "GMT"}:
@@ -71,7 +74,9 @@ def in_english(stamp: str, months: Mapping[str, int], time_format: str) -> str:
     """With the month as the format's `%b` or `%B` expects it."""
     if not (word := _month_word(stamp, months)):
         return stamp
-    name = get_month_names("wide" if "%B" in time_format else "abbreviated", locale="en")[months[word[0]]]
+    name = _dates().get_month_names("wide" if "%B" in time_format else "abbreviated", locale="en")[
+        months[word[0]]
+    ]
     rest = stamp[word.end() :]
     return stamp[: word.start()] + name + (rest if "%b." in time_format.lower() else rest.removeprefix("."))
 
@@ -97,11 +102,17 @@ def _names(language: str) -> dict[str, int]:
         _plain(word): month
         for width in ("wide", "abbreviated")
         for context in ("format", "stand-alone")
-        for month, name in get_month_names(width, context, language).items()
+        for month, name in _dates().get_month_names(width, context, language).items()
         for word in WORD.findall(name)
     }
     # Windows and Excel have a March of their own.
     return names | {"mrz": 3} if language.startswith("de") else names
+
+
+def _dates() -> ModuleType:
+    import babel.dates  # It is large, so the install for serving lacks it.
+
+    return babel.dates
 
 
 @cache

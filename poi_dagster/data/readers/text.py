@@ -13,7 +13,6 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 from zipfile import BadZipFile, ZipFile
 
-import chardetng_py
 from pandas.io.common import get_handle
 
 from poi_dagster.data.readers import limits
@@ -78,6 +77,8 @@ def as_utf8(data: bytes, path: Path, options: Options) -> tuple[bytes, list[str]
     # The detector leaves byte-order marks and UTF-16 to its caller, and learns nothing from ASCII lines.
     found: str = json.detect_encoding(data)
     if found == "utf-8":
+        import chardetng_py  # The install for serving lacks it.
+
         telling = islice((line for line in io.BytesIO(data) if not line.isascii()), 10_000)
         found = chardetng_py.detect(b"".join(telling), allow_utf8=True)
     found = CODECS.get(found, found)
