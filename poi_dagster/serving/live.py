@@ -16,6 +16,7 @@ from poi_dagster.data.query import Query
 from poi_dagster.data.readers.checks import usual_start
 from poi_dagster.data.visits import DAY, seconds
 from poi_dagster.errors import BadField, NotFound, UnknownCity, UnknownUser
+from poi_dagster.methods.registry import Methods
 from poi_dagster.serving.answers import Answers
 from poi_dagster.serving.completing import known_id
 from poi_dagster.serving.filters import Filters, shaping
@@ -74,6 +75,7 @@ class LiveCity:
         home: Where the city is kept.
         city: Its name.
         services: By resource key, in place of the defaults.
+        methods: The code of each method, as for `ServedCity`.
     """
 
     forgotten: Forgotten
@@ -86,11 +88,13 @@ class LiveCity:
     """Their ids, by what stands for them in a deletion. It is filled when one comes."""
     _latest_received: int
 
-    def __init__(self, home: Home, city: str, services: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, home: Home, city: str, services: Mapping[str, Any] | None = None, methods: Methods | None = None
+    ) -> None:
         self.received = Received(home, city)
         with self.received.reading() as session:
             self._loaded = _serving(session)
-        self.city = ServedCity(home, city, Releases(home, city).require(), services)
+        self.city = ServedCity(home, city, Releases(home, city).require(), services, methods)
         self.answers = Answers(self.city)
         checkins = self.city.newest("checkins")
         self._released, self._listed = checkins.table(), checkins.optional_table(PLACES)
