@@ -35,6 +35,17 @@ class UnknownUser(NotFound):
     """The city has no check-in of theirs, and none was given."""
 
 
+class MissingLibrary(BadField):
+    """This install lacks it, as the one for serving lacks PyTorch and Dagster."""
+
+    def __init__(self, what: str, error: ModuleNotFoundError, *path: str | int) -> None:
+        super().__init__(
+            f"{what} needs the library {str(error.name).partition('.')[0]}, which is not installed; "
+            "`pip install .` in the project's folder gives the full install.",
+            *path,
+        )
+
+
 class DamagedFile(PoiError):
     """One of our own files is cut short or changed."""
 

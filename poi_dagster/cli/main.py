@@ -10,7 +10,7 @@ from functools import cache
 
 from poi_dagster.cli.commands import app
 from poi_dagster.common.progress import log
-from poi_dagster.errors import DISK_IS_FULL, PoiError, is_disk_full
+from poi_dagster.errors import DISK_IS_FULL, MissingLibrary, PoiError, is_disk_full
 
 
 @cache
@@ -45,6 +45,8 @@ def main() -> None:
         app()
     except PoiError as error:
         sys.exit(f"Error: {' '.join(str(error).splitlines())}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"Error: {MissingLibrary('This command', error)}")
     except Exception as error:
         if is_disk_full(error):
             sys.exit(f"Error: {DISK_IS_FULL}")

@@ -21,6 +21,11 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def is_read_only(folder: Path) -> bool:
+    """For this process. One that is not there yet is not."""
+    return not os.access(folder, os.W_OK) and folder.exists()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft to write, which takes the file's place only once it is whole and on disk."""

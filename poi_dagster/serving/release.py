@@ -12,7 +12,7 @@ from poi_dagster.common.progress import warn_once
 from poi_dagster.data.present import Present
 from poi_dagster.data.questions import Question
 from poi_dagster.data.recommender import Recommender
-from poi_dagster.errors import DamagedFile, PoiError
+from poi_dagster.errors import DamagedFile, MissingLibrary, PoiError
 from poi_dagster.evaluation.metrics import by_validation, metric_table, outcome_table
 from poi_dagster.evaluation.predictions import predict
 from poi_dagster.methods.method import Method
@@ -164,7 +164,10 @@ class ServedCity(ReleaseView):
         return self.known_methods[name]
 
     def recommender(self, name: str) -> Recommender:
-        return self.once(self.method(name).load)
+        try:
+            return self.once(self.method(name).load)
+        except ModuleNotFoundError as error:
+            raise MissingLibrary(f"The method {name}", error, "method") from error
 
     def scored(self, name: str) -> str:
         if name not in self.methods:

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout, lock_descriptor
 
 from poi_dagster.common.cache import DiskCache
-from poi_dagster.common.files import read_json, write_json
+from poi_dagster.common.files import is_read_only, read_json, write_json
 from poi_dagster.common.progress import log, warn_once
 from poi_dagster.data.readers.databases import checked_url, is_url
 from poi_dagster.errors import DamagedFile, PoiError
@@ -52,8 +52,16 @@ class Home:
             warn_once(f"{marker} is missing or damaged, and is being written again.")
             return {"version": 1}
 
+    @property
+    def is_read_only(self) -> bool:
+        return is_read_only(self.path)
+
     def create(self) -> None:
         """Also closes a folder that was already there to other users, since location history is private."""
+        if self.is_read_only:
+            raise PoiError(
+                f"{self.path} is read-only, so it can only be served; do this where it can be written."
+            )
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         if not _made_private(self.path):
             for name in FOLDERS:

@@ -14,7 +14,7 @@ from typing import Any
 
 from poi_dagster.common.files import replacing
 from poi_dagster.common.progress import log
-from poi_dagster.errors import DamagedFile, DamagedRecord, PoiError, UnknownCity
+from poi_dagster.errors import DamagedFile, DamagedRecord, PoiError, StoreUnavailable, UnknownCity
 from poi_dagster.settings.schema import checked_name
 from poi_dagster.store.database import (
     COLUMNS,
@@ -102,6 +102,8 @@ class Record:
     @contextmanager
     def writing(self, create: bool = False, only_checkins: bool = False) -> Iterator[Session]:
         """What it changes is on disk once it ends. Unless it is to `create` the record, a deleted city refuses it."""
+        if self.stamps.are_read_only and not self.url:
+            raise self._read_only()
         with self._plain_errors(), self._locked():
             if not self.url and not self.file.exists():
                 with self.database.transaction(self.city) as sql:
@@ -114,7 +116,8 @@ class Record:
                 head = Head(head.id, head.version + 1, head.revision + (not only_checkins))
                 _set_head(sql, head)
             self._latest = head
-            self._stamp(head)
+            if not self.stamps.are_read_only:
+                self._stamp(head)
 
     def verify(self) -> None:
         """Reads all of a local one, and writes its copy again if that is not whole."""
@@ -122,6 +125,8 @@ class Record:
             if self._checked(session := Session(sql)).head:
                 if isinstance(self.database, Sqlite):
                     self.database.verify()
+                if self.stamps.are_read_only:
+                    return
                 if self.stamps.read_copy() is None:
                     log.warning("%s was missing or damaged, and is being written again.", self.stamps.copy)
                 self._write_stamps(session)
@@ -175,7 +180,7 @@ class Record:
         """Call it holding the lock."""
         if (stamp := self.stamps.read()) and (fault := _fault(session.head, stamp)):
             raise self._damaged(fault, self.database)
-        if session.head and not stamp:
+        if session.head and not stamp and not self.stamps.are_read_only:
             if session.head.version:
                 log.warning("%s was missing or damaged, and is being written again.", self.stamps.file)
             self._write_stamps(session)
@@ -228,6 +233,9 @@ class Record:
 
     def _move(self, stamp: Stamp | None) -> None:
         """From the file to PostgreSQL. If it is cut short, the next use finishes it."""
+        # The file would stay, and a later copy of it could take the place of the check-ins received since.
+        if self.stamps.are_read_only:
+            raise self._read_only()
         with (
             Sqlite(self.file).transaction(self.city) as local,
             self.database.transaction(self.city, writes=True) as sql,
@@ -247,6 +255,12 @@ class Record:
             self._write_stamps(Session(sql))
         self.file.unlink()
         log.info("Moved the record of %s to PostgreSQL.", self.city)
+
+    def _read_only(self) -> StoreUnavailable:
+        return StoreUnavailable(
+            f"POI_HOME is read-only, so {self.city}'s record must be in PostgreSQL; move it there by running "
+            f"`poi cities` with {URL_VARIABLE} set, where the home can be written."
+        )
 
     def _damaged(self, fault: str, where: object) -> DamagedRecord:
         where = f"in the database at {URL_VARIABLE}" if isinstance(where, Postgres) else where

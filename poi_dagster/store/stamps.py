@@ -1,13 +1,13 @@
 """What POI_HOME remembers of a city's record, outside it, so that its loss is noticed and can be got over."""
 
 import json
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from poi_dagster.common.files import read_json, write_json
+from poi_dagster.common.files import is_read_only, read_json, write_json
 from poi_dagster.errors import DamagedFile
 
 
@@ -29,16 +29,20 @@ class Stamp(NamedTuple):
 
 
 class Stamps:
-    """A city's stamp, which is written after each commit, and a copy of all in its record but the check-ins."""
+    """A city's stamp, which is written after each commit, and a copy of all in its record but the check-ins.
+
+    In a read-only home they stay as they are, and still show a record that is older than the home, or another.
+    """
 
     def __init__(self, home: Path, city: str) -> None:
+        self.are_read_only = is_read_only(home)
         self.file, self.copy, self._lock = (
             home / "stamps" / f"{city}.{end}" for end in ("stamp", "json", "lock")
         )
 
     def lock(self) -> AbstractContextManager[object]:
         """Held from the start of a write until its stamp is written."""
-        return FileLock(self._lock).acquire(poll_interval=0.001)
+        return nullcontext() if self.are_read_only else FileLock(self._lock).acquire(poll_interval=0.001)
 
     def signal(self) -> bytes:
         """It changes after each commit, and is far cheaper to look at than the record."""
