@@ -14,7 +14,7 @@ from poi_dagster.data.query import Query
 from poi_dagster.data.questions import QUESTIONS, Question
 from poi_dagster.data.readers.checks import id_fault
 from poi_dagster.data.visits import clock
-from poi_dagster.errors import BadField, PoiError
+from poi_dagster.errors import BadField, MissingLibrary, PoiError
 from poi_dagster.serving.answers import Row
 from poi_dagster.serving.completing import as_history, known_id
 from poi_dagster.serving.filters import Filters
@@ -92,7 +92,7 @@ def _query(live: LiveCity, ask: Ask) -> Query:
 def warm_up(live: LiveCity, methods: set[str]) -> set[str]:
     """Loads and asks each question's default method, and those of `methods` that it has. Returns all of these.
 
-    A method that needs a chat model to rank is passed over as a default.
+    A method that needs a chat model to rank, or a library that is not installed, is passed over as a default.
     """
     someone = next(iter(live.present.user_ids), None)
     works: dict[str, bool] = {}
@@ -103,6 +103,9 @@ def warm_up(live: LiveCity, methods: set[str]) -> set[str]:
                 answer(live, Ask(user_id=someone, method=method, checkins=[]))
                 works[method] = True
             except NeedsChatModel:
+                works[method] = False
+            except MissingLibrary as error:
+                log.warning("%s: %s The next best method answers in its place.", live.city.city, error)
                 works[method] = False
         return works[method]
 

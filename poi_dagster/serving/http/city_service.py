@@ -179,7 +179,8 @@ class CityService:
 
     async def check_writing(self) -> None:
         """Raises if a check-in could not be stored now. It tries only after a write has failed."""
-        if shutil.disk_usage(self.live.city.home.path).free < LEAST_FREE_BYTES:
+        home = self.live.city.home
+        if not home.is_read_only and shutil.disk_usage(home.path).free < LEAST_FREE_BYTES:
             raise PoiError("The disk is full; free some space (see `poi prune`).")
         if self.has_failed and time.monotonic() >= self._next_trial:
             self._next_trial = time.monotonic() + SECONDS_BETWEEN_TRIALS
