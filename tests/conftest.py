@@ -58,6 +58,7 @@ def own_home(tmp_path, monkeypatch):
         "POI_LLM_API_KEY",
         "POI_METHODS",
         "POI_DISK_BUDGET_GB",
+        "POI_WEBHOOK_URL",
     ):
         monkeypatch.delenv(name, raising=False)
     _engines.clear()

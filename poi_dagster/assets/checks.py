@@ -25,8 +25,12 @@ DESCRIPTIONS = {
     "word_budget": "No text is longer than `aware.hotspots.words`.",
     "no_leak": "Nothing here was made from a check-in that came after its query.",
     "nothing_held": "No newer results are held back from service. It only warns.",
+    "accuracy_holds": "The default method's recent HR@1 is not below that on its test split by more than the noise "
+    "of both. It only warns.",
+    "source_is_growing": "The latest check-in is no older than `monitoring.quiet_days`. It only warns.",
+    "release_is_recent": "The served models are no older than `monitoring.release_days`. It only warns.",
 }
-WARNINGS = ("published_counts", "nothing_held")
+WARNINGS = ("published_counts", "nothing_held", "accuracy_holds", "source_is_growing", "release_is_recent")
 """Any other check that fails keeps its asset from being stored."""
 Faults = Mapping[str, list[str]]
 """What each check found at fault. One that passed has an empty list."""

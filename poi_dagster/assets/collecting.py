@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import dagster as dg
 
-from poi_dagster.assets import aware, comapoi, data, language_models, ranker, release
+from poi_dagster.assets import aware, comapoi, daily, data, language_models, ranker, release
 from poi_dagster.assets.ablations import ablations_of
 from poi_dagster.assets.baselines import sequential_model_of
 from poi_dagster.assets.city import city_assets
@@ -36,7 +36,7 @@ def asset_graph(methods: Methods, datasets: Mapping[str, Dataset], prefix: Seque
             predictions_of(method),
             metrics_of(method),
         ]
-    assets += [leaderboard_of(methods), report, *release.ASSETS]
+    assets += [leaderboard_of(methods), report, *release.ASSETS, *daily.ASSETS]
     assets += [ablations_of(method) for method in methods.values() if method.variants]
     assets = _without_unused(assets, methods)
     upstream = [dataset_asset(dataset) for dataset in datasets.values() if dataset.upstream]

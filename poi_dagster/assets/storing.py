@@ -1,6 +1,7 @@
 """The one wrapper around an asset's function. It skips work that is already stored."""
 
 import inspect
+import uuid
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
 from typing import Any
@@ -21,7 +22,8 @@ from poi_dagster.resources.failures import COMMAND_TAG, reported
 from poi_dagster.resources.metadata import metadata_of
 from poi_dagster.resources.store import store_of
 from poi_dagster.store.building import AssetOutput, Build, CheckFailed, stored_or_built
-from poi_dagster.store.current import Current
+from poi_dagster.store.current import EXTERNAL, Current
+from poi_dagster.store.pruning import remove_older_versions
 from poi_dagster.store.resuming import record_failure, record_start
 from poi_dagster.store.sources import RELEASE
 
@@ -31,10 +33,18 @@ def stored(function: Callable[..., AssetOutput]) -> Callable[..., Iterator[Any]]
 
     It is called only if the store has nothing from the same code version and the same data versions of its inputs.
     """
+    return _step(function, is_anew=False)
 
+
+def stored_anew(function: Callable[..., AssetOutput]) -> Callable[..., Iterator[Any]]:
+    """Like `stored`, for an asset that depends on the clock. Each run calls it, and the last two versions are kept."""
+    return _step(function, is_anew=True)
+
+
+def _step(function: Callable[..., AssetOutput], is_anew: bool) -> Callable[..., Iterator[Any]]:
     @wraps(function)
     def step(context: Any, **arguments: Any) -> Iterator[Any]:
-        yield from _materialize(context, partial(function, **arguments))
+        yield from _materialize(context, partial(function, **arguments), is_anew)
 
     _, *parameters = inspect.signature(function).parameters.values()
     context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -59,7 +69,7 @@ def services_of(context: Any) -> dict[str, Any]:
     }
 
 
-def _materialize(context: Any, function: Callable[[Build], AssetOutput]) -> Iterator[Any]:
+def _materialize(context: Any, function: Callable[[Build], AssetOutput], is_anew: bool) -> Iterator[Any]:
     store, city = store_of(context), context.partition_key
     name = str(store.graph.name(context.asset_key))
     with reported(context.run, context.log):
@@ -68,17 +78,22 @@ def _materialize(context: Any, function: Callable[[Build], AssetOutput]) -> Iter
             return
         build = store.build(city, name, services_of(context))
         build.recipe.warnings = WARNINGS
+        if is_anew:
+            build.recipe.input_versions[f"{EXTERNAL}run"] = uuid.uuid4().hex
         if store.instance and not store.instance.is_ephemeral:
             build.on_checkpoints = lambda: record_start(store.current(city), build.recipe)
         try:
             artifact, is_new = stored_or_built(build, partial(_checked, context, function))
         except Exception as error:
-            record_failure(store.home, city, context.run.run_id)
+            if not is_anew:  # Its run trains nothing.
+                record_failure(store.home, city, context.run.run_id)
             report_checks(
                 context, context.asset_key, city, error.failed if isinstance(error, CheckFailed) else {}
             )
             yield from context.consume_events()
             raise
+        if is_anew:
+            remove_older_versions(store.home, city, name)
         for note in artifact.manifest.notes:
             log.info("  %s", note)
     metadata = {"status": "built" if is_new else "already stored", **metadata_of(artifact)}

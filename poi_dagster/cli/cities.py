@@ -21,6 +21,8 @@ from poi_dagster.store.home import Home
 from poi_dagster.store.opening import open_home
 from poi_dagster.store.received.forgotten import Forgotten
 from poi_dagster.store.received.log import Received
+from poi_dagster.store.received.tombstones import write_tombstone
+from poi_dagster.store.recommendations_table import clear_users
 from poi_dagster.store.releases import Release, Releases
 
 
@@ -102,10 +104,12 @@ def delete(city: str, confirmed: bool) -> None:
     if not confirmed:
         lost = f" No source file has its {received}, which would go too." if count else ""
         if Forgotten.read(home, city).hashes:
-            lost += " Its record of forgotten users would go too."
+            lost += " A new city of its name would not know whom it has forgotten."
         typer.confirm(f"Delete {city}, with its models and results ({size})?{lost}", abort=True, err=True)
     dataset = home.choices(city).get("dataset")
     with home.lock_all(city):
+        clear_users(home, city, lambda _: True)
+        write_tombstone(home, city)
         VectorStore().remove(home.folder(city))
         remove_city(home, city)
         remove_runs(home, city)

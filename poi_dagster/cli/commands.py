@@ -394,6 +394,22 @@ def forget(
 
 
 @app.command()
+def backup(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+    """Write every city's record and stored assets to one ZIP file. The service and runs can go on meanwhile."""
+    from poi_dagster.cli.backup import back_up
+
+    back_up(file)
+
+
+@app.command()
+def restore(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+    """Serve a backup's releases again. Check-ins, corrections and forgotten users that came since are kept."""
+    from poi_dagster.cli.backup import restore_from
+
+    restore_from(file)
+
+
+@app.command()
 def doctor(
     city: str | None = typer.Argument(None, metavar="[CITY]"),
     config: Path | None = option("Check with these settings, which are not saved.", "FILE"),

@@ -7,8 +7,8 @@ from poi_dagster.errors import PoiError
 from poi_dagster.settings.schema import resolve
 from poi_dagster.store.home import Home
 from poi_dagster.store.opening import open_home
-from poi_dagster.store.received.erasure import Erasure, start_forgetting
-from poi_dagster.store.received.forgotten import STILL_IN_WEIGHTS, Forgotten, record_erased
+from poi_dagster.store.received.erasure import start_forgetting
+from poi_dagster.store.received.forgotten import STILL_IN_WEIGHTS, Forgotten
 
 
 def forget_user(city: str, user_id: str, only_history: bool = False) -> None:
@@ -32,16 +32,9 @@ def forget_user(city: str, user_id: str, only_history: bool = False) -> None:
 
 
 def erase(home: Home, city: str) -> None:
-    """Waits for any run of the city to end."""
-    from poi_dagster.orchestration.erasure import erase_history
+    from poi_dagster.orchestration.erasure import erase_pending  # It brings in Dagster.
 
-    with home.lock_all(city):
-        forgotten = Forgotten.read(home, city)
-        if not forgotten.pending:
-            return  # Another process has done it meanwhile.
-        Erasure(home, forgotten).run()
-        erase_history(home, forgotten)
-        record_erased(home, forgotten)
+    erase_pending(home, city)
 
 
 if __name__ == "__main__":

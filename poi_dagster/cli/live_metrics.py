@@ -6,10 +6,10 @@ from poi_dagster.cli.results import print_json
 from poi_dagster.data.questions import Question
 from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.bootstrap import Bootstrap
-from poi_dagster.evaluation.metrics import by_validation, metric_table
+from poi_dagster.evaluation.metrics import metric_table
 from poi_dagster.evaluation.tables import plain_text, with_interval
 from poi_dagster.serving.release import ServedCity
-from poi_dagster.serving.rescoring import later_examples, outcomes_on
+from poi_dagster.serving.rescoring import live_outcomes
 from poi_dagster.store.current import Current
 from poi_dagster.store.tables import present_checkins, present_events
 
@@ -18,14 +18,12 @@ WEEKS = 8
 
 def print_live_metrics(city: ServedCity, as_json: bool, asked: Question | None) -> None:
     name, question = city.city, asked or city.questions[0]
-    methods = [m for m in by_validation(city.metrics, question) if m in city.known_methods]
     checkins = present_checkins(now := Current.of(city.home, name))
-    examples = later_examples(city, checkins, present_events(now, checkins)).asking(question)
-    if not len(examples):
+    if not (outcomes := live_outcomes(city, checkins, present_events(now, checkins), question)):
         raise PoiError(
             f"{name} has no check-in to score that is later than release {city.release.number}'s last."
         )
-    outcomes = {m: outcomes_on(city, m, examples, question).assign(split="live") for m in methods}
+    methods = list(outcomes)
     metrics = pd.concat([metric_table(method, rows) for method, rows in outcomes.items()], ignore_index=True)
     if as_json:
         return print_json(metrics)
@@ -34,17 +32,18 @@ def print_live_metrics(city: ServedCity, as_json: bool, asked: Question | None) 
     rows = rows[(rows["question"] == question) & (rows["slice"] == "all") & (rows["metric"] == metric)]
     table = rows.assign(cell=with_interval(rows)).pivot(index="method", columns="split", values="cell")
     table = table.reindex(methods, columns=["test", "live"]).fillna("not scored")
-    days = pd.Series(examples.timeline.rows["local_time"].to_numpy()[examples.rows], examples.ids)
+    # A slow method has answered only some.
+    days = max((rows["day"] for rows in outcomes.values()), key=len)
     print(f"{city.title}: release {city.release.number}, {metric.upper()} on the question {question}")
     print(
-        f"{len(examples):,} later check-ins, {days.min():%Y-%m-%d} to {days.max():%Y-%m-%d}, with 95% intervals\n"
+        f"{len(days):,} later check-ins, {days.min():%Y-%m-%d} to {days.max():%Y-%m-%d}, with 95% intervals\n"
     )
     print(plain_text(table.set_axis(["on its test split", "since"], axis=1).reset_index()), end="\n\n")
     best = outcomes[methods[0]]
     weeks = pd.DataFrame(
         [
             (f"{week.start_time:%Y-%m-%d}", len(part), *Bootstrap(part["user_id"]).mean(part["rank"] <= k))
-            for week, part in best.groupby(pd.DatetimeIndex(days[best["query_id"]]).to_period("W"))
+            for week, part in best.groupby(pd.DatetimeIndex(best["day"]).to_period("W"))
         ][-WEEKS:],
         columns=["week of", "queries", "value", "ci_low", "ci_high"],
     )

@@ -16,6 +16,7 @@ from poi_dagster.methods.registry import Methods, all_methods
 from poi_dagster.orchestration.jobs import jobs_for
 from poi_dagster.orchestration.schedules import schedules_for
 from poi_dagster.orchestration.sensors import sensors_for
+from poi_dagster.orchestration.webhook import webhook_sensors
 from poi_dagster.resources import SERVICES
 from poi_dagster.resources.asset_graph import STORE, AssetGraph
 from poi_dagster.resources.store import store_for
@@ -62,6 +63,7 @@ def graph_of(
         ):
             dataset.choices(Home(), city)  # A mistake in its settings fails the load, and not a run at night.
         named = {name for one in (dataset, *dataset.cities.values()) for name in one.methods or ()}
+        named |= {daily.method} if (daily := dataset.recommendations) and daily.method else set()
         if unknown := sorted(named - set(chosen)):
             raise PoiError(
                 f"{dataset.file}, {dataset.name}: '{unknown[0]}' is not a method; choose from {', '.join(chosen)}."
@@ -89,8 +91,8 @@ def definitions_of(
             **{k: one for k, one in resources.items() if k not in SERVICES},
         },
         jobs=list(jobs.values()),
-        schedules=schedules_for(graph, datasets, jobs["retrain"]),
-        sensors=sensors_for(graph, datasets, jobs),
+        schedules=schedules_for(graph, datasets, jobs),
+        sensors=[*sensors_for(graph, datasets, jobs), *webhook_sensors(graph, jobs)],
         executor=executor,
     )
 

@@ -17,7 +17,8 @@ from poi_dagster.resources.asset_graph import CITIES
 from poi_dagster.resources.store import CITY_TAG
 from poi_dagster.store.home import Home
 from poi_dagster.store.migrations.history import OLD_HISTORY
-from poi_dagster.store.received.forgotten import Forgotten
+from poi_dagster.store.received.erasure import Erasure
+from poi_dagster.store.received.forgotten import Forgotten, record_erased
 
 
 def remove_runs(home: Home, city: str) -> None:
@@ -33,6 +34,17 @@ def remove_runs(home: Home, city: str) -> None:
 
 def has_partition(home: Home, city: str) -> bool:
     return any(instance.has_dynamic_partition(str(CITIES.name), city) for instance, _ in _instances(home))
+
+
+def erase_pending(home: Home, city: str) -> None:
+    """Takes those whom the city has forgotten out of its files and the history. Waits for any run of it to end."""
+    with home.lock_all(city):
+        forgotten = Forgotten.read(home, city)
+        if not forgotten.pending:
+            return  # Another process has done it meanwhile.
+        Erasure(home, forgotten).run()
+        erase_history(home, forgotten)
+        record_erased(home, forgotten)
 
 
 def erase_history(home: Home, forgotten: Forgotten) -> None:

@@ -7,11 +7,12 @@ import dagster as dg
 import yaml
 
 from poi_dagster.assets.city import changes_config, save_changes
+from poi_dagster.orchestration.erasure import erase_pending
 from poi_dagster.resources.asset_graph import CITIES, STORE, AssetGraph
 from poi_dagster.resources.failures import reported
 from poi_dagster.store.datasets import Dataset
 from poi_dagster.store.opening import open_home
-from poi_dagster.store.sources import CITY, RELEASE
+from poi_dagster.store.sources import CITY, LIVE_METRICS, RECOMMENDATIONS, RELEASE
 
 LIGHT_METHODS = ("frequent", "habit", "ranker")
 
@@ -64,7 +65,18 @@ def jobs_for(
             "Serves a release that is held back, or an earlier one.",
             {"ops": {release: {"config": {"number": None}}}},
         ),
+        "recommend": job(
+            "recommend",
+            graph.beside_release(RECOMMENDATIONS),
+            "Writes each active user's list, from the release in service.",
+        ),
+        "monitor": job(
+            "monitor",
+            graph.beside_release(LIVE_METRICS),
+            "Scores the release in service on later check-ins, and checks its accuracy, its source and its age.",
+        ),
         "configure_city": _configure_city(graph, datasets),
+        "erase_forgotten": _erase_forgotten(graph),
     }
     if ablations:
         about = "Makes the papers' ablation tables, and trains each variant that they lack."
@@ -86,5 +98,18 @@ def _configure_city(graph: AssetGraph, datasets: Mapping[str, Dataset]) -> dg.Jo
     return dg.GraphDefinition(graph.prefixed("configure_city"), node_defs=[save_city]).to_job(
         description="Registers a city, or changes its sources or settings, once its data can be read with them.",
         config={"ops": {save_city.name: {"config": {"city": "mycity", "checkins": None, "settings": {}}}}},
+        executor_def=dg.in_process_executor,
+    )
+
+
+def _erase_forgotten(graph: AssetGraph) -> dg.JobDefinition:
+    @dg.op(name=graph.prefixed("erase_files"))
+    def erase_files(context: dg.OpExecutionContext) -> None:
+        with reported(context.run, context.log):
+            erase_pending(open_home(), context.partition_key)
+
+    return dg.GraphDefinition(graph.prefixed("erase_forgotten"), node_defs=[erase_files]).to_job(
+        description="Takes the users whom a city has forgotten out of its files, where the service could not.",
+        partitions_def=CITIES,
         executor_def=dg.in_process_executor,
     )

@@ -1,4 +1,4 @@
-"""A schedule for each data set. A tick launches one run for each of its cities that is stale."""
+"""Each data set's schedules. A tick launches one run for each of its cities that has work to do."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -19,30 +19,93 @@ from poi_dagster.resources.failures import forwarding
 from poi_dagster.settings.schema import BUILT_IN_CITIES
 from poi_dagster.settings.source import data_set_of
 from poi_dagster.store.current import Current
-from poi_dagster.store.datasets import WEEKLY, Dataset, Schedule, dataset_of, follow, read_datasets, take_in
+from poi_dagster.store.datasets import (
+    WEEKLY,
+    Dataset,
+    Monitoring,
+    Recommendations,
+    Schedule,
+    dataset_of,
+    follow,
+    read_datasets,
+    take_in,
+)
 from poi_dagster.store.home import Home
 from poi_dagster.store.opening import open_home
+from poi_dagster.store.record import SERVED
+from poi_dagster.store.sources import LIVE_METRICS, RECOMMENDATIONS
 
 OWN_CITIES = "own"
 SLOT_TAG = "poi/slot"
 """The instance runs one run at a time for each value. A data set has as many values as it may have runs at once."""
+_DAILY: dict[str, tuple[str, str, Recommendations | Monitoring]] = {
+    "recommend": (RECOMMENDATIONS, "recommendations", Recommendations()),
+    "monitor": (LIVE_METRICS, "monitoring", Monitoring()),
+}
+"""By job: its asset, its section of a data set, and that section's defaults."""
 CitiesOf = Callable[[Home, dg.ScheduleEvaluationContext], list[str]]
 
 
 def schedules_for(
-    graph: AssetGraph, datasets: Mapping[str, Dataset], job: Any
+    graph: AssetGraph, datasets: Mapping[str, Dataset], jobs: Mapping[str, Any]
 ) -> list[dg.ScheduleDefinition]:
-    """Cities that no file declares have one for each built-in data set, and one for the rest."""
-    weekly = Schedule(cron=os.environ.get("POI_RETRAIN_CRON", WEEKLY))
+    """Cities that no file declares are retrained by one for each built-in data set, and by one for the rest."""
+    weekly, job = Schedule(cron=os.environ.get("POI_RETRAIN_CRON", WEEKLY)), jobs["retrain"]
     built_in = dict.fromkeys(map(data_set_of, BUILT_IN_CITIES))
     undeclared = [name for name in (*built_in, OWN_CITIES) if name not in datasets]
-    return [
+    schedules = [
         *(
             _schedule(graph, job, n, d.schedule or weekly, _declared(d), bool(d.schedule))
             for n, d in datasets.items()
         ),
         *(_schedule(graph, job, name, weekly, _undeclared(name), False) for name in undeclared),
     ]
+    for kind in _DAILY:
+        schedules += [_daily(graph, jobs[kind], kind, dataset) for dataset in datasets.values()]
+        schedules += [] if OWN_CITIES in datasets else [_daily(graph, jobs[kind], kind, None)]
+    return schedules
+
+
+def _daily(graph: AssetGraph, job: Any, kind: str, declared: Dataset | None) -> dg.ScheduleDefinition:
+    """With no data set, it is for all cities that are in none."""
+    target, section, default = _DAILY[kind]
+    given, when = getattr(declared, section, None), (declared and declared.schedule) or Schedule()
+    dataset = declared.name if declared else None
+    name = dataset or OWN_CITIES
+    assets = [
+        n for n in graph.beside_release(target) if not n.startswith("datasets/") or n == f"datasets/{dataset}"
+    ]
+
+    @dg.schedule(
+        name=f"{kind}_{name}",
+        job=job,
+        cron_schedule=(given or default).cron,
+        execution_timezone=when.timezone,
+        default_status=dg.DefaultScheduleStatus.RUNNING if given else dg.DefaultScheduleStatus.STOPPED,
+        description=f"Builds {target} for each served city that is in {dataset or 'no data set'}.",
+    )
+    def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+        home, instance = open_home(), context.instance
+        with forwarding(context.log):
+            served = [
+                c for c in home.registered() if dataset_of(home, c) == dataset and home.record(c).has(SERVED)
+            ]
+        instance.add_dynamic_partitions(str(CITIES.name), served)
+        for city in served:
+            close_killed_runs(instance, home, city)
+        return [
+            dg.RunRequest(
+                run_key=city,
+                partition_key=city,
+                asset_selection=list(map(graph.key, assets)),
+                asset_check_keys=[],
+                # Slots of their own, since a training may hold one for days.
+                tags={SLOT_TAG: f"{kind}-{name}-{number % when.max_concurrent_runs}"},
+            )
+            for number, city in enumerate(c for c in served if not is_running(instance, job.name, c))
+        ] or dg.SkipReason("None of its cities is served, or each has a run already.")
+
+    return schedule
 
 
 def _schedule(

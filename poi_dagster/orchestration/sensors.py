@@ -24,10 +24,11 @@ from poi_dagster.store.current import Current
 from poi_dagster.store.datasets import Dataset, follow, read_again, take_in
 from poi_dagster.store.home import Home
 from poi_dagster.store.opening import open_home
+from poi_dagster.store.received.forgotten import Forgotten
 from poi_dagster.store.releases import Releases
 from poi_dagster.store.sources import CITY, RELEASE, Snapshot, is_snapshot
 
-SECONDS_BETWEEN_SCANS = 15 * 60
+SECONDS_BETWEEN_SCANS, SECONDS_BETWEEN_ERASURES = 15 * 60, 5 * 60
 _ON = dg.DefaultSensorStatus.RUNNING
 
 
@@ -108,7 +109,26 @@ def sensors_for(
             tags={CONTINUES_TAG: ",".join(filter(None, [run.run_id, run.tags.get(CONTINUES_TAG)]))},
         )
 
-    return [watch_cities, refresh_changed_cities, report_after_failure]
+    @dg.sensor(
+        job=jobs["erase_forgotten"], default_status=_ON, minimum_interval_seconds=SECONDS_BETWEEN_ERASURES
+    )
+    def finish_erasures(context: dg.SensorEvaluationContext) -> Iterator[dg.RunRequest]:
+        """Erases the files of users who were forgotten through a service that cannot, such as a read-only one."""
+        home, before, pending = open_home(), json.loads(context.cursor or "{}"), {}
+        for city in home.registered():
+            try:
+                pending[city] = sorted(map(digest, Forgotten.read(home, city).pending))
+            except PoiError as error:
+                context.log.warning(f"{city}: {error}")
+                continue
+            # Whoever forgot them has had a tick's time to do it.
+            is_left = set(pending[city]).intersection(before.get(city, ()))
+            if is_left and not is_running(context.instance, jobs["erase_forgotten"].name, city):
+                context.instance.add_dynamic_partitions(str(CITIES.name), [city])
+                yield dg.RunRequest(partition_key=city)
+        context.update_cursor(json.dumps(pending))
+
+    return [watch_cities, refresh_changed_cities, report_after_failure, finish_erasures]
 
 
 def _snapshots(

@@ -69,6 +69,10 @@ class AssetGraph:
         """What a run of these methods covers, from the sources to the release."""
         return self.needed_for([*(f"metrics/{method}" for method in methods), "events", *SUMMARIES])
 
+    def beside_release(self, target: str) -> list[str]:
+        """What an asset that reads the release in service needs. The release itself is not built for it."""
+        return [*self.needed_for(name for name in self.inputs(target) if name != RELEASE), target]
+
     def stale(self, current: Current, names: Iterable[str]) -> list[str]:
         """Those of the assets that a run of them all may have to build. It builds fewer if one comes out as it was."""
         stale: list[str] = []

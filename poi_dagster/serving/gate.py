@@ -50,12 +50,17 @@ def _leap(served: ServedCity, new: ServedCity) -> str | None:
     like_for_like = [m for m in new.methods if m in served.methods or m not in BUILT_IN_NAMES]
     before, after = served.headline(), new.headline(like_for_like)
     is_usual = USUAL_CHANGE[0] * before["value"] < after["value"] < USUAL_CHANGE[1] * before["value"]
-    if is_usual or abs(after["value"] - before["value"]) <= math.hypot(_margin(before), _margin(after)):
+    if is_usual or abs(after["value"] - before["value"]) <= noise(before, after):
         return None
     return (
         f"have a test HR@1 of {after['value']:.4f} ({after['method']}), and the served one is "
         f"{before['value']:.4f} ({before['method']}); a change so large often comes from a fault in the data"
     )
+
+
+def noise(one: pd.Series, other: pd.Series) -> float:
+    """How far two hit rates on different queries may differ by chance."""
+    return math.hypot(_margin(one), _margin(other))
 
 
 def _margin(figure: pd.Series) -> float:

@@ -8,7 +8,7 @@ from poi_dagster.data.events.calendar import calendar_of
 from poi_dagster.data.protocols import apply_protocol
 from poi_dagster.data.questions import Question
 from poi_dagster.data.timeline import Examples, Timeline, query_table
-from poi_dagster.evaluation.metrics import outcome_table
+from poi_dagster.evaluation.metrics import by_validation, outcome_table
 from poi_dagster.evaluation.predictions import prediction_table, rank_all
 from poi_dagster.serving.release import ServedCity
 
@@ -27,7 +27,21 @@ def outcomes_on(city: ServedCity, method: str, examples: Examples, question: Que
     return outcome_table(prediction_table(method, question, asked, rankings), {"": asked}, [question])
 
 
-def later_examples(city: ServedCity, checkins: pd.DataFrame, events: pd.DataFrame) -> Examples:
+def live_outcomes(
+    city: ServedCity, checkins: pd.DataFrame, events: pd.DataFrame, question: Question
+) -> dict[str, pd.DataFrame]:
+    """By method, the default first: its outcomes on any later check-ins, each with its local `day`."""
+    if not len(examples := _later_examples(city, checkins, events).asking(question)):
+        return {}
+    days = pd.Series(
+        examples.timeline.rows["local_time"].dt.floor("D").to_numpy()[examples.rows], examples.ids
+    )
+    methods = [method for method in by_validation(city.metrics, question) if method in city.known_methods]
+    outcomes = {method: outcomes_on(city, method, examples, question) for method in methods}
+    return {m: rows.assign(split="live", day=rows["query_id"].map(days)) for m, rows in outcomes.items()}
+
+
+def _later_examples(city: ServedCity, checkins: pd.DataFrame, events: pd.DataFrame) -> Examples:
     """A query for each of the check-ins that is later than all that the release was built with."""
     rows, _ = apply_protocol(checkins, "temporal")
     is_later = rows["time"] > city.require("checkins").table()["time"].max()

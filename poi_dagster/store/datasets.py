@@ -1,20 +1,31 @@
 """datasets.yaml, which declares cities in git. It is the whole truth for them, and `POI_HOME` only follows it."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from zoneinfo import available_timezones
 
 import pandas as pd
 import yaml
-from pydantic import Field, PositiveInt, TypeAdapter, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from poi_dagster.common.progress import log
-from poi_dagster.data.readers.databases import read_once
+from poi_dagster.data.readers.databases import checked_url, is_url, read_once
+from poi_dagster.data.recommender import MAX_K
 from poi_dagster.errors import DamagedRecord, PoiError
 from poi_dagster.settings.base import Section
-from poi_dagster.settings.schema import Choices, checked_name, merged, resolve
+from poi_dagster.settings.schema import Choices, Settings, checked_name, merged, resolve
 from poi_dagster.settings.source import Bounds, Source
 from poi_dagster.store.copies import UPSTREAM_COPY, copy_city_rows
 from poi_dagster.store.home import Home
@@ -24,18 +35,20 @@ DATASETS_VARIABLE = "POI_DATASETS"
 WEEKLY = "0 3 * * 0"
 
 
+def _with_five_fields(cron: str) -> str:
+    if len(cron.split()) != 5 and not cron.startswith("@"):
+        raise ValueError(f"'{cron}' is not a cron schedule; write one such as '0 3 * * *'")
+    return cron
+
+
+Cron = Annotated[str, AfterValidator(_with_five_fields)]
+
+
 class Schedule(Section):
-    cron: str = WEEKLY
+    cron: Cron = WEEKLY
     timezone: str = "UTC"
     max_concurrent_runs: PositiveInt = 2
     """How many of the data set's cities are built at once."""
-
-    @field_validator("cron")
-    @classmethod
-    def _has_five_fields(cls, cron: str) -> str:
-        if len(cron.split()) != 5 and not cron.startswith("@"):
-            raise ValueError(f"'{cron}' is not a cron schedule; write one such as '0 3 * * *'")
-        return cron
 
     @field_validator("timezone")
     @classmethod
@@ -43,6 +56,44 @@ class Schedule(Section):
         if zone not in available_timezones():
             raise ValueError(f"'{zone}' is not a time zone; use a name such as Europe/Paris")
         return zone
+
+
+class Recommendations(Section):
+    """For the asset `recommendations`."""
+
+    cron: Cron = "0 5 * * *"
+    k: int = Field(default=10, ge=1, le=MAX_K)
+    active_days: PositiveFloat | None = 90
+    """A user is active who has checked in this close to the city's latest check-in. None takes every user."""
+    method: str | None = None
+    """By default, the city's default."""
+    table: str | None = None
+    """A database URL that ends in ?table=NAME."""
+
+    @field_validator("table")
+    @classmethod
+    def _names_a_table(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        if not is_url(url) or not re.search(r"[?&]table=", url):
+            raise ValueError("write it like postgresql://user@host/database?table=next_places")
+        try:
+            checked_url(url, Path())
+        except PoiError as error:
+            raise ValueError(str(error).rstrip(".")) from None
+        return url
+
+
+class Monitoring(Section):
+    """For the asset `live_metrics` and its checks."""
+
+    cron: Cron = "0 2 * * *"
+    recent_days: PositiveInt = 7
+    """Accuracy is judged on this many days, up to the latest check-in."""
+    quiet_days: PositiveFloat = 2
+    """The longest that a source may go with no new check-in."""
+    release_days: PositiveFloat = 30
+    """The oldest that the served models may be."""
 
 
 class Declared(Section):
@@ -75,6 +126,10 @@ class Dataset(Declared):
     """Each value of this column is a city."""
     schedule: Schedule | None = None
     """With one, the schedule `retrain_NAME` starts switched on. Without, it is weekly and off."""
+    recommendations: Recommendations | None = None
+    """With it, the schedule `recommend_NAME` starts switched on."""
+    monitoring: Monitoring | None = None
+    """With it, the schedule `monitor_NAME` starts switched on."""
     cities: dict[str, DeclaredCity] = {}
     """By name. With neither these nor `city_column`, the data set is one city of its own name."""
 
@@ -84,6 +139,11 @@ class Dataset(Declared):
         return (
             {str(name): city or {} for name, city in cities.items()} if isinstance(cities, dict) else cities
         )
+
+    @field_validator("recommendations", "monitoring", mode="before")
+    @classmethod
+    def _may_be_empty(cls, section: Any) -> Any:
+        return {} if section is None else section
 
     @model_validator(mode="after")
     def _splits_one_way(self) -> "Dataset":
@@ -97,6 +157,12 @@ class Dataset(Declared):
     def upstream(self) -> str | None:
         """The key of the asset that it reads, with slashes."""
         return self.source.get("asset")
+
+    @property
+    def table(self) -> str | None:
+        """Where its recommendations are written. A SQLite file is relative to datasets.yaml."""
+        url = self.recommendations.table if self.recommendations else None
+        return checked_url(url, Path(self.file).parent) if url else None
 
     def choices(self, home: Home, city: str) -> Choices:
         own = self.cities.get(city, DeclaredCity())
@@ -168,6 +234,11 @@ def dataset_of(home: Home, city: str) -> str | None:
     except DamagedRecord as error:
         log.warning("%s", error)
         return None
+
+
+def dataset_for(settings: Settings) -> Dataset | None:
+    """What the file of a city's data set now says."""
+    return read_datasets(member.file).get(member.name) if (member := settings.dataset) else None
 
 
 def declared_choices(home: Home, city: str, datasets: Iterable[Dataset] = ()) -> Choices | None:

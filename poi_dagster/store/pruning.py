@@ -14,6 +14,7 @@ from poi_dagster.store.current import Current
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Release, Releases
 from poi_dagster.store.resuming import unfinished
+from poi_dagster.store.sources import LIVE_METRICS, RECOMMENDATIONS
 
 BUDGET_VARIABLE, KEPT_RELEASES = "POI_DISK_BUDGET_GB", 2
 
@@ -86,6 +87,16 @@ def remove_refresh(current: Current, release: Release) -> None:
             current.home.store.remove(ref)
 
 
+def remove_older_versions(home: Home, city: str, key: str) -> None:
+    """Of an asset that no release pins. The one before the latest stays, since another run may be reading it."""
+    built = {
+        ref: found.built_at for ref in home.store.versions(city, key) if (found := home.store.manifest(ref))
+    }
+    with Releases(home, city).lock():  # A backup holds it.
+        for ref in sorted(built, key=built.__getitem__)[:-2]:
+            home.store.remove(ref)
+
+
 def keep_within_budget(home: Home, city: str, own_locks: Collection[str]) -> None:
     """Prunes the city if the user has stated a disk budget and the home is over it. A run calls it as it ends."""
     budget = disk_budget()
@@ -138,4 +149,7 @@ def _next_run_uses(now: Current) -> set[str]:
     trainings, keys = list(unfinished(now)), {ref.key for ref in now.home.store.sizes(now.city)}
     views = [now, *(earlier for _, _, earlier in trainings)]
     current = (artifact for view in views for artifact in view.with_inputs(keys).values())
-    return {artifact.ref.fingerprint for artifact in current} | {folder.name for folder, _, _ in trainings}
+    # The latest `live_metrics` has the figures of earlier releases, which cannot be worked out again.
+    latest = filter(None, (now.home.store.newest(now.city, key) for key in (RECOMMENDATIONS, LIVE_METRICS)))
+    used = {artifact.ref.fingerprint for artifact in (*current, *latest)}
+    return used | {folder.name for folder, _, _ in trainings}

@@ -18,6 +18,8 @@ from poi_dagster.store.releases import Releases
 from poi_dagster.store.transfer import trained_on
 
 CITY, RELEASE = "city", "release"
+RECOMMENDATIONS, LIVE_METRICS = "recommendations", "live_metrics"
+"""The assets that are made from the release in service and the check-ins of the moment."""
 SOURCES = {
     "sources/checkins": "The check-ins and the table of places that `source` names, and how they are read.",
     "sources/events": "The events that `source.events` names, how they are read, and those that were sent.",

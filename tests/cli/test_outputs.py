@@ -20,8 +20,11 @@ PROMISED = {
 }
 HOSTILE = '=1+1 <img id="injected" src=x> | **bold** \\input{x} \x1b[2J'
 
+DAILY = ("recommendations", "live_metrics")
+"""Jobs of their own build them, and their tests export them."""
 
-@pytest.mark.parametrize("asset", sorted(set(TABLES) - {"ablations", "received_checkins"}))
+
+@pytest.mark.parametrize("asset", sorted(set(TABLES) - {"ablations", "received_checkins", *DAILY}))
 def test_every_table_exports(built_home, tmp_path, asset):
     for name in ("table.csv", "table.parquet"):
         poi("export", "town", asset, tmp_path / name, home=built_home("town"))

@@ -1,12 +1,10 @@
 """Received check-ins, from the disk to the next training, and releases that change under a running service."""
 
-import itertools
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
-import httpx
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -26,33 +24,9 @@ from tests.support.automation import shown
 from tests.support.cities import simulated
 from tests.support.commands import poi, poi_json, wait_for
 from tests.support.postgres import postgres
-from tests.support.service import checkin, files_with, new_place, serving, serving_apart
+from tests.support.service import checkin, files_with, new_place, serving, serving_apart, under_load
 
 IN_FILE = len(simulated().checkins)
-
-
-@contextmanager
-def under_load(client, threads=3):
-    """Yields the users whose one check-in has been acknowledged. It stops if the service dies."""
-    acknowledged, numbers, is_running = [], itertools.count(), True
-
-    def work():
-        with suppress(httpx.TransportError):
-            while is_running:
-                user_id = f"guest-{next(numbers)}"
-                client.check_in(checkin(user_id, "place-1")).raise_for_status()
-                acknowledged.append(user_id)
-                assert client.places(user_id=user_id, k=1) == ["place-1"]
-            return "to the end"
-
-    with ThreadPoolExecutor(threads) as pool:
-        working = [pool.submit(work) for _ in range(threads)]
-        try:
-            yield acknowledged, working
-        finally:
-            is_running = False
-    for future in working:
-        future.result()
 
 
 def test_kill_9_under_load_loses_nothing_that_was_acknowledged(village, tmp_path):

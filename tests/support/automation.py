@@ -111,18 +111,23 @@ class Daemon:
         self.cursors[name] = tick.cursor
         return tick.run_requests
 
-    def follow_up(self):
-        """Runs all that the failed runs lead to, and returns the results."""
-        asked, name = [], "report_after_failure"
+    def after_failures(self, name):
+        """Ticks a run failure sensor for each failed run that it has not seen. Returns the runs that it asks for."""
+        asked = []
         with _ticking() as instance:
             for run in instance.get_runs(
                 dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE]), ascending=True
             ):
-                if run.run_id not in self.seen:
-                    self.seen.add(run.run_id)
+                if (name, run.run_id) not in self.seen:
+                    self.seen.add((name, run.run_id))
                     event = instance.all_logs(run.run_id, dg.DagsterEventType.RUN_FAILURE)[0].dagster_event
                     context = dg.build_run_status_sensor_context(name, event, instance, run)
                     asked += filter(None, [self.repository.get_sensor_def(name)(context.for_run_failure())])
+        return asked
+
+    def follow_up(self):
+        """Runs all that the failed runs lead to, and returns the results."""
+        asked = self.after_failures("report_after_failure")
         results = [_launched(f"{self.prefix}retrain", request, self.defs) for request in asked]
         return results + (self.follow_up() if results else [])
 
@@ -135,16 +140,16 @@ class Daemon:
         self.asks("watch_cities")
         return results
 
-    def schedule_asks(self, name="own"):
+    def schedule_asks(self, name="own", job="retrain"):
         with (
             _ticking() as instance,
             dg.build_schedule_context(instance, repository_def=self.repository) as context,
         ):
-            return self.repository.get_schedule_def(f"retrain_{name}").evaluate_tick(context).run_requests
+            return self.repository.get_schedule_def(f"{job}_{name}").evaluate_tick(context).run_requests
 
-    def tick_schedule(self, name="own"):
+    def tick_schedule(self, name="own", job="retrain"):
         return [
-            _launched(f"{self.prefix}retrain", request, self.defs) for request in self.schedule_asks(name)
+            _launched(f"{self.prefix}{job}", request, self.defs) for request in self.schedule_asks(name, job)
         ]
 
 

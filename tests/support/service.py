@@ -1,9 +1,11 @@
 """`poi serve`, in a thread of this process for speed or in its own."""
 
+import itertools
 import os
 import sqlite3
 import threading
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 
 import httpx
 import pyarrow.parquet as pq
@@ -63,6 +65,30 @@ def serving_apart(log, *options):
     command, ready = [POI, "serve", "--port", port, *options], f"http://127.0.0.1:{port}/health"
     with running(command, log, ready, env=os.environ.copy()) as process, Client(port) as client:
         yield client, process
+
+
+@contextmanager
+def under_load(client, threads=3):
+    """Yields the users whose one check-in has been acknowledged. It stops if the service dies."""
+    acknowledged, numbers, is_running = [], itertools.count(), True
+
+    def work():
+        with suppress(httpx.TransportError):
+            while is_running:
+                user_id = f"guest-{next(numbers)}"
+                client.check_in(checkin(user_id, "place-1")).raise_for_status()
+                acknowledged.append(user_id)
+                assert client.places(user_id=user_id, k=1) == ["place-1"]
+            return "to the end"
+
+    with ThreadPoolExecutor(threads) as pool:
+        working = [pool.submit(work) for _ in range(threads)]
+        try:
+            yield acknowledged, working
+        finally:
+            is_running = False
+    for future in working:
+        future.result()
 
 
 def checkin(user_id, poi_id, hour=12, minute=0, **more):

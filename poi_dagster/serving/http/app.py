@@ -1,7 +1,6 @@
 """The routes."""
 
-from collections.abc import Callable, Coroutine, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Annotated, Any
 
@@ -10,20 +9,18 @@ from fastapi import Body, FastAPI, Path, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.routing import Match
 from starlette.types import ASGIApp, Scope
 
-from poi_dagster.common.progress import left_to_rules
 from poi_dagster.common.version import VERSION
 from poi_dagster.errors import BadField, NotFound, PoiError
 from poi_dagster.serving.completing import event_fields, known_id, place_changes
 from poi_dagster.serving.filters import public_categories
 from poi_dagster.serving.http import asking, schemas
 from poi_dagster.serving.http.cities import Cities
+from poi_dagster.serving.http.city_metrics import CityGauges, TimedAnswers
 from poi_dagster.serving.http.guard import Guard, problem
 from poi_dagster.serving.http.pages import add_page
 from poi_dagster.serving.incoming import MAX_TEXT, NewCheckin, NewEvent, NewId, PlaceChanges, Time
@@ -61,7 +58,7 @@ def create_app(home: Home, key: str | None = None, tiles: str | None = None) -> 
         docs_url=None,
         redoc_url=None,
     )
-    _add_city_routes(app, cities, tiles)
+    _add_city_routes(app, cities, TimedAnswers(cities, registry), tiles)
     _add_corrections(app, cities)
     _add_events(app, cities)
     _add_monitoring(app, cities, registry)
@@ -71,7 +68,7 @@ def create_app(home: Home, key: str | None = None, tiles: str | None = None) -> 
     return Guard(app, key, registry)
 
 
-def _add_city_routes(app: FastAPI, cities: Cities, tiles: str | None) -> None:
+def _add_city_routes(app: FastAPI, cities: Cities, answers: TimedAnswers, tiles: str | None) -> None:
     @app.get("/cities", response_model=schemas.Site)
     async def list_cities() -> Response:
         """The cities that are served."""
@@ -80,7 +77,7 @@ def _add_city_routes(app: FastAPI, cities: Cities, tiles: str | None) -> None:
 
     async def recommend(city: str, ask: schemas.Ask) -> Response:
         """Where a user will go next, when and why. An unknown user gets a 404, unless more is said of them."""
-        return _json(await cities[city].recommend(ask))
+        return _json(await answers.recommend(city, ask))
 
     app.router.add_api_route(
         "/cities/{city}/recommendations",
@@ -139,7 +136,10 @@ def _add_corrections(app: FastAPI, cities: Cities) -> None:
     erasing: dict[str, Any] = {
         "response_model": schemas.Erasure,
         "responses": {
-            202: {"model": schemas.Erasure, "description": "The files will be erased once a run ends."}
+            202: {
+                "model": schemas.Erasure,
+                "description": "The files will be erased once a run ends, or by Dagster.",
+            }
         },
     }
 
@@ -210,7 +210,7 @@ def _add_events(app: FastAPI, cities: Cities) -> None:
 
 
 def _add_monitoring(app: FastAPI, cities: Cities, registry: CollectorRegistry) -> None:
-    registry.register(_CityGauges(cities))
+    registry.register(CityGauges(cities))
 
     @app.get("/health", response_model=dict[str, str])
     async def health() -> Response:
@@ -223,29 +223,6 @@ def _add_monitoring(app: FastAPI, cities: Cities, registry: CollectorRegistry) -
     async def metrics() -> Response:
         """For Prometheus."""
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
-
-
-@dataclass(eq=False)
-class _CityGauges(Collector):
-    cities: Cities
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        release = GaugeMetricFamily("poi_release", "The release in service", labels=["city"])
-        checkins = GaugeMetricFamily("poi_checkins", "Check-ins that the answers draw on", labels=["city"])
-        folded = GaugeMetricFamily("poi_checkins_folded", "Those that only continue a stay", labels=["city"])
-        by_rules = GaugeMetricFamily(
-            "poi_texts_by_rules", "Texts that the rules wrote in place of a chat model", labels=["city"]
-        )
-        for city, service in self.cities.served.items():
-            served, present = service.live.city, service.live.present
-            release.add_metric([city], served.release.number)
-            checkins.add_metric([city], present.checkin_count)
-            folded.add_metric([city], present.checkin_count - present.stay_count)
-            by_rules.add_metric([city], left_to_rules(served.tally.counts()))
-        yield from (release, checkins, folded, by_rules)
-        yield GaugeMetricFamily(
-            "poi_faults", "Releases and stores that cannot be read", len(self.cities.faults)
-        )
 
 
 def _json(value: Any, status: int = 200) -> Response:

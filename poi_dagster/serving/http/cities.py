@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-import importlib
+import importlib.util
 import os
 import sys
 import time
@@ -16,12 +16,15 @@ from poi_dagster.errors import PoiError, UnknownCity
 from poi_dagster.serving.http.city_service import CityService, loaded
 from poi_dagster.serving.http.guard import without_values
 from poi_dagster.settings.schema import is_city_name
+from poi_dagster.store.artifacts import Manifest
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.erasure import start_forgetting
 from poi_dagster.store.received.forgotten import Forgotten
 from poi_dagster.store.record import SERVED
+from poi_dagster.store.sources import LIVE_METRICS
 
 POLL_SECONDS, RETRY_SECONDS, ERASURE_WAIT_SECONDS, ERASURE_RETRY_SECONDS = 0.25, 5, 60, 10
+LIVE_METRICS_SECONDS = 15
 
 
 class Cities:
@@ -30,6 +33,10 @@ class Cities:
         self.served: dict[str, CityService] = {}
         self.faults: dict[tuple[str, str], str] = {}
         """Why the latest try failed, by city and by what was tried."""
+        self.live_metrics: dict[str, Manifest] = {}
+        """Of each city's latest, if it has one."""
+        self._can_erase = not home.is_read_only and importlib.util.find_spec("dagster") is not None
+        """If not, that is left to the sensor `finish_erasures`, or to `poi forget`."""
         self._next_try: dict[str, float] = {}
         self._next_erasure: dict[str, float] = {}
         self._erasing: dict[str, asyncio.Task[bool]] = {}
@@ -61,7 +68,9 @@ class Cities:
         if not self._released():
             log.warning("No city in %s has a release yet; `poi run` builds one.", self.home.path)
         for work in (self._load_releases, self._catch_up, self._finish_erasures):
-            self._tasks.add(asyncio.create_task(_repeated(work)))
+            self._tasks.add(asyncio.create_task(_repeated(work, POLL_SECONDS)))
+        await self._read_live_metrics()
+        self._tasks.add(asyncio.create_task(_repeated(self._read_live_metrics, LIVE_METRICS_SECONDS)))
         try:
             yield
         finally:
@@ -74,6 +83,13 @@ class Cities:
         """Returns whether the files are erased too. They are not while a run of the city holds them."""
         service = self[city]
         await service.correct(start_forgetting, self.home, city, user_id, only_history)
+        if not self._can_erase:
+            log.warning(
+                "%s: a user is out of the answers, but this service cannot erase files. Dagster's sensor "
+                "finish_erasures does, and so does `poi forget` in a full install.",
+                city,
+            )
+            return False
         try:
             if await asyncio.wait_for(asyncio.shield(self._start_erasing(city)), ERASURE_WAIT_SECONDS):
                 return True
@@ -88,7 +104,7 @@ class Cities:
             if not service.live.forgotten.pending:
                 self._next_erasure[city] = now + ERASURE_RETRY_SECONDS
                 self.faults.pop((city, "erasing"), None)
-            elif now >= self._next_erasure.get(city, 0):
+            elif self._can_erase and now >= self._next_erasure.get(city, 0):
                 self._start_erasing(city)
 
     def _start_erasing(self, city: str) -> asyncio.Task[bool]:
@@ -152,6 +168,14 @@ class Cities:
             with self._noting_faults(city, "storing check-ins"):
                 await service.check_writing()
 
+    async def _read_live_metrics(self) -> None:
+        for city in list(self.served):
+            with self._noting_faults(city, "reading live_metrics"):
+                if latest := await asyncio.to_thread(self.home.store.newest, city, LIVE_METRICS):
+                    self.live_metrics[city] = latest.manifest
+                else:
+                    self.live_metrics.pop(city, None)
+
     @contextmanager
     def _noting_faults(self, city: str, doing: str) -> Iterator[None]:
         """One city's fault is logged once, and stops neither the others nor what it was already serving."""
@@ -168,9 +192,9 @@ class Cities:
             self.faults[city, doing] = fault
 
 
-async def _repeated(work: Callable[[], Awaitable[None]]) -> None:
+async def _repeated(work: Callable[[], Awaitable[None]], seconds: float) -> None:
     while True:
-        await asyncio.sleep(POLL_SECONDS)
+        await asyncio.sleep(seconds)
         try:
             await work()
         except (OSError, PoiError) as error:

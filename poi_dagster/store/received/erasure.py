@@ -19,11 +19,11 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from poi_dagster.common.files import digest, replacing
+from poi_dagster.common.progress import log
 from poi_dagster.data.own_places import with_own_places
 from poi_dagster.data.privacy import is_home, is_personal_id
 from poi_dagster.data.readers.checkins import user_column
 from poi_dagster.data.readers.checks import as_id
-from poi_dagster.data.readers.city_sources import read_city
 from poi_dagster.data.timeline import are_row_numbers, query_ids
 from poi_dagster.data.visits import seconds
 from poi_dagster.errors import PoiError, UnknownUser
@@ -32,8 +32,9 @@ from poi_dagster.settings.schema import resolve
 from poi_dagster.store.artifacts import EVERY_ROW, TABLE, Manifest, Ref, Store, file_entry
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.corrections import EVER
-from poi_dagster.store.received.forgotten import Forgotten, record_files_erased, record_forgotten
+from poi_dagster.store.received.forgotten import Forgotten, have_reloaded, record_forgotten
 from poi_dagster.store.received.log import Received
+from poi_dagster.store.recommendations_table import clear_users
 from poi_dagster.store.releases import Releases
 
 COARSE_DECIMALS = 2
@@ -49,6 +50,11 @@ def start_forgetting(home: Home, city: str, user_id: str, only_history: bool) ->
         if visits := _visits(home, city, spelled):
             until = max(int(time.time()), *(second for _, second in visits)) if only_history else None
             record_forgotten(home, city, spelled, until, (poi_id for poi_id, _ in visits))
+            try:
+                # An app reads answers from it, so it cannot wait for a run to end, as the files do.
+                clear_users(home, city, {spelled}.__contains__)
+            except PoiError as error:
+                log.warning("%s The erasure tries it again.", error)
             return spelled
     raise UnknownUser(
         f"{city} has no user '{user_id}', in its source or in anything stored; check the id.", "user_id"
@@ -58,14 +64,16 @@ def start_forgetting(home: Home, city: str, user_id: str, only_history: bool) ->
 def _visits(home: Home, city: str, user_id: str) -> list[tuple[str, int]]:
     """The place and second of each of the user's check-ins, stored or in the source. One may stand for unknown ones."""
     unknown, visits = [("", 0)], Received(home, city).visits_of(user_id)
-    tables = [table[table["user_id"] == user_id] for _, table in _stored(home, city, "checkins")]
+    tables = [table[table["user_id"] == user_id] for _, table in stored_tables(home, city, "checkins")]
     source = resolve(home.choices(city)).source
     if source.checkins and not visits and not any(map(len, tables)):
         try:
+            from poi_dagster.data.readers.city_sources import read_city
+
             table = read_city(source, home.path).checkins
             tables.append(table[table["user_id"] == user_id])
-        except PoiError:
-            return unknown  # They may be in it.
+        except (PoiError, ModuleNotFoundError):
+            return unknown  # They may be in it. The install for serving cannot read a source.
     for table in tables:
         visits += zip(table["poi_id"].tolist(), seconds(table["time"]).tolist(), strict=True)
     return visits or unknown * (user_id in Forgotten.read(home, city))
@@ -83,7 +91,7 @@ class Erasure:
         }
         self._their_queries: dict[Ref | None, NDArray[np.int64]] = {None: np.empty(0, np.int64)}
         """By version of `trajectories`. Under None, those of every version whose ids are not row numbers."""
-        for ref, table in _stored(home, self.city, "trajectories"):
+        for ref, table in stored_tables(home, self.city, "trajectories"):
             theirs = self._their_queries[ref] = (ids := query_ids(table))[self._is_theirs(table)]
             if not are_row_numbers(ids):
                 self._their_queries[None] = np.append(self._their_queries[None], theirs)
@@ -92,7 +100,7 @@ class Erasure:
         received, folder = Received(self.home, self.city), self.home.folder(self.city)
         kept = (checkin for checkin in received.read()[0] if checkin.user_id not in self.forgotten)
         theirs, others = set[str](), {c.poi_id for c in kept if not is_personal_id(c.poi_id)}
-        for _, table in _stored(self.home, self.city, "checkins"):
+        for _, table in stored_tables(self.home, self.city, "checkins"):
             is_theirs, places = self._is_theirs(table), with_own_places(table)["poi_id"]
             theirs.update(places[is_theirs].unique())
             others.update(places[~is_theirs].unique())
@@ -101,7 +109,7 @@ class Erasure:
                 self.home.cache("llm", self.city).forget(user_id)
         put = self._put_for_them(received, others)
         unnamed = theirs - others
-        for _, catalog in _stored(self.home, self.city, "poi_catalog"):
+        for _, catalog in stored_tables(self.home, self.city, "poi_catalog"):
             unnamed -= set(catalog["poi_id"][catalog["listed"]] if "listed" in catalog else ())
         for ref in sorted(self.store.sizes(self.city), key=lambda ref: _LAST.get(ref.key, 0)):
             self._erase_artifact(ref, theirs - others, put, unnamed | put)
@@ -116,10 +124,14 @@ class Erasure:
                 shutil.rmtree(unfinished)
         (self.home.path / "reports" / f"{self.city}.html").unlink(missing_ok=True)
         self._erase_copies(folder / "sources")
-        record_files_erased(self.home, self.city)
+        clear_users(self.home, self.city, lambda user_id: self.forgotten.erased_until(user_id) > EVER)
+        with received.writing() as session:
+            have_reloaded(session)
 
     def _put_for_them(self, received: Received, others: set[str]) -> set[str]:
         """The private places that a correction lists or marks, and that nobody else has been to."""
+        from poi_dagster.data.readers.city_sources import read_city
+
         places = received.corrections().places
         visited = others | {c.poi_id for c in received.read()[0] if c.user_id not in self.forgotten}
         theirs = {
@@ -224,7 +236,7 @@ class Erasure:
                     pq.write_table(table.filter(~np.isin(np.arange(1, len(table) + 1), rows)), draft)
 
 
-def _stored(home: Home, city: str, key: str) -> Iterator[tuple[Ref, pd.DataFrame]]:
+def stored_tables(home: Home, city: str, key: str) -> Iterator[tuple[Ref, pd.DataFrame]]:
     for ref in home.store.versions(city, key):
         try:
             yield ref, pd.read_parquet(home.store.folder(ref) / TABLE)

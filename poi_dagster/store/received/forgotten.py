@@ -1,6 +1,6 @@
 """A city's forgotten users. Its record holds a hash of each id, and never the id."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -12,7 +12,7 @@ from poi_dagster.store.received.log import Received, add_corrections, correction
 from poi_dagster.store.record import Session
 
 FORGOTTEN, ERASURES = "forgotten", "erasures"
-"""Entries of the record. The second counts the erasures that have changed the city's files."""
+"""Entries of the record. The second counts the erasures and restores that have changed the city's files."""
 _FIELDS = ("hashes", "pending", "origins", "places")
 STILL_IN_WEIGHTS = (
     "Weights that were trained with their check-ins are now stale, and stay in service until `poi run {city}` "
@@ -40,8 +40,15 @@ class Forgotten:
 
     @classmethod
     def of(cls, session: Session) -> "Forgotten":
-        stored = session.get(FORGOTTEN) or {}
-        return cls(session.sql.city, *(frozenset(stored.get(name, ())) for name in _FIELDS))
+        return cls.parsed(session.sql.city, session.get(FORGOTTEN))
+
+    @classmethod
+    def parsed(cls, city: str, stored: Mapping[str, Iterable[str]] | None) -> "Forgotten":
+        return cls(city, *(frozenset((stored or {}).get(name, ())) for name in _FIELDS))
+
+    def joined(self, other: "Forgotten") -> "Forgotten":
+        """With those of another record of the same city."""
+        return Forgotten(self.city, *(getattr(self, name) | getattr(other, name) for name in _FIELDS))
 
     def __contains__(self, user_id: str) -> bool:
         cities = (self.city, *self.origins) if self.hashes else ()
@@ -65,25 +72,28 @@ class Forgotten:
 
 
 def record_forgotten(home: Home, city: str, user_id: str, until: int | None, places: Iterable[str]) -> None:
-    """Marks the user, or only their check-ins up to `until`, for `Erasure` to take out of the files.
-
-    `places` are those that they have been to.
-    """
+    """Takes the user, or only their check-ins up to `until`, out of every later answer."""
     with home.record(city).writing(create=True) as session:
-        now, hashed = Forgotten.of(session), _hash(city, user_id)
-        now = replace(now, places=now.places | (corrections_after(session).places.keys() & set(places)))
-        if until is None:
-            replace(now, hashes=now.hashes | {hashed}, pending=now.pending | {hashed}).save(session)
-        else:
+        mark_for_erasure(session, user_id, until, places)
+        if until is not None:
             delete_checkins(session, user_id, EVER, until)
-            replace(now, pending=now.pending | {f"{hashed}:{until}"}).save(session)
-    home.cache("llm", city).forget(user_id)
+    if not home.is_read_only:
+        home.cache("llm", city).forget(user_id)
 
 
-def record_files_erased(home: Home, city: str) -> None:
-    """Methods hold some of those files in memory, so whoever serves the city now loads it again."""
-    with home.record(city).writing() as session:
-        session.put(ERASURES, (session.get(ERASURES) or 0) + 1)
+def mark_for_erasure(session: Session, user_id: str, until: int | None, places: Iterable[str]) -> None:
+    """For `Erasure` to take out of the files. `places` are those that they have been to."""
+    now, hashed = Forgotten.of(session), _hash(session.sql.city, user_id)
+    now = replace(now, places=now.places | (corrections_after(session).places.keys() & set(places)))
+    if until is None:
+        replace(now, hashes=now.hashes | {hashed}, pending=now.pending | {hashed}).save(session)
+    else:
+        replace(now, pending=now.pending | {f"{hashed}:{until}"}).save(session)
+
+
+def have_reloaded(session: Session) -> None:
+    """For when the city's files have changed. Methods hold some in memory, so whoever serves it loads it again."""
+    session.put(ERASURES, (session.get(ERASURES) or 0) + 1)
 
 
 def record_erased(home: Home, erased: Forgotten) -> None:

@@ -1,0 +1,63 @@
+"""Each active user's list at once, as a table. It has the places and probabilities of `Answers`, and no reasons."""
+
+import time
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+
+from poi_dagster.common.progress import tracked
+from poi_dagster.data.query import Query
+from poi_dagster.data.questions import Question
+from poi_dagster.data.recommender import RANKS
+from poi_dagster.data.visits import DAY
+from poi_dagster.evaluation.calibration import UNCHANGED, probabilities, user_traits
+from poi_dagster.evaluation.predictions import calibration_for, rank_all
+from poi_dagster.serving.live import LiveCity
+
+USERS_AT_A_TIME = 4096
+
+
+def active_lists(
+    live: LiveCity, k: int, active_days: float | None, method: str | None = None
+) -> pd.DataFrame:
+    """One row per user and rank, for the question `next`."""
+    made, present, method = pd.Timestamp.now("UTC"), live.present, method or live.answers.best[Question.NEXT]
+    # A clock that is ahead must not make the others inactive.
+    since = min(present.crowd.end, time.time()) - active_days * DAY if active_days else -np.inf
+    latest = {user_id: present.checkins(user_id).time[-1] for user_id in present.user_ids}
+    # In order of time, in which the crowd is quickest to read.
+    users = sorted((user_id for user_id in latest if latest[user_id] >= since), key=latest.__getitem__)
+    starts = range(0, len(users) or 1, USERS_AT_A_TIME)
+    parts = [
+        _rows(live, live.queries(users[start : start + USERS_AT_A_TIME], None, None, {}), method, k)
+        for start in tracked(starts, len(starts), "batches of users")
+    ]
+    rows = pd.concat(parts, ignore_index=True)
+    rows.insert(0, "city", live.city.city)
+    return rows.assign(method=method, release=live.city.release.number, time=made.floor("s").as_unit("ns"))
+
+
+def _rows(live: LiveCity, queries: list[Query], method: str, k: int) -> pd.DataFrame:
+    catalog, recommender = live.present.catalog, live.answers.recommender(method)
+    calibrations = live.city.facts(f"predictions/{method}").get("calibrations", {Question.NEXT: UNCHANGED})
+    # A list's probabilities are scaled to add up to less than 1, so a short one is cut from a whole one.
+    rankings = rank_all(
+        recommender, list(map(live.present.for_method, queries)), "recommending", max(k, RANKS)
+    )
+    chances = probabilities(
+        calibration_for(calibrations, Question.NEXT),
+        list(map(user_traits, queries)),
+        [ranking.shares for ranking in rankings],
+    )
+    lengths = np.array([len(ranking.shares) for ranking in rankings], np.int64)
+    ranks = np.arange(1, lengths.sum() + 1) - (lengths.cumsum() - lengths).repeat(lengths)
+    keys = chain.from_iterable(ranking.poi_ids[:k] for ranking in rankings)
+    return pd.DataFrame(
+        {
+            "user_id": np.array([query.user_id for query in queries], object).repeat(np.minimum(lengths, k)),
+            "rank": ranks[ranks <= k],
+            "poi_id": catalog.shown_ids[np.fromiter(map(catalog.place_of, keys), np.int64)],
+            "probability": chances[ranks <= k],
+        }
+    )
