@@ -9,13 +9,16 @@ MAKEFLAGS += --jobs 2
 # The tests start many processes, and without this each would compile the project anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run ui test suite check lint programs docs
+.PHONY: run ui serve test suite check lint programs docs
 
 run: .venv/installed
 	$(BIN)/poi run
 
 ui: .venv/installed
 	$(BIN)/poi ui
+
+serve: .venv-serve/installed
+	.venv-serve/bin/poi serve
 
 test: lint suite
 
@@ -48,3 +51,8 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[dev]'
 	touch $@ .venv/installed
+
+.venv-serve/installed: pyproject.toml constraints.txt deploy/install_serve.py $(shell find poi_dagster -name '*.py')
+	rm -rf .venv-serve
+	$(PYTHON) deploy/install_serve.py .venv-serve
+	touch $@
