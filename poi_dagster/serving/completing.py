@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poi_dagster.data.checkin import Checkin, Sent, instant_and_clock
+from poi_dagster.data.events.rules import CANCELLED_TITLE, YEARS_AHEAD, end_of
 from poi_dagster.data.geo import distance_km, to_points
 from poi_dagster.data.own_places import same_place_km
 from poi_dagster.data.present import Present
 from poi_dagster.data.privacy import is_personal_id
 from poi_dagster.data.readers import checks
-from poi_dagster.data.visits import DAY, HOUR, clock
+from poi_dagster.data.visits import HOUR, clock
 from poi_dagster.errors import BadField
 from poi_dagster.serving.incoming import NewCheckin, NewEvent, PlaceChanges, Visit
+from poi_dagster.store.received.corrections import SentEvents
 
 SWAPPED = "The position looks swapped; give the latitude, then the longitude."
 
@@ -28,6 +30,15 @@ class Details(NamedTuple):
     longitude: float
     name: str
     address: str
+
+
+class EventChange(NamedTuple):
+    event_id: str
+    """As the city spells it."""
+    fields: dict[str, Any]
+    """As a row of the table `events`."""
+    is_needed: bool
+    """If not, the city has the event just so."""
 
 
 def known_id(text: str, known: Container[str]) -> str:
@@ -92,22 +103,21 @@ def place_changes(poi_id: str, changes: PlaceChanges, present: Present) -> tuple
     return poi_id, {name: value for name, value in known.items() if value != ""} | fields
 
 
-def event_fields(event: NewEvent, present: Present) -> dict[str, Any]:
-    """As a row of the table `events`."""
-    from poi_dagster.data.readers.events import CANCELLED_TITLE, DEFAULT_LENGTH, YEARS_AHEAD  # slow to import
+def event_change(event_id: str, event: NewEvent, present: Present, sent: SentEvents) -> EventChange:
+    event_id, fields = known_id(event_id, sent), _event_fields(event, present)
+    return EventChange(event_id, fields, fields != sent.get(event_id))
 
-    def wall(when: date) -> int:
+
+def _event_fields(event: NewEvent, present: Present) -> dict[str, Any]:
+    def wall(when: date) -> datetime:
         moment = when if isinstance(when, datetime) else datetime(*when.timetuple()[:3])
-        return instant_and_clock(moment, *present.catalog.centre)[1]
+        return clock(instant_and_clock(moment, *present.catalog.centre)[1])
 
-    start = end = wall(event.start)
-    if event.end:
-        end = wall(event.end) + DAY * (not isinstance(event.end, datetime))
-    if end == start:
-        end += DEFAULT_LENGTH.seconds if isinstance(event.start, datetime) else DAY
+    start, given = wall(event.start), wall(event.end) if event.end else None
+    end = end_of(start, type(event.start) is date, given, type(event.end) is date)
     if end < start:
         raise BadField("The end is before the start; check both.", "end")
-    if clock(end).year > date.today().year + YEARS_AHEAD:
+    if end.year > date.today().year + YEARS_AHEAD:
         raise BadField(
             f"The event ends over {YEARS_AHEAD} years ahead; give its real dates.",
             "end" if event.end else "start",
@@ -123,9 +133,9 @@ def event_fields(event: NewEvent, present: Present) -> dict[str, Any]:
         **{
             name: getattr(event, name) if _has_position(event) else None for name in ("latitude", "longitude")
         },
-        "start": clock(start).isoformat(),
-        "end": clock(end).isoformat(),
-        "published": event.published and clock(wall(event.published)).isoformat(),
+        "start": start.isoformat(),
+        "end": end.isoformat(),
+        "published": event.published and wall(event.published).isoformat(),
         "source": event.source or "received",
     }
 

@@ -20,7 +20,7 @@ from poi_dagster.data.readers.checkins import read_history
 from poi_dagster.data.readers.times import parse_stamps
 from poi_dagster.errors import PoiError
 from poi_dagster.serving.answers import FIELDS, TIME_FIELDS
-from poi_dagster.serving.completing import event_fields, known_id, place_changes, to_keep
+from poi_dagster.serving.completing import event_change, known_id, place_changes, to_keep
 from poi_dagster.serving.filters import Filters, public_categories, settled
 from poi_dagster.serving.incoming import parsed, parsed_event, parsed_place
 from poi_dagster.serving.live import LiveCity, Receipt
@@ -155,12 +155,11 @@ class NextPlaces:
     def put_event(self, event_id: str, **fields: Any) -> str | None:
         """Creates or replaces an event, with the fields of `--events`. Returns the id of the place that it is at."""
         with self._current() as live:
-            event_id, event = parsed_event(event_id, fields)
-            event_id, fields = known_id(event_id, live.sent_events), event_fields(event, live.present)
-            if fields != live.sent_events.get(event_id):
-                live.received.put_event(event_id, fields)
+            change = event_change(*parsed_event(event_id, fields), live.present, live.sent_events)
+            if change.is_needed:
+                live.received.put_event(change.event_id, change.fields)
         with self._current() as live:
-            return live.venue_of(event_id)
+            return live.venue_of(change.event_id)
 
     def delete_event(self, event_id: str) -> None:
         """Cancels an event that was sent, for every later answer and training."""

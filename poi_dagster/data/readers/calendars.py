@@ -13,14 +13,12 @@ import pandas as pd
 import recurring_ical_events
 from dateutil.rrule import rrulestr
 
+from poi_dagster.data.events.rules import YEARS_AHEAD, end_of
 from poi_dagster.data.readers import limits
 from poi_dagster.data.readers.dates import EARLIEST
 from poi_dagster.errors import PoiError
 
-DEFAULT_LENGTH = pd.Timedelta(hours=3)
 DAY = pd.Timedelta(days=1)
-YEARS_AHEAD = 20
-"""An event that ends later than this has a placeholder for its end."""
 
 
 def with_whole_characters(data: bytes) -> bytes:
@@ -102,7 +100,7 @@ def _row(event: Any, zone: ZoneInfo, path: Path) -> dict[str, object]:
         "latitude": geo.latitude if geo else None,
         "longitude": geo.longitude if geo else None,
         "start": start,
-        "end": end if end > start else start + (DEFAULT_LENGTH if isinstance(event.start, datetime) else DAY),
+        "end": end_of(start, not isinstance(event.start, datetime), max(start, end)),
         "published": wall(created) if is_known else None,
         "source": str(event.get("URL", path.name)),
     }

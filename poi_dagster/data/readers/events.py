@@ -7,13 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from poi_dagster.data.events.calendar import events_table
-from poi_dagster.data.readers.calendars import (
-    DAY,
-    DEFAULT_LENGTH,
-    YEARS_AHEAD,
-    calendar_rows,
-    with_whole_characters,
-)
+from poi_dagster.data.events.rules import CANCELLED_TITLE, YEARS_AHEAD, end_of
+from poi_dagster.data.readers.calendars import DAY, calendar_rows, with_whole_characters
 from poi_dagster.data.readers.databases import is_url
 from poi_dagster.data.readers.layouts import EVENT
 from poi_dagster.data.readers.loading import read_table
@@ -27,7 +22,6 @@ from poi_dagster.settings.source import Reading
 
 MARGIN = pd.Timedelta(days=366)
 """How far to either side of the check-ins a calendar is read."""
-CANCELLED_TITLE = r"(?i)[\[(*]*cancell?ed(?:[\])*:]| [-–])|.*(?:[\[(]|[-–] )cancell?ed[\])]?$"
 CLOCK = r"\d\d?(?:[:.]\d\d)?(?: ?[AaPp]\.?[Mm]\.?)?"
 SAVED_DAY = r"[T ]00:00:00(?:\.0+)?(?:Z|\+00:?00)?$|^\d{5}(?:[.,]0+)?$"
 """How a spreadsheet or a database writes both a bare day and midnight."""
@@ -118,10 +112,9 @@ def _times(table: Table, zone: str) -> pd.DataFrame:
         utc = (wall[name] - pd.to_timedelta(stamp["offset"], unit="m")).dt.tz_localize("UTC")
         local = utc.dt.tz_convert(zone).dt.tz_localize(None).fillna(wall[name])
         wall[name] = local.mask(is_day[name], wall[name].dt.normalize())
-    # A day with no clock means the whole of it.
-    wall["end"] = wall["end"].mask(is_day["end"], wall["end"] + DAY)
-    usual_end = (wall["start"] + DEFAULT_LENGTH).mask(is_day["start"], wall["start"] + DAY)
-    return wall.assign(end=wall["end"].mask(wall["end"].isna() | (wall["end"] == wall["start"]), usual_end))
+    given = [None if pd.isna(end) else end for end in wall["end"]]
+    ends = list(map(end_of, wall["start"], is_day["start"], given, is_day["end"]))
+    return wall.assign(end=pd.Series(ends, wall.index, wall["end"].dtype))
 
 
 def _stamps(table: Table, texts: pd.DataFrame) -> dict[str, pd.DataFrame]:

@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Scope
 from poi_dagster.common.progress import left_to_rules
 from poi_dagster.common.version import VERSION
 from poi_dagster.errors import BadField, NotFound, PoiError
-from poi_dagster.serving.completing import event_fields, known_id, place_changes
+from poi_dagster.serving.completing import event_change, place_changes
 from poi_dagster.serving.filters import public_categories
 from poi_dagster.serving.http import asking, schemas
 from poi_dagster.serving.http.cities import Cities
@@ -196,8 +196,8 @@ def _add_events(app: FastAPI, cities: Cities) -> None:
     async def put_event(city: str, event_id: Annotated[NewId, Path()], event: NewEvent) -> Response:
         """Creates or replaces an event. It is on disk before the response, and counts in the next answer."""
         live = await (service := cities[city]).catch_up()
-        event_id, fields = known_id(event_id, live.sent_events), event_fields(event, live.present)
-        if fields != live.sent_events.get(event_id):
+        event_id, fields, is_needed = event_change(event_id, event, live.present, live.sent_events)
+        if is_needed:
             live = await service.correct(live.received.put_event, event_id, fields)
         return _json({"event_id": event_id, **fields, "poi_id": live.venue_of(event_id)})
 
