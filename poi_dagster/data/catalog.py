@@ -8,6 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from poi_dagster.data.geo import to_points
+from poi_dagster.data.kinds import kinds_of
+from poi_dagster.data.opening_hours import Hours
 from poi_dagster.data.own_places import shown_id
 from poi_dagster.data.privacy import is_public_category
 
@@ -51,6 +53,7 @@ class Catalog:
         self.latitudes, self.longitudes = self.table[["latitude", "longitude"]].to_numpy(float).T
         self.points = to_points(self.latitudes, self.longitudes)
         self.fitted_count = int(self.table["fitted"].sum())
+        self.kinds = kinds_of(self.category_names, self.category_codes, self.fitted_count)
         self.places = np.arange(len(self.table), dtype=np.int32)
         self.listed: NDArray[np.bool_] = self.table["listed"].to_numpy(bool)
         self.closed: NDArray[np.bool_] = self.table["closed"].to_numpy(bool)
@@ -90,6 +93,10 @@ class Catalog:
     def label(self, place: int) -> str:
         """What a person would call the place."""
         return str(self.names[place] or self.categories[place] or "place")
+
+    @cached_property
+    def hours(self) -> Hours:
+        return Hours(self.table)
 
     @cached_property
     def areas(self) -> NDArray[np.object_]:
