@@ -19,6 +19,7 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from poi_dagster.data.opening_hours import SYNTAX, cleaned
 from poi_dagster.data.readers.cells import cell_text
 from poi_dagster.data.readers.checks import as_id, id_fault
 from poi_dagster.errors import BadField
@@ -40,6 +41,12 @@ def _usable(text: str) -> str:
     if fault := id_fault(as_id(text)):
         raise ValueError(f"the id {fault}")
     return text
+
+
+def _as_hours(text: str) -> str:
+    if (hours := cleaned(text)) is None:
+        raise ValueError(f"write the hours in {SYNTAX}")
+    return hours
 
 
 def _as_time(value: Any) -> datetime:
@@ -120,6 +127,9 @@ class PlaceChanges(BaseModel):
     category: Text | None = None
     name: Text | None = None
     address: Text | None = None
+    opening_hours: Annotated[Text, AfterValidator(_as_hours)] | None = Field(
+        default=None, description=f"In {SYNTAX}. An empty text takes them away."
+    )
     closed: StrictBool | None = Field(default=None, description="It is then never offered.")
     private: StrictBool | None = Field(default=None, description="It is then offered only to its visitors.")
 

@@ -167,7 +167,8 @@ def listed_place(live: LiveCity, poi_id: str) -> Row:
     catalog = live.present.catalog
     place = catalog.place_of(poi_id)
     flags = {"closed": bool(catalog.closed[place]), "private": bool(catalog.private[place])}
-    return _place(catalog, place) | {"address": catalog.addresses[place]} | flags
+    hours = {"opening_hours": found.text if (found := catalog.hours.schedules.get(place)) else ""}
+    return _place(catalog, place) | {"address": catalog.addresses[place]} | hours | flags
 
 
 def _place(catalog: Catalog, place: int) -> Row:

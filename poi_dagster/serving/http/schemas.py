@@ -45,6 +45,13 @@ class Ask(BaseModel):
         strict=True,
         description="At least this share of the list is new to the user.",
     )
+    variety: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        strict=True,
+        description="How far new places are varied between users. The default is 1, and 0 gives the likeliest.",
+    )
     elsewhere: StrictBool = Field(default=False, description="Leaves out the place where the user is.")
     category: Categories = Field(default=None, description="Only these. `Bar` also finds `Wine Bar`.")
     exclude_category: Categories = None
@@ -101,6 +108,7 @@ class Deleted(BaseModel):
 
 class ListedPlace(Place):
     address: str
+    opening_hours: str
     closed: bool
     private: bool
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from poi_dagster.common.files import digest
+from poi_dagster.data.opening_hours import OPENING_HOURS
 from poi_dagster.data.place_fields import ONLY_MARKED, PLACE_FIELDS, with_details_of
 from poi_dagster.data.visits import seconds
 
@@ -82,11 +83,13 @@ class Corrections:
     def put_in(self, listed: pd.DataFrame | None) -> pd.DataFrame:
         """The list of places, corrected."""
         index, is_listed = pd.Index(places := self.places, name="poi_id"), pd.Series(dtype=bool)
-        put = pd.DataFrame(list(places.values()), index, [*PLACE_FIELDS, *FLAGS], object)
+        put = pd.DataFrame(list(places.values()), index, [*PLACE_FIELDS, *FLAGS, OPENING_HOURS], object)
         if listed is not None:
             is_listed = ~listed.get(ONLY_MARKED, pd.Series(False, listed.index))
             put = put.combine_first(listed.astype(object)).reindex(listed.index.union(index, sort=False))
         details = put[PLACE_FIELDS].astype({"latitude": float, "longitude": float})
+        if put[OPENING_HOURS].notna().any():
+            details[OPENING_HOURS] = put[OPENING_HOURS]
         is_listed = is_listed.reindex(put.index, fill_value=False) | details["latitude"].notna()
         return details.join(put[FLAGS].eq(True)).assign(**{ONLY_MARKED: ~is_listed})
 
