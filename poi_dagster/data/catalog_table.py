@@ -3,6 +3,7 @@
 import pandas as pd
 
 from poi_dagster.data.catalog import CATALOG_COLUMNS, with_areas
+from poi_dagster.data.opening_hours import OPENING_HOURS
 from poi_dagster.data.own_places import OWN_SUFFIX
 from poi_dagster.data.place_fields import ONLY_MARKED, PLACE_FIELDS, commonest, with_details_of
 from poi_dagster.data.privacy import is_home
@@ -49,6 +50,9 @@ def with_list(table: pd.DataFrame, listed: pd.DataFrame | None, rows: pd.DataFra
     # A list without categories must not turn a place that the check-ins call a home into a public one.
     if (is_blank := table["category"] == "").any():
         is_private |= is_blank & ids.isin(rows.loc[is_home(rows["category"]), "poi_id"])
+    table = table.drop(columns=OPENING_HOURS, errors="ignore")
+    if OPENING_HOURS in flags:
+        table[OPENING_HOURS] = ids.map(flags[OPENING_HOURS].dropna()).astype(object).where(pd.notna, "")
     return table.assign(
         listed=ids.isin(flags.index[~flags[ONLY_MARKED]] if ONLY_MARKED in flags else flags.index),
         closed=ids.isin(flags.index[flags["closed"]]),

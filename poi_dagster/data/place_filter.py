@@ -11,7 +11,7 @@ class PlaceFilter:
     """The default allows every place, as the papers' protocols do. Masks have one value per catalog place."""
 
     guarded: bool = False
-    """Leaves out closed places, and private ones that the user has not been to."""
+    """An app's rules. No place is closed, and none that is new to the user is private or of a withheld `Kind`."""
     new: bool = False
     """Only places that the user has not been to."""
     wanted: NDArray[np.bool_] | None = None
@@ -23,6 +23,10 @@ class PlaceFilter:
     """One place to leave out: where the user is."""
     new_share: float = 0.0
     """At least this share of the answer is places that the user has not been to."""
+    named: NDArray[np.bool_] | None = None
+    """The places whose kind the caller has named, so that it is not withheld."""
+    variety: float = 1.0
+    """How much of the usual variety a guarded list of new places gets."""
 
     @property
     def narrows(self) -> bool:

@@ -10,6 +10,8 @@ from poi_dagster.data.crowd import Crowd
 from poi_dagster.data.events.agenda import Agenda
 from poi_dagster.data.events.calendar import Calendar
 from poi_dagster.data.geo import distance_km
+from poi_dagster.data.kinds import Kind
+from poi_dagster.data.opening_hours import SOON
 from poi_dagster.data.own_places import SAME_KM
 from poi_dagster.data.place_filter import PlaceFilter
 from poi_dagster.data.protocols import CURRENT_LENGTH
@@ -116,15 +118,23 @@ class Query:
             return np.ones(len(places))
         return np.where(self.likes[places], 2 + 8 * 0.5 ** (len(self.history) / 5), 1.0)
 
+    def has_event(self, places: Places) -> NDArray[np.bool_]:
+        """Which of the places is the venue of an event that the next check-in may be at."""
+        agenda = self.agenda() if len(places) else None
+        return np.isin(places, agenda.coming_venues(places).places) if agenda else np.zeros(len(places), bool)
+
     def may_see(self, places: Places, by_today: bool = False) -> NDArray[np.bool_]:
-        """Which of the places are open, and public or the user's own.
+        """Which of the places are not marked as closed, and are public or the user's own.
 
         A place must be public both as of the query and today; with `by_today`, today is enough. The venue that a
         coming event announces is public too.
         """
         if not self.filter.guarded:
             return np.ones(len(places), bool)
-        today, may_see = self.filter.public_today, self._visited().take(places)
+        return self._may_see(places, self._visited().take(places), by_today)
+
+    def _may_see(self, places: Places, is_own: NDArray[np.bool_], by_today: bool) -> NDArray[np.bool_]:
+        today, may_see = self.filter.public_today, is_own.copy()
         if len(others := places[is_other := ~may_see]):
             public = (
                 today[others]
@@ -138,10 +148,30 @@ class Query:
 
     def allows(self, places: Places, by_today: bool = False) -> NDArray[np.bool_]:
         """Which of the places the answer may hold."""
-        allowed = self.may_see(places, by_today) & (places != self.filter.without)
+        allowed, is_own = places != self.filter.without, self._visited().take(places)
         if self.filter.new:
-            allowed &= ~self._visited().take(places)
-        return allowed if self.filter.wanted is None else allowed & self.filter.wanted[places]
+            allowed &= ~is_own
+        if self.filter.wanted is not None:
+            allowed &= self.filter.wanted[places]
+        if not self.filter.guarded:
+            return allowed
+        allowed &= self._may_see(places, is_own, by_today) & (is_own | ~self._is_withheld(places))
+        if (hours := self.catalog.hours).schedules:
+            # With no time given, the user may be back at a place of their own once it has opened.
+            longest = SOON * is_own[allowed] * (not self.time_given)
+            allowed[allowed] = hours.waits(places[allowed], self.local_now) <= longest
+        return allowed
+
+    def _is_withheld(self, places: Places) -> NDArray[np.bool_]:
+        """An event is a reason to go to a school or an office. It makes a visit to a clinic no less telling."""
+        kinds = self.catalog.kinds.take(places)
+        is_withheld = kinds.astype(bool)
+        if self.filter.named is not None:
+            is_withheld &= ~self.filter.named[places]
+        if self.events:
+            is_errand = is_withheld & (kinds == Kind.ERRAND)
+            is_withheld[is_errand] = ~self.has_event(places[is_errand])
+        return is_withheld
 
     def shortlist(self, count: int) -> Places:
         """The allowed places that are most worth scoring, from the whole catalog.

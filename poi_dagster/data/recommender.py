@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from poi_dagster.data.adjustments import openness, variety
 from poi_dagster.data.query import Places, Query
 from poi_dagster.data.timing import at_likely_times
 from poi_dagster.data.visits import HOUR
@@ -16,6 +17,8 @@ from poi_dagster.data.visits import HOUR
 MAX_K = 100
 RANKS = 20
 """How many places a method is asked for when it is scored."""
+FEW_PLACES = 128
+"""Asking whether a query allows this many takes hardly longer than for a list's worth."""
 Scored = tuple[Places, NDArray[np.float64]]
 """Distinct places and their scores, in any order."""
 
@@ -92,7 +95,12 @@ class Recommender(ABC):
         return rankings
 
     def ranking(self, query: Query, scored: Scored, k: int) -> Ranking:
-        return ranking_of(query, scored, k, self.gives_log_probabilities)
+        """Only log-probabilities say what a change of order would cost, so other scores are taken as they are."""
+        if not (self.gives_log_probabilities and query.filter.guarded and len(scored[0])):
+            return ranking_of(query, scored, k, self.gives_log_probabilities)
+        if (weights := openness(query, scored[0])) is not None:
+            scored = _weighted(scored, weights, True)
+        return ranking_of(query, scored, k, True, variety(query, scored[0]))
 
     def _answers(self, queries: Sequence[Query], k: int) -> list[Scored]:
         groups = [
@@ -106,15 +114,17 @@ class Recommender(ABC):
         return [_mean(list(islice(proposals, len(group)))) for group in groups]
 
 
-def ranking_of(query: Query, scored: Scored, k: int, are_logs: bool = False) -> Ranking:
-    """The answer that scores come to, whether a method or a file gave them."""
+def ranking_of(
+    query: Query, scored: Scored, k: int, are_logs: bool = False, bonus: NDArray[np.float64] | None = None
+) -> Ranking:
+    """The answer that scores come to, whether a method or a file gave them. `bonus` changes the order, and no share."""
     if query.likes is not None and len(scored[0]):
-        scored = _with_likes(query, scored, are_logs)
-    places, scores, proposed = _top(query, scored, k)
+        scored = _weighted(scored, query.liking(scored[0]), are_logs)
+    places, scores, best = _top(query, scored if bonus is None else (scored[0], scored[1] + bonus), k)
     shares = np.zeros(len(places))
-    shares[:proposed] = shares_of(scores[:proposed], scored[1], are_logs)
+    shares[: len(best)] = shares_of(scored[1][best].astype(np.float64), scored[1], are_logs)
     poi_ids = query.catalog.poi_ids[places].tolist()
-    return Ranking(poi_ids, scores.tolist(), shares.tolist(), len(places) - proposed)
+    return Ranking(poi_ids, scores.tolist(), shares.tolist(), len(places) - len(best))
 
 
 def shares_of(scores: NDArray[np.float64], every: NDArray[np.float64], are_logs: bool) -> NDArray[np.float64]:
@@ -125,12 +135,14 @@ def shares_of(scores: NDArray[np.float64], every: NDArray[np.float64], are_logs:
     return (scores - floor) / ((every - floor).sum() or 1)
 
 
-def _with_likes(query: Query, scored: Scored, are_logs: bool) -> Scored:
-    (places, scores), liking = scored, query.liking(scored[0])
+def _weighted(scored: Scored, weights: NDArray[np.float64], are_logs: bool) -> Scored:
+    places, scores = scored
     if not are_logs:
-        return places, (scores - scores.min(initial=0)) * liking
+        return places, (scores - scores.min(initial=0)) * weights
     # What is not proposed keeps its part of the whole.
-    return places, scores + np.log(liking / (1 + np.exp(np.minimum(scores, 0)) @ (liking - 1)))
+    whole = 1 + np.exp(np.minimum(scores, 0)) @ (weights - 1)
+    # Places that were scored beside the usual ones can add up to more than the whole.
+    return places, scores + np.log(weights / max(whole, weights.min(initial=1)))
 
 
 def _with_share_of(new: Ranking, share: float, usual: Ranking) -> Ranking:
@@ -158,17 +170,22 @@ def top(query: Query, scored: Scored, k: int) -> Scored:
     return _top(query, scored, k)[:2]
 
 
-def _top(query: Query, scored: Scored, k: int) -> tuple[Places, NDArray[np.float64], int]:
+def _top(query: Query, scored: Scored, k: int) -> tuple[Places, NDArray[np.float64], NDArray[np.intp]]:
+    """And where in `scored` those are that do not only fill the list."""
     order = (-scored[1]).argsort(kind="stable")
     # Asking which places are allowed is the slow part, and usually the best all are.
-    if query.filter.narrows or not query.allows(scored[0][best := order[:k]]).all():
+    if (
+        query.filter.narrows
+        or len(order) <= FEW_PLACES
+        or not query.allows(scored[0][best := order[:k]]).all()
+    ):
         best = order[query.allows(scored[0][order])][:k]
     places, scores = scored[0][best], scored[1][best].astype(np.float64)
     if len(places) < k:
         fill = _filling(query, places, k - len(places))
         floor = scores[-1] if len(scores) else 0.0
         places, scores = np.append(places, fill), np.append(scores, floor - 1 - np.arange(len(fill)))
-    return places, scores, len(best)
+    return places, scores, best
 
 
 def _filling(query: Query, taken: Places, count: int) -> Places:

@@ -1,17 +1,20 @@
 """A city's benchmark as plain tables, for a model that is trained and run elsewhere."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.crowd import Crowd
+from poi_dagster.data.kinds import Kind
+from poi_dagster.data.opening_hours import SOON, closed_spans
 from poi_dagster.data.query import Query
 from poi_dagster.data.questions import Question
 from poi_dagster.data.timeline import Examples, Timeline
-from poi_dagster.data.visits import seconds
+from poi_dagster.data.visits import DAY, seconds
 
 CHECKIN_COLUMNS = [
     "user_id",
@@ -39,6 +42,9 @@ def benchmark_tables(held_out: Mapping[str, Examples], question: Question) -> It
         every += queries
         table = _query_table(timeline, asked, queries)
         table = table.add_column(1, "question", pa.array([str(question)] * len(table), pa.string()))
+        if timeline.events and timeline.protocol == "temporal":
+            venues = pa.array(map(_allowed_venues, queries), pa.list_(pa.string()))
+            table = table.append_column("venue_poi_ids", venues)
         if split == "validation":
             answers = rows["poi_id"].to_numpy()[asked.rows]
             table = table.append_column("true_poi_id", pa.array(answers, pa.string()))
@@ -46,6 +52,8 @@ def benchmark_tables(held_out: Mapping[str, Examples], question: Question) -> It
     moments = np.unique([query.crowd_until for query in every]).astype(np.int64)
     if every and every[0].filter.guarded:
         yield "public", _public_table(timeline, every[0].crowd, moments)
+        if timeline.catalog.hours.schedules:
+            yield "closed", _closed_table(timeline.catalog, [query.local_now for query in every])
     if timeline.sees_whole_crowd(int(held_out["test"].rows[0])):
         later = (rows["split"] != "train") & (seconds(rows["time"]) < moments.max(initial=0))
         yield "later_checkins", _arrow(rows.loc[later, CHECKIN_COLUMNS])
@@ -59,14 +67,35 @@ def _public_table(timeline: Timeline, crowd: Crowd, moments: NDArray[np.int64]) 
         # Only a visit changes whether a place is public.
         changed = np.unique(visits.place[ends[at - 1] : ends[at]]) if at else catalog.places
         is_public = crowd.is_public(changed, moment) & ~catalog.closed[changed]
+        is_public &= catalog.kinds[changed] == Kind.LEISURE
         spans += [
             (place, since.pop(place), moment) for place in changed[~is_public].tolist() if place in since
         ]
         since |= {place: moment for place in changed[is_public].tolist() if place not in since}
     spans += [(place, start, int(moments[-1]) + 1) for place, start in since.items()]
+    return _span_table(catalog, spans, _UTC)
+
+
+def _closed_table(catalog: Catalog, clocks: list[int]) -> pa.Table:
+    """The spans of the wall clock in which a place's opening hours have it closed."""
+    start, end, schedules = min(clocks), max(clocks) + SOON + DAY, catalog.hours.schedules
+    spans = {schedule: list(closed_spans(schedule, start, end)) for schedule in set(schedules.values())}
+    each = [(place, *span) for place, schedule in schedules.items() for span in spans[schedule]]
+    return _span_table(catalog, each, _CLOCK)
+
+
+def _span_table(catalog: Catalog, spans: Sequence[tuple[int, int, int]], kind: pa.DataType) -> pa.Table:
     places, starts, stops = np.array(sorted(spans), np.int64).reshape(-1, 3).T
     poi_ids = pa.array(catalog.poi_ids[places], pa.string())
-    return pa.table({"poi_id": poi_ids, "since": pa.array(starts, _UTC), "until": pa.array(stops, _UTC)})
+    return pa.table({"poi_id": poi_ids, "since": pa.array(starts, kind), "until": pa.array(stops, kind)})
+
+
+def _allowed_venues(query: Query) -> list[str]:
+    """Those of the coming events. An event can open a place to people who would not be offered it otherwise."""
+    agenda = query.agenda()
+    places = np.unique(agenda.venues(agenda.coming()).places) if agenda else np.empty(0, np.int32)
+    places = places[places >= 0]
+    return query.catalog.poi_ids[places[query.allows(places)]].tolist()
 
 
 def _query_table(timeline: Timeline, asked: Examples, queries: list[Query]) -> pa.Table:

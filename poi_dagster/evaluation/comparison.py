@@ -126,7 +126,9 @@ def _tests(column: pd.DataFrame, against: str | None, ranks: _Ranks, cities: lis
     corrected = dict(zip(pairs, adjusted([pair.p_value for pair in pairs.values()]), strict=True))
     for (a, b), (gap, low, high, p_value) in list(pairs.items()):
         pairs[b, a], corrected[b, a] = Difference(0 - gap, 0 - high, 0 - low, p_value), corrected[a, b]
-    best = int(np.argmax(column["mean"] * (1 if rows[0]["metric"] in METRICS else -1)))
+    best = int(
+        np.argmax(column["mean"] * (1 if rows[0]["metric"] in (*METRICS, "coverage", "novelty") else -1))
+    )
     # A method's name is followed by the setting that was chosen for it, if any was.
     named = (at for at, row in enumerate(rows) if row["method"].partition(" [")[0] == against)
     base, nothing = next(named, -1) if against else best, Difference(*[np.nan] * 4)

@@ -104,7 +104,7 @@ def score_entry(rows: pd.DataFrame, held_out: Mapping[str, Examples], question: 
             rankings.append(_ranking(query, places[own], ranks[own], counts[own]))
             barred += [query_id] * (not query.allows(places[own[counts[own]]]).all())
         parts.append(prediction_table("", question, examples, rankings))
-    why = "private, closed or already visited" if question == "new" else "private or closed"
+    why = "already visited, " * (question == "new") + "private, closed or of a withheld kind"
     note(np.array(barred), f"Queries with a place that is {why}", "It is struck out, as for every method.")
     predictions = pd.concat([part for part in parts if len(part)] or parts).drop(columns="score")
     predictions = predictions[predictions["poi_id"] != _NO_PLACE].reset_index(drop=True)

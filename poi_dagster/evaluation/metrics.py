@@ -12,6 +12,7 @@ from poi_dagster.data.questions import Question
 from poi_dagster.data.timeline import Examples
 from poi_dagster.evaluation.bootstrap import Bootstrap, Estimate
 from poi_dagster.evaluation.events import event_slices
+from poi_dagster.evaluation.variety import surprises, variety_estimates, variety_parts
 
 Ranks = NDArray[np.float64]
 """The true place's rank from 1; infinite for a miss."""
@@ -74,10 +75,12 @@ def outcome_table(
     parts, own = [], predictions.loc[~predictions["is_filled"], ["question", "query_id"]]
     telling = predictions[(predictions["rank"] == 1) | (predictions["poi_id"] == predictions["true_poi_id"])]
     for examples in held_out.values():
-        slices = _slice_table(examples)
+        slices, surprise = _slice_table(examples), surprises(examples.timeline)
         for question in questions:
             is_asked = ~slices["is_revisit"].to_numpy() | (question != Question.NEW)
             rows = _outcomes(telling[telling["question"] == question], slices[is_asked], examples)
+            lists = predictions.loc[predictions["question"] == question, ["query_id", "rank", "poi_id"]]
+            rows = rows.join(variety_parts(lists, rows["query_id"], surprise))
             counts = own.loc[own["question"] == question, "query_id"].value_counts()
             parts.append(
                 rows.assign(
@@ -143,6 +146,9 @@ def metric_table(method: str, outcomes: pd.DataFrame) -> pd.DataFrame:
         if len(guessed := chosen.dropna(subset="distance_km")):
             bootstrap = bootstrap if len(guessed) == len(chosen) else Bootstrap(guessed["user_id"])
             estimates |= _distances(bootstrap, guessed["distance_km"].to_numpy())
+            # Outcomes that an earlier release stored lack the columns.
+            if name == "all" and "novelty" in guessed:
+                estimates |= variety_estimates(bootstrap, guessed)
             # A slice, like `new`, is picked by the answer, which no probability could know.
             if name == "all" and question != Question.NEW and guessed["probability"].notna().all():
                 estimates["calibration_error"] = calibration_error(bootstrap, guessed)

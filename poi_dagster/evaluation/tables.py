@@ -15,8 +15,13 @@ from poi_dagster.evaluation.metrics import (
     figures,
     main_metric,
 )
+from poi_dagster.evaluation.variety import LENGTH, VARIETY
 
 HEADLINE = ("hr@1", "hr@5", "hr@10", "hr@20", "ndcg@10", "mrr@10")
+VARIETY_LINE = (
+    f"Of the lists' first {LENGTH}: coverage counts the places that are in any, top share is the most that hold one "
+    "place, and novelty is how few people had been to their places, in bits."
+)
 TOO_FEW = "too few for an interval"
 MAIN_METRICS = ("hr@1", "hr@10", "ndcg@10")
 SLICE_TITLES = {FIRST_CHECKIN: f"{FIRST_CHECKIN} (our answer for newcomers)"}
@@ -70,13 +75,27 @@ def lists_table(metrics: pd.DataFrame, question: str) -> pd.DataFrame:
     return pd.DataFrame(columns, dtype=object).loc[methods].reset_index()
 
 
+def variety_table(metrics: pd.DataFrame, question: str) -> pd.DataFrame:
+    """The hit rate on the test split, beside the variety of the lists that earn it. Earlier releases stored none."""
+    rows, hits = figures(metrics, question=question), f"hr@{LENGTH}"
+    rows = rows[rows["method"].isin(rows.loc[rows["metric"] == VARIETY[0], "method"])]
+    wide = pivoted(rows["value"], rows["method"], rows["metric"], by_validation(metrics, question))
+    forms = dict(zip([hits, *VARIETY], ["{:.4f}", "{:,.0f}", "{:.1%}", "{:.2f}"], strict=True))
+    wide = wide.reindex(columns=list(forms)).apply(lambda values: values.map(forms[values.name].format))
+    return wide.rename(columns={hits: f"{question} {hits.upper()}", "top_share": "top share"}).reset_index()
+
+
 def lists_line(metrics: pd.DataFrame, question: str) -> str:
-    ceiling = figures(metrics, question=question).reindex(columns=["ceiling"])["ceiling"].max()
+    ceilings = figures(metrics, question=question).reindex(columns=["method", "ceiling"])
+    ceiling = ceilings["ceiling"].min()
     if pd.isna(ceiling):
         return "These results are from before lists were counted; `poi run` scores them again."
-    return f"A perfect model scores {ceiling:.4f}, since no list may hold the other targets." * bool(
+    line = f"A perfect model scores {ceiling:.4f}, since no list may hold the other targets." * bool(
         ceiling < 1
     )
+    if freer := ", ".join(ceilings.loc[ceilings["ceiling"] > ceiling, "method"].unique()):
+        line += f" More places were allowed when these were scored, so score them again: {freer}."
+    return line
 
 
 def questions_table(metrics: pd.DataFrame, questions: Sequence[str]) -> pd.DataFrame:

@@ -2,11 +2,9 @@
 
 import difflib
 import math
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -17,6 +15,7 @@ from numpy.typing import NDArray
 from poi_dagster.common.progress import log
 from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.geo import distance_km, to_points
+from poi_dagster.data.kinds import kind_of, words_of
 from poi_dagster.data.present import Present
 from poi_dagster.data.query import Query
 from poi_dagster.data.readers.checks import as_id, looks_swapped
@@ -39,10 +38,12 @@ class Filters(TypedDict, total=False):
     """Only places that the user has not been to."""
     new_share: float | None
     """At least this share of the list, from 0 to 1, is new to the user."""
+    variety: float | None
+    """How far new places are varied between users, from 0 to 1. The default is 1, and 0 gives the likeliest."""
     elsewhere: bool
     """Leaves out the place where the user is."""
     category: Categories
-    """Only places of these categories."""
+    """Only places of these categories. A withheld kind, such as `Hospital`, must be named here or in `likes`."""
     exclude_category: Categories
     """No place of these categories."""
     near: tuple[float, float] | None
@@ -87,9 +88,17 @@ def shaping(present: Present, filters: Filters, visible: Callable[[], Mask]) -> 
         masks.append(~_named(catalog, excluded, "exclude"))
     if not 0 <= (share := filters.get("new_share") or 0) <= 1:
         raise BadField(f"The share of new places is {share}; give a number from 0 to 1.", "new_share")
-    wanted = np.logical_and.reduce(masks) if masks else None
-    allowed = replace(present.guard, new=bool(filters.get("new")), new_share=share, wanted=wanted)
+    if not 0 <= (variety := 1.0 if (given := filters.get("variety")) is None else given) <= 1:
+        raise BadField(f"The variety is {variety}; give a number from 0 to 1.", "variety")
     liked, position = _texts(filters.get("likes")), filters.get("position")
+    allowed = replace(
+        present.guard,
+        new=bool(filters.get("new")),
+        new_share=share,
+        variety=variety,
+        wanted=np.logical_and.reduce(masks) if masks else None,
+        named=_of_named_kinds(catalog, _texts(filters.get("category")) + liked),
+    )
     likes = _in_known_categories(catalog, liked, visible(), "likes") if liked else None
     point = None if position is None else _point(catalog, position, "position")
 
@@ -120,30 +129,28 @@ def _texts(values: Any) -> list[str]:
 
 
 def _in_categories(catalog: Catalog, wanted: list[str]) -> Mask:
-    phrases = [_words(name) for name in wanted]
-    is_found = [any(phrase in _words(name) for phrase in phrases) for name in catalog.category_names]
+    phrases = [words_of(name) for name in wanted]
+    is_found = [any(phrase in words_of(name) for phrase in phrases) for name in catalog.category_names]
     return np.array(is_found, bool)[catalog.category_codes]
+
+
+def _of_named_kinds(catalog: Catalog, names: list[str]) -> Mask | None:
+    """The words must themselves name such a kind: `Bar` does not ask for a `Gay Bar`, nor `Office` for a doctor's."""
+    masks = [
+        _in_categories(catalog, [name]) & (catalog.kinds <= kind_of(name)) for name in names if kind_of(name)
+    ]
+    return np.logical_or.reduce(masks) if masks else None
 
 
 def _in_known_categories(catalog: Catalog, wanted: list[str], visible: Mask, field: str) -> Mask:
     known = [name for name in catalog.category_names[np.unique(catalog.category_codes[visible])] if name]
-    unknown = [name for name in wanted if not any(_words(name) in _words(other) for other in known)]
+    unknown = [name for name in wanted if not any(words_of(name) in words_of(other) for other in known)]
     # One sign-up screen may serve many cities, so a city need not have all that a user likes.
     if unknown and (field != "likes" or unknown == wanted):
         close = difflib.get_close_matches(unknown[0], known, 5, 0.5)
         advice = f"did you mean {', '.join(close)}?" if close else "`poi categories` lists them."
         raise BadField(f"No place has the category '{unknown[0]}'; {advice}", field)
     return _in_categories(catalog, wanted)
-
-
-@lru_cache(4096)
-def _words(name: str) -> str:
-    """With a space on each side, so that one is inside another only as whole words."""
-    letters = unicodedata.normalize("NFKD", name.casefold())
-    # Only the accents of European scripts go. In Japanese, such a mark makes another word.
-    plain = "".join(letter for letter in letters if not "\u0300" <= letter <= "\u036f")
-    spaced = "".join(" " if unicodedata.category(letter)[0] in "PZC" else letter for letter in plain)
-    return f" {' '.join(spaced.split()) or chr(0)} "
 
 
 def _point(catalog: Catalog, position: tuple[float, float], field: str) -> NDArray[np.float64]:

@@ -10,7 +10,7 @@ from poi_dagster.settings.base import Section
 Position = Literal["latitude", "longitude", "geometry", "lat_lon", "lon_lat"]
 Place = Literal["poi_id", "category", "name", "address", Position]
 ColumnName = Literal["user_id", "time", "date", "utc_offset", "trajectory_id", "event", Place]
-PlaceColumnName = Literal["closed", "open", "status", "private", Place]
+PlaceColumnName = Literal["closed", "open", "status", "private", "opening_hours", Place]
 EventTime = Literal["start", "date", "time", "end", "end_date", "end_time", "all_day", "published"]
 EventColumnName = Literal["title", "category", "venue", "status", "cancelled", "source", EventTime, Position]
 MassiveSteps = Literal[

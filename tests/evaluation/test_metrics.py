@@ -6,7 +6,7 @@ import pytest
 from poi_dagster.evaluation.bootstrap import Bootstrap
 from poi_dagster.evaluation.metrics import calibration_error, difference_table, metric_table, outcome_table
 from poi_dagster.evaluation.predictions import predict, prediction_table
-from poi_dagster.evaluation.tables import with_interval
+from poi_dagster.evaluation.tables import lists_line, variety_table, with_interval
 from poi_dagster.methods.baselines.counting import BASELINES
 from tests.support.cities import checkins_from, examples_of
 
@@ -46,6 +46,31 @@ def test_slices_distances_and_a_target_that_nobody_could_know():
     table = metric_table("", outcomes).set_index(["slice", "metric"])
     assert table.loc[("hard", "hr@5"), ["value", "n"]].tolist() == [0.5, 2]
     assert table.loc[("all", "distance_km_p50"), "value"] == pytest.approx(1.112, abs=0.01)
+
+
+def test_coverage_and_novelty_count_the_lists_first_ten():
+    examples = examples_of()["test"]
+    predictions, outcomes = scored("habit", examples)
+    train, shown = examples.timeline.rows.query("split == 'train'"), predictions.query("rank <= 10")
+    people = shown["poi_id"].map(train.groupby("poi_id")["user_id"].nunique()).fillna(0)
+    metrics = metric_table("habit", outcomes)
+    assert whole(metrics).loc[["coverage", "top_share", "novelty"], "value"].tolist() == pytest.approx(
+        [
+            shown["poi_id"].nunique(),
+            shown["poi_id"].value_counts().max() / len(examples),
+            -np.log2((1 + people) / (1 + train["user_id"].nunique())).mean(),
+        ]
+    )
+    assert variety_table(metrics, "next")["coverage"].tolist() == [str(shown["poi_id"].nunique())]
+    of_an_earlier_release = metric_table("habit", outcomes.drop(columns=["coverage", "top_share", "novelty"]))
+    assert variety_table(of_an_earlier_release, "next").empty
+
+
+def test_a_model_that_was_scored_with_more_places_allowed_is_named():
+    ours = metric_table("habit", scored("habit", examples_of()["test"])[1]).assign(ceiling=0.8)
+    line = lists_line(pd.concat([ours, ours.assign(method="gru", ceiling=0.9)]), "next")
+    assert "scores 0.8000" in line and line.endswith("score them again: gru.")
+    assert "again" not in lists_line(ours, "next")
 
 
 def test_intervals_resample_users_and_not_queries():

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -36,6 +37,7 @@ def test_baselines_rank_as_defined(method, order):
 @pytest.mark.parametrize("question", ["next", "new"])
 def test_gravity_is_visits_over_distance_across_the_catalog(question):
     asked = examples_of()["test"].asking(question).sample(10, 0)
+    asked = [replace(query, filter=replace(query.filter, variety=0)) for query in asked]
     for query, ranking in zip(asked, BASELINES["gravity"]().recommend(asked, 3), strict=True):
         catalog = query.catalog
         pull = query.crowd.counts(query.crowd_until) * query.allows(catalog.places)

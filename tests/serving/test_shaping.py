@@ -123,3 +123,25 @@ def test_a_nightly_batch_is_written_a_few_users_at_a_time(village, tmp_path, mon
     assert (facts if suffix == ".jsonl" else json.loads(facts)) == whole["reason_facts"][0]
     with pytest.raises(PoiError, match="is a source"):
         poi("recommend", "village", "--all", "--out", village / "checkins.csv")
+
+
+def test_an_app_sets_opening_hours_and_the_variety(village):
+    favourite, path = OWN.query("category != 'Home'")["poi_id"].mode()[0], "/cities/village/places/"
+    night, day = ({"user_id": "user-1", "k": 100, "at": f"2024-06-03 {at}"} for at in ("03:30", "14:30"))
+    with serving() as client:
+        refused = client.put(path + favourite, json={"opening_hours": "9am to 5pm"})
+        assert refused.status_code == 422 and "OpenStreetMap's syntax" in refused.text
+        assert favourite in client.places(**night)
+        stored = client.put(path + favourite, json={"opening_hours": "Mo 14:00–15:00;"}).json()
+        assert stored["opening_hours"] == "Mo 14:00-15:00"
+        assert client.put(path + favourite, json={"name": "Nook"}).json() == stored | {"name": "Nook"}
+        assert favourite in set(client.places(**day)) - set(client.places(**night))
+        assert client.ask(user_id="user-1", new=True, variety=2).status_code == 422
+    places = NextPlaces("village")
+    rows = places.for_user("user-1", after="2024-06-03 03:30", k=100).set_index("poi_id")
+    assert f"{rows.loc[favourite, 'expected_time']:%a %H}" == "Mon 14"
+    assert favourite not in set(places.for_user(**night)["poi_id"])
+    places.put_place(favourite, opening_hours="")
+    assert favourite in set(places.for_user(**night)["poi_id"])
+    with pytest.raises(PoiError, match="from 0 to 1"):
+        poi("recommend", "village", "--user", "user-1", "--new", "--variety", -1)

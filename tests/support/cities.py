@@ -132,10 +132,10 @@ def several_towns(*names):
     ).reset_index(drop=True)
 
 
-def examples_of(checkins=None, protocol="temporal", history="all", events=None):
+def examples_of(checkins=None, protocol="temporal", history="all", events=None, listed=None):
     rows, _ = apply_protocol(simulated().checkins if checkins is None else checkins, protocol)
     calendar = None if events is None else Calendar(events)
-    timeline = Timeline(rows, Catalog(catalog_table(rows, protocol)), protocol, history, calendar)
+    timeline = Timeline(rows, Catalog(catalog_table(rows, protocol, listed)), protocol, history, calendar)
     queries = query_table(rows, protocol, history)
     return {split: timeline.examples(queries, split) for split in ("train", "validation", "test")}
 

@@ -53,10 +53,14 @@ class Agenda:
         found = np.flatnonzero(self.is_published & is_open & (calendar.end > now))
         return found[: max(MOST_COMING, int((calendar.opens[found] <= now).sum()))]
 
+    def coming_venues(self, places: NDArray[np.int32]) -> Venues:
+        """Those of the coming events that may be at any of the places."""
+        coming, pairs = self.coming(), self._nearby.of_places(places)[0]
+        return self.venues(coming[np.isin(self.calendar.sites[coming], self._nearby.sites[pairs])])
+
     def announced(self, places: NDArray[np.int32]) -> NDArray[np.bool_]:
         """Which of the places a coming event makes public."""
-        coming, pairs = self.coming(), self._nearby.of_places(places)[0]
-        venues = self.venues(coming[np.isin(self.calendar.sites[coming], self._nearby.sites[pairs])])
+        venues = self.coming_venues(places)
         return np.isin(places, venues.places[venues.is_announced]) & ~self.query.catalog.private[places]
 
     def attended(self, visits: Visits) -> tuple[Numbers, Events]:

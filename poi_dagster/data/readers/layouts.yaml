@@ -26,6 +26,7 @@ spellings:
     open: [isopen, isactive, open, active, inservice, enabled]
     status: [operatingstatus, businessstatus, stationstatus, storestatus, status, statusvalue]
     private: [private isprivate]
+    opening_hours: [openinghours tagsopeninghours, openhours businesshours openingtimes]
   checkin:
     user_id: [userid uid customerid visitorid memberid personid, user customer visitor username deviceid]
     time: [utctime timeutc utctimestamp timestamputc utcdatetime datetimeutc checkintimeutc,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Container
 import pandas as pd
 
 from poi_dagster.data.geo import distance_km, to_points
+from poi_dagster.data.opening_hours import OPENING_HOURS, SYNTAX, cleaned
 from poi_dagster.data.place_fields import PLACE_FIELDS, commonest
 from poi_dagster.data.privacy import MIN_PEOPLE, is_personal_id
 from poi_dagster.data.readers.categories import category_of
@@ -18,6 +19,7 @@ from poi_dagster.data.readers.positions import ANY_POSITION, POSITION, read_posi
 from poi_dagster.data.readers.sources import TableSource
 from poi_dagster.data.readers.status import closed_and_private
 from poi_dagster.data.readers.table import Table, listed
+from poi_dagster.data.words import counted
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.source import Reading
 
@@ -37,7 +39,9 @@ def read_places(
     table.reject(last.str.fullmatch(FOOTER) & (table.column("name") == ""), "a footer", fault=False)
     table.clean_ids("poi_id", each_once=True)
     rows = _texts(table).join(read_positions(table, nearby=nearby))
-    known = commonest(rows.replace("", None), PLACE_FIELDS)
+    if (hours := _opening_hours(table)).any():
+        rows[OPENING_HOURS] = hours
+    known = commonest(rows.replace("", None), [*PLACE_FIELDS, *rows.filter([OPENING_HOURS])])
     known = known.join(closed_and_private(table).groupby(table.cells["poi_id"]).any())
     if repeats := len(table.cells) - len(known):
         table.notes.append(f"{repeats:,} rows repeat a place id; the commonest values are used")
@@ -107,6 +111,17 @@ def _borrowed_positions(rows: pd.DataFrame, usual: pd.DataFrame) -> pd.DataFrame
     agreeing = rows["user_id"].where(km <= 0.1).groupby(ids).transform("nunique")
     is_shared = (~ids.isin(ids[km > 0.1]) | (agreeing >= MIN_PEOPLE)) & ~per_value(ids, is_personal_id, bool)
     return rows.groupby(["user_id", "poi_id"])[POSITION].transform("first").fillna(usual[is_shared])
+
+
+def _opening_hours(table: Table) -> pd.Series:
+    """OpenStreetMap itself has many that break its syntax, so one of those costs the place only its hours."""
+    hours = per_value(table.column(OPENING_HOURS), cleaned)
+    if faulty := hours.index[hours.isna()].tolist():
+        table.notes.append(
+            f"{counted(len(faulty), 'place')} with opening hours that cannot be read ({table.lines(faulty)}), "
+            f"which are ignored; write them in {SYNTAX}"
+        )
+    return hours.fillna("")
 
 
 def _texts(table: Table) -> pd.DataFrame:

@@ -246,3 +246,11 @@ def test_neither_of_two_columns_of_pairs_is_picked():
     rows = BASE[["user_id", "poi_id", "time"]].assign(origin="40.71,-73.95", goal="40.72,-73.96")
     with pytest.raises(PoiError, match="has no latitude and longitude"):
         read_checkins(rows, Reading())
+
+
+def test_opening_hours_are_tidied_and_those_that_cannot_be_read_are_named():
+    hours = ["Mo-Fr  08:00–18:00;", "9am to 5pm", None]
+    places, notes = places_of({"id": list("abc"), "lat": 48.8, "lon": 2.3, "Opening hours": hours})
+    assert places["opening_hours"].dropna().to_dict() == {"a": "Mo-Fr 08:00-18:00"}
+    assert "1 place with opening hours that cannot be read" in notes
+    assert "opening_hours" not in places_of({"id": ["a"], "lat": 48.8, "lon": 2.3})[0]
