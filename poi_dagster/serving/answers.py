@@ -149,5 +149,9 @@ def _times(query: Query, places: Places) -> list[Row]:
         return [dict.fromkeys(TIME_FIELDS)] * len(places)
     zone = timezone(timedelta(minutes=round((query.local_now - query.as_of) / 60)))
     earliest, latest, _, expected = times_of(query, places)
+    offset, hours = query.local_now - query.as_of, query.catalog.hours
+    if hours.schedules:
+        each = zip(places.tolist(), expected, strict=True)
+        expected = [hours.next_open(place, time + offset, query.local_now) - offset for place, time in each]
     first, last, *own = (datetime.fromtimestamp(time, zone) for time in (earliest, latest, *expected))
     return [{"earliest": first, "expected_time": time, "latest": last} for time in own]
