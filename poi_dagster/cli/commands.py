@@ -155,6 +155,7 @@ def recommend(
     likes: list[str] | None = option("A category that the user likes. Repeatable.", "CATEGORY"),
     new: bool = flag("--new", "Only places that the user has not been to."),
     new_share: float | None = option("At least this share of the list is new, from 0 to 1.", "X"),
+    variety: float | None = option("How far new places are varied, from 0 to 1. Default: 1.", "X"),
     elsewhere: bool = flag("--elsewhere", "Not the place where the user is."),
     category: list[str] | None = option("Only categories with these words. Repeatable.", "C"),
     exclude_category: list[str] | None = option("Never those. Repeatable.", "C"),
@@ -179,7 +180,10 @@ def recommend(
     asking = _given(at=at, after=after, k=k, new=new, new_share=new_share, elsewhere=elsewhere, likes=likes)
     asking |= _given(category=category, exclude_category=exclude_category, among=among, exclude=exclude)
     asking |= _given(
-        position=parse_position(position, "--from"), near=parse_position(near, "--near"), within_km=within
+        position=parse_position(position, "--from"),
+        near=parse_position(near, "--near"),
+        within_km=within,
+        variety=variety,
     )
     places = NextPlaces(city, method)
     if everyone and out:

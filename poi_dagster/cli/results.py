@@ -15,6 +15,7 @@ from poi_dagster.evaluation.metrics import difference_table
 from poi_dagster.evaluation.published import published_results
 from poi_dagster.evaluation.tables import (
     HEADLINE,
+    VARIETY_LINE,
     calibration_line,
     leaderboard_table,
     lists_line,
@@ -23,6 +24,7 @@ from poi_dagster.evaluation.tables import (
     provenance_lines,
     questions_table,
     slices_table,
+    variety_table,
     with_interval,
 )
 from poi_dagster.evaluation.timing import timing_line
@@ -132,6 +134,8 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slic
         print(plain_text(lists_table(metrics, question)), end="\n\n")
     if with_slices and question in counts:
         print(plain_text(slices_table(metrics, question)), end="\n\n")
+    if with_slices and len(variety := variety_table(metrics, asked or Question.NEW)):
+        print(plain_text(variety), VARIETY_LINE, sep="\n", end="\n\n")
     lines = [lists_line(metrics, question)] if question in counts else []
     lines += [timing_line(city.require("timing").table()), calibration_line(metrics, question)]
     lines += provenance_lines(metrics)
