@@ -56,7 +56,7 @@ def received_checkins(build: Build) -> AssetOutput:
     deps=[_CORRECTIONS],
     group_name="data",
     kinds={"pandas", "parquet"},
-    code_version="5",
+    code_version="6",
 )
 @stored
 def checkins(build: Build, source: Source, received_checkins: pd.DataFrame) -> AssetOutput:

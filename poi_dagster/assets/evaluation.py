@@ -50,7 +50,7 @@ def predictions_of(method: Method) -> dg.AssetsDefinition:
         description=f"One row per question, held-out query and rank: the 20 places that {method.name} puts first.",
         group_name="predictions",
         kinds={"parquet"},
-        code_version=f"5.{method.code_version}",
+        code_version=f"6.{method.code_version}",
     )
     @stored
     def predictions(
@@ -79,7 +79,7 @@ def metrics_of(method: Method) -> dg.AssetsDefinition:
         description=f"One row per question, split, slice and metric for {method.name}, with a 95% interval.",
         group_name="metrics",
         kinds={"pandas"},
-        code_version="5",
+        code_version="6",
     )
     @stored
     def metrics(
@@ -104,7 +104,7 @@ def fused_model_of(methods: Methods) -> dg.AssetsDefinition:
     @gathering_asset(
         "fused_model",
         parts,
-        "5",
+        "6",
         {"ins": ins, "personal": {CROSS_FITTED: EVERY_ROW}},
         group_name="predictions",
         kinds={"scipy"},

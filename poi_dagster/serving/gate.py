@@ -72,8 +72,13 @@ def _loss(served: ServedCity, new: ServedCity) -> str | None:
     is_same_data = all(
         served.require(key).version == new.require(key).version for key in ("trajectories", "queries")
     )
-    if is_same_data:
-        old = served.require(f"metrics/{old_method}").table(OUTCOMES)
+    scored = served.require(f"metrics/{old_method}")
+    # Other code may have allowed other places.
+    if (
+        is_same_data
+        and scored.manifest.code_version == new.require(f"metrics/{new_method}").manifest.code_version
+    ):
+        old = scored.table(OUTCOMES)
     else:
         rows, queries = (new.require(key).table() for key in ("trajectories", "queries"))
         # The served models would know the answers that they were trained on.
