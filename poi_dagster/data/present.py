@@ -162,8 +162,8 @@ class Present:
         new = with_list(old.reset_index(drop=True), listed.loc[list(changed)], homes)
         new.index = pd.Index([*old.index, *range(len(table), len(table) + len(new) - len(old))])
         catalog = before.changed_to(pd.concat([table.drop(old.index), new]).sort_index())
-        if events := self.events:
-            events.nearby(catalog)
+        # Both are worked out on first use, which would otherwise be a request's.
+        _ = catalog.hours, (events := self.events) and events.nearby(catalog)
         return Relisting(listed, catalog, before)
 
     def relist(self, relisting: Relisting) -> None:

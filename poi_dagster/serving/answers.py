@@ -175,13 +175,11 @@ def _add_times(rows: list[Row], answer: Answer, times: Times | None) -> None:
             row |= dict.fromkeys(TIME_FIELDS)
         return
     zone = timezone(timedelta(minutes=round((query.local_now - query.as_of) / 60)))
-    earliest, latest = (
-        datetime.fromtimestamp(times.earliest, zone),
-        datetime.fromtimestamp(times.latest, zone),
-    )
-    for row, time in zip(rows, times.expected, strict=True):
-        row["earliest"], row["expected_time"], row["latest"] = (
-            earliest,
-            datetime.fromtimestamp(time, zone),
-            latest,
-        )
+    expected, offset, hours = times.expected, query.local_now - query.as_of, query.catalog.hours
+    if hours.schedules:
+        each = zip(answer.places, expected, strict=True)
+        expected = [hours.next_open(place, time + offset, query.local_now) - offset for place, time in each]
+    earliest, latest = (datetime.fromtimestamp(time, zone) for time in (times.earliest, times.latest))
+    for row, time in zip(rows, expected, strict=True):
+        row["earliest"], row["expected_time"] = earliest, datetime.fromtimestamp(time, zone)
+        row["latest"] = latest
