@@ -80,12 +80,14 @@ def test_two_ranks_stop_at_a_nan_gradient_and_resume_to_match_one_process(alone,
     for file, job in jobs.items():
         file.write_text(job.model_dump_json())
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    subprocess.run(
+    ranks = subprocess.run(
         [sys.executable, *launcher, "-m", "tests.support.ranks", *jobs],
-        env=os.environ | {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo"},
+        env=os.environ | {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo", "PYTHONWARNINGS": "ignore"},
         cwd=ROOT,
-        check=True,
+        stderr=subprocess.PIPE,
+        text=True,
     )
+    assert ranks.returncode == 0, ranks.stderr[-6000:]
     for file, job in jobs.items():
         assert "The gradient is not finite at step 3" in file.with_suffix(".error").read_text()
         assert_trained_alike(job, alone)

@@ -28,7 +28,7 @@ def with_nan_gradient(engine_type, from_pass):
 
 
 if __name__ == "__main__":
-    from poi_dagster.lm.training.worker import join_ranks
+    from poi_dagster.lm.training.worker import join_ranks, leave_ranks
 
     jobs = {file: Job.model_validate_json(file.read_bytes()) for file in map(Path, sys.argv[1:])}
     join_ranks(next(iter(jobs.values())).hardware)
@@ -38,3 +38,4 @@ if __name__ == "__main__":
         except PoiError as error:
             file.with_suffix(".error").write_text(str(error))
         recipe.train(job, lambda report: None, DeepSpeed)
+    leave_ranks()

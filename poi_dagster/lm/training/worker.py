@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 import deepspeed
 import torch
@@ -31,8 +32,21 @@ def join_ranks(hardware: Hardware) -> None:
     deepspeed.init_distributed()
 
 
+def leave_ranks() -> NoReturn:
+    """Ends this process once every rank is done, without the interpreter's shutdown.
+
+    Gloo's threads outlive their group while DeepSpeed refers to it. One that frees its last tensor during that
+    shutdown aborts the process, and the launcher then reports a finished job as failed.
+    """
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
+
+
 if __name__ == "__main__":
     job = Job.model_validate_json(Path(sys.argv[-1]).read_bytes())
     join_ranks(job.hardware)
     train(job, _send, DeepSpeed)
-    torch.distributed.destroy_process_group()
+    leave_ranks()
