@@ -7,11 +7,12 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from poi_dagster.common.files import digest
 from poi_dagster.errors import DamagedFile, PoiError, StoreUnavailable
 
 if TYPE_CHECKING:
@@ -39,6 +40,20 @@ _UNIQUE = {
     CHECKINS: "city, user_id, poi_id, time",
     CLIENT_IDS: "city, key",
 }
+CACHE, HOLDERS, RETIRED = "poi_cache", "poi_holders", "poi_retired_records"
+_SHARED_SCHEMA = f"""
+    CREATE TABLE IF NOT EXISTS {CACHE} (key TEXT PRIMARY KEY, owner TEXT, value TEXT NOT NULL);
+    CREATE INDEX IF NOT EXISTS {CACHE}_by_owner ON {CACHE} (owner);
+    CREATE TABLE IF NOT EXISTS {HOLDERS} (name TEXT PRIMARY KEY, city TEXT NOT NULL, holder TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS {RETIRED} (id TEXT PRIMARY KEY)
+"""
+"""Only in PostgreSQL: what machines that share no disk must tell each other."""
+_NOTICE_A_DEAD_MACHINE = """
+    SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
+    SET tcp_user_timeout = 60000
+"""
+"""It closes no connection, and the server would keep its locks for over two hours. This makes it a minute."""
+_CONNECTING = {"connect_timeout": 5}
 _ROWS_AT_A_TIME, _PAGE_BYTES = 1000, 4096
 
 
@@ -136,6 +151,21 @@ class Sqlite:
             raise unavailable(self, error) from None
 
 
+class ServerLock:
+    """One of PostgreSQL's advisory locks. It lasts as long as its connection."""
+
+    def __init__(self, database: "Postgres", connection: Any, name: str) -> None:
+        self._database, self._connection, self._key = database, connection, int(digest(name)[:15], 16)
+
+    def acquire(self, wait: bool) -> bool:
+        function = "pg_advisory_lock" if wait else "pg_try_advisory_lock"
+        try:
+            (is_held,) = self._connection.execute(f"SELECT {function}(%s)", [self._key]).fetchone()
+        except self._connection.Error as error:
+            raise unavailable(self._database, error) from None
+        return wait or bool(is_held)
+
+
 class Postgres:
     """The one that POI_CHECKINS_URL names."""
 
@@ -161,11 +191,39 @@ class Postgres:
             yield transaction
             connection.connection.commit()
 
+    def execute(self, statement: str, *values: object) -> list[Any]:
+        """One statement that is on no city's record."""
+        with self._connected() as connection:
+            rows = Transaction(connection.connection.cursor(), "").execute(statement, *values)
+            connection.connection.commit()
+            return rows
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[ServerLock]:
+        """Not yet acquired. It has a connection of its own, since a run holds it for hours."""
+        with self._connected() as pooled:
+            arguments, options = pooled.dialect.create_connect_args(self.engine.url)
+            connection: Any = pooled.dialect.connect(*arguments, **options, autocommit=True, **_CONNECTING)
+            connection.execute(f"{_NOTICE_A_DEAD_MACHINE}; SET statement_timeout = 0; SET lock_timeout = 0")
+        with closing(connection):
+            try:
+                yield ServerLock(self, connection, name)
+            finally:
+                # The server would let go only a moment after the connection is closed.
+                with suppress(connection.Error):
+                    connection.execute("SELECT pg_advisory_unlock_all()")
+
+    def is_locked(self, name: str) -> bool:
+        with self.lock(name) as lock:
+            return not lock.acquire(wait=False)
+
     def vacuum(self) -> None:
         """Not FULL, which would hold up every city's writes."""
         with self._connected() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT")
-            connection.exec_driver_sql(f"VACUUM (TRUNCATE false) {CHECKINS}, {CORRECTIONS}, {ENTRIES}")
+            connection.exec_driver_sql(
+                f"VACUUM (TRUNCATE false) {CHECKINS}, {CORRECTIONS}, {ENTRIES}, {CACHE}"
+            )
 
     @contextmanager
     def _connected(self) -> Iterator["sa.Connection"]:
@@ -215,12 +273,21 @@ def _engine(text: str, password: str | None) -> "sa.Engine":
         if url.get_backend_name() not in ("postgresql", "postgres"):
             raise ValueError
         url = url.set("postgresql+psycopg", password=url.password or password)
-        engine = sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 5})
+        engine = sa.create_engine(url, pool_pre_ping=True, connect_args=_CONNECTING)
     except (sa.exc.ArgumentError, ValueError):
         raise PoiError(f"{URL_VARIABLE} is not like postgresql://user@host/database; fix it.") from None
+
+    @sa.event.listens_for(engine, "connect")
+    def watch(connection: Any, _: object) -> None:
+        connection.execute(_NOTICE_A_DEAD_MACHINE)
+        connection.commit()
+
     with engine.begin() as connection:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(CHECKINS.encode()))))
         # Even an index that exists would wait for every write to its table.
-        if not set(COLUMNS) <= set(sa.inspect(connection).get_table_names()):
+        tables = set(sa.inspect(connection).get_table_names())
+        if not set(COLUMNS) <= tables:
             connection.exec_driver_sql(_schema(for_sqlite=False))
+        if not {CACHE, HOLDERS, RETIRED} <= tables:
+            connection.exec_driver_sql(_SHARED_SCHEMA)
     return engine

@@ -53,6 +53,16 @@ class RemoteStore(Store):
         for name in sorted(names, key=lambda name: not name.endswith(MANIFEST)):
             self.files.rm_file(name)
 
+    def drop_outdated(self, city: str) -> None:
+        """Empties this machine's cache of what another machine has rewritten or removed."""
+        cache = Store(self.root)
+        for ref in cache.sizes(city):
+            manifest = self.manifest(ref)
+            if not manifest or manifest != cache.manifest(ref) or not self._is_cached(ref, manifest):
+                cache.remove(ref)
+        for draft in cache.abandoned_drafts(city):
+            shutil.rmtree(draft, ignore_errors=True)
+
     def _manifest_bytes(self, ref: Ref) -> bytes:
         return bytes(self.files.cat_file(f"{self._remote(ref)}/{MANIFEST}"))
 
