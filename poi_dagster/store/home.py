@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout, lock_descriptor
 
@@ -118,7 +119,11 @@ class Home:
     def lock(self, city: str, purpose: str, wait: bool = True) -> AbstractContextManager[object]:
         """Unless it is to `wait`, it raises `Timeout` if another process holds the lock."""
         self.create()
-        return held(self.folder(city) / f"{purpose}.lock", f"another run of {city}", wait)
+        return self.held(self.folder(city) / f"{purpose}.lock", f"another run of {city}", wait)
+
+    def held(self, path: Path, holder: str, wait: bool = True) -> AbstractContextManager[object]:
+        """A lock on something in the home or its store, against all who use them."""
+        return held(path, holder, wait)
 
     @contextmanager
     def in_use(self, city: str, holder: str) -> Iterator[None]:
@@ -132,10 +137,13 @@ class Home:
             finally:
                 file.unlink(missing_ok=True)
 
-    def holders(self, city: str) -> dict[Path, tuple[str, bool]]:
+    def holders(self, city: str) -> dict[Any, tuple[str, bool]]:
         """By lock, each holder that is using the city and whether it lives. Only a killed one leaves its lock."""
         with self.lock(city, "build"):
             return self._holders(city)
+
+    def clear_holder(self, lock: Any) -> None:
+        lock.unlink(missing_ok=True)
 
     @contextmanager
     def lock_all(self, city: str) -> Iterator[None]:
@@ -151,7 +159,7 @@ class Home:
                     log.info("Waiting for a run of %s", city)
                 time.sleep(0.2)
 
-    def _holders(self, city: str) -> dict[Path, tuple[str, bool]]:
+    def _holders(self, city: str) -> dict[Any, tuple[str, bool]]:
         holders = {}
         for file in self.path.glob(f"running/{city}.*.lock"):
             # This makes no file, as locking would if its holder had just removed it.

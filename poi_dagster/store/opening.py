@@ -5,6 +5,7 @@ from pathlib import Path
 from poi_dagster.methods.registry import all_methods
 from poi_dagster.store.home import FORMAT, Home
 from poi_dagster.store.migrations import prose
+from poi_dagster.store.shared import SharedHome, is_shared
 
 prose.register()
 
@@ -12,7 +13,7 @@ prose.register()
 def open_home(path: str | Path | None = None) -> Home:
     """POI_HOME or this folder, brought up to the current format."""
     all_methods()  # They say what their stored settings mean.
-    home = Home(path)
+    home = SharedHome(path) if is_shared() else Home(path)
     if home.format != FORMAT:
         from poi_dagster.store.migrations.homes import upgrade
 

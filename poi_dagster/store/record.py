@@ -21,6 +21,7 @@ from poi_dagster.store.database import (
     CORRECTIONS,
     ENTRIES,
     HEADS,
+    RETIRED,
     URL_VARIABLE,
     Postgres,
     Sqlite,
@@ -142,6 +143,7 @@ class Record:
             if not self.url and not self.file.exists():
                 self._create_file()
             with self.database.transaction(self.city, writes=True) as sql:
+                self._retire(sql)
                 yield Session(sql)
                 # Under a new id, a running service reads it all again.
                 _set_head(sql, _new_head())
@@ -158,11 +160,25 @@ class Record:
             self._must_move(self.stamps.read())
             if self.url:
                 with self.database.transaction(self.city, writes=True) as sql:
+                    self._retire(sql)
                     _replace(sql, {})
             self.file.unlink(missing_ok=True)
             self.stamps.remove()
         if self.url:
             self.database.vacuum()
+
+    def stamp_here(self) -> None:
+        """For a record that other machines write to."""
+        with self._plain_errors(), self._locked(), self.database.transaction(self.city) as sql:
+            session, stamp = Session(sql), self.stamps.read()
+            if session.head and not (stamp and _fault(session.head, stamp)):
+                self._write_stamps(session)
+
+    def _retire(self, sql: Transaction) -> None:
+        """Tells other machines that the record which their stamps name went on purpose."""
+        heads = (Session(sql).head, (stamp := self.stamps.read()) and stamp.head) if self.url else ()
+        for head in filter(None, heads):
+            sql.execute(f"INSERT INTO {RETIRED} VALUES (?) ON CONFLICT DO NOTHING", head.id)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
