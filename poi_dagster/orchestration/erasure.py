@@ -56,7 +56,8 @@ def erase_history(home: Home, forgotten: Forgotten) -> None:
 
 def _instances(home: Home) -> Iterator[tuple[dg.DagsterInstance, Path]]:
     """A deployment keeps its history apart from POI_HOME, where a command may have left one too."""
-    for folder in {instance_folder(home), home.path / "dagster"}:
+    # Opening one that is not there would make it, in SQLite, on what may be a network volume.
+    for folder in {instance_folder(home), *(file.parent for file in home.path.glob("dagster/dagster.yaml"))}:
         with open_instance(home, folder) as instance:
             yield instance, folder
 
