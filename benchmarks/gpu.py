@@ -166,7 +166,8 @@ def measure(
     add_row("train", "ours", lambda: step_tokens / ranks / train_and_resume(work.job))
     add_row("train", "Transformers", partial(_plain_training_rate, work))
     recipe.export(work.job, folder / "adapter", as_backbone=False)
-    decoder = AdapterDecoders(work.job.base, work.ids, hardware)(folder / "adapter")
+    one_device = hardware.model_copy(update={"processes": 1})
+    decoder = AdapterDecoders(work.job.base, work.ids, one_device)(folder / "adapter")
     add_row("search", "ours", partial(_search_rate, partial(_checked_search, decoder), work.prompts[:2]))
     decoder.write(work.prompts[:2], 8)
     with device_held(hardware):

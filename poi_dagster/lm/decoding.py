@@ -5,23 +5,39 @@ see only the prompt and its own ancestors, so the prompt's cache is never copied
 Once the start of an id fits only one place, the rest has probability 1, and the model does not read it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from poi_dagster.common.progress import Progress
 from poi_dagster.data.recommender import Scored
 from poi_dagster.lm.network import Network
-from poi_dagster.lm.reading import ReadPrompts, batches, reads, side_by_side
+from poi_dagster.lm.reading import ReadPrompts, batches, read_together, reads, side_by_side
 from poi_dagster.lm.samples import Prompt
 from poi_dagster.lm.semantic_ids import SemanticIds
 from poi_dagster.lm.trie import Trie
 from poi_dagster.lm.vocabulary import Vocabulary
 
-WRITING_POSITIONS = 16_384
-"""Of a batch that writes text. Each step reads every weight, so a wide batch is nearly free."""
+WRITING_POSITIONS, MOST_WRITING_POSITIONS = 16_384, 131_072
+"""Of a batch that writes text. Each step reads every weight, so a wide batch is nearly free. A GPU takes what fits."""
+WRITING_SHARE = 0.5
+"""Of the GPU's memory that the weights leave."""
+
+
+class Batch(NamedTuple):
+    """What one device decodes in one go: a method of `Decoder`, with its prompts and its other arguments."""
+
+    method: Callable[..., list[Any]]
+    prompts: list[Prompt]
+    arguments: tuple[Any, ...]
+
+
+Share = Callable[[list[Batch], Callable[[Batch], list[Any]]], Iterable[tuple[int, list[Any]]]]
+"""Given batches and a way to decode one here, gives each one's number and results."""
 
 
 class Decoder:
@@ -34,18 +50,14 @@ class Decoder:
     ) -> None:
         """`running` is entered for every call, to hold the device and switch the right adapter on."""
         self.network, self.vocabulary, self.ids, self._running = network.eval(), vocabulary, ids, running
-        self.trie = Trie(vocabulary.own(ids.tokens), network.device)
+        self.trie, self.ranks = Trie(vocabulary.own(ids.tokens), network.device), 1
+        self.share: Share = lambda work, here: enumerate(map(here, work))
+        """Spreads a call's batches over `ranks` devices."""
 
     def search(self, prompts: Sequence[Prompt], beams: int) -> list[Scored]:
         """For each prompt, its listed places and those that a beam search spells, with log-probabilities."""
-        results: dict[int, Scored] = {}
-        with self._running():
-            for rows, read in reads(self.network, prompts, beams * (self.trie.depth - 1)):
-                found = zip(rows, read.copied, read.elsewhere, *self._beam_search(read, beams), strict=True)
-                for row, (listed, copied), elsewhere, places, scores in found:
-                    new = np.isfinite(scores) & (places[:, None] != listed).all(axis=1)
-                    results[row] = np.append(listed, places[new]), np.append(copied, scores[new] + elsewhere)
-        return [results[row] for row in range(len(prompts))]
+        plan = read_together(prompts, extra := beams * (self.trie.depth - 1), self.network.device)
+        return self._decoded(Decoder._search, prompts, plan, lambda rows: (beams, extra))
 
     def score(
         self, prompts: Sequence[Prompt], places: Sequence[NDArray[np.int32]]
@@ -55,31 +67,84 @@ class Decoder:
             p[(p[:, None] != prompt.listed).all(axis=1) & (p < self.trie.size)]
             for prompt, p in zip(prompts, places, strict=True)
         ]
-        results, extra = {}, max(map(len, spelled), default=0) * (self.trie.depth - 1)
-        with self._running():
-            for rows, read in reads(self.network, prompts, extra):
-                scores = self._spell(read, [spelled[row] for row in rows])
-                for i, row in enumerate(rows):
-                    known = dict(zip(*(part.tolist() for part in read.copied[i]), strict=True))
-                    known.update(zip(spelled[row].tolist(), scores[i] + read.elsewhere[i], strict=False))
-                    results[row] = np.array(
-                        [known.get(place, np.nan) for place in places[row].tolist()], np.float64
-                    )
-        return [results[row] for row in range(len(prompts))]
+        extra = max(map(len, spelled), default=0) * (self.trie.depth - 1)
+        return self._decoded(
+            Decoder._score,
+            prompts,
+            read_together(prompts, extra, self.network.device),
+            lambda rows: ([places[row] for row in rows], [spelled[row] for row in rows], extra),
+        )
 
     def write(
-        self, prompts: Sequence[Prompt], most: int, gives_up: Callable[[str], bool] = lambda text: False
+        self, prompts: Sequence[Prompt], most: int, gives_up: Callable[[str], bool] | None = None
     ) -> list[str]:
         """Greedy text for each prompt, of at most `most` tokens.
 
-        It stops at the end of the text or of its line, or once `gives_up` holds for it.
+        It stops at the end of the text or of its line, or once `gives_up` holds for it. With several ranks, that
+        must be something that can be pickled.
         """
-        texts: dict[int, str] = {}
+        longest = max((len(prompt.tokens) for prompt in prompts), default=0) + most
+        positions = min(self._writing_positions(), -(-len(prompts) // self.ranks) * longest)
+        plan = list(batches(prompts, most, positions))
+        return self._decoded(Decoder._write, prompts, plan, lambda rows: (most, gives_up))
+
+    def decode(self, batch: Batch) -> list[Any]:
+        """For a batch of another process."""
         with self._running():
-            for rows in batches(prompts, most, WRITING_POSITIONS):
-                read = side_by_side(self.network, [prompts[row] for row in rows])
-                texts.update(zip(rows, self._greedy_texts(read, most, gives_up), strict=True))
-        return [texts[row] for row in range(len(prompts))]
+            return self._decode(batch)
+
+    def _decode(self, batch: Batch) -> list[Any]:
+        return batch.method(self, batch.prompts, *batch.arguments)
+
+    def _decoded(
+        self,
+        method: Callable[..., list[Any]],
+        prompts: Sequence[Prompt],
+        plan: list[list[int]],
+        arguments: Callable[[list[int]], tuple[Any, ...]],
+    ) -> list[Any]:
+        work = [Batch(method, [prompts[row] for row in rows], arguments(rows)) for rows in plan]
+        # On a CPU, one call's prose can take many minutes.
+        results, progress = dict[int, Any](), Progress("Prompts of this batch")
+        with self._running():
+            for number, found in self.share(work, self._decode):
+                results.update(zip(plan[number], found, strict=True))
+                progress.update(len(results), len(prompts))
+        return [results[row] for row in range(len(prompts))]
+
+    def _search(self, prompts: list[Prompt], beams: int, extra: int) -> list[Scored]:
+        results = []
+        for _, read in reads(self.network, prompts, extra):
+            found = zip(read.copied, read.elsewhere, *self._beam_search(read, beams), strict=True)
+            for (listed, copied), elsewhere, places, scores in found:
+                new = np.isfinite(scores) & (places[:, None] != listed).all(axis=1)
+                results.append((np.append(listed, places[new]), np.append(copied, scores[new] + elsewhere)))
+        return results
+
+    def _score(
+        self,
+        prompts: list[Prompt],
+        places: list[NDArray[np.int32]],
+        spelled: list[NDArray[np.int32]],
+        extra: int,
+    ) -> list[NDArray[np.float64]]:
+        results = []
+        for part, read in reads(self.network, prompts, extra):
+            scores = self._spell(read, spelled[part])
+            for i, (wanted, own) in enumerate(zip(places[part], spelled[part], strict=True)):
+                known = dict(zip(*(column.tolist() for column in read.copied[i]), strict=True))
+                known.update(zip(own.tolist(), scores[i] + read.elsewhere[i], strict=False))
+                results.append(np.array([known.get(place, np.nan) for place in wanted.tolist()], np.float64))
+        return results
+
+    def _write(self, prompts: list[Prompt], most: int, gives_up: Callable[[str], bool] | None) -> list[str]:
+        return self._greedy_texts(side_by_side(self.network, prompts), most, gives_up or (lambda text: False))
+
+    def _writing_positions(self) -> int:
+        if (device := self.network.device).type != "cuda":
+            return WRITING_POSITIONS
+        # By the card's whole memory and not what is free, so that the batches are the same each time.
+        return writing_positions(self.network.lm, torch.cuda.get_device_properties(device).total_memory)
 
     def _greedy_texts(self, read: ReadPrompts, most: int, gives_up: Callable[[str], bool]) -> list[str]:
         vocabulary, head = self.vocabulary, self.network.lm.get_output_embeddings()
@@ -150,6 +215,17 @@ class Decoder:
             trie.log_prob_of(self._logits(state, level), level, places) for level, state in enumerate(states)
         ]
         return torch.stack(levels).sum(0).double().cpu().numpy()
+
+
+def writing_positions(lm: Any, memory: int) -> int:
+    """How many positions fit in these bytes beside the model: each one's keys and values, and a layer's workings."""
+    config, width = lm.config, lm.config.hidden_size
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    head = getattr(config, "head_dim", None) or width // config.num_attention_heads
+    workings = 4 * (getattr(config, "intermediate_size", None) or 4 * width) + 8 * width
+    each = (2 * config.num_hidden_layers * heads * head + workings) * lm.dtype.itemsize
+    fitting = int(WRITING_SHARE * (memory - lm.get_memory_footprint()) / each)
+    return min(max(fitting, WRITING_POSITIONS), MOST_WRITING_POSITIONS)
 
 
 def _where(wanted: torch.Tensor) -> torch.Tensor:

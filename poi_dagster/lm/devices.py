@@ -22,6 +22,13 @@ def device_for(hardware: Hardware) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
 
 
+def take_gpu(hardware: Hardware, index: int) -> bool:
+    """For one of several processes, makes that GPU its device. False if the settings put it on the CPU."""
+    if on_gpu := hardware.device != "cpu" and torch.cuda.is_available():
+        torch.cuda.set_device(index)
+    return on_gpu
+
+
 def device_held(hardware: Hardware, processes: int = 1) -> AbstractContextManager[None]:
     """Holds this process's GPU, or one for each of several that it starts. On a CPU it holds nothing."""
     device = device_for(hardware)
@@ -60,6 +67,10 @@ def frozen_loading(hardware: Hardware) -> dict[str, Any]:
     if hardware.load_in_4bit:
         loading["device_map"] = {"": device}
         loading["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=loading["dtype"]
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_compute_dtype=loading["dtype"],
+            # ZeRO-3 shards only numbers of the model's own type, so the packed bits are kept as those.
+            bnb_4bit_quant_storage=loading["dtype"] if hardware.zero_stage == 3 else torch.uint8,
         )
     return loading

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import nn
 from torch.nn import functional
 
+from poi_dagster.lm import attention
 from poi_dagster.lm.pointer import IMPOSSIBLE, Pointer
 from poi_dagster.lm.prefix_tree import depths
 from poi_dagster.lm.samples import (
@@ -22,6 +23,7 @@ from poi_dagster.lm.samples import (
 )
 from poi_dagster.lm.tokens import BLANK
 from poi_dagster.lm.trie import Trie
+from poi_dagster.settings.training import Hardware
 
 
 class Network(nn.Module):
@@ -31,6 +33,14 @@ class Network(nn.Module):
         self.pointer = Pointer(lm.config.hidden_size)
         self.is_sharded = False
         """Under ZeRO-3 a weight is whole only inside its own module, and every rank must call the same ones."""
+
+    def choose_attention(self, hardware: Hardware) -> None:
+        if attention.uses_flex(hardware, self.lm):
+            attention.switch_to_flex(self.lm)
+
+    @property
+    def has_flex(self) -> bool:
+        return bool(self.lm.config._attn_implementation == attention.NAME)
 
     @property
     def device(self) -> torch.device:
@@ -67,14 +77,14 @@ class Network(nn.Module):
         ours = functional.embedding((tokens - first).clamp(min=0), rows) * getattr(table, "embed_scale", 1)
         return torch.where(tokens[..., None] >= first, ours.to(frozen.dtype), frozen)
 
-    def tree_inputs(self, ends: Sequence[NDArray[np.int32]], length: int) -> dict[str, torch.Tensor]:
+    def tree_inputs(self, ends: Sequence[NDArray[np.int32]], length: int) -> dict[str, Any]:
         """The positions and the mask under which each node of a prefix tree sees its ancestors alone."""
         node = torch.arange(length, device=self.device)
         # Padding sees itself, since a row that sees nothing is NaN in some kernels.
         until = torch.maximum(self.padded(ends, 0, length), node + 1)
         return {
             "position_ids": self.padded([depths(row) for row in ends], 0, length),
-            "attention_mask": ((node <= node[:, None]) & (node[:, None] < until[:, None, :]))[:, None],
+            "attention_mask": attention.tree_mask(until, self.has_flex),
         }
 
     def id_logits(self, hidden: torch.Tensor, span: slice) -> torch.Tensor:

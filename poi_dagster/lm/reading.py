@@ -9,9 +9,8 @@ import torch
 from numpy.typing import NDArray
 from transformers import DynamicCache
 
-from poi_dagster.common.progress import Progress
 from poi_dagster.data.recommender import Scored
-from poi_dagster.lm.network import Network
+from poi_dagster.lm.network import Network, bucketed
 from poi_dagster.lm.prefix_tree import PrefixTree, groups
 from poi_dagster.lm.samples import NOT_LISTED, Prompt
 from poi_dagster.lm.tokens import BLANK
@@ -58,18 +57,20 @@ class ReadPrompts:
         return hidden.reshape(*shape, -1)
 
 
-def reads(network: Network, prompts: Sequence[Prompt], extra: int) -> Iterator[tuple[list[int], ReadPrompts]]:
-    """Row numbers with what was read of them, leaving room for `extra` positions each. Use each before the next."""
+def read_together(prompts: Sequence[Prompt], extra: int, device: torch.device) -> list[list[int]]:
+    """Row numbers in the batches that `reads` takes, leaving room for `extra` positions each."""
+    if not prompts or any(prompt.copies for prompt in prompts):
+        return list(batches(prompts, extra))
+    sequences = [prompt.tokens[:, 0] for prompt in prompts]
+    return list(groups(sequences, max(map(len, sequences)) + BRANCH_POSITIONS[device.type]))
+
+
+def reads(network: Network, prompts: list[Prompt], extra: int) -> Iterator[tuple[slice, ReadPrompts]]:
+    """One batch, in parts, with what was read of each. Use each before the next."""
     if any(prompt.copies for prompt in prompts):
-        for rows in batches(prompts, extra):
-            yield rows, side_by_side(network, [prompts[row] for row in rows])
-    elif prompts:
-        # On a CPU, one batch of prose can take many minutes.
-        progress, done = Progress("Prompts of this batch"), 0
-        for rows, read in _in_trees(network, [prompt.tokens[:, 0] for prompt in prompts], extra):
-            yield rows, read
-            done += len(rows)
-            progress.update(done, len(prompts))
+        yield slice(None), side_by_side(network, prompts)
+    else:
+        yield from _in_a_tree(network, [prompt.tokens[:, 0] for prompt in prompts], extra)
 
 
 def batches(prompts: Sequence[Prompt], extra: int, most: int = POSITIONS_PER_BATCH) -> Iterator[list[int]]:
@@ -100,28 +101,29 @@ def side_by_side(network: Network, prompts: list[Prompt]) -> ReadPrompts:
     return ReadPrompts(network, cache, lengths, visible[:, None], asking[:, None], copied, log_probs[:, -1])
 
 
-def _in_trees(
+def _in_a_tree(
     network: Network, sequences: list[NDArray[np.int32]], extra: int
-) -> Iterator[tuple[list[int], ReadPrompts]]:
-    device, room = network.device, BRANCH_POSITIONS[network.device.type]
-    for rows in groups(sequences, max(map(len, sequences)) + room):
-        tree, cache = PrefixTree.of([sequences[row] for row in rows]), DynamicCache()
-        size, together = len(tree.tokens), max(room // max(extra, 1), 1)
-        inputs = network.tree_inputs([tree.ends], size)
-        hidden = network.hidden(network.padded([tree.tokens[:, None]], BLANK), cache=cache, **inputs)
-        for start in range(0, len(rows), together):
-            paths = tree.paths[start : start + together]
-            last = torch.tensor([int(path[-1]) for path in paths], device=device)
-            if (gained := cache.get_seq_length() - size) > 0:
-                cache.crop(-gained)
-            read = ReadPrompts(
-                network,
-                cache,
-                lengths=torch.tensor([len(path) for path in paths], device=device),
-                visible=inputs["attention_mask"][0, 0, last][:, None],
-                asking=hidden[0, last][:, None],
-                copied=[(np.empty(0, np.int32), np.empty(0))] * len(paths),
-                elsewhere=np.zeros(len(paths)),
-                widths=[size],
-            )
-            yield rows[start : start + together], read
+) -> Iterator[tuple[slice, ReadPrompts]]:
+    device, tree, cache = network.device, PrefixTree.of(sequences), DynamicCache()
+    size, together = len(tree.tokens), max(BRANCH_POSITIONS[device.type] // max(extra, 1), 1)
+    # In whole blocks, one compiled kernel serves every tree.
+    length = bucketed(size) if network.has_flex else size
+    tokens = network.padded([tree.tokens[:, None]], BLANK, length)
+    hidden = network.hidden(tokens, cache=cache, **network.tree_inputs([tree.ends], length))
+    node, ends = torch.arange(size, device=device), torch.from_numpy(tree.ends).to(device)
+    for start in range(0, len(sequences), together):
+        paths = tree.paths[start : start + together]
+        last = torch.tensor([int(path[-1]) for path in paths], device=device)
+        if (gained := cache.get_seq_length() - size) > 0:
+            cache.crop(-gained)
+        read = ReadPrompts(
+            network,
+            cache,
+            lengths=torch.tensor([len(path) for path in paths], device=device),
+            visible=((node <= last[:, None]) & (last[:, None] < ends))[:, None],
+            asking=hidden[0, last][:, None],
+            copied=[(np.empty(0, np.int32), np.empty(0))] * len(paths),
+            elsewhere=np.zeros(len(paths)),
+            widths=[size],
+        )
+        yield slice(start, start + together), read

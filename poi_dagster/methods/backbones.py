@@ -19,7 +19,7 @@ from poi_dagster.settings.training import SMALL
 from poi_dagster.store.artifacts import Artifact
 from poi_dagster.store.building import AssetOutput
 from poi_dagster.store.splits import Splits
-from poi_dagster.store.view import View
+from poi_dagster.store.view import ReleaseView, View
 
 if TYPE_CHECKING:
     from poi_dagster.lm.decoders import AdapterDecoders
@@ -91,6 +91,8 @@ class Decoders:
 
     def __init__(self, view: View) -> None:
         self.ids, self.hardware = view.once(ids_of), view.settings.hardware
+        if isinstance(view, ReleaseView):  # Only a run takes every GPU that it trained on.
+            self.hardware = self.hardware.model_copy(update={"processes": 1})
         self._by_backbone: dict[Path, AdapterDecoders] = {}
 
     def decoder(self, backbone: Path, adapter: Path | None) -> "Decoder":

@@ -3,13 +3,13 @@
 import os
 import subprocess
 import sys
-from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from poi_dagster.common.progress import Progress, log, warn_once
 from poi_dagster.errors import PoiError
+from poi_dagster.lm.memory import free_devices
 from poi_dagster.lm.readiness import check_device
 from poi_dagster.lm.training.job import REPORT_MARK, Job, OnReport, Report
 from poi_dagster.settings.training import Hardware
@@ -60,8 +60,10 @@ def run_job(job: Job, on_report: OnReport) -> None:
 
     hardware = job.hardware
     with device_held(hardware, hardware.processes):
+        free_devices()
         if hardware.processes * hardware.nodes == 1:
             recipe.train(job, on_report)
+            free_devices()
         else:
             _launch(job, device_for(hardware).type == "cuda", on_report)
 
@@ -73,7 +75,7 @@ def _command(hardware: Hardware, job_file: Path) -> list[str]:
     else:
         launcher = ["deepspeed.launcher.runner", f"--hostfile={hardware.hostfile}"]
         ranks = [f"--num_nodes={hardware.nodes}", f"--num_gpus={hardware.processes}"]
-    return [sys.executable, "-m", *launcher, *ranks, "--module", WORKER, str(job_file)]
+    return [sys.executable, "-m", *launcher, *ranks, "--module", WORKER, hardware.device, str(job_file)]
 
 
 def _launch(job: Job, on_gpu: bool, on_report: OnReport) -> None:
@@ -86,7 +88,7 @@ def _launch(job: Job, on_gpu: bool, on_report: OnReport) -> None:
         environment["DS_ACCELERATOR"] = "cpu"
     if sys.platform == "linux" and job.hardware.nodes == 1:
         environment.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    command, errors = _command(job.hardware, job.work / "job.json"), deque(["no error was printed"], 20)
+    command, cause, is_lost = _command(job.hardware, job.work / "job.json"), "", False
     with subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as ranks:
@@ -96,12 +98,16 @@ def _launch(job: Job, on_gpu: bool, on_report: OnReport) -> None:
                     on_report(Report.model_validate_json(line.partition(REPORT_MARK)[2]))
                     continue
                 log.debug("%s", line.rstrip())
-                if "Error:" in line and "ChildFailedError" not in line:
-                    errors.append(line.strip())
+                # The others say this when one has failed, and that one's own words are the cause.
+                if "by peer" in line:
+                    is_lost = True
+                elif "Error:" in line and "ChildFailedError" not in line:
+                    cause = line.strip()
             ranks.wait()
         finally:
             # The launcher passes this on to every rank, so a cancelled run leaves none behind.
             ranks.terminate()
             ranks.communicate()
     if ranks.returncode:
-        raise PoiError(f"Training stopped ({errors[-1]}); the run's log has more, and the next run resumes.")
+        cause = cause or ("a rank or its node was lost" if is_lost else "no error was printed")
+        raise PoiError(f"Training stopped ({cause}); the run's log has more, and the next run resumes.")

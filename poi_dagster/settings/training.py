@@ -91,13 +91,13 @@ class Hardware(Section):
     """Where and how to train."""
 
     no_effect = frozenset(
-        {"device", "processes", "nodes", "hostfile", "zero_stage", "gradient_checkpointing"}
+        {"device", "processes", "nodes", "hostfile", "zero_stage", "gradient_checkpointing", "attention"}
     )
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` is a GPU if PyTorch sees one."""
     processes: PositiveInt = 1
-    """Per node, one for each GPU. More than one in all runs under DeepSpeed."""
+    """Per node, one for each GPU. More than one in all trains under DeepSpeed. A run decodes on one node's."""
     nodes: PositiveInt = 1
     """Machines. More than one needs `hostfile`."""
     hostfile: str | None = None
@@ -108,5 +108,7 @@ class Hardware(Section):
     """`auto` uses it where the device has instructions for it."""
     gradient_checkpointing: bool = False
     """Saves memory, and costs time."""
+    attention: Literal["auto", "flex", "dense"] = "auto"
+    """How a GPU reads prose under its mask. `auto` is FlexAttention if it can be compiled. A CPU always has `dense`."""
     load_in_4bit: bool = False
     """Loads the frozen weights in 4 bits, through bitsandbytes."""

@@ -13,9 +13,10 @@ import pandas as pd
 from poi_dagster.common.files import digest, file_digest
 from poi_dagster.common.progress import left_to_rules, log
 from poi_dagster.errors import PoiError
+from poi_dagster.lm.memory import free_devices
 from poi_dagster.settings.schema import Settings
 from poi_dagster.store.artifacts import TABLE, Artifact, Manifest, Ref
-from poi_dagster.store.home import Home, held
+from poi_dagster.store.home import Home
 from poi_dagster.store.view import View
 
 LONG_SECONDS = 60
@@ -97,6 +98,11 @@ class Build(View):
         self.on_checkpoints = lambda: None
         return folder
 
+    def unload(self) -> None:
+        """Lets go of the models that it has loaded, which would take the room of the next asset's."""
+        self._results.clear()
+        free_devices()
+
     def find(self, key: str) -> Artifact | None:
         return self.recipe.inputs.get(key)
 
@@ -119,7 +125,7 @@ def stored_or_built(build: Build, function: Callable[[Build], AssetOutput]) -> t
     store, recipe = build.home.store, build.recipe
     lock = store.root / recipe.city / recipe.work_name / f".{recipe.fingerprint}.lock"
     # Two runs of a city may come to the same work. The second then finds it stored.
-    with held(lock, f"{recipe.work_name}, which is being built"):
+    with build.home.held(lock, f"{recipe.work_name}, which is being built"):
         stored = store.newest(recipe.city, recipe.key, recipe.made)
         if stored and not left_to_rules(stored.facts):
             return stored, False
@@ -140,7 +146,10 @@ def _built(build: Build, function: Callable[[Build], AssetOutput], earlier: Arti
     store, recipe, started = build.home.store, build.recipe, time.time()
     work = work_folder(build.home, recipe)
     with store.draft(recipe.city, recipe.key) as build.out:
-        output = function(build)
+        try:
+            output = function(build)
+        finally:
+            build.unload()
         if failed := {name: f for name, f in output.checks.items() if f and name not in recipe.warnings}:
             raise CheckFailed(recipe.key, failed)
         if output.table is not None:

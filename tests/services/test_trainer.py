@@ -93,6 +93,18 @@ def test_two_ranks_stop_at_a_nan_gradient_and_resume_to_match_one_process(alone,
         assert_trained_alike(job, alone)
 
 
+@pytest.mark.slow
+def test_weights_in_4_bits_train_under_zero_3_as_in_one_process(alone, tmp_path):
+    pytest.importorskip("bitsandbytes", reason="it comes with the extra 'gpu'")
+    coarse = Hardware(device="cpu", load_in_4bit=True)
+    one = alone.model_copy(update={"work": tmp_path / "one", "hardware": coarse})
+    sharded = coarse.model_copy(update={"processes": 2, "zero_stage": 3})
+    two = alone.model_copy(update={"work": tmp_path / "two", "hardware": sharded})
+    for job in (one, two):
+        Trainer().train(job, "")
+    assert_trained_alike(two, one)
+
+
 def with_nan_loss(while_training):
     class Faulty(SingleDevice):
         def losses(self, samples, trie):

@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +33,9 @@ from poi_dagster.settings.training import Training
 BATCHES_SORTED_TOGETHER = 16
 
 
-def train(job: Job, on_report: OnReport, engine_type: type[SingleDevice] = SingleDevice) -> None:
+def train(
+    job: Job, on_report: OnReport, engine_type: Callable[[Network, Job], SingleDevice] = SingleDevice
+) -> None:
     samples, held_out = list(read_samples(job.train)), list(read_samples(job.validation))
     if not samples or not held_out:
         raise PoiError(
@@ -115,6 +117,7 @@ def _trainable_network(job: Job) -> Network:
     network = load_network(
         job.base, **frozen_loading(hardware) if job.tune == "lora" else {"dtype": torch.float32}
     )
+    network.choose_attention(hardware)
     if hardware.gradient_checkpointing:
         network.lm.activation_checkpointing_enable({"use_reentrant": False})
     if job.tune == "lora":

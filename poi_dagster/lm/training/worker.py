@@ -1,4 +1,4 @@
-"""One rank of a DeepSpeed job: `python -m poi_dagster.lm.training.worker JOB.json`."""
+"""One rank of a DeepSpeed job: `python -m poi_dagster.lm.training.worker DEVICE JOB.json`."""
 
 import os
 import sys
@@ -8,8 +8,9 @@ from typing import NoReturn
 import deepspeed
 import torch
 
-from poi_dagster.lm.training.engines import DeepSpeed
-from poi_dagster.lm.training.job import REPORT_MARK, Job, Report
+from poi_dagster.lm.devices import take_gpu
+from poi_dagster.lm.training.job import REPORT_MARK, Report
+from poi_dagster.lm.training.nodes import job_on_this_node
 from poi_dagster.lm.training.recipe import train
 from poi_dagster.settings.training import Hardware
 
@@ -24,9 +25,7 @@ def _send(report: Report) -> None:
 
 def join_ranks(hardware: Hardware) -> None:
     """Takes this rank's device, and connects to the other ranks."""
-    if hardware.device != "cpu" and torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    else:
+    if not take_gpu(hardware, int(os.environ["LOCAL_RANK"])):
         # DeepSpeed would spend over a minute compiling a way to talk through shared memory. Gloo will do.
         deepspeed.ops.__compatible_ops__ = {}
     deepspeed.init_distributed()
@@ -46,7 +45,7 @@ def leave_ranks() -> NoReturn:
 
 
 if __name__ == "__main__":
-    job = Job.model_validate_json(Path(sys.argv[-1]).read_bytes())
-    join_ranks(job.hardware)
-    train(job, _send, DeepSpeed)
+    join_ranks(Hardware.model_validate({"device": sys.argv[-2]}))
+    with job_on_this_node(Path(sys.argv[-1])) as (job, engine):
+        train(job, _send, engine)
     leave_ranks()

@@ -36,6 +36,13 @@ class AdapterAgents:
     """Keeps the answers, so that a killed run resumes and no stage repeats an earlier one's work."""
     version: str = ""
     """Tells one set of adapters from another."""
+    ranks: int = 1
+    """How many devices decode."""
+
+    @property
+    def at_a_time(self) -> int:
+        """Answers are kept after this many, which must be enough to fill every device."""
+        return AT_A_TIME * self.ranks
 
     def write(self, queries: Sequence[Query], horizon: Horizon) -> list[str]:
         prompts, is_bad = (
@@ -101,9 +108,9 @@ class AdapterAgents:
         keys = [[self.version, agent, request] for request in requests]
         answers = [self.cache.get(key, query.user_id) for key, query in zip(keys, queries, strict=True)]
         missing, progress = [row for row, answer in enumerate(answers) if answer is None], Progress(agent)
-        for start in range(0, len(missing), AT_A_TIME):
+        for start in range(0, len(missing), self.at_a_time):
             progress.update(start, len(missing))
-            rows = missing[start : start + AT_A_TIME]
+            rows = missing[start : start + self.at_a_time]
             for row, answer in zip(rows, work(rows), strict=True):
                 answers[row] = answer
                 self.cache.put(keys[row], answer, queries[row].user_id)

@@ -21,7 +21,8 @@ class AgentPrompts(Prompts[Comapoi]):
     note_tokens: ClassVar[int] = NOTE_TOKENS
     """How many tokens the Profiler may write."""
 
-    def is_bad_note(self, text: str) -> bool:
+    @staticmethod
+    def is_bad_note(text: str) -> bool:
         """Whether the rules' note should take the place of this one of the Profiler's."""
         return loops(text)
 

@@ -59,6 +59,7 @@ def agents_on(
         trained_without_time,
         answers,
         version,
+        decoders.hardware.processes,
     )
 
 

@@ -96,7 +96,7 @@ def _seconds(tokens: Tokens, size: ModelSize, settings: Settings) -> float:
     kind, flops, _ = device_speed(hardware := settings.hardware)
     trained = (2 + hardware.gradient_checkpointing) * tokens.trained / (hardware.processes * hardware.nodes)
     per_token = 2 * size.in_layers / (SHARE_OF_PEAK[kind] * flops) + CPU_SECONDS_PER_TOKEN * (kind == "cpu")
-    return (trained + tokens.read) * per_token
+    return (trained + tokens.read / hardware.processes) * per_token
 
 
 @cache

@@ -60,7 +60,8 @@ class AwarePrompterV1(AwarePrompter):
 class AgentPromptsV1(AgentPrompts):
     note_tokens = 2 * NOTE_WORDS
 
-    def is_bad_note(self, text: str) -> bool:
+    @staticmethod
+    def is_bad_note(text: str) -> bool:
         return False
 
     def profiler(self, query: Query, horizon: Horizon) -> Prompt:
