@@ -1,6 +1,7 @@
 """The Dagster instance that the command line and the UI share: DAGSTER_HOME's, or else one under POI_HOME."""
 
 import os
+import re
 import signal
 import subprocess
 import sysconfig
@@ -48,6 +49,8 @@ def open_instance(home: Home, folder: Path | None = None) -> dg.DagsterInstance:
 
 
 def history_fault(folder: Path, error: BaseException) -> PoiError:
+    if unset := re.search(r'environment variable "(\w+)" which is not set', str(error)):
+        return PoiError(f"{folder / 'dagster.yaml'} reads the variable {unset[1]}; set it, and try again.")
     cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
     return PoiError(
         f"Dagster's history in {folder} cannot be used ({cause}); fix that or, if it is damaged, move the folder "

@@ -92,15 +92,16 @@ def is_running(instance: dg.DagsterInstance, job: str, city: str) -> bool:
 def close_killed_runs(instance: dg.DagsterInstance, home: Home, city: str) -> bool:
     """A lock dies with its process, so one that was left behind is a killed run's. Says whether any still lives."""
     holders = home.holders(city)
-    for file, holder in {file: holder for file, (holder, lives) in holders.items() if not lives}.items():
+    for lock, holder in {lock: holder for lock, (holder, lives) in holders.items() if not lives}.items():
         for record in instance.get_run_records(
             dg.RunsFilter(statuses=_UNFINISHED, tags={PARTITION_TAG: city})
         ):
             if holder in ((run := record.dagster_run).run_id, run.tags.get(COMMAND_TAG)):
                 instance.report_run_failed(
-                    run, "Its process was killed. The next run goes on from what it finished."
+                    run,
+                    "Its process was killed, or its machine lost. The next run goes on from what it finished.",
                 )
-        file.unlink(missing_ok=True)
+        home.clear_holder(lock)
     return any(lives for _, lives in holders.values())
 
 

@@ -32,6 +32,7 @@ from poi_dagster.store.splits import Splits
 
 CITY_TAG, CONTINUES_TAG = "poi/city", "poi/continues"
 """On a run of ours: its city, and the earlier runs whose outputs it goes on from, with commas between."""
+RETRY_TAG = "dagster/retry_strategy"
 PERSONAL, SHARED_BY = "poi/personal", "poi/shared_by"
 """In an asset's metadata. `Manifest` and `Recipe` explain them."""
 MOST_ROWS_SHARED = 2_000_000
@@ -99,6 +100,9 @@ class ArtifactStore(dg.IOManager):
         if self.run and city not in self._cities:
             self._locks.enter_context(self.home.in_use(city, self.run.run_id))
             self._cities.add(city)
+            # A retry from the failure would give up on all that is below a skipped asset, the release too.
+            if self.instance and self.instance.run_retries_enabled and RETRY_TAG not in self.run.tags:
+                self.instance.add_run_tags(self.run.run_id, {RETRY_TAG: "ALL_STEPS"})
 
     def output(self, city: str, name: str) -> Output | None:
         if (city, name) not in self._outputs:
