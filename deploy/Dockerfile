@@ -1,23 +1,31 @@
 # From the project's root: docker build --file deploy/Dockerfile --tag poi-dagster .
-# For several GPUs, or for 4-bit weights, add --build-arg EXTRAS=deploy,gpu.
+# For GPUs, add --build-arg EXTRAS=deploy,gpu.
 ARG BASE=python:3.11-slim
 FROM ${BASE}
 ARG EXTRAS=deploy
+# PyPI's PyTorch is built for CUDA 13, which needs driver 580. This one needs 525. A Blackwell card needs cu130.
+ARG TORCH=cu126
 
-# DeepSpeed starts the other nodes with pdsh, over SSH.
+# FlexAttention needs a compiler. DeepSpeed starts the other nodes with pdsh, over SSH.
 RUN case "${EXTRAS}" in *gpu*) \
-    apt-get update && apt-get install --yes --no-install-recommends pdsh openssh-client && rm -r /var/lib/apt/lists/*;; \
+    apt-get update && apt-get install --yes --no-install-recommends g++ pdsh openssh-client openssh-server \
+    && rm -r /var/lib/apt/lists/* /etc/ssh/ssh_host_*;; \
     esac
+COPY deploy/ssh_config deploy/sshd_config /etc/ssh/
 
 WORKDIR /app
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY poi_dagster poi_dagster
-RUN pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]" && rm -r /app/*
+RUN pip install --no-cache-dir --constraint constraints.txt \
+    --extra-index-url "https://download.pytorch.org/whl/${TORCH}" ".[${EXTRAS}]" && rm -r /app/*
 
-# PyTorch would compile some CUDA kernels at first use, and this image has no compiler. It then uses its built-in ones.
+# PyTorch would compile some CUDA kernels at first use, and the image may have no compiler. It then uses its built-in ones.
 ENV TORCH_DISABLE_NATIVE_JIT=1
+# GKE mounts the driver's libraries here, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
-RUN useradd --create-home --uid 1000 poi && install --directory --owner poi /poi /dagster /dagster/storage
+# No password fits `*`. With the usual `!`, sshd would refuse the user's key too.
+RUN useradd --create-home --uid 1000 --password '*' poi && install --directory --owner poi /poi /dagster /dagster/storage
 COPY deploy/dagster.yaml deploy/workspace.yaml /dagster/
 USER poi
 ENV POI_HOME=/poi DAGSTER_HOME=/dagster HF_HOME=/poi/cache/huggingface NUMBA_CACHE_DIR=/poi/cache/numba

@@ -1,4 +1,4 @@
-# Values for Dagster's own chart. docs/deployment.md lists the volume and the secrets that they expect.
+# Values for Dagster's own chart. They expect kubernetes.yaml, and the volume and secrets of docs/deployment.md.
 telemetry:
   enabled: false
 
@@ -14,6 +14,8 @@ postgresql:
 
 dagster-user-deployments:
   enabled: true
+  # Commands such as `poi forget` are run in the code server's pod, and need the chart's dagster.yaml.
+  includeInstance: true
   deployments:
     - name: poi-dagster
       image:
@@ -22,9 +24,15 @@ dagster-user-deployments:
         pullPolicy: IfNotPresent
       codeServerArgs: [--module-name, poi_dagster.definitions]
       port: 4000
+      envConfigMaps:
+        - name: poi-stores
       envSecrets:
         - name: poi-secrets
-      # POI_HOME. Run pods inherit the volume and the secrets.
+      env:
+        - name: POI_POSTGRES_PASSWORD
+          valueFrom:
+            secretKeyRef: {name: poi-postgresql, key: postgresql-password}
+      # Run pods inherit the variables and the volume, which holds checkpoints and downloads.
       includeConfigInLaunchedRuns:
         enabled: true
       volumes:
@@ -51,6 +59,15 @@ dagsterDaemon:
   runMonitoring:
     # A run's pod waits for a free GPU. The chart's default would fail it after five minutes.
     startTimeoutSeconds: 604800
+  # The chart's own section would also retry a run whose step failed, so the one below takes its place.
+  runRetries:
+    enabled: false
+
+additionalInstanceConfig:
+  run_retries:
+    enabled: true
+    max_retries: 2
+    retry_on_asset_or_op_failure: false
 
 runLauncher:
   type: K8sRunLauncher
