@@ -37,7 +37,7 @@ def _lack(lm: Any) -> str | None:
         return "Triton is not installed"
     if not any(map(shutil.which, filter(None, [os.environ.get("CC"), "gcc", "clang"]))):
         return "there is no C compiler"
-    if not lm._supports_flex_attn or getattr(lm.config, "attention_dropout", 0):
+    if not lm._supports_flex_attn or getattr(lm.config, "attention_dropout", None):
         return "the model cannot use it"
     return None
 

@@ -1,5 +1,6 @@
 """Loads a backbone's adapters for decoding."""
 
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -14,7 +15,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from poi_dagster.lm.decoding import Batch, Decoder
 from poi_dagster.lm.devices import device_for, device_held, frozen_loading, may_merge
 from poi_dagster.lm.helpers import Helpers
-from poi_dagster.lm.memory import free_devices
 from poi_dagster.lm.models import POINTER_FILE, load_network, own_adapter
 from poi_dagster.lm.network import Network
 from poi_dagster.lm.semantic_ids import SemanticIds
@@ -57,9 +57,11 @@ class AdapterDecoders:
 
     def unload(self) -> None:
         """Frees the device, as before training. A decoder that is asked for later is loaded again."""
-        self._loaded, self._shared = {}, None
-        self._helpers.stop()
-        free_devices()
+        if self._loaded:
+            self._loaded, self._shared = {}, None
+            self._helpers.stop()
+            gc.collect()
+            torch.cuda.empty_cache()
 
     def _share(
         self, adapter: Path | None, work: list[Batch], here: Callable[[Batch], list[Any]]

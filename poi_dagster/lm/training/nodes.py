@@ -48,7 +48,7 @@ def job_on_this_node(file: Path) -> Iterator[tuple[Job, Any]]:
     """The job that the first node has in this file, and the engine for it. Every rank must enter it."""
     rank, group = distributed.get_rank(), distributed.new_group(backend="gloo")
     # A path may exist on two disks, so only a new file shows who has the first node's.
-    news = [_read(file), file.with_name(f".{uuid.uuid4().hex}")] if rank == 0 else [None, None]
+    news: list[Any] = [_read(file), file.with_name(f".{uuid.uuid4().hex}")] if rank == 0 else [None, None]
     if rank == 0:
         news[1].touch()
     distributed.broadcast_object_list(news, 0, group)
