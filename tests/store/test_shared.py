@@ -4,16 +4,21 @@ import os
 import shutil
 import threading
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import dagster as dg
 import fsspec
 import pytest
 import yaml
+from dagster._core.execution.plan.resume_retry import ReexecutionStrategy
+from dagster._core.storage.tags import RETRY_STRATEGY_TAG
 from filelock import Timeout
 
 from poi_dagster.errors import DamagedRecord, PoiError
 from poi_dagster.orchestration.runs import PARTITION_TAG, close_killed_runs
+from poi_dagster.resources.store import ArtifactStore
 from poi_dagster.store.database import HEADS
 from poi_dagster.store.opening import open_home
 from poi_dagster.store.received.forgotten import Forgotten
@@ -141,3 +146,14 @@ def test_a_pod_forgets_with_the_charts_password_and_makes_no_database_file(
     assert not Forgotten.read(home, "village").pending
     files = filter(Path.is_file, (tmp_path / "pod").rglob("*"))
     assert not [file for file in files if file.read_bytes().startswith(b"SQLite format")]
+
+
+@pytest.mark.parametrize(("retries", "strategy"), [(True, ReexecutionStrategy.ALL_STEPS.name), (False, None)])
+def test_a_run_that_dagster_may_retry_asks_for_all_of_its_steps(retries, strategy):
+    instance = dg.DagsterInstance.ephemeral(settings={"run_retries": {"enabled": retries}})
+    run = instance.add_run(dg.DagsterRun("retrain", str(uuid.uuid4())))
+    with ExitStack() as locks:
+        ArtifactStore(None, SimpleNamespace(instance=instance, run=run, resource_config={}), locks).use(
+            "town"
+        )
+    assert instance.get_run_by_id(run.run_id).tags.get(RETRY_STRATEGY_TAG) == strategy
