@@ -137,7 +137,7 @@ class SharedHome(Home):
     def _remove_copies(self, city: str) -> None:
         for folder in (self.store.root / city, self.folder(city)):
             shutil.rmtree(folder, ignore_errors=True)
-        if self._is_writable:
+        if not self.is_read_only:
             self._report(city).unlink(missing_ok=True)
             self.record(city).stamps.remove()
         self._seen.pop(city, None)
@@ -147,7 +147,7 @@ class SharedHome(Home):
         with _marked(self.store.root / city, state) as before:
             if before != state:
                 self.store.drop_outdated(city)
-        if not self._is_writable:
+        if self.is_read_only:
             return
         self.create()
         with _marked(self.folder(city), state) as before:
@@ -159,10 +159,6 @@ class SharedHome(Home):
             if before and before != state:
                 shutil.rmtree(self.folder(city) / "work", ignore_errors=True)
                 self._report(city).unlink(missing_ok=True)
-
-    @property
-    def _is_writable(self) -> bool:
-        return os.access(self.path, os.W_OK) or not self.path.exists()
 
     def _report(self, city: str) -> Path:
         return self.path / "reports" / f"{city}.html"
