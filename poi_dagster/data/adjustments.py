@@ -14,12 +14,12 @@ DESERTED = 1e-3
 """The weight of a place that the crowd's hours say is closed. It is a guess, so it never shortens a list."""
 OWN_HOURS = 2 * HOUR
 """The user's own visit this near the time of day shows that the place is open to them."""
-FAME = 0.8
+FAME = 0.5
 """What one of the best known places loses, for each factor of e by which it has more people than the others."""
 POPULARITY, CHANCE = 0.3, 0.45
-"""After a long wait, that is halved, any place loses this for each such factor, and a draw of this scale is added."""
-HALF_WAIT = 12 * HOUR
-"""Half of that change has come after this long."""
+"""After a long wait, any place also loses this for each such factor, and a draw of this scale is added."""
+HALF_WAIT = 7 * DAY
+"""Half of that has come after this long. Sooner, it would cost active users a third of their hits."""
 
 
 def openness(query: Query, places: Places) -> NDArray[np.float64] | None:
@@ -51,8 +51,8 @@ def variety(query: Query, places: Places) -> NDArray[np.float64] | None:
     people = np.log1p(crowd.visitors_by(places, until, until))
     change = -FAME * np.maximum(people - np.log1p(attendance(crowd, until).well_known), 0)
     if query.waited > 0:
-        later = change / 2 - POPULARITY * people + CHANCE * _draws(query, places)
-        change += (later - change) * query.waited / (query.waited + HALF_WAIT)
+        later = CHANCE * _draws(query, places) - POPULARITY * people
+        change += later * query.waited / (query.waited + HALF_WAIT)
     return change * query.filter.variety
 
 
