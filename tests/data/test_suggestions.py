@@ -145,7 +145,7 @@ def popular_few():
 
 
 def test_peoples_lists_of_new_places_differ_and_each_depends_on_its_query_alone(popular_few):
-    queries = [asking(popular_few, f"me{n}", after="2024-02-01 12:00", new=True) for n in range(40)]
+    queries = [asking(popular_few, f"me{n}", after="2024-06-01 12:00", new=True) for n in range(40)]
     varied, plain = (
         ByPopularity().recommend([replace(q, filter=replace(q.filter, variety=variety)) for q in queries], 5)
         for variety in (1, 0)
