@@ -163,7 +163,9 @@ class Present:
         new.index = pd.Index([*old.index, *range(len(table), len(table) + len(new) - len(old))])
         catalog = before.changed_to(pd.concat([table.drop(old.index), new]).sort_index())
         # Both are worked out on first use, which would otherwise be a request's.
-        _ = catalog.hours, (events := self.events) and events.nearby(catalog)
+        _ = catalog.hours
+        if events := self.events:
+            events.nearby(catalog)
         return Relisting(listed, catalog, before)
 
     def relist(self, relisting: Relisting) -> None:

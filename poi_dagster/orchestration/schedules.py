@@ -94,14 +94,8 @@ def _daily(graph: AssetGraph, job: Any, kind: str, declared: Dataset | None) -> 
         for city in served:
             close_killed_runs(instance, home, city)
         return [
-            dg.RunRequest(
-                run_key=city,
-                partition_key=city,
-                asset_selection=list(map(graph.key, assets)),
-                asset_check_keys=[],
-                # Slots of their own, since a training may hold one for days.
-                tags={SLOT_TAG: f"{kind}-{name}-{number % when.max_concurrent_runs}"},
-            )
+            # Slots of their own, since a training may hold one for days.
+            _run_request(graph, city, assets, f"{kind}-{name}-{number % when.max_concurrent_runs}")
             for number, city in enumerate(c for c in served if not is_running(instance, job.name, c))
         ] or dg.SkipReason("None of its cities is served, or each has a run already.")
 
@@ -134,17 +128,21 @@ def _schedule(
                 f"This instance has no limit on the tag {SLOT_TAG}; docs/datasets.md has the lines."
             )
         return [
-            dg.RunRequest(
-                run_key=city,
-                partition_key=city,
-                asset_selection=list(map(graph.key, names)),
-                asset_check_keys=[],
-                tags={SLOT_TAG: f"{name}-{number % when.max_concurrent_runs}"},
-            )
+            _run_request(graph, city, names, f"{name}-{number % when.max_concurrent_runs}")
             for number, (city, names) in enumerate(work.items())
         ] or dg.SkipReason(f"None of its {len(cities)} cities is stale.")
 
     return schedule
+
+
+def _run_request(graph: AssetGraph, city: str, assets: list[str], slot: str) -> dg.RunRequest:
+    return dg.RunRequest(
+        run_key=city,
+        partition_key=city,
+        asset_selection=list(map(graph.key, assets)),
+        asset_check_keys=[],
+        tags={SLOT_TAG: slot},
+    )
 
 
 def _stale_assets(
