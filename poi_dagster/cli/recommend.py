@@ -18,7 +18,7 @@ from poi_dagster.serving.answers import TIME_FIELDS
 from poi_dagster.serving.release import ServedCity
 
 _TYPES = {
-    "rank": pa.int64(),
+    **dict.fromkeys(["rank", "release"], pa.int64()),
     **dict.fromkeys(["score", "latitude", "longitude", "probability"], pa.float64()),
     **dict.fromkeys(TIME_FIELDS, pa.timestamp("s", "UTC")),
     "synthetic": pa.bool_(),

@@ -1,6 +1,7 @@
 """All that a method may see."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,16 @@ NEAR_KM = 0.3
 """A place this far from the position has half the weight."""
 Places = NDArray[np.int32]
 """Row numbers in the catalog."""
+
+
+class Preferences(NamedTuple):
+    """What a user's own feedback comes to. Each array has one value per catalog place."""
+
+    dismissed: NDArray[np.bool_]
+    weights: NDArray[np.float64] | None
+    """Above 1 for a saved place, and below for a new one that was often shown and never chosen. None if all are 1."""
+    last_feedback: int
+    """The number of the latest row that they follow from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +65,8 @@ class Query:
     """For each place, whether the user says that they like its category. A method need not apply it."""
     events: Calendar | None = None
     """The city's, if it has any and the method `reads_events`. It holds later ones too, so read it through `agenda`."""
+    preferences: Preferences | None = None
+    """Only when serving a user who has given feedback. A method need not apply them."""
 
     @property
     def catalog(self) -> Catalog:
@@ -113,10 +126,22 @@ class Query:
         return 1 / (1 + distance_km(self.catalog.points[places], self.position) / NEAR_KM)
 
     def liking(self, places: Places) -> NDArray[np.float64]:
-        """A weight for liked places: 10 for a newcomer, falling to 2 as their own check-ins take over."""
+        """A weight for liked places: 10 for a newcomer, falling to 2 as their own check-ins take over.
+
+        It includes the weights of `preferences`.
+        """
+        own = self.preferences and self.preferences.weights
+        weights = np.ones(len(places)) if own is None else own[places]
         if self.likes is None:
-            return np.ones(len(places))
-        return np.where(self.likes[places], 2 + 8 * 0.5 ** (len(self.history) / 5), 1.0)
+            return weights
+        return weights * np.where(self.likes[places], 2 + 8 * 0.5 ** (len(self.history) / 5), 1.0)
+
+    @property
+    def has_liking(self) -> bool:
+        """Whether `liking` may be other than 1."""
+        return self.likes is not None or (
+            self.preferences is not None and self.preferences.weights is not None
+        )
 
     def has_event(self, places: Places) -> NDArray[np.bool_]:
         """Which of the places is the venue of an event that the next check-in may be at."""
@@ -153,6 +178,8 @@ class Query:
             allowed &= ~is_own
         if self.filter.wanted is not None:
             allowed &= self.filter.wanted[places]
+        if self.preferences is not None:
+            allowed &= ~self.preferences.dismissed[places]
         if not self.filter.guarded:
             return allowed
         allowed &= self._may_see(places, is_own, by_today) & (is_own | ~self._is_withheld(places))

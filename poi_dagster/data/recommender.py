@@ -118,7 +118,7 @@ def ranking_of(
     query: Query, scored: Scored, k: int, are_logs: bool = False, bonus: NDArray[np.float64] | None = None
 ) -> Ranking:
     """The answer that scores come to, whether a method or a file gave them. `bonus` changes the order, and no share."""
-    if query.likes is not None and len(scored[0]):
+    if query.has_liking and len(scored[0]):
         scored = _weighted(scored, query.liking(scored[0]), are_logs)
     places, scores, best = _top(query, scored if bonus is None else (scored[0], scored[1] + bonus), k)
     shares = np.zeros(len(places))
@@ -191,8 +191,12 @@ def _top(query: Query, scored: Scored, k: int) -> tuple[Places, NDArray[np.float
 def _filling(query: Query, taken: Places, count: int) -> Places:
     """The most visited of the other allowed places. The whole catalog is searched only if it must be."""
     crowd, until = query.crowd, query.crowd_until
-    is_plain = query.position is None and query.likes is None
-    best = crowd.popular(until)[0] if is_plain else query.shortlist(count + len(taken))
+    if query.position is None and query.likes is None:
+        best, counts = crowd.popular(until)
+        if query.has_liking:
+            best = best[np.argsort(-(0.5 + counts) * query.liking(best), kind="stable")]
+    else:
+        best = query.shortlist(count + len(taken))
     best = best[(best[:, None] != taken).all(axis=1)]
     fill = best[query.allows(best)][:count]
     if len(fill) == count:

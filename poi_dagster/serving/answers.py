@@ -1,9 +1,11 @@
 """Answers queries with a city's served methods, as rows that an app can show."""
 
+import secrets
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from functools import cache, partial
-from itertools import chain, groupby, islice
+from itertools import accumulate, chain, count, groupby, islice
 from typing import Any, NamedTuple
 
 from poi_dagster.data.newcomers import for_newcomers
@@ -13,20 +15,21 @@ from poi_dagster.data.query_batch import QueryBatch
 from poi_dagster.data.questions import QUESTIONS, Question
 from poi_dagster.data.reasons import facts_of_each, sentences
 from poi_dagster.data.recommender import MAX_K, RANKS, Ranking, Recommender
+from poi_dagster.data.request_ids import request_id
 from poi_dagster.data.timing import Times, times_of_each
 from poi_dagster.data.visits import DAY
-from poi_dagster.errors import PoiError
 from poi_dagster.evaluation.calibration import MOST_CERTAIN, UNCHANGED, probabilities, user_traits
 from poi_dagster.evaluation.metrics import by_validation
 from poi_dagster.evaluation.predictions import calibration_for, rank_all
 from poi_dagster.methods.baselines.counting import BASELINES
 from poi_dagster.methods.ranker.threads import meanwhile, parallel_map
+from poi_dagster.serving.paging import LaterPage, check_k, continued, first_page_of
 from poi_dagster.serving.release import ServedCity
 
 Row = dict[str, Any]
 FIELDS = [
     *("user_id", "rank", "poi_id", "score", "category", "latitude", "longitude", "reason", "name", "method"),
-    *("probability", "reason_facts"),
+    *("probability", "reason_facts", "request_id", "release"),
 ]
 TIME_FIELDS = ["earliest", "expected_time", "latest"]
 DORMANT = 365 * DAY
@@ -56,6 +59,8 @@ class Answers:
         self._calibrations = cache(
             lambda method: city.facts(f"predictions/{method}").get("calibrations", {Question.NEXT: UNCHANGED})
         )
+        self._serials = count(secrets.randbits(48))
+        """For request ids. Each process starts somewhere else."""
 
     def best_methods(self, question: Question) -> list[str]:
         """Best on validation first. If no method was scored on the question, on the protocol's own."""
@@ -75,8 +80,7 @@ class Answers:
 
     def ranked(self, present: Present, queries: Sequence[Query], method: str, k: int) -> list[Answer]:
         """With no reasons or times. All queries must have the same question and share of new places."""
-        if not 1 <= k <= MAX_K:
-            raise PoiError(f"k is {k}; ask for 1 to {MAX_K} places.")
+        check_k(k)
         calibration = calibration_for(self._calibrations(method), Question.of(queries[0].time_given))
         known = [query for query in queries if len(query.history)]
         asked = list(map(present.for_method, known))
@@ -96,17 +100,33 @@ class Answers:
         ]
 
     def rows(
-        self, present: Present, queries: Sequence[Query], method: str | None, k: int, explain: bool = False
+        self,
+        present: Present,
+        queries: Sequence[Query],
+        method: str | None,
+        k: int,
+        explain: bool = False,
+        later: LaterPage | None = None,
     ) -> list[list[Row]]:
         """For each query, a row per rank of `ranked`.
 
-        `explain` is for one query. Its first row's `context` then has what the method worked from, if it can say.
+        `explain` and `later` are for one query. With `explain`, its first row's `context` has what the method worked
+        from, if it can say.
         """
         method = method or self.best[queries[0].question]
-        answers = self.ranked(present, queries, method, k)
+        if later:
+            answer, ranks = self._later_page(present, queries[0], method, k, later)
+        answers = [answer] if later else self.ranked(present, queries, method, k)
         runs = (list(run) for _, run in groupby(answers, lambda one: one.query.crowd))
         parts = [run[start : start + AT_A_TIME] for run in runs for start in range(0, len(run), AT_A_TIME)]
-        rows = list(chain.from_iterable(parallel_map(self._rows, parts)))
+        rows = list(
+            chain.from_iterable(
+                parallel_map(partial(self._rows, method, later.first.k if later else k), parts)
+            )
+        )
+        if later:
+            for row, rank in zip(rows[0], ranks, strict=True):
+                row["rank"] = rank
         if (
             explain
             and rows[0]
@@ -120,15 +140,47 @@ class Answers:
             rows[0][0]["context"] = explained(recommender, query, query.catalog.poi_ids[answers[0].places[0]])
         return rows
 
-    def _rows(self, answers: Sequence[Answer]) -> list[list[Row]]:
-        """For answers that share a crowd."""
+    def _later_page(
+        self, present: Present, query: Query, method: str, k: int, page: LaterPage
+    ) -> tuple[Answer, list[int]]:
+        """And its places' ranks. A method's best may change when it is asked for more, so the first page's lead."""
+        allowed, end = query.filter, page.offset + k
+        length = page.first.k if allowed.new_share else max(page.first.k, RANKS)
+        first = usual = new = self.ranked(present, [query], method, length)[0]
+        if end > length:
+            plain = replace(allowed, new_share=0.0)
+            usual = new = self.ranked(present, [replace(query, filter=plain)], method, MAX_K)[0]
+            if allowed.new_share and not allowed.new:
+                (new,) = self.ranked(
+                    present, [replace(query, filter=replace(plain, new=True))], method, MAX_K
+                )
+        places = continued(query, first.places, usual.places, new.places)[:end]
+        figures = {
+            place: (one.scores[index], one.chances[index])
+            for one in (new, usual, first)
+            for index, place in enumerate(one.places)
+        }
+        # The lists were scored apart.
+        scores = list(accumulate((figures[place][0] for place in places), min))
+        kept = [
+            i
+            for i in range(page.offset, len(places))
+            if page.dismissed is None or not page.dismissed[places[i]]
+        ]
+        chances = [figures[places[index]][1] for index in kept]
+        answer = Answer(query, first.method, [places[i] for i in kept], [scores[i] for i in kept], chances)
+        return answer, [index + 1 for index in kept]
+
+    def _rows(self, asked: str, first_k: int, answers: Sequence[Answer]) -> list[list[Row]]:
+        """For answers that share a crowd. `asked` is the method, and `first_k` the length of their first pages."""
         batch = QueryBatch([one.query for one in answers], [one.places for one in answers])
         times, facts = meanwhile(partial(times_of_each, batch), len(answers)), facts_of_each(batch)
         catalog, places = batch.crowd.catalog, batch.places
         columns = catalog.shown_ids, catalog.categories, catalog.latitudes, catalog.longitudes, catalog.names
         details = list(zip(*(column[places].tolist() for column in columns), facts, strict=True))
-        tables = []
+        tables, release = [], self.city.release.number
         for (query, method, _, scores, chances), own in zip(answers, batch.by_query(details), strict=True):
+            request = request_id(release, asked, first_page_of(query, first_k), next(self._serials))
             rows = [
                 {
                     "user_id": query.user_id,
@@ -143,6 +195,8 @@ class Answers:
                     "method": method,
                     "probability": chances[index],
                     "reason_facts": facts,
+                    "request_id": request,
+                    "release": release,
                 }
                 for index, (poi_id, category, latitude, longitude, name, facts) in enumerate(own)
             ]

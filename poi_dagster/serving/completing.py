@@ -1,7 +1,7 @@
 """Checks what a caller sends as a file's rows are checked, and completes it from the catalog."""
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from poi_dagster.data.checkin import Checkin, Sent, instant_and_clock
 from poi_dagster.data.events.rules import CANCELLED_TITLE, YEARS_AHEAD, end_of
+from poi_dagster.data.feedback import MICROSECONDS, Report, Standings
 from poi_dagster.data.geo import distance_km, to_points
 from poi_dagster.data.own_places import same_place_km
 from poi_dagster.data.present import Present
@@ -16,7 +17,7 @@ from poi_dagster.data.privacy import is_personal_id
 from poi_dagster.data.readers import checks
 from poi_dagster.data.visits import HOUR, clock
 from poi_dagster.errors import BadField
-from poi_dagster.serving.incoming import NewCheckin, NewEvent, PlaceChanges, Visit
+from poi_dagster.serving.incoming import NewCheckin, NewEvent, NewFeedback, PlaceChanges, Visit
 from poi_dagster.store.received.corrections import SentEvents
 
 SWAPPED = "The position looks swapped; give the latitude, then the longitude."
@@ -60,12 +61,7 @@ def to_keep(checkins: Sequence[NewCheckin], present: Present, start: float) -> t
     ]
     rows, catalog, notes = _completed(named, present, (), are_kept=True), present.catalog, []
     for index, (given, row) in enumerate(zip(checkins, rows, strict=True)):
-        if checks.is_ahead(row.time):
-            raise BadField("The time is more than a day ahead; check the clock.", index, "time")
-        if checks.is_far_before(row.time, start):
-            notes.append(
-                f"[{index}] is over {checks.FAR_YEARS} years before the city's others; check the clock."
-            )
+        notes += _time_notes(index, row.time, start)
         # The distance to a private place would give away where it is.
         if _has_position(given) and (place := catalog.place_of(row.poi_id)) >= 0 and present.public[place]:
             position = catalog.latitudes[place], catalog.longitudes[place]
@@ -74,6 +70,34 @@ def to_keep(checkins: Sequence[NewCheckin], present: Present, start: float) -> t
                     f"[{index}] puts '{row.poi_id}' {km:,.0f} km from where it is; the id may be two places'."
                 )
     return [Sent(row, given.id) for given, row in zip(checkins, rows, strict=True)], notes
+
+
+def to_report(
+    feedback: Sequence[NewFeedback], present: Present, start: float, standings: Mapping[str, Standings]
+) -> tuple[list[Report], list[str]]:
+    """As `to_keep`. A place must be one that the user could check in at with no position."""
+    catalog, reports, notes = present.catalog, [], []
+    for index, given in enumerate(feedback):
+        user_id, poi_id, moment = known_id(given.user_id, present), known_id(given.poi_id, catalog), None
+        place = _known_place(present, user_id, poi_id, None, is_kept=True)
+        # What was saved or dismissed can be cleared, although the place has gone or become private since.
+        if place < 0 and not (user_id in standings and poi_id in standings[user_id].places):
+            raise BadField(f"The city has no place '{poi_id}' for this user; check the id.", index, "poi_id")
+        if given.time is not None:
+            position = catalog.centre if place < 0 else _details_of(present, place)[1:3]
+            second = instant_and_clock(given.time, *position)[0]
+            notes += _time_notes(index, second, start)
+            moment = second * MICROSECONDS + given.time.microsecond
+        reports.append(Report(user_id, poi_id, given.kind, moment, given.request_id or ""))
+    return reports, notes
+
+
+def _time_notes(index: int, second: int, start: float) -> list[str]:
+    if checks.is_ahead(second):
+        raise BadField("The time is more than a day ahead; check the clock.", index, "time")
+    if checks.is_far_before(second, start):
+        return [f"[{index}] is over {checks.FAR_YEARS} years before the city's others; check the clock."]
+    return []
 
 
 def place_changes(poi_id: str, changes: PlaceChanges, present: Present) -> tuple[str, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Check-ins, places and events that a caller gives as values."""
+"""Check-ins, feedback, places and events that a caller gives as values."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -19,12 +19,14 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from poi_dagster.data.feedback import FeedbackKind
 from poi_dagster.data.opening_hours import SYNTAX, cleaned
 from poi_dagster.data.readers.cells import cell_text
 from poi_dagster.data.readers.checks import as_id, id_fault
 from poi_dagster.errors import BadField
 
 T = TypeVar("T")
+Rows = pd.DataFrame | Iterable[Mapping[str, Any]]
 MAX_TEXT = 256
 FIRST_YEAR, LAST_YEAR = 1971, 2199
 _DAY = r"\d{4}-\d\d-\d\d"
@@ -40,6 +42,12 @@ def _as_text(value: Any) -> Any:
 def _usable(text: str) -> str:
     if fault := id_fault(as_id(text)):
         raise ValueError(f"the id {fault}")
+    return text
+
+
+def _printable(text: str) -> str:
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError("give the request_id as the answer had it")
     return text
 
 
@@ -85,6 +93,7 @@ DayOrTime = Annotated[
         {"type": "string", "pattern": f"^(?:now|{_DAY}|{_STAMP})$", "examples": ["2024-05-17 19:30"]}
     ),
 ]
+RequestId = Annotated[Id, AfterValidator(_printable)]
 Latitude = Annotated[float, Field(ge=-90, le=90, strict=True)]
 Longitude = Annotated[float, Field(ge=-180, le=180, strict=True)]
 
@@ -115,6 +124,20 @@ class NewCheckin(Visit):
     id: Id | None = Field(
         default=None, description="The client's own. It is stored once for that id and user."
     )
+
+
+class NewFeedback(BaseModel):
+    """What became of one place of an answer."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    user_id: NewId
+    poi_id: NewId
+    kind: FeedbackKind = Field(description="`cleared` takes back `saved` or `dismissed`.")
+    time: Annotated[Time | None, BeforeValidator(lambda value: None if value == "now" else value)] = Field(
+        default=None, description="By default, now. With no zone, it is local time at the place."
+    )
+    request_id: RequestId | None = Field(default=None, description="That of the answer which had the place.")
 
 
 class PlaceChanges(BaseModel):
@@ -155,14 +178,22 @@ class NewEvent(BaseModel):
 
 
 _NEW_CHECKINS = TypeAdapter(list[NewCheckin])
+_NEW_FEEDBACK = TypeAdapter(list[NewFeedback])
+_USERS = TypeAdapter(dict[str, NewId])
 _PLACE = TypeAdapter(tuple[NewId, PlaceChanges])
 _EVENT = TypeAdapter(tuple[NewId, NewEvent])
 
 
-def parsed(checkins: pd.DataFrame | Iterable[Mapping[str, Any]]) -> list[NewCheckin]:
-    if isinstance(checkins, pd.DataFrame):
-        checkins = checkins.astype(object).where(checkins.notna(), None).to_dict("records")  # type: ignore[call-overload]
-    return _valid(_NEW_CHECKINS, checkins, "checkins")
+def parsed(checkins: Rows) -> list[NewCheckin]:
+    return _valid(_NEW_CHECKINS, _records(checkins), "checkins")
+
+
+def parsed_feedback(feedback: Rows) -> list[NewFeedback]:
+    return _valid(_NEW_FEEDBACK, _records(feedback), "feedback")
+
+
+def parsed_users(**user_ids: Any) -> dict[str, str]:
+    return _valid(_USERS, user_ids, "users")
 
 
 def parsed_place(poi_id: str, fields: Mapping[str, Any]) -> tuple[str, PlaceChanges]:
@@ -171,6 +202,12 @@ def parsed_place(poi_id: str, fields: Mapping[str, Any]) -> tuple[str, PlaceChan
 
 def parsed_event(event_id: str, fields: Mapping[str, Any]) -> tuple[str, NewEvent]:
     return _valid(_EVENT, (event_id, fields), "event")
+
+
+def _records(rows: Rows) -> Iterable[Mapping[str, Any]]:
+    if isinstance(rows, pd.DataFrame):
+        rows = rows.astype(object).where(rows.notna(), None).to_dict("records")  # type: ignore[call-overload]
+    return rows
 
 
 def _valid(kind: TypeAdapter[T], value: Any, name: str) -> T:

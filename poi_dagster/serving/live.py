@@ -3,7 +3,9 @@
 import copy
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,15 +13,18 @@ import numpy as np
 from poi_dagster.data.catalog_table import listed_catalog
 from poi_dagster.data.checkin import Checkin, Identity, Sent, checkin_table, with_received
 from poi_dagster.data.events.calendar import events_table
+from poi_dagster.data.feedback import Report, Standings, with_feedback
 from poi_dagster.data.present import NO_VISITS, Present, Relisting
 from poi_dagster.data.query import Query
 from poi_dagster.data.readers.checks import usual_start
+from poi_dagster.data.request_ids import FirstPage
 from poi_dagster.data.visits import DAY, seconds
 from poi_dagster.errors import BadField, NotFound, UnknownCity, UnknownUser
 from poi_dagster.methods.registry import Methods
 from poi_dagster.serving.answers import Answers
 from poi_dagster.serving.completing import known_id
 from poi_dagster.serving.filters import Filters, shaping
+from poi_dagster.serving.paging import FirstPages, LaterPage, Page, first_page_of
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.corrections import (
@@ -30,6 +35,7 @@ from poi_dagster.store.received.corrections import (
     person,
     with_sent_events,
 )
+from poi_dagster.store.received.feedback import Changes, apply_changes, changes_after, standings_up_to
 from poi_dagster.store.received.forgotten import ERASURES, Forgotten
 from poi_dagster.store.received.log import Received, checkins_after, corrections_after
 from poi_dagster.store.record import Session
@@ -40,14 +46,16 @@ MOST_ADDED_SINGLY = 2000
 """With more unseen check-ins than this, it is faster to build the crowd again."""
 LIVE_WITHIN = 365 * DAY
 """A city is live if it has received a check-in this recent. Older ones are a replay of the past."""
+NOW_WITHIN = 60
+"""A time that is this many seconds from the clock, at most, is taken to mean now when pages are matched."""
 
 
 class Receipt(NamedTuple):
-    """What became of some check-ins."""
+    """What became of some check-ins, or of some feedback."""
 
     stored: int
     duplicates: int
-    """The city already had one of that user, place and second, or of that user and `id`."""
+    """The city already had them. Check-ins are the same if their user, place and second are, or their user and `id`."""
     forgotten: int
     """Their users are forgotten, so they were not kept."""
 
@@ -61,6 +69,7 @@ class Seen(NamedTuple):
     revision: int = -1
     last_checkin: int = 0
     last_correction: int = 0
+    last_feedback: int = 0
     serving: Any = None
     """It changes with the release in service, and with each erasure, which changes that release's files."""
 
@@ -72,6 +81,7 @@ class Unseen(NamedTuple):
     checkins: list[Checkin]
     corrections: Corrections
     forgotten: Forgotten
+    feedback: Changes
     needs_gathering: bool
 
 
@@ -88,6 +98,8 @@ class LiveCity:
     forgotten: Forgotten
     present: Present
     sent_events: SentEvents
+    standings: dict[str, Standings]
+    """What each user's feedback comes to. One who was only shown places, and none of them often, has no entry."""
     start: float
     """When the city's check-ins begin."""
     _seen: Seen
@@ -104,7 +116,7 @@ class LiveCity:
         with self.received.reading() as session:
             self._loaded = _serving(session)
         self.city = ServedCity(home, city, Releases(home, city).require(), services, methods)
-        self.answers = Answers(self.city)
+        self.answers, self._first_pages = Answers(self.city), FirstPages()
         checkins = self.city.newest("checkins")
         self._released, self._listed = checkins.table(), checkins.optional_table(PLACES)
         self._events = events.table() if (events := self.city.served("events")) else events_table([])
@@ -152,14 +164,17 @@ class LiveCity:
         # These check-ins are still in the record, so they came after any deletion that covers them.
         if deletions := unseen.corrections.deletions:
             if any(key not in self._users for key, *_ in deletions):
-                unhashed = set(self.present.user_ids).difference(self._users.values())
+                unhashed = {*self.present.user_ids, *self.standings}.difference(self._users.values())
                 self._users |= {person(user_id): user_id for user_id in unhashed}
-            self.present.delete(
-                [(self._users[key], first, last) for key, first, last in deletions if key in self._users]
-            )
+            spans = [(self._users[key], first, last) for key, first, last in deletions if key in self._users]
+            self.present.delete(spans)
+            for user_id in (user_id for user_id, first, _ in spans if first == EVER):
+                self.standings.pop(user_id, None)
         if unseen.forgotten.hashes != self.forgotten.hashes:
             gone = filter(unseen.forgotten.__contains__, self.present.user_ids)
             self.present.delete([(user_id, EVER, -EVER) for user_id in gone])
+            for user_id in list(filter(unseen.forgotten.__contains__, self.standings)):
+                del self.standings[user_id]
         if unseen.checkins:
             self.present.add(unseen.checkins)
         self._mark_seen(unseen)
@@ -176,6 +191,7 @@ class LiveCity:
 
     def _mark_seen(self, unseen: Unseen) -> None:
         self._seen, self.forgotten = unseen.seen, unseen.forgotten
+        apply_changes(self.standings, unseen.feedback)
         self._latest_received = max([self._latest_received, *(checkin.time for checkin in unseen.checkins)])
 
     def to_store(self, sent: Sequence[Sent]) -> list[Sent]:
@@ -191,6 +207,16 @@ class LiveCity:
         stored -= own
         skipped = sum(one.checkin.user_id in self.forgotten for one in sent)
         return Receipt(len(own), len(sent) - len(own) - skipped, skipped)
+
+    def add_feedback(self, batches: Sequence[Sequence[Report]]) -> list[Receipt]:
+        """Stores them in one commit. They count once it has caught up."""
+        kept = [[one for one in batch if one.user_id not in self.forgotten] for batch in batches]
+        are_new = iter(self.received.add_feedback([one for batch in kept for one in batch]))
+        counts = [sum(islice(are_new, len(batch))) for batch in kept]
+        return [
+            Receipt(count, len(own) - count, len(batch) - len(own))
+            for batch, own, count in zip(batches, kept, counts, strict=True)
+        ]
 
     def known_user(self, user_id: str) -> str:
         """The id as the city spells it."""
@@ -238,8 +264,12 @@ class LiveCity:
         after: datetime | None,
         filters: Filters,
         ends_with_history: bool = False,
+        first: FirstPage | None = None,
     ) -> Query:
-        """For a user's check-ins and `history`. Someone of whom nothing at all is said must be known."""
+        """For a user's check-ins, feedback and `history`. Someone of whom nothing at all is said must be known.
+
+        With `first`, it has the moment and the feedback of that page, for which it may have to read the record.
+        """
         # A forgotten id must not lead to a text that was written about its user.
         known_as = "" if user_id in self.forgotten else user_id
         present, visits = self.present.with_history(known_as, history or ())
@@ -248,6 +278,7 @@ class LiveCity:
             and history is None
             and filters.get("position") is None
             and not filters.get("likes")
+            and known_as not in self.standings
         ):
             raise UnknownUser(
                 f"{self.city.city} has no user '{user_id}'; check the id, or give their check-ins with --history.",
@@ -258,7 +289,44 @@ class LiveCity:
         shaped = shaping(
             present, filters, lambda: present.public | np.isin(present.catalog.places, visits.place)
         )
-        return shaped(present.query(known_as, visits, when, at is not None))
+        query, standings = present.query(known_as, visits, when, at is not None), self.standings.get(known_as)
+        if first and first.as_of != query.as_of:
+            query = present.query(known_as, visits, datetime.fromtimestamp(first.as_of, UTC), at is not None)
+        if first and standings and standings.last != first.last_feedback:
+            with self.received.reading() as session:
+                standings = standings_up_to(session, known_as, first.last_feedback)
+        return with_feedback(shaped(query), standings)
+
+    def paged_query(
+        self,
+        page: Page,
+        user_id: str,
+        history: Sequence[Checkin] | None,
+        at: datetime | None,
+        after: datetime | None,
+        filters: Filters,
+        ends_with_history: bool = False,
+    ) -> tuple[Query, LaterPage | None]:
+        """As `query`, with what `Answers.rows` needs for any page but a list's first."""
+        when = at or after
+        if when and when.tzinfo and abs(when.timestamp() - time.time()) <= NOW_WITHIN:
+            when = None
+        asked = (
+            user_id,
+            tuple(history or ()),
+            at is None,
+            when,
+            repr(sorted(filters.items())) if filters else "",
+        )
+        if not page.offset and page.request_id is None:
+            query = self.query(user_id, history, at, after, filters, ends_with_history)
+            self._first_pages.note(asked, query, page.k)
+            return query, None
+        first = self._first_pages.find(asked, page)
+        query = self.query(user_id, history, at, after, filters, ends_with_history, first)
+        now = with_feedback(replace(query, preferences=None), self.standings.get(query.user_id)).preferences
+        first = first or FirstPage(*first_page_of(query, min(page.k, page.offset)))
+        return query, LaterPage(first, page.offset, now.dismissed if now else None)
 
     def queries(
         self, user_ids: Sequence[str], at: datetime | None, after: datetime | None, filters: Filters
@@ -269,7 +337,8 @@ class LiveCity:
         for user_id in user_ids:
             if len(visits := present.visits(user_id)):
                 when = self._moment(at, after, None, visits.time[-1])
-                queries.append(shaped(present.query(user_id, visits, when, at is not None)))
+                query = shaped(present.query(user_id, visits, when, at is not None))
+                queries.append(with_feedback(query, self.standings.get(user_id)))
         return queries
 
     def _moment(
@@ -300,6 +369,7 @@ class LiveCity:
                 corrections = corrections_after(session, seen.last_correction)
                 forgotten, serving = Forgotten.of(session), _serving(session)
             checkins, last = checkins_after(session, seen.last_checkin)
+            changes, last_feedback = changes_after(session, seen.last_feedback)
         kept = [checkin for checkin in checkins if checkin.user_id not in forgotten]
         needs_gathering = (
             record != seen.record
@@ -310,11 +380,13 @@ class LiveCity:
             )
             or len(kept) > MOST_ADDED_SINGLY
         )
-        now = Seen(signal, record, revision, last, corrections.last, serving)
-        return Unseen(now, kept, corrections, forgotten, needs_gathering)
+        now = Seen(signal, record, revision, last, corrections.last, last_feedback, serving)
+        feedback = {user_id: own for user_id, own in changes.items() if user_id not in forgotten}
+        return Unseen(now, kept, corrections, forgotten, feedback, needs_gathering)
 
     def _gather(self) -> None:
         unseen, self._latest_received = self._after(Seen(), Forgotten(self.city.city)), 0
+        self.standings = {}
         self._mark_seen(unseen)
         self._users, self._expected = {}, None
         released, listed = unseen.corrections.applied(self._released, self._listed)

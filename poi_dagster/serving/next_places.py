@@ -1,7 +1,7 @@
 """The Python side of `poi recommend`."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import chain
@@ -20,10 +20,12 @@ from poi_dagster.data.readers.checkins import history_owner, read_history
 from poi_dagster.data.readers.times import parse_stamps
 from poi_dagster.errors import PoiError
 from poi_dagster.serving.answers import FIELDS, TIME_FIELDS
-from poi_dagster.serving.completing import event_change, known_id, place_changes, to_keep
+from poi_dagster.serving.completing import event_change, known_id, place_changes, to_keep, to_report
 from poi_dagster.serving.filters import Filters, public_categories, settled
-from poi_dagster.serving.incoming import as_time, parsed, parsed_event, parsed_place
+from poi_dagster.serving.incoming import Rows, as_time, parsed, parsed_event, parsed_feedback, parsed_place
 from poi_dagster.serving.live import LiveCity, Receipt
+from poi_dagster.serving.marked import MARKED_FIELDS, marked_places
+from poi_dagster.serving.paging import LaterPage, Page
 from poi_dagster.store.opening import open_home
 
 BATCH_USERS = 256
@@ -47,6 +49,10 @@ class NextPlaces:
         after: Predicts the first check-in after this time. By default now, in a city that takes live
             check-ins, and otherwise the user's latest check-in.
         k: How many places, from 1 to 100. There are fewer only if the filters leave fewer.
+
+    A call for one person also takes:
+        offset: How many places of the list to skip, for its later pages. With `k` it is 100 at most.
+        request_id: That of an earlier page of the list. By default, the latest first page of the same call.
     """
 
     def __init__(self, city: str, method: str | None = None, home: str | Path | None = None) -> None:
@@ -67,6 +73,8 @@ class NextPlaces:
         *,
         after: When = None,
         history: History | None = None,
+        offset: int = 0,
+        request_id: str | None = None,
         **filters: Unpack[Filters],
     ) -> pd.DataFrame:
         """For one user, with any check-ins of theirs that the city lacks in `history`.
@@ -76,7 +84,9 @@ class NextPlaces:
         with self._current() as live:
             user_id = known_id(str(user_id), live.present)
             more = None if history is None else self._read(history, user_id)[0]
-            return self._table([live.query(user_id, more, *_times(at, after), filters)], k, explain)
+            page = Page(k, offset, request_id)
+            query, later = live.paged_query(page, user_id, more, *_times(at, after), filters)
+            return self._table([query], k, explain, later)
 
     def for_all(
         self, at: When = None, k: int = 10, *, after: When = None, **filters: Unpack[Filters]
@@ -109,6 +119,8 @@ class NextPlaces:
         explain: bool = False,
         *,
         after: When = None,
+        offset: int = 0,
+        request_id: str | None = None,
         **filters: Unpack[Filters],
     ) -> pd.DataFrame:
         """For one person's check-ins: place ids and times, and positions only for unknown places.
@@ -117,17 +129,31 @@ class NextPlaces:
         """
         with self._current() as live:
             checkins, owner = self._read(file, None)
-            query = live.query(owner, checkins, *_times(at, after), filters, ends_with_history=True)
-            return self._table([query], k, explain)
+            page = Page(k, offset, request_id)
+            query, later = live.paged_query(
+                page, owner, checkins, *_times(at, after), filters, ends_with_history=True
+            )
+            return self._table([query], k, explain, later)
 
     def for_newcomer(
-        self, at: When = None, k: int = 10, *, after: When = None, **filters: Unpack[Filters]
+        self,
+        at: When = None,
+        k: int = 10,
+        *,
+        after: When = None,
+        offset: int = 0,
+        request_id: str | None = None,
+        **filters: Unpack[Filters],
     ) -> pd.DataFrame:
-        """For someone with no check-in. The time, `position` and `likes` each improve it."""
-        with self._current() as live:
-            return self._table([live.query("", [], *_times(at, after), filters)], k, False)
+        """For someone with no check-in. The time, `position` and `likes` each improve it.
 
-    def add_checkins(self, checkins: pd.DataFrame | Iterable[Mapping[str, Any]]) -> Receipt:
+        For their feedback to count too, give their id to `for_user`.
+        """
+        with self._current() as live:
+            query, later = live.paged_query(Page(k, offset, request_id), "", [], *_times(at, after), filters)
+            return self._table([query], k, False, later)
+
+    def add_checkins(self, checkins: Rows) -> Receipt:
         """Keeps them on disk, for every later answer and training. If any is at fault, none is kept.
 
         Args:
@@ -139,6 +165,24 @@ class NextPlaces:
             for note in notes:
                 log.warning("checkins%s", note)
             return live.receipt(sent, live.received.add(live.to_store(sent)))
+
+    def add_feedback(self, feedback: Rows) -> Receipt:
+        """Keeps it on disk, for the same users' later answers. If any row is at fault, none is kept.
+
+        Args:
+            feedback: Each has `user_id`, `poi_id` and `kind`, and may have a `time` and the answer's `request_id`.
+                The kinds are `shown`, `clicked`, `saved`, `dismissed` and `cleared`.
+        """
+        with self._current() as live:
+            reports, notes = to_report(parsed_feedback(feedback), live.present, live.start, live.standings)
+            for note in notes:
+                log.warning("feedback%s", note)
+            return live.add_feedback([reports])[0]
+
+    def marked_places(self, user_id: str) -> pd.DataFrame:
+        """Those that the user has saved or dismissed, the latest first."""
+        with self._current() as live:
+            return pd.DataFrame(marked_places(live, str(user_id)), columns=MARKED_FIELDS)
 
     def delete_checkin(self, user_id: str, time: str | datetime) -> None:
         """Takes the user's check-in at that second out of every later answer and training, wherever it came from."""
@@ -197,9 +241,13 @@ class NextPlaces:
             log.warning("%s", note)
         return checkins_in(read.table), owner
 
-    def _table(self, queries: Sequence[Query], k: int, explain: bool) -> pd.DataFrame:
+    def _table(
+        self, queries: Sequence[Query], k: int, explain: bool, later: LaterPage | None = None
+    ) -> pd.DataFrame:
         live = self._live
-        rows = list(chain.from_iterable(live.answers.rows(live.present, queries, self._chosen, k, explain)))
+        rows = list(
+            chain.from_iterable(live.answers.rows(live.present, queries, self._chosen, k, explain, later))
+        )
         if trouble := live.city.tally.counts():
             log.info("So far: %s", ", ".join(f"{name} {count}" for name, count in trouble.items()))
         return pd.DataFrame(rows) if rows else _no_rows(queries[0].time_given)

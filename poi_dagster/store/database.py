@@ -6,7 +6,7 @@ The SQL is plain and the same for both. SQLAlchemy is slow to import, so it only
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 URL_VARIABLE, PASSWORD_VARIABLE = "POI_CHECKINS_URL", "POI_POSTGRES_PASSWORD"
 HEADS, ENTRIES = "poi_records", "poi_entries"
 CHECKINS, CORRECTIONS, CLIENT_IDS = "poi_received_checkins", "poi_corrections", "poi_client_ids"
+FEEDBACK = "poi_received_feedback"
 _TEXT, _INTEGER, _REAL = "TEXT", "BIGINT", "DOUBLE PRECISION"
 COLUMNS = {
     HEADS: {"id": _TEXT, "version": _INTEGER, "revision": _INTEGER},
@@ -31,14 +32,16 @@ COLUMNS = {
     },
     CORRECTIONS: {"kind": _TEXT, "key": _TEXT, "value": _TEXT},
     CLIENT_IDS: {"key": _TEXT},  # a hash of the user's id and the check-in's
+    FEEDBACK: {"user_id": _TEXT, "poi_id": _TEXT, "kind": _TEXT, "time": _INTEGER, "request_id": _TEXT},
 }
 """Each table also has the column `city`, and those in `_NUMBERED` have `number`."""
-_NUMBERED = (CHECKINS, CORRECTIONS)
+_NUMBERED = (CHECKINS, CORRECTIONS, FEEDBACK)
 _UNIQUE = {
     HEADS: "city",
     ENTRIES: "city, name",
     CHECKINS: "city, user_id, poi_id, time",
     CLIENT_IDS: "city, key",
+    FEEDBACK: "city, user_id, poi_id, kind, time, request_id",
 }
 CACHE, HOLDERS, RETIRED = "poi_cache", "poi_holders", "poi_retired_records"
 _SHARED_SCHEMA = f"""
@@ -58,10 +61,10 @@ _ROWS_AT_A_TIME, _PAGE_BYTES = 1000, 4096
 
 
 class Transaction:
-    """On one city's rows."""
+    """On one city's rows. A table that is `lacking` gives no row, not even a count."""
 
-    def __init__(self, cursor: Any, city: str) -> None:
-        self._cursor, self.city = cursor, city
+    def __init__(self, cursor: Any, city: str, lacking: Collection[str] = ()) -> None:
+        self._cursor, self.city, self._lacking = cursor, city, lacking
 
     def execute(self, statement: str, *values: object) -> list[Any]:
         is_sqlite = isinstance(self._cursor, sqlite3.Cursor)
@@ -69,8 +72,27 @@ class Transaction:
         return list(self._cursor.fetchall()) if self._cursor.description else []
 
     def select(self, table: str, columns: str, where: str = "TRUE", *values: object) -> list[Any]:
-        """`where` may end in an ORDER BY."""
+        """`where` may end in a GROUP BY or an ORDER BY."""
+        if table in self._lacking:
+            return []
         return self.execute(f"SELECT {columns} FROM {table} WHERE city = ? AND {where}", self.city, *values)
+
+    def select_among(
+        self,
+        table: str,
+        columns: str,
+        column: str,
+        among: Iterable[str],
+        where: str = "TRUE",
+        *values: object,
+    ) -> list[Any]:
+        """Of the rows that have one of these texts in `column`."""
+        texts, rows = list(dict.fromkeys(among)), []
+        for start in range(0, len(texts), _ROWS_AT_A_TIME):
+            some = texts[start : start + _ROWS_AT_A_TIME]
+            marks = ", ".join("?" * len(some))
+            rows += self.select(table, columns, f"{column} IN ({marks}) AND {where}", *some, *values)
+        return rows
 
     def delete(self, table: str, where: str = "TRUE", *values: object) -> None:
         self.execute(f"DELETE FROM {table} WHERE city = ? AND {where}", self.city, *values)
@@ -114,11 +136,16 @@ class Sqlite:
                 else "BEGIN"
             )
             connection.executescript(setup if is_there else _schema(for_sqlite=True))
-            (has_tables,) = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
+            has_tables, has_feedback = connection.execute(
+                f"SELECT count(*), max(name = '{FEEDBACK}') FROM sqlite_master"
+            ).fetchone()
             # SQLite would read zeros in place of the end of a last page that is cut short.
             if is_there and (not has_tables or self.file.stat().st_size % _PAGE_BYTES):
                 raise DamagedFile(self.file)
-            yield Transaction(connection.cursor(), city)
+            # A record from before there was feedback gets the table with its next write. It may be read-only.
+            for statement in _schema(for_sqlite=True).split(";") if writes and not has_feedback else ():
+                connection.execute(statement)
+            yield Transaction(connection.cursor(), city, () if writes or has_feedback else (FEEDBACK,))
             connection.commit()
 
     def create(self) -> None:
@@ -222,7 +249,7 @@ class Postgres:
         with self._connected() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.exec_driver_sql(
-                f"VACUUM (TRUNCATE false) {CHECKINS}, {CORRECTIONS}, {ENTRIES}, {CACHE}"
+                f"VACUUM (TRUNCATE false) {CHECKINS}, {FEEDBACK}, {CORRECTIONS}, {ENTRIES}, {CACHE}"
             )
 
     @contextmanager
@@ -261,6 +288,7 @@ def _schema(for_sqlite: bool) -> str:
     statements += [
         f"CREATE INDEX IF NOT EXISTS {name}_in_order ON {name} (city, number)" for name in _NUMBERED
     ]
+    statements.append(f"CREATE INDEX IF NOT EXISTS {CORRECTIONS}_by_key ON {CORRECTIONS} (city, key)")
     return "; ".join(statements)
 
 

@@ -101,7 +101,7 @@ class Record:
                 yield self._checked(Session(sql))
 
     @contextmanager
-    def writing(self, create: bool = False, only_checkins: bool = False) -> Iterator[Session]:
+    def writing(self, create: bool = False, only_rows: bool = False) -> Iterator[Session]:
         """What it changes is on disk once it ends. Unless it is to `create` the record, a deleted city refuses it."""
         if self.stamps.are_read_only and not self.url:
             raise self._read_only()
@@ -114,7 +114,7 @@ class Record:
                 session = self._checked(Session(sql))
                 head = session.head or self._first_head(session, create)
                 yield session
-                head = Head(head.id, head.version + 1, head.revision + (not only_checkins))
+                head = Head(head.id, head.version + 1, head.revision + (not only_rows))
                 _set_head(sql, head)
             self._latest = head
             if not self.stamps.are_read_only:

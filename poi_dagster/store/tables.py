@@ -37,6 +37,12 @@ def received_table(home: Home, city: str) -> pd.DataFrame:
     return Forgotten.read(home, city).left_out_of(checkin_table(Received(home, city).read()[0]))
 
 
+def feedback_table(home: Home, city: str) -> pd.DataFrame:
+    from poi_dagster.store.received.log import Received
+
+    return Forgotten.read(home, city).left_out_of(Received(home, city).feedback().reset_index(drop=True))
+
+
 def read_checkins(home: Home, city: str, source: Source, received: pd.DataFrame) -> AssetOutput:
     """The source's check-ins and the received ones, corrected, and without the forgotten users."""
     from poi_dagster.data.readers.cities import several_cities_note

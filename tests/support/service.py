@@ -36,6 +36,9 @@ class Client(httpx.Client):
     def check_in(self, *checkins):
         return self.post(f"/cities/{self.city}/checkins", json=checkins)
 
+    def report(self, *feedback):
+        return self.post(f"/cities/{self.city}/feedback", json=feedback)
+
     def facts(self):
         return next(city for city in self.get("/cities").json()["cities"] if city["city"] == self.city)
 
@@ -93,6 +96,21 @@ def under_load(client, threads=3):
 
 def checkin(user_id, poi_id, hour=12, minute=0, **more):
     return {"user_id": user_id, "poi_id": poi_id, "time": LATER.format(hour, minute), **more}
+
+
+def report(user_id, poi_id, kind, **more):
+    return {"user_id": user_id, "poi_id": poi_id, "kind": kind, **more}
+
+
+def showings(user_id, poi_ids, requests):
+    return [report(user_id, one, "shown", request_id=f"r-{n}") for n in requests for one in poi_ids]
+
+
+def without_request_ids(answer):
+    """Of a table or a list of rows. No two answers have the same id."""
+    if isinstance(answer, list):
+        return [{name: value for name, value in row.items() if name != "request_id"} for row in answer]
+    return answer.drop(columns="request_id")
 
 
 def new_place(**more):

@@ -23,7 +23,17 @@ from poi_dagster.serving.http.city_metrics import CityGauges, TimedAnswers
 from poi_dagster.serving.http.direct import DirectPosts
 from poi_dagster.serving.http.guard import Guard, problem
 from poi_dagster.serving.http.pages import add_page
-from poi_dagster.serving.incoming import MAX_TEXT, NewCheckin, NewEvent, NewId, PlaceChanges, Time
+from poi_dagster.serving.incoming import (
+    MAX_TEXT,
+    NewCheckin,
+    NewEvent,
+    NewFeedback,
+    NewId,
+    PlaceChanges,
+    Time,
+)
+from poi_dagster.serving.live import Receipt
+from poi_dagster.serving.marked import marked_places
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.forgotten import STILL_IN_WEIGHTS
 
@@ -61,11 +71,12 @@ def create_app(home: Home, key: str | None = None, tiles: str | None = None) -> 
     _add_city_routes(app, cities, TimedAnswers(cities, registry), tiles)
     _add_corrections(app, cities)
     _add_events(app, cities)
+    _add_feedback(app, cities)
     _add_monitoring(app, cities, registry)
     add_page(app, tiles)
     for kind in (PoiError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _as_problem)
-    app.add_middleware(DirectPosts, api=app, names=["recommend", "add_checkins"])
+    app.add_middleware(DirectPosts, api=app, names=["recommend", "add_checkins", "add_feedback"])
     return Guard(app, key, registry)
 
 
@@ -86,8 +97,7 @@ def _add_city_routes(app: FastAPI, cities: Cities, answers: TimedAnswers, tiles:
         city: str, checkins: Annotated[list[NewCheckin], Body(max_length=schemas.MAX_CHECKINS)]
     ) -> Response:
         """Keeps them all, or none. They are on disk before the response, and count in the next answer."""
-        receipt, notes = await cities[city].add(checkins)
-        return _json(receipt._asdict() | ({"notes": notes} if notes else {}))
+        return _stored(*await cities[city].add(checkins))
 
     @app.get("/cities/{city}/categories", response_model=list[schemas.Category])
     async def list_categories(city: str) -> Response:
@@ -185,6 +195,20 @@ def _add_events(app: FastAPI, cities: Cities) -> None:
         return _json({"deleted": 1})
 
 
+def _add_feedback(app: FastAPI, cities: Cities) -> None:
+    @app.post("/cities/{city}/feedback", response_model=schemas.Stored)
+    async def add_feedback(
+        city: str, feedback: Annotated[list[NewFeedback], Body(max_length=schemas.MAX_CHECKINS)]
+    ) -> Response:
+        """Keeps it all, or none. It is on disk before the response, and counts in its user's next answer."""
+        return _stored(*await cities[city].add_feedback(feedback))
+
+    @app.get("/cities/{city}/feedback", response_model=list[schemas.MarkedPlace])
+    async def list_marked_places(city: str, user_id: Annotated[NewId, Query()]) -> Response:
+        """The places that the user has saved or dismissed, the latest first."""
+        return _json(marked_places(await cities[city].current(), user_id))
+
+
 def _add_monitoring(app: FastAPI, cities: Cities, registry: CollectorRegistry) -> None:
     registry.register(CityGauges(cities))
 
@@ -199,6 +223,10 @@ def _add_monitoring(app: FastAPI, cities: Cities, registry: CollectorRegistry) -
     async def metrics() -> Response:
         """For Prometheus."""
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _stored(receipt: Receipt, notes: list[str]) -> Response:
+    return _json(receipt._asdict() | ({"notes": notes} if notes else {}))
 
 
 def _json(value: Any, status: int = 200) -> Response:

@@ -21,6 +21,7 @@ from poi_dagster.serving.filters import Filters
 from poi_dagster.serving.http.offline import RANKED_BY_RULES
 from poi_dagster.serving.http.schemas import LISTED_PLACES, LISTED_USERS, LISTED_VISITS, Ask
 from poi_dagster.serving.live import LiveCity
+from poi_dagster.serving.paging import LaterPage, Page
 
 
 class NeedsChatModel(BadField):
@@ -39,20 +40,20 @@ def method_for(live: LiveCity, ask: Ask) -> str:
 
 
 def answer(live: LiveCity, ask: Ask) -> list[Row]:
-    query, method, before = _query(live, ask), method_for(live, ask), _ranked_by_rules(live)
-    (rows,) = live.answers.rows(live.present, [query], method, ask.k, ask.explain)
+    (query, later), method, before = _query(live, ask), method_for(live, ask), _ranked_by_rules(live)
+    (rows,) = live.answers.rows(live.present, [query], method, ask.k, ask.explain, later)
     if live.answers.recommender(method).is_slow and _ranked_by_rules(live) > before:
         raise NeedsChatModel(method)
     return rows
 
 
 def answer_together(live: LiveCity, asks: Sequence[Ask]) -> list[list[Row] | Exception]:
-    """For methods that are not slow. Like requests are answered in one batch, and one that fails harms no other."""
+    """For first pages, by methods that are not slow. Like requests share a batch, and one that fails harms no other."""
     outcomes: dict[int, list[Row] | Exception] = {}
     groups: dict[tuple[Any, ...], dict[int, Query]] = {}
     for index, ask in enumerate(asks):
         try:
-            query = _query(live, ask)
+            query, _ = _query(live, ask)
             # One that is to be explained is a group of its own.
             kind = method_for(live, ask), ask.k, ask.explain, ask.explain and index, ask.new_share
             groups.setdefault((*kind, query.question, query.time_given), {})[index] = query
@@ -72,7 +73,7 @@ def answer_together(live: LiveCity, asks: Sequence[Ask]) -> list[list[Row] | Exc
     return [outcomes[index] for index in range(len(asks))]
 
 
-def _query(live: LiveCity, ask: Ask) -> Query:
+def _query(live: LiveCity, ask: Ask) -> tuple[Query, LaterPage | None]:
     named = {ask.user_id, *(visit.user_id for visit in ask.checkins or ())}
     owners = {known_id(user_id, live.present) for user_id in named if user_id}
     if len(owners) > 1:
@@ -86,7 +87,10 @@ def _query(live: LiveCity, ask: Ask) -> Query:
     filters = cast(
         Filters, {name: getattr(ask, name) for name in ask.model_fields_set & Filters.__annotations__.keys()}
     )
-    return live.query(user_id, history, ask.at, ask.after, filters, ends_with_history=ask.user_id is None)
+    page = Page(ask.k, ask.offset, ask.request_id)
+    return live.paged_query(
+        page, user_id, history, ask.at, ask.after, filters, ends_with_history=ask.user_id is None
+    )
 
 
 def warm_up(live: LiveCity, methods: set[str]) -> set[str]:

@@ -14,14 +14,16 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from poi_dagster.data.checkin import Identity, Sent
+from poi_dagster.data.feedback import Report
 from poi_dagster.data.present import QUICK_CHECKINS
+from poi_dagster.data.recommender import MAX_K
 from poi_dagster.errors import PoiError, StoreUnavailable
 from poi_dagster.serving.answers import Row
-from poi_dagster.serving.completing import to_keep
+from poi_dagster.serving.completing import to_keep, to_report
 from poi_dagster.serving.http import asking
 from poi_dagster.serving.http.offline import offline_services
 from poi_dagster.serving.http.schemas import MAX_BODY_BYTES, Ask
-from poi_dagster.serving.incoming import NewCheckin
+from poi_dagster.serving.incoming import NewCheckin, NewFeedback
 from poi_dagster.serving.live import LiveCity, Receipt, Unseen
 from poi_dagster.store.home import Home
 
@@ -41,7 +43,10 @@ class Overloaded(PoiError):
 
 
 class _Batch(NamedTuple):
+    """Check-ins or feedback."""
+
     sent: list[Sent]
+    reports: list[Report]
     outcome: asyncio.Future[Receipt]
 
 
@@ -94,7 +99,9 @@ class CityService:
     async def recommend(self, ask: Ask) -> list[Row]:
         live, method = self.live, asking.method_for(self.live, ask)
         if method in self.ready and not live.answers.recommender(method).is_slow:
-            return await self._answered_soon(ask)
+            is_first_page = not ask.offset and ask.request_id is None
+            # A later page may have to read the record.
+            return await (self._answered_soon if is_first_page else self._answered_in_thread)(ask)
         if self._slow_count >= MAX_SLOW_REQUESTS:
             raise Overloaded
         self._slow_count += 1
@@ -102,14 +109,17 @@ class CityService:
             # Slow requests queue here, so that a check-in waits for one of them at most.
             async with self._slow_turn:
                 await asyncio.to_thread(live.answers.recommender, method)
-                await self.current()
-                async with self._in_thread:
-                    live, ready = self.live, self.ready
-                    rows = await asyncio.to_thread(asking.answer, live, ask)
-                    ready.add(method)
-                    return rows
+                return await self._answered_in_thread(ask)
         finally:
             self._slow_count -= 1
+
+    async def _answered_in_thread(self, ask: Ask) -> list[Row]:
+        await self.current()
+        async with self._in_thread:
+            live, ready = self.live, self.ready
+            rows = await asyncio.to_thread(asking.answer, live, ask)
+            ready.add(asking.method_for(live, ask))
+            return rows
 
     async def _answered_soon(self, ask: Ask) -> list[Row]:
         """Requests that wait together are answered together, which takes less time for each."""
@@ -154,10 +164,26 @@ class CityService:
         else:
             async with self._in_thread:
                 sent, notes = await asyncio.to_thread(to_keep, checkins, self.live.present, self.live.start)
-        self._waiting.append(batch := _Batch(sent, asyncio.get_running_loop().create_future()))
+        return await self._stored_soon(sent, []), notes
+
+    async def add_feedback(self, feedback: Sequence[NewFeedback]) -> tuple[Receipt, list[str]]:
+        """As `add`."""
+        live = await self.current()
+        if len(feedback) <= MAX_K:
+            reports, notes = to_report(feedback, live.present, live.start, live.standings)
+        else:
+            async with self._in_thread:
+                live = self.live
+                reports, notes = await asyncio.to_thread(
+                    to_report, feedback, live.present, live.start, live.standings
+                )
+        return await self._stored_soon([], reports), notes
+
+    async def _stored_soon(self, sent: list[Sent], reports: list[Report]) -> Receipt:
+        self._waiting.append(batch := _Batch(sent, reports, asyncio.get_running_loop().create_future()))
         if self._storing is None or self._storing.done():
             self._storing = asyncio.create_task(self._store_all())
-        return await batch.outcome, notes
+        return await batch.outcome
 
     async def _store_all(self) -> None:
         while self._waiting:
@@ -216,15 +242,20 @@ class CityService:
 
     async def _store(self, batches: list[_Batch]) -> None:
         sent, stored = [one for batch in batches for one in batch.sent], set[Identity]()
+        reports, receipts = [batch.reports for batch in batches if batch.reports], list[Receipt]()
 
         def store_and_read(live: LiveCity, new: list[Sent]) -> Unseen:
             stored.update(live.received.add(new))
+            if reports and not receipts:
+                receipts.extend(live.add_feedback(reports))
             return live.unseen()
 
         try:
             while True:
                 new = self.live.to_store(sent)
-                unseen = await (self._written if new else asyncio.to_thread)(store_and_read, self.live, new)
+                unseen = await (self._written if new or reports else asyncio.to_thread)(
+                    store_and_read, self.live, new
+                )
                 await self._take_in(unseen)
                 # What looked like a duplicate may have been deleted meanwhile, and is then to be kept.
                 if not (unseen.needs_gathering or unseen.corrections.made) or not (
@@ -232,7 +263,9 @@ class CityService:
                 ):
                     break
             for batch in batches:
-                _settle(batch.outcome, self.live.receipt(batch.sent, stored))
+                _settle(
+                    batch.outcome, receipts.pop(0) if batch.reports else self.live.receipt(batch.sent, stored)
+                )
         except Exception as error:  # Each request raises it.
             for batch in batches:
                 _settle(batch.outcome, error)

@@ -1,12 +1,12 @@
 """What requests and responses hold, and their limits."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
 from poi_dagster.data.recommender import MAX_K
-from poi_dagster.serving.incoming import Id, Latitude, Longitude, Text, Time, Visit
+from poi_dagster.serving.incoming import Id, Latitude, Longitude, RequestId, Text, Time, Visit
 
 MAX_BODY_BYTES = 2**20
 MAX_CHECKINS = 1000
@@ -25,6 +25,16 @@ class Ask(BaseModel):
         default=None, max_length=MAX_CHECKINS, description="They count for this answer, and are not stored."
     )
     k: int = Field(default=10, ge=1, le=MAX_K, strict=True, description="How many places.")
+    offset: int = Field(
+        default=0,
+        ge=0,
+        strict=True,
+        description=f"How many places of the list to skip. With `k`, {MAX_K} at most.",
+    )
+    request_id: RequestId | None = Field(
+        default=None,
+        description="With `offset`: that of an earlier page, so that any worker goes on with its list.",
+    )
     method: Text | None = Field(
         default=None, description="By default, the best on validation for the question."
     )
@@ -80,6 +90,8 @@ class Recommendation(Place):
     reason: str
     reason_facts: list[dict[str, Any]]
     method: str
+    request_id: str = Field(description="The same in all rows of an answer. Send it back with feedback.")
+    release: int
     earliest: datetime | None = None
     expected_time: datetime | None = Field(
         default=None, description="If the next check-in is at this place. Unless `at` is given."
@@ -93,10 +105,20 @@ class PastVisit(Place):
     time: datetime = Field(description="On the user's clock.")
 
 
+class MarkedPlace(BaseModel):
+    poi_id: str
+    kind: Literal["saved", "dismissed"]
+    time: datetime
+    name: str | None = Field(description="The details are null if the place is gone, or is someone else's.")
+    category: str | None
+    latitude: float | None
+    longitude: float | None
+
+
 class Stored(BaseModel):
     stored: int
     duplicates: int = Field(
-        description="The city already had one of that user, place and second, or user and `id`."
+        description="The city already had them: for check-ins, one of that user, place and second, or user and `id`."
     )
     forgotten: int = Field(description="Their users are forgotten, so they were not kept.")
     notes: list[str] = Field(default=[], description="Only if any was kept that looks wrong.")

@@ -1,6 +1,6 @@
-"""What a city has been told beside check-ins: those to leave out, and places and events to add or change."""
+"""What a city has been told beside check-ins: those to leave out, users to merge, and places and events to change."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from poi_dagster.common.files import digest
+from poi_dagster.data.checkin import IDENTITY
 from poi_dagster.data.opening_hours import OPENING_HOURS
 from poi_dagster.data.place_fields import ONLY_MARKED, PLACE_FIELDS, with_details_of
 from poi_dagster.data.visits import seconds
@@ -20,11 +21,11 @@ SentEvents = Mapping[str, Mapping[str, Any]]
 
 class Correction(NamedTuple):
     kind: str
-    """`deletion`, `place` or `event`."""
+    """`deletion`, `merge`, `place` or `event`."""
     key: str
-    """A hash of the user's id, or the place's or the event's id."""
+    """A hash of the user's id, or the guest's, the place's or the event's id."""
     value: Any
-    """The first and last second that are deleted, or the place's or the event's fields. None cancels an event."""
+    """The first and last second that are deleted, the account's id, or the fields. None cancels an event."""
 
     @classmethod
     def deletion(cls, user_id: str, first: int, last: int) -> "Correction":
@@ -71,6 +72,11 @@ class Corrections:
         """For each, what `person` gives for its user, and its first and last second."""
         return [(key, first, last) for _, key, (first, last) in self._of("deletion")]
 
+    @property
+    def merges(self) -> list[tuple[str, str]]:
+        """For each, the guest's id and the account's."""
+        return [(guest, account) for _, guest, account in self._of("merge")]
+
     def applied(
         self, checkins: pd.DataFrame, listed: pd.DataFrame | None
     ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
@@ -78,7 +84,7 @@ class Corrections:
         if self.places:
             listed = self.put_in(listed)
             checkins = with_details_of(listed, checkins)
-        return self._without_deleted(checkins), listed
+        return self._merged(self._without_deleted(checkins)), listed
 
     def put_in(self, listed: pd.DataFrame | None) -> pd.DataFrame:
         """The list of places, corrected."""
@@ -103,6 +109,17 @@ class Corrections:
                 is_kept[own] &= (times[own] < first) | (times[own] > last)
         return checkins[is_kept].reset_index(drop=True)
 
+    def _merged(self, checkins: pd.DataFrame) -> pd.DataFrame:
+        accounts, users = accounts_after(self.merges), checkins["user_id"]
+        if not accounts or not (is_moved := users.isin(accounts)).any():
+            return checkins
+        merged = checkins.assign(user_id=users.mask(is_moved, users.map(accounts)))
+        # An app may have stored one visit under both ids.
+        repeats = merged[IDENTITY].assign(time=seconds(merged["time"])).duplicated()
+        repeats &= merged["user_id"].isin(merged.loc[is_moved, "user_id"])
+        # Once a release has these rows under the account, its deletions cover them. So they must from the start.
+        return self._without_deleted(merged[~repeats].reset_index(drop=True))
+
     def _of(self, kind: str) -> list[Correction]:
         return [correction for correction in self.made if correction.kind == kind]
 
@@ -115,6 +132,24 @@ def with_sent_events(table: pd.DataFrame, sent: SentEvents) -> pd.DataFrame:
         return table
     rows = pd.DataFrame(list(sent.values()), columns=table.columns).astype(table.dtypes).assign(id=list(sent))
     return pd.concat([table, rows], ignore_index=True) if len(table) else rows
+
+
+def accounts_after(merges: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """By each guest's id, the account at the end of their chain of merges.
+
+    Two records that were joined may disagree. The earlier merge then stands.
+    """
+    accounts: dict[str, str] = {}
+
+    def last(user_id: str) -> str:
+        while user_id in accounts:
+            user_id = accounts[user_id]
+        return user_id
+
+    for guest, account in merges:
+        if guest not in accounts and last(account) != guest:
+            accounts[guest] = account
+    return {guest: last(guest) for guest in accounts}
 
 
 def person(user_id: str) -> str:

@@ -1,16 +1,25 @@
-"""The check-ins, corrections and events that a city has received."""
+"""The check-ins, feedback, corrections and events that a city has received."""
 
 import json
 import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from poi_dagster.common.files import digest
 from poi_dagster.data.checkin import IDENTITY, Checkin, Identity, Sent
-from poi_dagster.store.database import CHECKINS, CLIENT_IDS, CORRECTIONS
+from poi_dagster.data.feedback import Report
+from poi_dagster.data.request_ids import origin_of
+from poi_dagster.store.database import CHECKINS, CLIENT_IDS, CORRECTIONS, FEEDBACK
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.corrections import Correction, Corrections
+from poi_dagster.store.received.feedback import add_reports, last_number
+from poi_dagster.store.received.merging import accounts_of
 from poi_dagster.store.record import Record, Session
+
+FEEDBACK_AT_A_TIME = 50_000
+"""SQLite takes no write while it is read."""
 
 
 class Received(Record):
@@ -24,14 +33,51 @@ class Received(Record):
         if not sent:
             return set()
         keys = [client_id and digest([checkin.user_id, client_id]) for checkin, client_id in sent]
-        with self.writing(only_checkins=True) as session:
+        with self.writing(only_rows=True) as session:
             given = [(key,) for key in dict.fromkeys(keys) if key]
             unused, rows = {key for (key,) in session.sql.insert(CLIENT_IDS, given, "key")}, []
             for (checkin, _), key in zip(sent, keys, strict=True):
                 if not key or key in unused:
                     unused.discard(key)
                     rows.append(checkin)
-            return set(session.sql.insert(CHECKINS, rows, ", ".join(IDENTITY)))
+            accounts = accounts_of(session, (row.user_id for row in rows))
+            moved = [(accounts.get(row.user_id, row.user_id), *row[1:]) for row in rows]
+            as_sent = {stored[:3]: row[:3] for stored, row in zip(moved, rows, strict=True)}
+            return {as_sent[new] for new in session.sql.insert(CHECKINS, moved, ", ".join(IDENTITY))}
+
+    def add_feedback(self, reports: Sequence[Report]) -> list[bool]:
+        """Returns whether each was new, once all are on disk."""
+        if not reports:
+            return []
+        with self.writing(only_rows=True) as session:
+            accounts = accounts_of(session, (one.user_id for one in reports))
+            moved = [one._replace(user_id=accounts.get(one.user_id, one.user_id)) for one in reports]
+            return add_reports(session, moved)
+
+    def feedback(self, after: int = 0) -> pd.DataFrame:
+        """The rows numbered above `after`, in order of arrival, with the release and method that their ids name."""
+        columns, parts = ["number", *Report._fields], list[pd.DataFrame]()
+        while not parts or len(parts[-1]) == FEEDBACK_AT_A_TIME:
+            with self.reading() as session:
+                where = f"number > ? ORDER BY number LIMIT {FEEDBACK_AT_A_TIME}"
+                rows = session.sql.select(FEEDBACK, ", ".join(columns), where, after)
+            after = rows[-1][0] if rows else after
+            texts: dict[Any, Any] = {}  # Most repeat, and then take up memory once.
+            shared = [[texts.setdefault(cell, cell) for cell in row] for row in rows]
+            parts.append(pd.DataFrame(shared, columns=columns).astype({"number": "int64", "time": "int64"}))
+        table = pd.concat(parts, ignore_index=True).set_index("number")
+        codes, ids = pd.factorize(table["request_id"])
+        origins = [origin_of(one) or (None, "") for one in ids]
+        return table.assign(
+            time=pd.to_datetime(table["time"], unit="us", utc=True),
+            release=pd.array([origin[0] for origin in origins], "Int64").take(codes),
+            method=pd.Series([origin[1] for origin in origins], dtype=object).to_numpy().take(codes),
+        )
+
+    def last_feedback(self) -> int:
+        """The highest number."""
+        with self.reading() as session:
+            return last_number(session)
 
     def read(self, after: int = 0, last: int = 2**62) -> tuple[list[Checkin], int]:
         """Those numbered above `after` and up to `last`, in order of arrival, and the highest number."""
@@ -81,7 +127,7 @@ class Received(Record):
     def try_writing(self, size: int) -> None:
         """Raises `StoreUnavailable` if this many bytes could not be stored now."""
         for filling in (secrets.token_hex(size // 2), None):
-            with self.writing(only_checkins=True) as session:
+            with self.writing(only_rows=True) as session:
                 session.put("trial", filling)
 
 
