@@ -1,4 +1,4 @@
-"""What is made each day from the release in service: every active user's list, and its accuracy since."""
+"""What is made each day beside the release in service: every active user's list, its accuracy, and its feedback."""
 
 import dagster as dg
 
@@ -17,10 +17,11 @@ from poi_dagster.store.current import Current
 from poi_dagster.store.datasets import Monitoring, Recommendations, dataset_for
 from poi_dagster.store.recommendations_table import replace_rows
 from poi_dagster.store.releases import Releases
-from poi_dagster.store.sources import CITY, LIVE_METRICS, RECOMMENDATIONS, RELEASE
-from poi_dagster.store.tables import present_checkins, present_events
+from poi_dagster.store.sources import CITY, LIVE_METRICS, RECEIVED_FEEDBACK, RECOMMENDATIONS, RELEASE
+from poi_dagster.store.tables import feedback_table, present_checkins, present_events
 
 _LIST = {"city": "text", "user_id": "text", "rank": "integer", "poi_id": "text", "probability": "number"}
+_FEEDBACK = {"user_id": "text", "poi_id": "text", "kind": "text", "time": "UTC time", "request_id": "text"}
 _RESOURCES = {STORE, *(f"poi_{name}" for name in SERVICES)}
 
 
@@ -76,4 +77,18 @@ def live_metrics(build: Build) -> AssetOutput:
     return monitored(city, checkins, events, limits, earlier.table() if earlier else None)
 
 
-ASSETS = [recommendations, live_metrics]
+@dg.asset(
+    **by_city(RECEIVED_FEEDBACK, columns={**_FEEDBACK, "release": "optional", "method": "text"}),
+    deps=[key_of("sources/feedback"), key_of("sources/corrections")],
+    group_name="serving",
+    kinds={"sqlite", "parquet"},
+    code_version="1",
+)
+@stored_anew
+def received_feedback(build: Build) -> AssetOutput:
+    """One row per report of what was shown, clicked, saved, dismissed or cleared, in order of arrival."""
+    table = feedback_table(build.home, build.city)
+    return AssetOutput(table, {str(kind): int(count) for kind, count in table["kind"].value_counts().items()})
+
+
+ASSETS = [recommendations, live_metrics, received_feedback]

@@ -23,8 +23,8 @@ from poi_dagster.serving.report import report_html
 from poi_dagster.serving.results import outcomes_of
 from poi_dagster.settings.schema import MODEL_SUFFIX
 from poi_dagster.store.artifacts import TABLE
-from poi_dagster.store.sources import LIVE_METRICS, RECOMMENDATIONS
-from poi_dagster.store.tables import received_table
+from poi_dagster.store.sources import LIVE_METRICS, RECEIVED_FEEDBACK, RECOMMENDATIONS
+from poi_dagster.store.tables import feedback_table, received_table
 
 TABLES = (
     *(
@@ -39,7 +39,7 @@ TABLES = (
     ),
     *("metrics", "semantic_ids", "hotspot_texts", "initial_candidates", "rrf_samples", "user_profiles"),
     *("mobility_patterns", "candidate_sets", "leaderboard", "ablations", "outcomes"),
-    *(RECOMMENDATIONS, LIVE_METRICS),
+    *(RECOMMENDATIONS, LIVE_METRICS, RECEIVED_FEEDBACK),
 )
 """`predictions` stands for that of every method, and so on."""
 RESULTS = ("leaderboard", "metrics", "predictions", "outcomes", "ablations")
@@ -136,6 +136,8 @@ def _table(city: ServedCity, asset: str, asked: Question | None, for_people: boo
     if asset == "received_checkins":
         # All that have arrived, whether or not a release has taken them in, so that this is a backup.
         return received_table(city.home, city.city)
+    if asset == RECEIVED_FEEDBACK:
+        return feedback_table(city.home, city.city)
     if asset in (RECOMMENDATIONS, LIVE_METRICS):
         if not (latest := city.home.store.newest(city.city, asset)):
             job = "recommend" if asset == RECOMMENDATIONS else "monitor"

@@ -149,6 +149,19 @@ class Present:
             if self.events:  # One may have stood in for a venue.
                 self.set_events(self.events.table)
 
+    def merge(self, guest: str, account: str) -> None:
+        """Gives the account the guest's check-ins, with no rebuilding. It is not for one who `has_split_place`."""
+        theirs, own = self.checkins(guest), self.checkins(account)
+        rows = zip(theirs.place.tolist(), theirs.time.tolist(), theirs.local.tolist(), strict=True)
+        self._set(
+            {guest: NO_VISITS, account: _joined(own, {(place, time): local for place, time, local in rows})},
+            {},
+        )
+
+    def has_split_place(self, user_id: str) -> bool:
+        """Whether the user has been to a place whose id stands for several people's own."""
+        return not self.catalog.split_ids.isdisjoint(self.catalog.shown_ids[self.checkins(user_id).place])
+
     def relisting(
         self, corrected: Callable[[pd.DataFrame | None], pd.DataFrame], changed: Sequence[str]
     ) -> Relisting:
@@ -313,9 +326,7 @@ class Present:
 
     def _with(self, own: Visits, more: Sequence[Checkin]) -> Visits:
         """`own`, and those of `more` that are not among them."""
-        added = {(self.catalog.place_of(c.poi_id), c.time): c.local_time for c in more}
-        new = [(*key, local) for key, local in added.items() if key[0] not in _places_at(own, key[1])]
-        return own.with_more(*new) if new else own
+        return _joined(own, {(self.catalog.place_of(c.poi_id), c.time): c.local_time for c in more})
 
     def _moment(self, when: datetime, visits: Visits) -> tuple[int, int]:
         """The instant and the wall clock, in the zone where the user last was."""
@@ -350,6 +361,12 @@ def _given_up(table: pd.DataFrame, is_deserted: pd.Series | NDArray[np.bool_]) -
     ids = table["poi_id"].copy()
     ids[is_deserted] = GONE + ids.index[is_deserted].astype(str)
     return table.assign(poi_id=ids)
+
+
+def _joined(own: Visits, added: Mapping[tuple[int, int], int]) -> Visits:
+    """`added` has the local time of each place and second."""
+    new = [(*key, local) for key, local in added.items() if key[0] not in _places_at(own, key[1])]
+    return own.with_more(*new) if new else own
 
 
 def _places_at(visits: Visits, second: int) -> NDArray[np.int32]:

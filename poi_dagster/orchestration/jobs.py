@@ -12,7 +12,7 @@ from poi_dagster.resources.asset_graph import CITIES, STORE, AssetGraph
 from poi_dagster.resources.failures import reported
 from poi_dagster.store.datasets import Dataset
 from poi_dagster.store.opening import open_home
-from poi_dagster.store.sources import CITY, LIVE_METRICS, RECOMMENDATIONS, RELEASE
+from poi_dagster.store.sources import CITY, LIVE_METRICS, RECEIVED_FEEDBACK, RECOMMENDATIONS, RELEASE
 
 LIGHT_METHODS = ("frequent", "habit", "ranker")
 
@@ -72,8 +72,8 @@ def jobs_for(
         ),
         "monitor": job(
             "monitor",
-            graph.beside_release(LIVE_METRICS),
-            "Scores the release in service on later check-ins, and checks its accuracy, its source and its age.",
+            graph.beside_release(LIVE_METRICS, RECEIVED_FEEDBACK),
+            "Scores the release in service on new check-ins, checks its accuracy, source and age, and stores feedback.",
         ),
         "configure_city": _configure_city(graph, datasets),
         "erase_forgotten": _erase_forgotten(graph),

@@ -33,16 +33,16 @@ from poi_dagster.store.datasets import (
 from poi_dagster.store.home import Home
 from poi_dagster.store.opening import open_home
 from poi_dagster.store.record import SERVED
-from poi_dagster.store.sources import LIVE_METRICS, RECOMMENDATIONS
+from poi_dagster.store.sources import LIVE_METRICS, RECEIVED_FEEDBACK, RECOMMENDATIONS
 
 OWN_CITIES = "own"
 SLOT_TAG = "poi/slot"
 """The instance runs one run at a time for each value. A data set has as many values as it may have runs at once."""
-_DAILY: dict[str, tuple[str, str, Recommendations | Monitoring]] = {
-    "recommend": (RECOMMENDATIONS, "recommendations", Recommendations()),
-    "monitor": (LIVE_METRICS, "monitoring", Monitoring()),
+_DAILY: dict[str, tuple[list[str], str, Recommendations | Monitoring]] = {
+    "recommend": ([RECOMMENDATIONS], "recommendations", Recommendations()),
+    "monitor": ([LIVE_METRICS, RECEIVED_FEEDBACK], "monitoring", Monitoring()),
 }
-"""By job: its asset, its section of a data set, and that section's defaults."""
+"""By job: its assets, its section of a data set, and that section's defaults."""
 CitiesOf = Callable[[Home, dg.ScheduleEvaluationContext], list[str]]
 
 
@@ -68,12 +68,14 @@ def schedules_for(
 
 def _daily(graph: AssetGraph, job: Any, kind: str, declared: Dataset | None) -> dg.ScheduleDefinition:
     """With no data set, it is for all cities that are in none."""
-    target, section, default = _DAILY[kind]
+    targets, section, default = _DAILY[kind]
     given, when = getattr(declared, section, None), (declared and declared.schedule) or Schedule()
     dataset = declared.name if declared else None
     name = dataset or OWN_CITIES
     assets = [
-        n for n in graph.beside_release(target) if not n.startswith("datasets/") or n == f"datasets/{dataset}"
+        n
+        for n in graph.beside_release(*targets)
+        if not n.startswith("datasets/") or n == f"datasets/{dataset}"
     ]
 
     @dg.schedule(
@@ -82,7 +84,7 @@ def _daily(graph: AssetGraph, job: Any, kind: str, declared: Dataset | None) -> 
         cron_schedule=(given or default).cron,
         execution_timezone=when.timezone,
         default_status=dg.DefaultScheduleStatus.RUNNING if given else dg.DefaultScheduleStatus.STOPPED,
-        description=f"Builds {target} for each served city that is in {dataset or 'no data set'}.",
+        description=f"Builds {' and '.join(targets)} for each served city that is in {dataset or 'no data set'}.",
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         home, instance = open_home(), context.instance

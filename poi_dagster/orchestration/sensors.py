@@ -161,8 +161,8 @@ def _changes(
             event := record.asset_materialization
         ):
             continue
-        # A city that receives check-ins all day needs only one event to say that there are more.
-        is_said = name == "sources/received" and not record.run_id
+        # A city that receives check-ins or feedback all day needs only one event to say that there are more.
+        is_said = name in ("sources/received", "sources/feedback") and not record.run_id
         if (shown := event.metadata.get(VERSION)) and shown.value != snapshot.version and not is_said:
             metadata = (
                 metadata_of(snapshot)

@@ -69,9 +69,10 @@ class AssetGraph:
         """What a run of these methods covers, from the sources to the release."""
         return self.needed_for([*(f"metrics/{method}" for method in methods), "events", *SUMMARIES])
 
-    def beside_release(self, target: str) -> list[str]:
-        """What an asset that reads the release in service needs. The release itself is not built for it."""
-        return [*self.needed_for(name for name in self.inputs(target) if name != RELEASE), target]
+    def beside_release(self, *targets: str) -> list[str]:
+        """What assets that read the release in service need. The release itself is not built for them."""
+        inputs = (name for target in targets for name in self.inputs(target) if name != RELEASE)
+        return list(dict.fromkeys([*self.needed_for(inputs), *targets]))
 
     def stale(self, current: Current, names: Iterable[str]) -> list[str]:
         """Those of the assets that a run of them all may have to build. It builds fewer if one comes out as it was."""

@@ -2,9 +2,10 @@
 
 import copy
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
@@ -38,6 +39,7 @@ from poi_dagster.store.received.corrections import (
 from poi_dagster.store.received.feedback import Changes, apply_changes, changes_after, standings_up_to
 from poi_dagster.store.received.forgotten import ERASURES, Forgotten
 from poi_dagster.store.received.log import Received, checkins_after, corrections_after
+from poi_dagster.store.received.merging import Merged, merge
 from poi_dagster.store.record import Session
 from poi_dagster.store.releases import Releases, stored_as_served
 from poi_dagster.store.tables import PLACES
@@ -105,6 +107,8 @@ class LiveCity:
     _seen: Seen
     _users: dict[str, str]
     """Their ids, by what stands for them in a deletion. It is filled when one comes."""
+    _deleted_from: set[str]
+    """What stands for each user who has a deletion."""
     _latest_received: int
     _expected: tuple[Mapping[str, Any], Relisting] | None
     """A correction of places that is about to come, and what it leads to."""
@@ -175,6 +179,9 @@ class LiveCity:
             self.present.delete([(user_id, EVER, -EVER) for user_id in gone])
             for user_id in list(filter(unseen.forgotten.__contains__, self.standings)):
                 del self.standings[user_id]
+        for guest, account in unseen.corrections.merges:
+            self.present.merge(guest, account)
+            self.standings.pop(guest, None)
         if unseen.checkins:
             self.present.add(unseen.checkins)
         self._mark_seen(unseen)
@@ -192,6 +199,7 @@ class LiveCity:
     def _mark_seen(self, unseen: Unseen) -> None:
         self._seen, self.forgotten = unseen.seen, unseen.forgotten
         apply_changes(self.standings, unseen.feedback)
+        self._deleted_from.update(key for key, *_ in unseen.corrections.deletions)
         self._latest_received = max([self._latest_received, *(checkin.time for checkin in unseen.checkins)])
 
     def to_store(self, sent: Sequence[Sent]) -> list[Sent]:
@@ -217,6 +225,11 @@ class LiveCity:
             Receipt(count, len(own) - count, len(batch) - len(own))
             for batch, own, count in zip(batches, kept, counts, strict=True)
         ]
+
+    def merging(self, user_id: str, guest: str) -> Callable[[], Merged]:
+        """What stores the merge. It reads nothing of `present`, so any thread may call it."""
+        user_id, guest = known_id(user_id, self.present), known_id(guest, self.present)
+        return partial(merge, self.received, user_id, guest, len(self.present.checkins(guest)))
 
     def known_user(self, user_id: str) -> str:
         """The id as the city spells it."""
@@ -379,14 +392,25 @@ class LiveCity:
                 for poi_id, fields in corrections.places.items()
             )
             or len(kept) > MOST_ADDED_SINGLY
+            or not self._can_merge_in_place(corrections)
         )
         now = Seen(signal, record, revision, last, corrections.last, last_feedback, serving)
         feedback = {user_id: own for user_id, own in changes.items() if user_id not in forgotten}
         return Unseen(now, kept, corrections, forgotten, feedback, needs_gathering)
 
+    def _can_merge_in_place(self, corrections: Corrections) -> bool:
+        """Not if a guest's own place must be matched with the account's, or its deletions may cover their rows."""
+        deleted_now = {key for key, *_ in corrections.deletions}
+        return not any(
+            self.present.has_split_place(guest)
+            or (key := person(account)) in self._deleted_from
+            or key in deleted_now
+            for guest, account in corrections.merges
+        )
+
     def _gather(self) -> None:
         unseen, self._latest_received = self._after(Seen(), Forgotten(self.city.city)), 0
-        self.standings = {}
+        self.standings, self._deleted_from = {}, set()
         self._mark_seen(unseen)
         self._users, self._expected = {}, None
         released, listed = unseen.corrections.applied(self._released, self._listed)

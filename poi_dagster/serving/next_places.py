@@ -22,11 +22,20 @@ from poi_dagster.errors import PoiError
 from poi_dagster.serving.answers import FIELDS, TIME_FIELDS
 from poi_dagster.serving.completing import event_change, known_id, place_changes, to_keep, to_report
 from poi_dagster.serving.filters import Filters, public_categories, settled
-from poi_dagster.serving.incoming import Rows, as_time, parsed, parsed_event, parsed_feedback, parsed_place
+from poi_dagster.serving.incoming import (
+    Rows,
+    as_time,
+    parsed,
+    parsed_event,
+    parsed_feedback,
+    parsed_place,
+    parsed_users,
+)
 from poi_dagster.serving.live import LiveCity, Receipt
 from poi_dagster.serving.marked import MARKED_FIELDS, marked_places
 from poi_dagster.serving.paging import LaterPage, Page
 from poi_dagster.store.opening import open_home
+from poi_dagster.store.received.merging import Merged
 
 BATCH_USERS = 256
 When = str | datetime | None
@@ -183,6 +192,11 @@ class NextPlaces:
         """Those that the user has saved or dismissed, the latest first."""
         with self._current() as live:
             return pd.DataFrame(marked_places(live, str(user_id)), columns=MARKED_FIELDS)
+
+    def merge_user(self, user_id: str, guest: str) -> Merged:
+        """Makes the guest's check-ins and feedback the user's, in every later answer and training. A retry is safe."""
+        with self._current() as live:
+            return live.merging(**parsed_users(user_id=user_id, guest=guest))()
 
     def delete_checkin(self, user_id: str, time: str | datetime) -> None:
         """Takes the user's check-in at that second out of every later answer and training, wherever it came from."""

@@ -20,13 +20,14 @@ from poi_dagster.data.readers.databases import is_url
 from poi_dagster.errors import PoiError
 from poi_dagster.settings.source import FILES
 from poi_dagster.store.artifacts import MANIFEST, TABLE, DamagedAsset, Manifest, Ref
-from poi_dagster.store.database import CHECKINS, COLUMNS, HEADS
+from poi_dagster.store.database import CHECKINS, COLUMNS, FEEDBACK, HEADS
 from poi_dagster.store.home import FORMAT, Home
+from poi_dagster.store.received.log import Received
 from poi_dagster.store.releases import Releases
 
 CONTENTS = "backup.json"
 Rows = dict[str, list[tuple[Any, ...]]]
-"""A record's, by table."""
+"""A record's, by table. Its feedback is kept apart, since that may not fit in memory."""
 
 
 class Contents(BaseModel):
@@ -64,9 +65,11 @@ def write_backup(home: Home, file: Path) -> Contents:
 
 def _add_record(home: Home, city: str, archive: ZipFile, contents: Contents) -> None:
     with home.record(city).reading() as session:
-        rows = {table: session.sql.rows(table) for table in COLUMNS if table != HEADS}
+        rows = {table: session.sql.rows(table) for table in COLUMNS if table not in (HEADS, FEEDBACK)}
     archive.writestr(f"records/{city}.json", json.dumps(rows), ZIP_DEFLATED)
     contents.received[city] = len(rows[CHECKINS])
+    for index, part in enumerate(filter(None, Received(home, city).feedback_parts())):
+        archive.writestr(f"feedback/{city}/{index}.json", json.dumps([row[1:] for row in part]), ZIP_DEFLATED)
 
 
 def _add_artifacts(home: Home, city: str, archive: ZipFile, contents: Contents) -> None:
@@ -105,6 +108,11 @@ class Backup:
     def rows(self, city: str) -> Rows:
         stored = json.loads(self._archive.read(f"records/{city}.json"))
         return {table: list(map(tuple, rows)) for table, rows in stored.items()}
+
+    def feedback_parts(self, city: str) -> Iterator[list[list[Any]]]:
+        """In order of arrival."""
+        names = (name for name in self._archive.namelist() if name.startswith(f"feedback/{city}/"))
+        return (json.loads(self._archive.read(name)) for name in names)
 
     def tables(self, city: str, key: str) -> Iterator[pd.DataFrame]:
         """Each version of the asset."""

@@ -35,6 +35,8 @@ COLUMNS = {
     FEEDBACK: {"user_id": _TEXT, "poi_id": _TEXT, "kind": _TEXT, "time": _INTEGER, "request_id": _TEXT},
 }
 """Each table also has the column `city`, and those in `_NUMBERED` have `number`."""
+OF_USERS = (CHECKINS, FEEDBACK)
+"""Those with a column `user_id`."""
 _NUMBERED = (CHECKINS, CORRECTIONS, FEEDBACK)
 _UNIQUE = {
     HEADS: "city",

@@ -1,4 +1,4 @@
-"""A city's record: its choices, releases, received check-ins, corrections and forgotten users, in one database.
+"""A city's record: its choices, releases, received check-ins, feedback, corrections and forgotten users.
 
 It is the one part of a city that cannot be built again. So each use compares it with its stamp, and a record that is
 missing, damaged, or older than it was is refused, never read as empty.

@@ -7,23 +7,28 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import cache
 from typing import Any
 
 import pandas as pd
 
 from poi_dagster.common.progress import log
+from poi_dagster.data.feedback import MICROSECONDS
 from poi_dagster.data.visits import seconds
 from poi_dagster.errors import DamagedRecord
 from poi_dagster.store.backup import Backup, Rows
-from poi_dagster.store.database import CHECKINS, COLUMNS, CORRECTIONS, ENTRIES
+from poi_dagster.store.database import CHECKINS, COLUMNS, CORRECTIONS, ENTRIES, FEEDBACK
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.accounts import accounts_in, move_rows
 from poi_dagster.store.received.corrections import EVER, person
 from poi_dagster.store.received.erasure import stored_tables
 from poi_dagster.store.received.forgotten import FORGOTTEN, Forgotten, have_reloaded, mark_for_erasure
+from poi_dagster.store.received.log import delete_span, delete_users, users_in
 from poi_dagster.store.received.recovery import accept_loss
 from poi_dagster.store.received.tombstones import read_tombstone
 from poi_dagster.store.record import CHOICES, SERVED, Session
 from poi_dagster.store.releases import LATEST, RELEASE, Releases
+from poi_dagster.store.sources import RECEIVED_FEEDBACK
 
 Row = tuple[Any, ...]
 Spans = dict[str, list[tuple[int, int]]]
@@ -67,6 +72,8 @@ def _merge_record(home: Home, city: str, backup: Backup) -> None:
     tables = [
         *backup.tables(city, "checkins"),
         *(table for _, table in stored_tables(home, city, "checkins")),
+        # It shows who is in the files, and not where they have been.
+        *(table.assign(poi_id="") for table in backup.tables(city, RECEIVED_FEEDBACK)),
     ]
     visits = [table[["user_id", "poi_id"]].assign(time=seconds(table["time"])) for table in tables]
     with home.record(city).writing(create=True) as session:
@@ -74,7 +81,13 @@ def _merge_record(home: Home, city: str, backup: Backup) -> None:
         (forgotten := forgotten.joined(once_forgotten)).save(session)
         visits += [_visits(rows[CHECKINS]), _visits(session.sql.rows(CHECKINS))]
         only_here, only_there = _merge_corrections(session, rows[CORRECTIONS], once_deleted)
-        _merge_received(session, rows, forgotten, _spans(only_here), _spans(only_there))
+        for guest, account in accounts_in(session).items():
+            if account in forgotten and guest not in forgotten:
+                mark_for_erasure(session, guest, None, ())
+        forgotten = Forgotten.of(session)
+        _merge_received(
+            session, rows, backup.feedback_parts(city), forgotten, _spans(only_here), _spans(only_there)
+        )
         _merge_entries(session, entries)
         _mark_erased(session, visits, forgotten, _spans([*only_here, *only_there]))
         have_reloaded(session)
@@ -97,20 +110,33 @@ def _merge_corrections(
 
 
 def _merge_received(
-    session: Session, rows: Rows, forgotten: Forgotten, deleted_here: Spans, deleted_there: Spans
+    session: Session,
+    rows: Rows,
+    feedback: Iterable[list[Any]],
+    forgotten: Forgotten,
+    deleted_here: Spans,
+    deleted_there: Spans,
 ) -> None:
-    """Each side loses the check-ins that only the other had deleted."""
-    for (user_id,) in session.sql.select(CHECKINS, "DISTINCT user_id") if deleted_there else ():
+    """Each side loses the rows that only the other had deleted, and its guests' rows follow the other's merges."""
+    for user_id in users_in(session) if deleted_there else ():
         for span in deleted_there.get(person(user_id), ()):
-            session.sql.delete(CHECKINS, "user_id = ? AND time BETWEEN ? AND ?", user_id, *span)
-    gone = {
-        user_id: [(EVER, -EVER)] if user_id in forgotten else deleted_here.get(person(user_id), [])
-        for user_id in {row[0] for row in rows[CHECKINS]}
-    }
-    kept = [row for row in rows[CHECKINS] if not any(first <= row[2] <= last for first, last in gone[row[0]])]
+            delete_span(session, user_id, *span)
+
+    @cache
+    def gone(user_id: str) -> list[tuple[int, int]]:
+        return [(EVER, -EVER)] if user_id in forgotten else deleted_here.get(person(user_id), [])
+
+    def is_erased(user_id: str, moment: int) -> bool:
+        return any(first == EVER and moment // MICROSECONDS <= last for first, last in gone(user_id))
+
+    kept = [row for row in rows[CHECKINS] if not any(first <= row[2] <= last for first, last in gone(row[0]))]
     session.sql.insert(CHECKINS, kept)
+    for part in feedback:
+        session.sql.insert(FEEDBACK, [row for row in part if not is_erased(row[0], row[3])])
     for table in rows.keys() - {CHECKINS, CORRECTIONS, ENTRIES}:
         session.sql.insert(table, rows[table])
+    delete_users(session, forgotten.__contains__)
+    move_rows(session, accounts_in(session))
 
 
 def _merge_entries(session: Session, entries: dict[str, Any]) -> None:

@@ -20,11 +20,13 @@ from poi_dagster.store.transfer import trained_on
 CITY, RELEASE = "city", "release"
 RECOMMENDATIONS, LIVE_METRICS = "recommendations", "live_metrics"
 """The assets that are made from the release in service and the check-ins of the moment."""
+RECEIVED_FEEDBACK = "received_feedback"
 SOURCES = {
     "sources/checkins": "The check-ins and the table of places that `source` names, and how they are read.",
     "sources/events": "The events that `source.events` names, how they are read, and those that were sent.",
     "sources/received": "The check-ins that came through `poi serve` or `NextPlaces`.",
-    "sources/corrections": "The users whom the city has forgotten, and the check-ins and places that were corrected.",
+    "sources/feedback": "What apps have reported of the places that they showed. No model reads it.",
+    "sources/corrections": "The users who were forgotten or merged, and the check-ins and places that were corrected.",
     "sources/trained_on": "The other cities, or the model file, that `trained_on` names.",
 }
 """Each one's description, by asset."""
@@ -78,6 +80,8 @@ def source_snapshot(key: str, home: Home, city: City, scan_after: float = 0) -> 
         case "received":
             state = Received(home, city.name).state()
             value = {"checkins": state[1]}
+        case "feedback":
+            state = Received(home, city.name).last_feedback()
         case "corrections":
             forgotten, corrections = Forgotten.read(home, city.name), Received(home, city.name).corrections()
             state = [sorted(forgotten.hashes), corrections.version]

@@ -18,7 +18,7 @@ class Head(NamedTuple):
     version: int
     """How many commits it has had."""
     revision: int
-    """How many of them changed more than the check-ins."""
+    """How many of them changed more than the check-ins and the feedback."""
 
 
 class Stamp(NamedTuple):
@@ -29,7 +29,7 @@ class Stamp(NamedTuple):
 
 
 class Stamps:
-    """A city's stamp, which is written after each commit, and a copy of all in its record but the check-ins.
+    """A city's stamp, which is written after each commit, and a copy of all in its record but check-ins and feedback.
 
     In a read-only home they stay as they are, and still show a record that is older than the home, or another.
     """

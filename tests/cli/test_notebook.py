@@ -8,6 +8,7 @@ from poi_dagster.errors import PoiError
 from tests.support.cities import FILE_COLUMNS, TINY, simulated
 from tests.support.commands import poi, poi_json, versions
 from tests.support.manual import blocks
+from tests.support.service import without_request_ids
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +25,9 @@ def test_the_manuals_three_lines(own_home):
 
     # A DataFrame goes wherever a file does.
     own = visits.query("user_id == 'user-7'")
-    pd.testing.assert_frame_equal(places.for_history(own, k=3), answer)
+    pd.testing.assert_frame_equal(
+        without_request_ids(places.for_history(own, k=3)), without_request_ids(answer)
+    )
     assert places.for_user("user-7", among=answer.tail(1))["poi_id"].tolist() == [answer["poi_id"][2]]
 
     # One that cannot be read leaves the city with the last that could.

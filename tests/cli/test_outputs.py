@@ -20,7 +20,7 @@ PROMISED = {
 }
 HOSTILE = '=1+1 <img id="injected" src=x> | **bold** \\input{x} \x1b[2J'
 
-DAILY = ("recommendations", "live_metrics")
+DAILY = ("recommendations", "live_metrics", "received_feedback")
 """Jobs of their own build them, and their tests export them."""
 
 

@@ -9,6 +9,7 @@ from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.answers import FIELDS
 from tests.support.cities import EVERY_METHOD, opened, simulated, write_checkins
 from tests.support.commands import poi, poi_json, rebuilt, versions
+from tests.support.service import without_request_ids
 
 
 @pytest.fixture
@@ -79,7 +80,9 @@ def test_a_history_with_a_known_users_id_gives_that_users_answer(home):
     own = simulated().checkins.query("user_id == 'user-1'")[["user_id", "poi_id", "time"]]
     file = home.parent / "user-1.csv"
     own.to_csv(file, index=False)
-    pd.testing.assert_frame_equal(places.for_history(file), places.for_user("user-1"))
+    pd.testing.assert_frame_equal(
+        *map(without_request_ids, [places.for_history(file), places.for_user("user-1")])
+    )
 
 
 def test_a_user_with_check_ins_that_the_city_lacks(home, tmp_path):

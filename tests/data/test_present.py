@@ -130,6 +130,26 @@ def test_deletions_and_corrected_places_give_the_city_that_would_be_built(seed, 
     pd.testing.assert_frame_equal(changed.catalog.table, rebuilt.catalog.table)
 
 
+@settings(max_examples=30)
+@given(st.integers(0, 2**32), st.sampled_from([600, 2500, 40000]))
+def test_merges_give_the_city_that_would_be_built(seed, gap):
+    dice = np.random.default_rng(seed)
+    hours = np.cumsum(dice.integers(2, gap, 90)) / 3600
+    users, places = dice.choice(list("uvwxy"), 90).tolist(), dice.choice(list("aaaaaabcdefghi"), 90).tolist()
+    twice = [("u", "b", hours[-1] + 30), ("v", "b", hours[-1] + 30)]
+    rows = checkins_from(*zip(users, places, hours.tolist(), strict=True), *twice)
+    table, merges = (
+        catalog_table(rows.assign(split="train"), "temporal"),
+        [("u", "v"), ("w", "z"), ("v", "x")],
+    )
+    changed = Present(table, None, rows, "temporal", is_bounded=True)
+    for guest, account in merges:
+        changed.merge(guest, account)
+    kept, _ = Corrections(tuple(Correction("merge", *merge) for merge in merges)).applied(rows, None)
+    assert len(kept) == len(rows) - 1 and changed.user_ids == ["x", "y", "z"]
+    assert contents(changed) == contents(Present(table, None, kept, "temporal", is_bounded=True))
+
+
 def test_moving_a_place_finds_again_only_the_neighbours_that_it_may_change(monkeypatch):
     dice, one = (
         np.random.default_rng(0),

@@ -12,7 +12,7 @@ from poi_dagster.store.home import Home
 from tests.support.cities import write_checkins, write_config
 from tests.support.commands import poi, poi_json, wait_for
 from tests.support.programs import free_port, program, running
-from tests.support.service import assert_queries_are_whole, files_with
+from tests.support.service import assert_queries_are_whole, files_with, recommended
 
 
 def unit_vectors(count, seed):
@@ -90,9 +90,7 @@ def test_a_chroma_server_that_fails_is_named(server, monkeypatch):
 
 
 def test_a_city_on_a_chroma_server_and_s3(chroma_server, bucket, built_home, own_home, tmp_path, monkeypatch):
-    expected = poi_json(
-        "recommend", "town", "--user", "user-1", "--method", "comapoi", home=built_home("town")
-    )
+    expected = recommended("town", "--user", "user-1", "--method", "comapoi", home=built_home("town"))
     monkeypatch.setenv("POI_CHROMA_URL", chroma_server)
     monkeypatch.setenv("POI_ARTIFACT_URL", "s3://poi/artifacts")
     files = ["--checkins", write_checkins(tmp_path / "checkins.csv"), "--config", write_config(tmp_path)]
@@ -100,7 +98,7 @@ def test_a_city_on_a_chroma_server_and_s3(chroma_server, bucket, built_home, own
     assert bucket.glob("poi/artifacts/town/comapoi_loras/*/forecaster/adapter_model.safetensors")
     assert not (own_home / "artifacts").exists() and not (own_home / "cities/town/chroma").exists()
     shutil.rmtree(tmp_path / "cache" / "poi-dagster")
-    assert poi_json("recommend", "town", "--user", "user-1") == expected
+    assert recommended("town", "--user", "user-1") == expected
     assert poi_json("cities")[0]["bytes"] >= bucket.du("poi/artifacts/town")
     poi("forget", "town", "user-29")
     bucket.get("poi/artifacts", str(tmp_path / "fetched"), recursive=True)

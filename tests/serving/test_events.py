@@ -12,7 +12,7 @@ from poi_dagster.store.received.log import Received
 from poi_dagster.store.releases import Releases
 from tests.support.cities import simulated, write_checkins, write_config
 from tests.support.commands import poi, poi_json, rebuilt, versions
-from tests.support.service import checkin, serving
+from tests.support.service import checkin, serving, without_request_ids
 
 EVENTS, AT = "/cities/quiet/events", "2024-06-03 19:30"
 GIG = {"title": "Gig", "start": AT, "venue": "Tent", "latitude": 64.2, "longitude": -21.9}
@@ -39,7 +39,7 @@ def test_an_event_counts_in_the_next_answer_until_it_is_moved_or_cancelled(quiet
                 (row["poi_id"], row["latitude"], row["reason"][:20]) for row in rows if "Gig" in row["reason"]
             ]
 
-        before = client.ask(user_id="user-1", at=AT).json()
+        before = client.rows(user_id="user-1", at=AT)
         reply = client.put(f"{EVENTS}/a%2F1", json=GIG).json()
         assert (reply["event_id"], reply["end"], reply["poi_id"]) == ("a/1", "2024-06-03T22:30:00", "Tent")
         assert named() == [("Tent", 64.2, "Happening here: Gig.")] and not named("2024-06-04 19:30")
@@ -51,7 +51,7 @@ def test_an_event_counts_in_the_next_answer_until_it_is_moved_or_cancelled(quiet
         assert not named() and named("2024-06-04 19:30") == [("Tent", 64.21, "Happening here: Gig.")]
         assert len(Received(Home(), "quiet").corrections().made) == 1
         assert client.delete(f"{EVENTS}/a%2F1").json() == {"deleted": 1}
-        assert not named("2024-06-04 19:30") and client.ask(user_id="user-1", at=AT).json() == before
+        assert not named("2024-06-04 19:30") and client.rows(user_id="user-1", at=AT) == before
         assert client.delete(f"{EVENTS}/a%2F1").status_code == 404
 
 
@@ -119,12 +119,12 @@ def test_sent_events_are_learned_from_in_the_next_run_which_trains_no_network(qu
 
 
 def test_a_release_with_no_weights_for_events_ranks_as_it_did(quiet):
-    before = NextPlaces("quiet").for_user("user-1", AT, 100)
+    before = without_request_ids(NextPlaces("quiet").for_user("user-1", AT, 100))
     release = (releases := Releases(Home(), "quiet")).require()
     del release.artifacts["event_weights"]
     releases.save(release)
     (places := NextPlaces("quiet")).put_event("1", **GIG)
-    assert places.for_user("user-1", AT, 100).equals(before)
+    assert without_request_ids(places.for_user("user-1", AT, 100)).equals(before)
 
 
 def test_a_dormant_user_is_given_no_time(quiet):

@@ -1,5 +1,8 @@
 """Feedback: what it does to its user's lists and to nobody else's, and how it is checked and counted."""
 
+import sqlite3
+from contextlib import closing
+
 import pandas as pd
 import pytest
 
@@ -7,10 +10,22 @@ from poi_dagster.errors import BadField, UnknownUser
 from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.lists import active_lists
 from poi_dagster.serving.live import LiveCity
+from poi_dagster.store.database import FEEDBACK as TABLE
 from poi_dagster.store.home import Home
+from poi_dagster.store.received import log
 from poi_dagster.store.tables import feedback_table
-from tests.support.commands import poi_json
-from tests.support.service import checkin, new_place, report, serving, showings, without_request_ids
+from tests.support.automation import shown, troubled
+from tests.support.cities import opened
+from tests.support.commands import poi, poi_json
+from tests.support.service import (
+    checkin,
+    files_with,
+    new_place,
+    report,
+    serving,
+    showings,
+    without_request_ids,
+)
 
 FEEDBACK = "/cities/village/feedback"
 
@@ -56,12 +71,12 @@ def test_the_latest_mark_counts_in_whatever_order_they_come(village):
 
 @pytest.mark.parametrize("user_id", ["user-1", "newcomer"])
 def test_a_saved_place_counts_as_a_liking(village, user_id):
-    places, asked = NextPlaces("village"), {"history": None, "position": (64.14, -21.9), "new": True, "k": 30}
+    places, asked = NextPlaces("village"), {"position": (64.14, -21.9), "new": True, "k": 30}
     before = places.for_user(user_id, **asked)
     saved = before.iloc[-1]
     places.add_feedback([report(user_id, saved["poi_id"], "saved")])
-    after, liking = places.for_user(user_id, **asked), ids(before).index(saved["poi_id"])
-    assert ids(after).index(saved["poi_id"]) < liking
+    after = places.for_user(user_id, **asked)
+    assert saved["poi_id"] in ids(after)[:10]
     is_liked = after["category"] == saved["category"]
     assert is_liked[:10].sum() > (before["category"][:10] == saved["category"]).sum()
     assert after["reason"].str.contains("that you like").equals(is_liked)
@@ -175,3 +190,37 @@ def test_a_saved_place_that_becomes_private_tells_nothing_and_can_be_cleared(vil
     assert places.marked_places("user-1")[["name", "category", "latitude"]].isna().all(axis=None)
     assert without_request_ids(places.for_user("user-1")).equals(usual)
     assert places.add_feedback([report("user-1", "stall", "cleared")]).stored == 1
+
+
+def test_it_is_an_asset_that_makes_nothing_else_stale_and_loses_a_forgotten_user(
+    village, daemon, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(log, "FEEDBACK_AT_A_TIME", 4)
+    places, ahead = NextPlaces("village"), pd.Timestamp.now("UTC") + pd.Timedelta(hours=1)
+    places.add_feedback(showings("user-1", ["place-1", "place-2"], range(3)))
+    places.add_feedback([report(user, "place-1", "dismissed", time=ahead) for user in ("ann-1", "bob-1")])
+    assert daemon.tick_schedule(job="monitor")[0].success
+    facts = shown("received_feedback", "village")
+    assert (facts["shown"], facts["dismissed"]) == (6, 2) and "user-1" not in str(facts)
+
+    places.add_feedback([report("user-1", "place-3", "saved")])
+    assert not daemon.tick() and troubled("village") == {"received_feedback": "STALE"}
+    assert not opened(village, "village").stale(["frequent", "habit"])
+
+    poi("forget", "village", "ann-1")
+    poi("forget", "village", "bob-1", "--history")
+    assert not files_with(village, "ann-1") + files_with(village, "bob-1")
+    assert places.marked_places("ann-1").empty and places.marked_places("bob-1").empty
+    assert places.add_feedback([report(user, "place-1", "saved") for user in ("ann-1", "bob-1")]) == (1, 0, 1)
+    poi("export", "village", "received_feedback", tmp_path / "out.csv")
+    assert pd.read_csv(tmp_path / "out.csv")["user_id"].tolist() == ["user-1"] * 7 + ["bob-1"]
+
+
+def test_a_record_from_before_there_was_feedback_is_read_as_it_is_and_then_takes_some(village):
+    with closing(sqlite3.connect(file := village / "cities/village/record.sqlite")) as database:
+        database.execute(f"DROP TABLE IF EXISTS {TABLE}")
+    stored, places = file.read_bytes(), NextPlaces("village")
+    first, *others = ids(places.for_user("user-1"))
+    assert feedback_table(Home(), "village").empty and file.read_bytes() == stored
+    places.add_feedback([report("user-1", first, "dismissed")])
+    assert ids(places.for_user("user-1", k=9)) == others

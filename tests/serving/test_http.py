@@ -20,8 +20,8 @@ from poi_dagster.serving.live import LiveCity
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.log import Received
 from tests.support.cities import simulated
-from tests.support.commands import poi, poi_json
-from tests.support.service import checkin, new_place, serving
+from tests.support.commands import poi
+from tests.support.service import checkin, new_place, recommended, serving
 
 KEY = "a-key-that-is-long-enough"
 JSON = {"Content-Type": "application/json"}
@@ -63,7 +63,7 @@ def test_it_answers_as_the_command_does(client, tmp_path):
         ({"checkins": visits, "method": "frequent"}, [*history, "--method", "frequent"]),
         ({"checkins": visits, "user_id": "user-1"}, [*user, *history]),
     ]:
-        assert client.ask(**body).json() == poi_json("recommend", "village", *options) != []
+        assert client.rows(**body) == recommended("village", *options) != []
     assert {row["method"] for row in client.ask(checkins=[]).json()} == {"popular"}
     assert not any(Received(Home(), "village").state())
 
@@ -80,7 +80,7 @@ def test_a_checkin_counts_at_once_for_its_user_and_for_the_crowd(client):
     in_file = simulated().checkins.iloc[0]
     again = {"user_id": in_file["user_id"], "poi_id": in_file["poi_id"], "time": in_file["time"].isoformat()}
     assert client.check_in(first, again).json() == {"stored": 0, "duplicates": 2, "forgotten": 0}
-    assert poi_json("recommend", "village", "--user", "7") == client.ask(user_id=7).json()
+    assert recommended("village", "--user", "7") == client.rows(user_id=7)
 
 
 def test_requests_that_share_a_commit_count_each_checkin_once(client):

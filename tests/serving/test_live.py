@@ -24,7 +24,15 @@ from tests.support.automation import shown
 from tests.support.cities import simulated
 from tests.support.commands import poi, poi_json, wait_for
 from tests.support.postgres import postgres
-from tests.support.service import checkin, files_with, new_place, serving, serving_apart, under_load
+from tests.support.service import (
+    checkin,
+    files_with,
+    new_place,
+    recommended,
+    serving,
+    serving_apart,
+    under_load,
+)
 
 IN_FILE = len(simulated().checkins)
 
@@ -128,8 +136,8 @@ def test_every_method_answers_with_a_new_place_as_a_rebuilt_city_does(town):
             client.check_in(checkin(user_id, "bakery", 12, minute, **new_place())).raise_for_status()
         client.check_in(checkin("user-1", "place-2", time="2024-02-01 09:00")).raise_for_status()
         for method in ServedCity.open("town").methods:
-            expected = poi_json("recommend", "town", "--user", "user-1", "--method", method)
-            assert client.ask(user_id="user-1", method=method, explain=True).json() == expected
+            expected = recommended("town", "--user", "user-1", "--method", method)
+            assert client.rows(user_id="user-1", method=method, explain=True) == expected
 
 
 def test_no_request_waits_on_a_chat_model(town, server):

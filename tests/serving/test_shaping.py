@@ -13,7 +13,7 @@ from poi_dagster.errors import PoiError
 from poi_dagster.serving import NextPlaces, next_places
 from tests.support.cities import EVERY_METHOD, last_query, simulated
 from tests.support.commands import poi, poi_json
-from tests.support.service import checkin, new_place, serving
+from tests.support.service import checkin, new_place, recommended, serving
 
 CHECKINS = simulated().checkins
 OWN = CHECKINS.query("user_id == 'user-1'")
@@ -71,10 +71,10 @@ def test_the_command_and_the_service_take_the_same_words(village):
     options = ["--from", "64.13,-21.9", "--likes", "Gym", "--exclude-category", "Bar", "--elsewhere"]
     body = {"position": [64.13, -21.9], "likes": ["Gym"], "exclude_category": "Bar", "elsewhere": True}
     with serving() as client:
-        rows = client.ask(user_id="user-1", new_share=0.5, **body).json()
-        assert rows == poi_json("recommend", "village", "--user", "user-1", "--new-share", 0.5, *options)
-        rows = client.ask(**body).json()
-        assert rows == poi_json("recommend", "village", *options)
+        rows = client.rows(user_id="user-1", new_share=0.5, **body)
+        assert rows == recommended("village", "--user", "user-1", "--new-share", 0.5, *options)
+        rows = client.rows(**body)
+        assert rows == recommended("village", *options)
         assert (rows[0]["method"], rows[0]["category"]) == ("newcomers", "Gym") and "you like" in rows[0][
             "reason"
         ]

@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from poi_dagster.data.present import Present
 from poi_dagster.serving.live import LiveCity
-from tests.support.commands import poi_json
-from tests.support.service import checkin, new_place, serving
+from tests.support.service import checkin, new_place, recommended, serving
 
 PLACES = "/cities/village/places"
 
@@ -36,7 +35,7 @@ def test_a_place_is_corrected_beside_the_answers_and_a_new_place_meanwhile_is_ke
         made.clear()
         client.put(f"{PLACES}/place-1", json=new_place(name="Second")).raise_for_status()
         assert len(made) == 1 and names() == {"Second", "Kiosk"}
-        assert client.ask(user_id="user-1").json() == poi_json("recommend", "village", "--user", "user-1")
+        assert client.rows(user_id="user-1") == recommended("village", "--user", "user-1")
 
 
 def test_the_city_is_gathered_again_only_for_a_place_that_stops_being_private(village, monkeypatch):

@@ -14,9 +14,20 @@ from poi_dagster.store.received.forgotten import Forgotten
 from poi_dagster.store.received.log import Received
 from poi_dagster.store.releases import Releases
 from poi_dagster.store.removing import remove_city
+from poi_dagster.store.tables import feedback_table
 from tests.support.commands import poi, poi_json, wait_for
 from tests.support.postgres import postgres
-from tests.support.service import LATER, checkin, files_with, new_place, serving, under_load
+from tests.support.service import (
+    LATER,
+    checkin,
+    files_with,
+    new_place,
+    report,
+    serving,
+    showings,
+    under_load,
+    without_request_ids,
+)
 
 
 @pytest.fixture
@@ -25,7 +36,7 @@ def file(tmp_path):
 
 
 def answers(home=None):
-    return NextPlaces("village", home=home).for_all(after="2024-06-04 12:00")
+    return without_request_ids(NextPlaces("village", home=home).for_all(after="2024-06-04 12:00"))
 
 
 def received(home=None):
@@ -162,3 +173,34 @@ def test_a_bad_file_or_a_damaged_release_changes_nothing(village, file, tmp_path
     assert file.read_bytes() == whole
     poi("restore", file)
     assert len(answers())
+
+
+def test_feedback_and_merges_are_restored_and_what_was_erased_since_is_not(
+    village, database, file, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("poi_dagster.store.received.log.FEEDBACK_AT_A_TIME", 3)
+    places, users = NextPlaces("village"), ["user-1", "guest-1", "guest-2", "guest-3", "bob-1"]
+    places.add_checkins([checkin(guest, "place-2") for guest in users[1:4]])
+    places.add_feedback([report(user, "place-1", "dismissed") for user in users])
+    places.add_feedback(showings("user-2", places.for_user("user-2", new=True)["poi_id"][:2], range(4)))
+    places.merge_user("ann-1", "guest-1")
+    places.merge_user("user-3", "user-4")
+    poi("backup", file)
+    whole, rows = answers(), feedback_table(Home(), "village")
+    places.merge_user("cy-1", "guest-2")
+    places.merge_user("dan-1", "guest-3")
+    places.delete_checkin("dan-1", LATER.format(12, 0))
+    poi("forget", "village", "ann-1")
+    poi("forget", "village", "bob-1", "--history")
+    expected, kept = answers(), feedback_table(Home(), "village")
+
+    poi("restore", file)
+
+    pd.testing.assert_frame_equal(answers(), expected)
+    pd.testing.assert_frame_equal(feedback_table(Home(), "village"), kept)
+    assert set(kept["user_id"]) == {"user-1", "user-2", "cy-1", "dan-1"} and received() == ["cy-1"]
+    assert not [text for text in ("ann-1", "guest-1", "bob-1") if files_with(village, text)]
+    monkeypatch.delenv("POI_CHECKINS_URL", raising=False)
+    poi("restore", file, home=tmp_path / "restored")
+    pd.testing.assert_frame_equal(answers(tmp_path / "restored"), whole)
+    pd.testing.assert_frame_equal(feedback_table(Home(tmp_path / "restored"), "village"), rows)

@@ -10,7 +10,7 @@ from poi_dagster.common.progress import log, warn_once
 from poi_dagster.errors import PoiError
 from poi_dagster.serving import NextPlaces
 from tests.support.commands import poi, poi_json
-from tests.support.service import checkin, files_with, new_place
+from tests.support.service import checkin, files_with, new_place, without_request_ids
 
 SOURCES = {"checkins.csv", "events.csv", "config.yaml"}
 DAMAGES = {
@@ -22,7 +22,9 @@ DAMAGES = {
 }
 ERASED = ("user-29", "user-28")
 READS = {
-    "recommend": lambda: NextPlaces("village").for_all(k=2, after="2024-07-01").to_dict("records"),
+    "recommend": lambda: without_request_ids(
+        NextPlaces("village").for_all(k=2, after="2024-07-01").to_dict("records")
+    ),
     "metrics": lambda: poi_json("metrics", "village"),
     "releases": lambda: poi_json("releases", "village"),
     "cities": lambda: [row | {"bytes": None} for row in poi_json("cities")],

@@ -22,6 +22,7 @@ from poi_dagster.store.artifacts import Store
 from poi_dagster.store.home import Home
 from tests.support.cities import opened, simulated, write_checkins, write_config
 from tests.support.commands import POI, poi, poi_json, versions, wait_for
+from tests.support.service import recommended
 
 STOPS_HALFWAY = """
 import os
@@ -154,14 +155,14 @@ def test_two_runs_on_one_city_build_it_once(built_home, own_home, tmp_path):
     ],
 )
 def test_a_truncated_file_is_named_and_built_again(village, pattern):
-    expected, (file,) = poi_json("recommend", "village", "--user", "user-1"), village.glob(pattern)
+    expected, (file,) = recommended("village", "--user", "user-1"), village.glob(pattern)
     file.write_bytes(file.read_bytes()[:9])
     with pytest.raises(PoiError, match=rf"{file.name}.*`poi run village`"):
         poi("recommend", "village", "--user", "user-1")
     with pytest.raises(PoiError, match="damaged"):
         stored_files(Home(), "village")
     poi("run", "village", "--methods", "frequent,habit")
-    assert poi_json("recommend", "village", "--user", "user-1") == expected
+    assert recommended("village", "--user", "user-1") == expected
     assert "whole" in stored_files(Home(), "village")
 
 

@@ -10,10 +10,11 @@ from poi_dagster.errors import PoiError
 from poi_dagster.serving import NextPlaces
 from poi_dagster.store.home import Home
 from poi_dagster.store.removing import remove_city
+from poi_dagster.store.tables import feedback_table
 from tests.support.commands import poi, poi_json, wait_for
 from tests.support.postgres import postgres
 from tests.support.programs import program
-from tests.support.service import checkin, files_with, serving
+from tests.support.service import checkin, files_with, report, serving
 
 RECORD = "cities/village/record.sqlite"
 
@@ -89,8 +90,10 @@ def test_a_restore_under_a_running_service_is_named_and_brings_nobody_back(villa
     back_up, restore = backups
     with serving() as client:
         client.check_in(*(checkin(name, "place-1") for name in ("ann", "gone", "undone"))).raise_for_status()
+        client.report(*(report(name, "place-2", "saved") for name in ("guest", "gone"))).raise_for_status()
         back_up()
         client.check_in(checkin("bob", "place-1")).raise_for_status()
+        client.merge("ann", "guest").raise_for_status()
         client.delete("/cities/village/users/undone/checkins/2024-06-03T12:00Z").raise_for_status()
         poi("forget", "village", "gone")
         restore()
@@ -103,6 +106,7 @@ def test_a_restore_under_a_running_service_is_named_and_brings_nobody_back(villa
         assert client.check_in(checkin("cy", "place-1")).json()["stored"] == 1 and client.places(user_id="cy")
         wait_for(lambda: status(client) == "ok", "the mend", pause=0.05)
     assert users() & {"ann", "bob", "cy", "gone", "undone"} == {"ann", "cy"}
+    assert feedback_table(Home(), "village")["user_id"].tolist() == ["ann"]
     assert not files_with(village / "cities", "gone")
 
 

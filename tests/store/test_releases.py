@@ -10,6 +10,7 @@ from poi_dagster.store.home import Home
 from tests.support.automation import assets_of, events, failures, launch, shown, troubled
 from tests.support.cities import METHODS, opened, simulated, write_checkins, write_config
 from tests.support.commands import poi, poi_json, versions
+from tests.support.service import recommended
 
 LIGHT = ["--methods", "frequent,habit"]
 SHORT_LISTS = """
@@ -244,17 +245,18 @@ def test_retraining_a_city_changes_nothing_that_one_trained_on_it_serves(village
         "--methods",
         "ranker",
     )
-    answer = poi_json("recommend", "away", "--user", "user-1")
+    answer = recommended("away", "--user", "user-1")
     poi("run", "village", "--seed", 4, "--methods", "frequent,habit,ranker")
     poi("prune", "--keep", 1)
     daemon.tick()
-    assert poi_json("recommend", "away", "--user", "user-1") == answer
+    assert recommended("away", "--user", "user-1") == answer
     assert troubled("away")["ranker_model"] == "STALE"
     with pytest.raises(PoiError, match="away uses the models"):
         poi("delete", "village", "--yes")
     assert not failures(launch("retrain", "away"))
     assert served("away")["methods"] == ["popular", "frequent", "markov", "habit", "gravity", "ranker"]
-    assert poi_json("recommend", "away", "--user", "user-1", "--method", "ranker") != answer
+    retrained = recommended("away", "--user", "user-1", "--method", "ranker")
+    assert [row | {"release": answer[0]["release"]} for row in retrained] != answer
     assert not list(village.glob("artifacts/away/*/*/*.safetensors"))
 
 

@@ -22,11 +22,11 @@ from poi_dagster.resources.store import ArtifactStore
 from poi_dagster.store.database import HEADS
 from poi_dagster.store.opening import open_home
 from poi_dagster.store.received.forgotten import Forgotten
-from tests.support.commands import poi, poi_json, wait_for
+from tests.support.commands import poi, wait_for
 from tests.support.postgres import postgres
-from tests.support.service import files_with
+from tests.support.service import files_with, recommended
 
-ASK = ("recommend", "village", "--user", "user-1")
+ASK = ("village", "--user", "user-1")
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def machine(postgres_port, village, tmp_path, monkeypatch):
     name, server = f"test_{uuid.uuid4().hex}", f"postgresql://poi@127.0.0.1:{postgres_port}"
     with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")
-    expected = poi_json(*ASK)
+    expected = recommended(*ASK)
     open_home().cache("llm", "village").put("earlier", "answer", "user-29")
     fsspec.filesystem("memory").put(f"{village}/artifacts/", f"/{name}/", recursive=True)
     shutil.rmtree(village / "artifacts")
@@ -57,14 +57,14 @@ def machine(postgres_port, village, tmp_path, monkeypatch):
         return open_home()
 
     move_to("first")
-    assert poi_json(*ASK) == expected
+    assert recommended(*ASK) == expected
     yield move_to
     fsspec.filesystem("memory").store.clear()
 
 
 def test_an_empty_machine_serves_and_follows_a_forgetting_and_a_deletion(machine, tmp_path, caplog):
-    expected, second = poi_json(*ASK), machine("second")
-    assert second.registered() == ["village"] and poi_json(*ASK) == expected
+    expected, second = recommended(*ASK), machine("second")
+    assert second.registered() == ["village"] and recommended(*ASK) == expected
     assert "missing or damaged" not in caplog.text
     (second.folder("village") / "work").mkdir()
     (second.folder("village") / "work" / "samples").write_text("user-29")
@@ -77,10 +77,10 @@ def test_an_empty_machine_serves_and_follows_a_forgetting_and_a_deletion(machine
     poi("forget", "village", "user-29")
     assert not first.get("earlier", "user-29") and not cache.get("asked", "user-29")
     assert cache.get("asked", "user-28") == ["another"]
-    expected = poi_json(*ASK)
+    expected = recommended(*ASK)
     assert second.registered() == ["village"] and not files_with(tmp_path / "second", "user-29")
     machine("second")
-    assert poi_json(*ASK) == expected and files_with(tmp_path / "second", "user-28")
+    assert recommended(*ASK) == expected and files_with(tmp_path / "second", "user-28")
 
     machine("first")
     poi("delete", "village", "--yes")

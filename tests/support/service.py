@@ -15,7 +15,7 @@ from poi_dagster.data.timeline import query_ids
 from poi_dagster.serving.http.app import create_app
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.opening import open_home
-from tests.support.commands import POI, wait_for
+from tests.support.commands import POI, poi_json, wait_for
 from tests.support.programs import free_port, running
 
 LATER = "2024-06-03T{:02}:{:02}:00Z"
@@ -30,6 +30,9 @@ class Client(httpx.Client):
     def ask(self, **body):
         return self.post(f"/cities/{self.city}/recommendations", json=body)
 
+    def rows(self, **body):
+        return without_request_ids(self.ask(**body).raise_for_status().json())
+
     def places(self, **body):
         return [row["poi_id"] for row in self.ask(**body).raise_for_status().json()]
 
@@ -38,6 +41,9 @@ class Client(httpx.Client):
 
     def report(self, *feedback):
         return self.post(f"/cities/{self.city}/feedback", json=feedback)
+
+    def merge(self, user_id, guest):
+        return self.post(f"/cities/{self.city}/users/{user_id}/merge", json={"from": guest})
 
     def facts(self):
         return next(city for city in self.get("/cities").json()["cities"] if city["city"] == self.city)
@@ -111,6 +117,11 @@ def without_request_ids(answer):
     if isinstance(answer, list):
         return [{name: value for name, value in row.items() if name != "request_id"} for row in answer]
     return answer.drop(columns="request_id")
+
+
+def recommended(*arguments, **options):
+    """What `poi recommend` gives, as `Client.rows` does."""
+    return without_request_ids(poi_json("recommend", *arguments, **options))
 
 
 def new_place(**more):

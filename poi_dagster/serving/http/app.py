@@ -142,6 +142,11 @@ def _add_corrections(app: FastAPI, cities: Cities) -> None:
         poi_id, fields = place_changes(poi_id, changes, live.present)
         return _json(asking.listed_place(await service.put_place(poi_id, fields), poi_id))
 
+    @app.post("/cities/{city}/users/{user_id:path}/merge", response_model=schemas.Merged)
+    async def merge_user(city: str, user_id: Annotated[NewId, Path()], merge: schemas.Merge) -> Response:
+        """Makes a guest's check-ins and feedback the user's, in every later answer and training. A retry is safe."""
+        return _json((await cities[city].merge(user_id, merge.guest))._asdict())
+
     async def delete_checkin(city: str, user_id: UserId, time: Annotated[Time, Path()]) -> Response:
         """Deletes the user's check-in at that second, received or from the source."""
         live = await (service := cities[city]).catch_up()

@@ -26,6 +26,7 @@ from poi_dagster.serving.http.schemas import MAX_BODY_BYTES, Ask
 from poi_dagster.serving.incoming import NewCheckin, NewFeedback
 from poi_dagster.serving.live import LiveCity, Receipt, Unseen
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.merging import Merged
 
 T = TypeVar("T")
 MAX_SLOW_REQUESTS, LEAST_FREE_BYTES, SECONDS_BETWEEN_TRIALS = 8, 2**20, 1
@@ -201,6 +202,12 @@ class CityService:
         async with self._correcting_place:
             await asyncio.to_thread(self.live.expect_place, poi_id, fields)
             return await self.correct(self.live.received.put_place, poi_id, fields)
+
+    async def merge(self, user_id: str, guest: str) -> Merged:
+        """As `correct`."""
+        merged = await self._written((await self.catch_up()).merging(user_id, guest))
+        await self.catch_up()
+        return merged
 
     async def correct(self, write: Callable[..., object], *arguments: Any) -> LiveCity:
         """Returns once the correction is on disk and counts in the answers."""

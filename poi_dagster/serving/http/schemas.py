@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
 from poi_dagster.data.recommender import MAX_K
-from poi_dagster.serving.incoming import Id, Latitude, Longitude, RequestId, Text, Time, Visit
+from poi_dagster.serving.incoming import Id, Latitude, Longitude, NewId, RequestId, Text, Time, Visit
 
 MAX_BODY_BYTES = 2**20
 MAX_CHECKINS = 1000
@@ -122,6 +122,17 @@ class Stored(BaseModel):
     )
     forgotten: int = Field(description="Their users are forgotten, so they were not kept.")
     notes: list[str] = Field(default=[], description="Only if any was kept that looks wrong.")
+
+
+class Merge(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    guest: NewId = Field(alias="from", description="The id that the user had until they signed in.")
+
+
+class Merged(BaseModel):
+    checkins: int = Field(description="How many the guest had. It is 0 for a retry, as is `feedback`.")
+    feedback: int
 
 
 class Deleted(BaseModel):

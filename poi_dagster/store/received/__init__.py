@@ -1,1 +1,1 @@
-"""What a city receives while it is served: check-ins, corrections and requests to forget."""
+"""What a city receives while it is served: check-ins, feedback, corrections and requests to forget."""

@@ -31,11 +31,14 @@ from poi_dagster.evaluation.samples import shows_a_user
 from poi_dagster.settings.schema import resolve
 from poi_dagster.store.artifacts import EVERY_ROW, TABLE, Manifest, Ref, Store, file_entry
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.accounts import accounts_in, with_guests
 from poi_dagster.store.received.corrections import EVER
+from poi_dagster.store.received.feedback import latest_second
 from poi_dagster.store.received.forgotten import Forgotten, have_reloaded, record_forgotten
 from poi_dagster.store.received.log import Received
 from poi_dagster.store.recommendations_table import clear_users
 from poi_dagster.store.releases import Releases
+from poi_dagster.store.sources import RECEIVED_FEEDBACK
 
 COARSE_DECIMALS = 2
 MARK = b"poi_erased"
@@ -47,12 +50,19 @@ _LAST = {"trajectories": 1, "checkins": 2}
 def start_forgetting(home: Home, city: str, user_id: str, only_history: bool) -> str:
     """Takes the user, or their past, out of every later answer. Returns their id as the city spells it."""
     for spelled in dict.fromkeys([user_id.strip(), as_id(user_id)]):
-        if visits := _visits(home, city, spelled):
+        with home.record(city).reading() as session:
+            user_ids, account = set(with_guests(session, spelled)), accounts_in(session).get(spelled)
+            if account and spelled not in Forgotten.of(session):
+                raise UnknownUser(
+                    f"'{spelled}' was merged into '{account}', which has all that was theirs; forget that user.",
+                    "user_id",
+                )
+        if visits := _visits(home, city, spelled, user_ids):
             until = max(int(time.time()), *(second for _, second in visits)) if only_history else None
-            record_forgotten(home, city, spelled, until, (poi_id for poi_id, _ in visits))
+            record_forgotten(home, city, spelled, until, {poi_id for poi_id, _ in visits})
             try:
                 # An app reads answers from it, so it cannot wait for a run to end, as the files do.
-                clear_users(home, city, {spelled}.__contains__)
+                clear_users(home, city, user_ids.__contains__)
             except PoiError as error:
                 log.warning("%s The erasure tries it again.", error)
             return spelled
@@ -61,22 +71,27 @@ def start_forgetting(home: Home, city: str, user_id: str, only_history: bool) ->
     )
 
 
-def _visits(home: Home, city: str, user_id: str) -> list[tuple[str, int]]:
-    """The place and second of each of the user's check-ins, stored or in the source. One may stand for unknown ones."""
+def _visits(home: Home, city: str, user_id: str, user_ids: set[str]) -> list[tuple[str, int]]:
+    """The place and second of each of the user's check-ins, stored or in the source. One may stand for unknown ones.
+
+    `user_ids` are theirs and their guests'.
+    """
     unknown, visits = [("", 0)], Received(home, city).visits_of(user_id)
-    tables = [table[table["user_id"] == user_id] for _, table in stored_tables(home, city, "checkins")]
+    with home.record(city).reading() as session:
+        is_known = len(user_ids) > 1 or latest_second(session, user_id) or user_id in Forgotten.of(session)
+    tables = [table[table["user_id"].isin(user_ids)] for _, table in stored_tables(home, city, "checkins")]
     source = resolve(home.choices(city)).source
     if source.checkins and not visits and not any(map(len, tables)):
         try:
             from poi_dagster.data.readers.city_sources import read_city
 
             table = read_city(source, home.path).checkins
-            tables.append(table[table["user_id"] == user_id])
+            tables.append(table[table["user_id"].isin(user_ids)])
         except (PoiError, ModuleNotFoundError):
             return unknown  # They may be in it. The install for serving cannot read a source.
     for table in tables:
         visits += zip(table["poi_id"].tolist(), seconds(table["time"]).tolist(), strict=True)
-    return visits or unknown * (user_id in Forgotten.read(home, city))
+    return visits or unknown * bool(is_known)
 
 
 class Erasure:
@@ -195,7 +210,7 @@ class Erasure:
             if kept is not table or (MARK in metadata and manifest.files.get(name) != file_entry(file)):
                 names.append(name)
                 changed.files |= {name: file_entry(file)} if manifest.files else {}
-                if name == TABLE and ref.key in ("checkins", "received_checkins"):
+                if name == TABLE and ref.key in ("checkins", "received_checkins", RECEIVED_FEEDBACK):
                     counts = {"rows": len(kept), "users": len(kept["user_id"].unique())}
                     changed.facts |= {fact: count for fact, count in counts.items() if fact in manifest.facts}
         return self.store.rewrite_manifest(ref, changed, names) if names or changed != manifest else None

@@ -67,6 +67,12 @@ def last_number(session: Session) -> int:
     return next((last or 0 for (last,) in session.sql.select(FEEDBACK, "max(number)")), 0)
 
 
+def latest_second(session: Session, user_id: str) -> int | None:
+    """Of the user's feedback, if they have any."""
+    rows = session.sql.select(FEEDBACK, "time", "user_id = ? ORDER BY time DESC LIMIT 1", user_id)
+    return next((moment // MICROSECONDS for (moment,) in rows), None)
+
+
 def changes_after(session: Session, after: int) -> tuple[Changes, int]:
     """For the users and places that have a row numbered above `after`, and the highest number."""
     if (last := last_number(session)) <= after:

@@ -1,13 +1,15 @@
 """A city's forgotten users. Its record holds a hash of each id, and never the id."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from poi_dagster.common.files import digest
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.accounts import accounts_in, move_rows, with_guests
 from poi_dagster.store.received.corrections import EVER
+from poi_dagster.store.received.feedback import latest_second
 from poi_dagster.store.received.log import Received, add_corrections, corrections_after, delete_checkins
 from poi_dagster.store.record import Session
 
@@ -71,14 +73,19 @@ class Forgotten:
         session.put(FORGOTTEN, {name: sorted(getattr(self, name)) for name in _FIELDS})
 
 
-def record_forgotten(home: Home, city: str, user_id: str, until: int | None, places: Iterable[str]) -> None:
-    """Takes the user, or only their check-ins up to `until`, out of every later answer."""
+def record_forgotten(home: Home, city: str, user_id: str, until: int | None, places: Collection[str]) -> None:
+    """Takes the user, or only their feedback and their check-ins up to `until`, out of every later answer.
+
+    The same goes for the guests who were merged into them.
+    """
     with home.record(city).writing(create=True) as session:
-        mark_for_erasure(session, user_id, until, places)
         if until is not None:
+            until = max(until, latest_second(session, user_id) or until)
             delete_checkins(session, user_id, EVER, until)
-    if not home.is_read_only:
-        home.cache("llm", city).forget(user_id)
+        for one in (user_ids := with_guests(session, user_id)):
+            mark_for_erasure(session, one, until, places)
+    for one in () if home.is_read_only else user_ids:
+        home.cache("llm", city).forget(one)
 
 
 def mark_for_erasure(session: Session, user_id: str, until: int | None, places: Iterable[str]) -> None:
@@ -114,6 +121,7 @@ def carry_over(home: Home, origin: str, city: str) -> None:
             replace(own, hashes=own.hashes | theirs.hashes, origins=origins).save(session)
         made = corrections_after(session).made
         add_corrections(session, [correction for correction in corrections if correction not in made])
+        move_rows(session, accounts_in(session))
 
 
 def _hash(city: str, user_id: str) -> str:

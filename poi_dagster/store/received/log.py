@@ -2,20 +2,20 @@
 
 import json
 import secrets
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from poi_dagster.common.files import digest
 from poi_dagster.data.checkin import IDENTITY, Checkin, Identity, Sent
-from poi_dagster.data.feedback import Report
+from poi_dagster.data.feedback import MICROSECONDS, Report
 from poi_dagster.data.request_ids import origin_of
-from poi_dagster.store.database import CHECKINS, CLIENT_IDS, CORRECTIONS, FEEDBACK
+from poi_dagster.store.database import CHECKINS, CLIENT_IDS, CORRECTIONS, FEEDBACK, OF_USERS
 from poi_dagster.store.home import Home
-from poi_dagster.store.received.corrections import Correction, Corrections
+from poi_dagster.store.received.accounts import accounts_of, with_guests
+from poi_dagster.store.received.corrections import EVER, Correction, Corrections
 from poi_dagster.store.received.feedback import add_reports, last_number
-from poi_dagster.store.received.merging import accounts_of
 from poi_dagster.store.record import Record, Session
 
 FEEDBACK_AT_A_TIME = 50_000
@@ -57,11 +57,7 @@ class Received(Record):
     def feedback(self, after: int = 0) -> pd.DataFrame:
         """The rows numbered above `after`, in order of arrival, with the release and method that their ids name."""
         columns, parts = ["number", *Report._fields], list[pd.DataFrame]()
-        while not parts or len(parts[-1]) == FEEDBACK_AT_A_TIME:
-            with self.reading() as session:
-                where = f"number > ? ORDER BY number LIMIT {FEEDBACK_AT_A_TIME}"
-                rows = session.sql.select(FEEDBACK, ", ".join(columns), where, after)
-            after = rows[-1][0] if rows else after
+        for rows in self.feedback_parts(after):
             texts: dict[Any, Any] = {}  # Most repeat, and then take up memory once.
             shared = [[texts.setdefault(cell, cell) for cell in row] for row in rows]
             parts.append(pd.DataFrame(shared, columns=columns).astype({"number": "int64", "time": "int64"}))
@@ -73,6 +69,17 @@ class Received(Record):
             release=pd.array([origin[0] for origin in origins], "Int64").take(codes),
             method=pd.Series([origin[1] for origin in origins], dtype=object).to_numpy().take(codes),
         )
+
+    def feedback_parts(self, after: int = 0) -> Iterator[list[Any]]:
+        """The rows numbered above `after`, each with its number first. Only the last part is short, or empty."""
+        columns, count = ", ".join(["number", *Report._fields]), FEEDBACK_AT_A_TIME
+        while count == FEEDBACK_AT_A_TIME:
+            with self.reading() as session:
+                rows = session.sql.select(
+                    FEEDBACK, columns, "number > ? ORDER BY number LIMIT ?", after, count
+                )
+            yield rows
+            after, count = rows[-1][0] if rows else after, len(rows)
 
     def last_feedback(self) -> int:
         """The highest number."""
@@ -114,11 +121,9 @@ class Received(Record):
             delete_checkins(session, user_id, first, last)
 
     def erase(self, is_forgotten: Callable[[str], bool], places: Collection[str] = ()) -> None:
-        """Deletes these users' check-ins and these places' corrections, and leaves no copy of anything deleted."""
+        """Deletes these users' rows and these places' corrections, and leaves no copy of anything deleted."""
         with self.writing() as session:
-            for (user_id,) in session.sql.select(CHECKINS, "DISTINCT user_id"):
-                if is_forgotten(user_id):
-                    session.sql.delete(CHECKINS, "user_id = ?", user_id)
+            delete_users(session, is_forgotten)
             for poi_id in places:
                 session.sql.delete(CORRECTIONS, "kind = 'place' AND key = ?", poi_id)
         self.set_aside.unlink(missing_ok=True)
@@ -150,5 +155,26 @@ def add_corrections(session: Session, made: Iterable[Correction]) -> None:
 
 def delete_checkins(session: Session, user_id: str, first: int, last: int) -> None:
     """The user's check-ins from one second to another, whether they were received or are in the source."""
+    delete_span(session, user_id, first, last)
+    add_corrections(session, [Correction.deletion(one, first, last) for one in with_guests(session, user_id)])
+
+
+def delete_span(session: Session, user_id: str, first: int, last: int) -> None:
+    """The received rows that a deletion covers. Feedback goes only with a whole past."""
     session.sql.delete(CHECKINS, "user_id = ? AND time BETWEEN ? AND ?", user_id, first, last)
-    add_corrections(session, [Correction.deletion(user_id, first, last)])
+    if first == EVER:
+        session.sql.delete(FEEDBACK, "user_id = ? AND time < ?", user_id, (last + 1) * MICROSECONDS)
+
+
+def delete_users(session: Session, is_forgotten: Callable[[str], bool]) -> None:
+    """Their check-ins and feedback, and the merges that name them. An account's guests must be forgotten with it."""
+    for user_id in filter(is_forgotten, users_in(session)):
+        for table in OF_USERS:
+            session.sql.delete(table, "user_id = ?", user_id)
+    for (guest,) in session.sql.select(CORRECTIONS, "key", "kind = 'merge'"):
+        if is_forgotten(guest):
+            session.sql.delete(CORRECTIONS, "kind = 'merge' AND key = ?", guest)
+
+
+def users_in(session: Session) -> set[str]:
+    return {user_id for table in OF_USERS for (user_id,) in session.sql.select(table, "DISTINCT user_id")}

@@ -1,34 +1,45 @@
-"""Guests who were merged into accounts. A record has no check-in or feedback under such a guest's id."""
+"""Makes a guest's check-ins and feedback those of an account."""
 
-import json
-from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from poi_dagster.store.database import CHECKINS, COLUMNS, CORRECTIONS, FEEDBACK
-from poi_dagster.store.received.corrections import accounts_after
+from poi_dagster.errors import BadField, UnknownUser
+from poi_dagster.store.database import CHECKINS, FEEDBACK
+from poi_dagster.store.received.accounts import accounts_in, move_rows
+from poi_dagster.store.received.corrections import Correction
+from poi_dagster.store.received.forgotten import Forgotten
+from poi_dagster.store.received.log import Received, add_corrections
 from poi_dagster.store.record import Session
 
 
-def accounts_in(session: Session) -> dict[str, str]:
-    """By each merged guest's id, that of the account which has their rows."""
-    rows = session.sql.select(CORRECTIONS, "key, value", "kind = 'merge' ORDER BY number")
-    return accounts_after((guest, json.loads(account)) for guest, account in rows)
+class Merged(NamedTuple):
+    """How many rows the guest had. Both are 0 if the merge had been made before."""
+
+    checkins: int
+    feedback: int
 
 
-def accounts_of(session: Session, user_ids: Iterable[str]) -> dict[str, str]:
-    """`accounts_in`, or nothing if none of these users was merged, which is far quicker to find."""
-    is_any = session.sql.select_among(CORRECTIONS, "key", "key", user_ids, "kind = 'merge'")
-    return accounts_in(session) if is_any else {}
+def merge(received: Received, user_id: str, guest: str, checkins: int) -> Merged:
+    """In one commit. `checkins` is how many the guest has in the answers, which includes those of the source."""
+    if guest == user_id:
+        raise BadField("A user cannot be merged into themselves; give the guest's id.", "from")
+    with received.writing() as session:
+        forgotten, accounts = Forgotten.of(session), accounts_in(session)
+        account = accounts.get(user_id, user_id)
+        if account in forgotten:
+            raise BadField(f"'{user_id}' is forgotten, so nothing can be kept under that id.", "user_id")
+        if accounts.get(guest) == account:
+            return Merged(0, 0)
+        if guest == account:
+            raise BadField(f"'{user_id}' was merged into '{guest}', which cannot be reversed.", "from")
+        if guest in accounts and guest not in forgotten:
+            raise BadField(f"'{guest}' was merged into another account; give each guest a new id.", "from")
+        merged = Merged(checkins or _count(session, CHECKINS, guest), _count(session, FEEDBACK, guest))
+        if guest in forgotten or not any(merged):
+            raise UnknownUser(f"{received.city} has no user '{guest}', so there is nothing to merge.", "from")
+        add_corrections(session, [Correction("merge", guest, account)])
+        move_rows(session, {guest: account})
+        return merged
 
 
-def with_guests(session: Session, user_id: str) -> list[str]:
-    """The user, and the guests who were merged into them. A source or an old release has rows under those ids."""
-    return [user_id, *(guest for guest, account in accounts_in(session).items() if account == user_id)]
-
-
-def move_rows(session: Session, accounts: Mapping[str, str]) -> None:
-    """From each guest to their account. They get new numbers, so every reader of the record comes to them."""
-    for table in (CHECKINS, FEEDBACK):
-        rows = session.sql.select_among(table, ", ".join(["number", *COLUMNS[table]]), "user_id", accounts)
-        for guest in {row[1] for row in rows}:
-            session.sql.delete(table, "user_id = ?", guest)
-        session.sql.insert(table, [(accounts[guest], *rest) for _, guest, *rest in sorted(rows)])
+def _count(session: Session, table: str, user_id: str) -> int:
+    return int(session.sql.select(table, "count(*)", "user_id = ?", user_id)[0][0])

@@ -4,16 +4,17 @@ import json
 from collections import Counter
 
 from poi_dagster.errors import DamagedRecord, PoiError
-from poi_dagster.store.database import CHECKINS, CORRECTIONS, ENTRIES
+from poi_dagster.store.database import CORRECTIONS, ENTRIES
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.accounts import accounts_in, move_rows
 from poi_dagster.store.received.corrections import person
 from poi_dagster.store.received.forgotten import Forgotten
-from poi_dagster.store.received.log import Received
+from poi_dagster.store.received.log import Received, delete_span, delete_users, users_in
 from poi_dagster.store.record import Session
 
 
 def accept_loss(home: Home, city: str) -> str:
-    """Puts back all but the received check-ins, from the copy beside the stamp. Returns what the user should know."""
+    """Puts back all but check-ins and feedback, from the copy beside the stamp. Returns what the user should know."""
     received = Received(home, city)
     try:
         received.verify()
@@ -33,7 +34,8 @@ def accept_loss(home: Home, city: str) -> str:
         )
     return (
         f"{kept} Its choices, releases, corrections and forgotten users are as they last were. The served release "
-        "may hold lost check-ins, which the next run or refresh drops; `poi export` can save them before that."
+        "may hold lost check-ins, which the next run or refresh drops; `poi export` can save them before that. "
+        "Feedback that the record lacks is lost too."
     )
 
 
@@ -43,10 +45,10 @@ def _put_back(session: Session, entries: list[list[str]], corrections: list[tupl
     for table, rows in ((ENTRIES, entries), (CORRECTIONS, corrections)):
         sql.delete(table)
         sql.insert(table, rows)
-    # An older copy still has the check-ins that were deleted or forgotten after it was made.
-    users = {person(user_id): user_id for (user_id,) in sql.select(CHECKINS, "DISTINCT user_id")}
+    # An older copy still has the rows that were deleted, forgotten or moved after it was made.
+    users = {person(user_id): user_id for user_id in users_in(session)}
     for kind, key, value in later:
         if kind == "deletion" and key in users:
-            sql.delete(CHECKINS, "user_id = ? AND time BETWEEN ? AND ?", users[key], *json.loads(value))
-    for user_id in filter(Forgotten.of(session).__contains__, users.values()):
-        sql.delete(CHECKINS, "user_id = ?", user_id)
+            delete_span(session, users[key], *json.loads(value))
+    delete_users(session, Forgotten.of(session).__contains__)
+    move_rows(session, accounts_in(session))
