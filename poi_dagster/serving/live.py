@@ -331,7 +331,7 @@ class LiveCity:
             when,
             repr(sorted(filters.items())) if filters else "",
         )
-        if not page.offset and page.request_id is None:
+        if page.starts_a_list:
             query = self.query(user_id, history, at, after, filters, ends_with_history)
             self._first_pages.note(asked, query, page.k)
             return query, None

@@ -25,6 +25,10 @@ class Page(NamedTuple):
     request_id: str | None = None
     """Of any earlier page of the list."""
 
+    @property
+    def starts_a_list(self) -> bool:
+        return not self.offset and self.request_id is None
+
 
 class LaterPage(NamedTuple):
     first: FirstPage

@@ -21,7 +21,7 @@ from poi_dagster.store.home import Home
 from poi_dagster.store.received.log import Received
 from tests.support.cities import simulated
 from tests.support.commands import poi
-from tests.support.service import checkin, new_place, recommended, serving
+from tests.support.service import checkin, new_place, recommended, serving, without_request_ids
 
 KEY = "a-key-that-is-long-enough"
 JSON = {"Content-Type": "application/json"}
@@ -112,8 +112,12 @@ def test_requests_that_are_answered_together_get_their_own_answers_and_errors(vi
     unknown, faulty, *answers = asking.answer_together(live, broken + asks)
     assert isinstance(unknown, UnknownUser) and isinstance(faulty, KeyError)
     for rows, ask in zip(answers, asks, strict=True):
-        alone = asking.answer(live, ask)
-        assert rows == [row | {"probability": pytest.approx(row["probability"])} for row in alone] != []
+        alone = without_request_ids(asking.answer(live, ask))
+        assert (
+            without_request_ids(rows)
+            == [row | {"probability": pytest.approx(row["probability"])} for row in alone]
+            != []
+        )
 
 
 def test_a_bad_request_names_its_field_and_stores_nothing(client):

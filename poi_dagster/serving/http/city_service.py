@@ -100,9 +100,8 @@ class CityService:
     async def recommend(self, ask: Ask) -> list[Row]:
         live, method = self.live, asking.method_for(self.live, ask)
         if method in self.ready and not live.answers.recommender(method).is_slow:
-            is_first_page = not ask.offset and ask.request_id is None
             # A later page may have to read the record.
-            return await (self._answered_soon if is_first_page else self._answered_in_thread)(ask)
+            return await (self._answered_soon if ask.page.starts_a_list else self._answered_in_thread)(ask)
         if self._slow_count >= MAX_SLOW_REQUESTS:
             raise Overloaded
         self._slow_count += 1

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
 from poi_dagster.data.recommender import MAX_K
 from poi_dagster.serving.incoming import Id, Latitude, Longitude, NewId, RequestId, Text, Time, Visit
+from poi_dagster.serving.paging import Page
 
 MAX_BODY_BYTES = 2**20
 MAX_CHECKINS = 1000
@@ -72,6 +73,10 @@ class Ask(BaseModel):
     explain: StrictBool = Field(
         default=False, description="Adds `context`: what `aware` or `comapoi` worked from."
     )
+
+    @property
+    def page(self) -> Page:
+        return Page(self.k, self.offset, self.request_id)
 
 
 class Place(BaseModel):
