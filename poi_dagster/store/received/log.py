@@ -1,16 +1,25 @@
-"""The check-ins, corrections and events that a city has received."""
+"""The check-ins, feedback, corrections and events that a city has received."""
 
 import json
 import secrets
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+import pandas as pd
 
 from poi_dagster.common.files import digest
 from poi_dagster.data.checkin import IDENTITY, Checkin, Identity, Sent
-from poi_dagster.store.database import CHECKINS, CLIENT_IDS, CORRECTIONS
+from poi_dagster.data.feedback import MICROSECONDS, Report
+from poi_dagster.data.request_ids import origin_of
+from poi_dagster.store.database import CHECKINS, CLIENT_IDS, CORRECTIONS, FEEDBACK, OF_USERS
 from poi_dagster.store.home import Home
-from poi_dagster.store.received.corrections import Correction, Corrections
+from poi_dagster.store.received.accounts import accounts_of, with_guests
+from poi_dagster.store.received.corrections import EVER, Correction, Corrections
+from poi_dagster.store.received.feedback import add_reports, last_number
 from poi_dagster.store.record import Record, Session
+
+FEEDBACK_AT_A_TIME = 50_000
+"""SQLite takes no write while it is read."""
 
 
 class Received(Record):
@@ -24,14 +33,58 @@ class Received(Record):
         if not sent:
             return set()
         keys = [client_id and digest([checkin.user_id, client_id]) for checkin, client_id in sent]
-        with self.writing(only_checkins=True) as session:
+        with self.writing(only_rows=True) as session:
             given = [(key,) for key in dict.fromkeys(keys) if key]
             unused, rows = {key for (key,) in session.sql.insert(CLIENT_IDS, given, "key")}, []
             for (checkin, _), key in zip(sent, keys, strict=True):
                 if not key or key in unused:
                     unused.discard(key)
                     rows.append(checkin)
-            return set(session.sql.insert(CHECKINS, rows, ", ".join(IDENTITY)))
+            accounts = accounts_of(session, (row.user_id for row in rows))
+            moved = [(accounts.get(row.user_id, row.user_id), *row[1:]) for row in rows]
+            as_sent = {stored[:3]: row[:3] for stored, row in zip(moved, rows, strict=True)}
+            return {as_sent[new] for new in session.sql.insert(CHECKINS, moved, ", ".join(IDENTITY))}
+
+    def add_feedback(self, reports: Sequence[Report]) -> list[bool]:
+        """Returns whether each was new, once all are on disk."""
+        if not reports:
+            return []
+        with self.writing(only_rows=True) as session:
+            accounts = accounts_of(session, (one.user_id for one in reports))
+            moved = [one._replace(user_id=accounts.get(one.user_id, one.user_id)) for one in reports]
+            return add_reports(session, moved)
+
+    def feedback(self, after: int = 0) -> pd.DataFrame:
+        """The rows numbered above `after`, in order of arrival, with the release and method that their ids name."""
+        columns, parts = ["number", *Report._fields], list[pd.DataFrame]()
+        for rows in self.feedback_parts(after):
+            texts: dict[Any, Any] = {}  # Most repeat, and then take up memory once.
+            shared = [[texts.setdefault(cell, cell) for cell in row] for row in rows]
+            parts.append(pd.DataFrame(shared, columns=columns).astype({"number": "int64", "time": "int64"}))
+        table = pd.concat(parts, ignore_index=True).set_index("number")
+        codes, ids = pd.factorize(table["request_id"])
+        origins = [origin_of(one) or (None, "") for one in ids]
+        return table.assign(
+            time=pd.to_datetime(table["time"], unit="us", utc=True),
+            release=pd.array([origin[0] for origin in origins], "Int64").take(codes),
+            method=pd.Series([origin[1] for origin in origins], dtype=object).to_numpy().take(codes),
+        )
+
+    def feedback_parts(self, after: int = 0) -> Iterator[list[Any]]:
+        """The rows numbered above `after`, each with its number first. Only the last part is short, or empty."""
+        columns, count = ", ".join(["number", *Report._fields]), FEEDBACK_AT_A_TIME
+        while count == FEEDBACK_AT_A_TIME:
+            with self.reading() as session:
+                rows = session.sql.select(
+                    FEEDBACK, columns, "number > ? ORDER BY number LIMIT ?", after, count
+                )
+            yield rows
+            after, count = rows[-1][0] if rows else after, len(rows)
+
+    def last_feedback(self) -> int:
+        """The highest number."""
+        with self.reading() as session:
+            return last_number(session)
 
     def read(self, after: int = 0, last: int = 2**62) -> tuple[list[Checkin], int]:
         """Those numbered above `after` and up to `last`, in order of arrival, and the highest number."""
@@ -68,11 +121,9 @@ class Received(Record):
             delete_checkins(session, user_id, first, last)
 
     def erase(self, is_forgotten: Callable[[str], bool], places: Collection[str] = ()) -> None:
-        """Deletes these users' check-ins and these places' corrections, and leaves no copy of anything deleted."""
+        """Deletes these users' rows and these places' corrections, and leaves no copy of anything deleted."""
         with self.writing() as session:
-            for (user_id,) in session.sql.select(CHECKINS, "DISTINCT user_id"):
-                if is_forgotten(user_id):
-                    session.sql.delete(CHECKINS, "user_id = ?", user_id)
+            delete_users(session, is_forgotten)
             for poi_id in places:
                 session.sql.delete(CORRECTIONS, "kind = 'place' AND key = ?", poi_id)
         self.set_aside.unlink(missing_ok=True)
@@ -81,7 +132,7 @@ class Received(Record):
     def try_writing(self, size: int) -> None:
         """Raises `StoreUnavailable` if this many bytes could not be stored now."""
         for filling in (secrets.token_hex(size // 2), None):
-            with self.writing(only_checkins=True) as session:
+            with self.writing(only_rows=True) as session:
                 session.put("trial", filling)
 
 
@@ -104,5 +155,26 @@ def add_corrections(session: Session, made: Iterable[Correction]) -> None:
 
 def delete_checkins(session: Session, user_id: str, first: int, last: int) -> None:
     """The user's check-ins from one second to another, whether they were received or are in the source."""
+    delete_span(session, user_id, first, last)
+    add_corrections(session, [Correction.deletion(one, first, last) for one in with_guests(session, user_id)])
+
+
+def delete_span(session: Session, user_id: str, first: int, last: int) -> None:
+    """The received rows that a deletion covers. Feedback goes only with a whole past."""
     session.sql.delete(CHECKINS, "user_id = ? AND time BETWEEN ? AND ?", user_id, first, last)
-    add_corrections(session, [Correction.deletion(user_id, first, last)])
+    if first == EVER:
+        session.sql.delete(FEEDBACK, "user_id = ? AND time < ?", user_id, (last + 1) * MICROSECONDS)
+
+
+def delete_users(session: Session, is_forgotten: Callable[[str], bool]) -> None:
+    """Their check-ins and feedback, and the merges that name them. An account's guests must be forgotten with it."""
+    for user_id in filter(is_forgotten, users_in(session)):
+        for table in OF_USERS:
+            session.sql.delete(table, "user_id = ?", user_id)
+    for (guest,) in session.sql.select(CORRECTIONS, "key", "kind = 'merge'"):
+        if is_forgotten(guest):
+            session.sql.delete(CORRECTIONS, "kind = 'merge' AND key = ?", guest)
+
+
+def users_in(session: Session) -> set[str]:
+    return {user_id for table in OF_USERS for (user_id,) in session.sql.select(table, "DISTINCT user_id")}
