@@ -61,8 +61,9 @@ class Present:
         stays, visits = as_stays(rows) if protocol == "temporal" else rows, visits_of(rows, self.catalog)
         self.crowd = Crowd(stays, self.catalog, is_bounded)
         self._checkins = {user_id: visits[own] for user_id, own in rows_by(rows, "user_id").items()}
-        self._visits: dict[str, Visits] = {}
-        """Each user's stays, from when they are first needed."""
+        counts = stays["user_id"].value_counts().to_dict()
+        self._visits = {user: own for user, own in self._checkins.items() if len(own) == counts[user]}
+        """Each user's stays. Where they are not simply their check-ins, from when they are first needed."""
         self.checkin_count, self.stay_count = len(rows), len(stays)
         self.last_clock = int(visits.local[-1]) if len(visits) else 0
         """The wall clock at the city's latest check-in."""

@@ -159,16 +159,13 @@ class Query:
         return self._may_see(places, self._visited().take(places), by_today)
 
     def _may_see(self, places: Places, is_own: NDArray[np.bool_], by_today: bool) -> NDArray[np.bool_]:
-        today, may_see = self.filter.public_today, is_own.copy()
-        if len(others := places[is_other := ~may_see]):
-            public = (
-                today[others]
-                if today is not None and by_today
-                else self.crowd.is_public(others, self.crowd_until)
-            )
-            may_see[is_other] = public if today is None else public & today[others]
-            if not may_see.all() and (agenda := self.agenda()):
-                may_see[~may_see] = agenda.announced(places[~may_see])
+        today = self.filter.public_today
+        if today is None:
+            may_see = is_own | self.crowd.is_public(places, self.crowd_until)
+        else:
+            may_see = is_own | today.take(places) & (by_today or self.crowd.is_public(places, self.crowd_until))
+        if self.events and not may_see.all():
+            may_see[~may_see] = Agenda(self.events, self).announced(places[~may_see])
         return may_see & ~self.catalog.closed.take(places)
 
     def allows(self, places: Places, by_today: bool = False) -> NDArray[np.bool_]:
