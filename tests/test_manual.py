@@ -43,6 +43,9 @@ def test_the_readmes_commands_and_the_python_example(tmp_path, monkeypatch):
     (example,) = blocks("docs/recommending.md", "python")
     exec(example, scope := {})
     assert scope["places"].method == "habit"
+    (example,) = blocks("docs/feedback.md", "python")
+    exec(example, scope)
+    assert scope["places"].marked_places("ann")["poi_id"].tolist() == [scope["first"]["poi_id"][0]]
     for target in (line[1] for line in lines if line[:1] == ["make"]):
         subprocess.run(["make", "--dry-run", target], cwd=ROOT, check=True, capture_output=True)
 

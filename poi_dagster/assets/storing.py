@@ -37,7 +37,7 @@ def stored(function: Callable[..., AssetOutput]) -> Callable[..., Iterator[Any]]
 
 
 def stored_anew(function: Callable[..., AssetOutput]) -> Callable[..., Iterator[Any]]:
-    """Like `stored`, for an asset that depends on the clock. Each run calls it, and the last two versions are kept."""
+    """Like `stored`, for an asset that changes all day. Each run calls it, and the last two versions are kept."""
     return _step(function, is_anew=True)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from poi_dagster.errors import BadField, UnknownUser
 from poi_dagster.store.database import CHECKINS, FEEDBACK
-from poi_dagster.store.received.accounts import accounts_in, move_rows
+from poi_dagster.store.received.accounts import accounts_of, move_rows
 from poi_dagster.store.received.corrections import Correction
 from poi_dagster.store.received.forgotten import Forgotten
 from poi_dagster.store.received.log import Received, add_corrections
@@ -23,7 +23,7 @@ def merge(received: Received, user_id: str, guest: str, checkins: int) -> Merged
     if guest == user_id:
         raise BadField("A user cannot be merged into themselves; give the guest's id.", "from")
     with received.writing() as session:
-        forgotten, accounts = Forgotten.of(session), accounts_in(session)
+        forgotten, accounts = Forgotten.of(session), accounts_of(session, [user_id, guest])
         account = accounts.get(user_id, user_id)
         if account in forgotten:
             raise BadField(f"'{user_id}' is forgotten, so nothing can be kept under that id.", "user_id")
