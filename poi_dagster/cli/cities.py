@@ -103,6 +103,8 @@ def delete(city: str, confirmed: bool) -> None:
     received = counted(count, "received check-in")
     if not confirmed:
         lost = f" No source file has its {received}, which would go too." if count else ""
+        if Received(home, city).last_feedback():
+            lost += " The feedback that it has received would be lost."
         if Forgotten.read(home, city).hashes:
             lost += " A new city of its name would not know whom it has forgotten."
         typer.confirm(f"Delete {city}, with its models and results ({size})?{lost}", abort=True, err=True)

@@ -14,7 +14,7 @@ from poi_dagster.store.current import Current
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Release, Releases
 from poi_dagster.store.resuming import unfinished
-from poi_dagster.store.sources import LIVE_METRICS, RECOMMENDATIONS
+from poi_dagster.store.sources import LIVE_METRICS, RECEIVED_FEEDBACK, RECOMMENDATIONS
 
 BUDGET_VARIABLE, KEPT_RELEASES = "POI_DISK_BUDGET_GB", 2
 
@@ -150,6 +150,7 @@ def _next_run_uses(now: Current) -> set[str]:
     views = [now, *(earlier for _, _, earlier in trainings)]
     current = (artifact for view in views for artifact in view.with_inputs(keys).values())
     # The latest `live_metrics` has the figures of earlier releases, which cannot be worked out again.
-    latest = filter(None, (now.home.store.newest(now.city, key) for key in (RECOMMENDATIONS, LIVE_METRICS)))
+    daily = RECOMMENDATIONS, LIVE_METRICS, RECEIVED_FEEDBACK
+    latest = filter(None, (now.home.store.newest(now.city, key) for key in daily))
     used = {artifact.ref.fingerprint for artifact in (*current, *latest)}
     return used | {folder.name for folder, _, _ in trainings}
