@@ -116,17 +116,13 @@ class Answers:
         method = method or self.best[queries[0].question]
         if later:
             answer, ranks = self._later_page(present, queries[0], method, k, later)
-        answers = [answer] if later else self.ranked(present, queries, method, k)
-        runs = (list(run) for _, run in groupby(answers, lambda one: one.query.crowd))
-        parts = [run[start : start + AT_A_TIME] for run in runs for start in range(0, len(run), AT_A_TIME)]
-        rows = list(
-            chain.from_iterable(
-                parallel_map(partial(self._rows, method, later.first.k if later else k), parts)
-            )
-        )
-        if later:
-            for row, rank in zip(rows[0], ranks, strict=True):
-                row["rank"] = rank
+            answers, (own,) = [answer], self._rows(method, later.first.k, [answer])
+            rows = [[row | {"rank": rank} for row, rank in zip(own, ranks, strict=True)]]
+        else:
+            answers = self.ranked(present, queries, method, k)
+            runs = (list(run) for _, run in groupby(answers, lambda one: one.query.crowd))
+            parts = [run[at : at + AT_A_TIME] for run in runs for at in range(0, len(run), AT_A_TIME)]
+            rows = list(chain.from_iterable(parallel_map(partial(self._rows, method, k), parts)))
         if (
             explain
             and rows[0]
@@ -143,7 +139,7 @@ class Answers:
     def _later_page(
         self, present: Present, query: Query, method: str, k: int, page: LaterPage
     ) -> tuple[Answer, list[int]]:
-        """And its places' ranks. A method's best may change when it is asked for more, so the first page's lead."""
+        """And its ranks. A method's best may change when it is asked for more, so the first page is made as it was."""
         allowed, end = query.filter, page.offset + k
         length = page.first.k if allowed.new_share else max(page.first.k, RANKS)
         first = usual = new = self.ranked(present, [query], method, length)[0]

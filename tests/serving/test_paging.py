@@ -113,6 +113,8 @@ def test_over_http_and_past_the_limit(village):
         assert [row["poi_id"] for row in first] == [row["poi_id"] for row in again]
         assert len({row["poi_id"] for row in first + second}) == 20
         assert client.rows(user_id="user-1", offset=90) == []
+        for ends in ("1.a.9999999999.999999999999999999.100.0", "1.a.-9999999999.0.1.0"):
+            assert len(client.rows(user_id="user-1", offset=5, request_id=ends)) == 10
         for bad in ({"offset": 91}, {"offset": -1}, {"offset": "1"}, {"request_id": "ours", "offset": 10}):
             refused = client.ask(user_id="user-1", **bad)
             assert (refused.status_code, refused.json()["detail"][0]["loc"]) == (
