@@ -144,6 +144,8 @@ _SENTENCES: dict[str, Callable[[Fact], str]] = {
     "followed_by_others": "{people} other people came here after {after}.".format_map,
     "visited_by_others": "{people} other people have been here.".format_map,
     "liked": "It is a kind of place that you like: {category}.".format_map,
+    "same_category": "It is the same kind of place: {category}.".format_map,
+    "same_visitors": "At least {people} people have been to both.".format_map,
     "new": "This place is new to you.".format_map,
     "last_place": "It is where you last checked in.".format_map,
     "no_history": "You have no check-ins yet.".format_map,
