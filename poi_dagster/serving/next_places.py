@@ -24,6 +24,7 @@ from poi_dagster.serving.completing import event_change, known_id, place_changes
 from poi_dagster.serving.filters import Filters, public_categories, settled
 from poi_dagster.serving.incoming import as_time, parsed, parsed_event, parsed_place
 from poi_dagster.serving.live import LiveCity, Receipt
+from poi_dagster.serving.similar import SIMILAR_FIELDS, similar_rows
 from poi_dagster.store.opening import open_home
 
 BATCH_USERS = 256
@@ -165,6 +166,12 @@ class NextPlaces:
         """Cancels an event that was sent, for every later answer and training."""
         with self._current() as live:
             live.received.put_event(live.known_event(str(event_id)), None)
+
+    def similar(self, poi_id: str, k: int = 10) -> pd.DataFrame:
+        """The places that are most like this public one, by who goes there, what they are and where."""
+        with self._current() as live:
+            rows = similar_rows(live, str(poi_id), k)
+        return pd.DataFrame(rows, columns=None if rows else SIMILAR_FIELDS)
 
     def categories(self) -> pd.DataFrame:
         """The categories of the places that anyone may be offered, with how many `places` each has."""

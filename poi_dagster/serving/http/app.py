@@ -23,6 +23,7 @@ from poi_dagster.serving.http.city_metrics import CityGauges, TimedAnswers
 from poi_dagster.serving.http.direct import DirectPosts
 from poi_dagster.serving.http.guard import Guard, problem
 from poi_dagster.serving.http.pages import add_page
+from poi_dagster.serving.http.similar import add_similar
 from poi_dagster.serving.incoming import MAX_TEXT, NewCheckin, NewEvent, NewId, PlaceChanges, Time
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.forgotten import STILL_IN_WEIGHTS
@@ -62,6 +63,7 @@ def create_app(home: Home, key: str | None = None, tiles: str | None = None) -> 
     _add_corrections(app, cities)
     _add_events(app, cities)
     _add_monitoring(app, cities, registry)
+    add_similar(app, cities)
     add_page(app, tiles)
     for kind in (PoiError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _as_problem)
