@@ -11,11 +11,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import pandas as pd
+
 from benchmarks.common import POI, built
+from poi_dagster.store.artifacts import TABLE, file_list
 from poi_dagster.store.home import Home
 from poi_dagster.store.releases import Releases
 
 SHARED_STORES = ("POI_CHECKINS_URL", "POI_ARTIFACT_URL", "POI_API_KEY")
+SENT = ["user_id", "poi_id", "time", "local_time", "latitude", "longitude", "category", "name"]
 
 
 @contextmanager
@@ -31,6 +35,31 @@ def copy_of(city: str) -> Iterator[Home]:
         home.save_choices(city, served.release.choices)
         Releases(home, city).publish(served.release)
         yield home
+
+
+@contextmanager
+def before_test_split(city: str) -> Iterator[Home]:
+    """`copy_of`, with only the check-ins from before the test split. The city's protocol must be `temporal`."""
+    served = built(city)
+    rows, catalog = served.require("trajectories").table(), served.require("poi_catalog").table()
+    earlier = rows[rows["split"] != "test"]
+    # The places that are first seen in the test split go too, so that they arrive as new ones.
+    is_known = catalog["fitted"] | catalog["poi_id"].isin(earlier["poi_id"])
+    with copy_of(city) as home:
+        for key, table in {"checkins": earlier, "poi_catalog": catalog[is_known]}.items():
+            artifact = served.newest(key)
+            folder = home.store.path(artifact.ref)
+            table[artifact.table().columns].to_parquet(folder / TABLE, index=False)
+            manifest = artifact.manifest.model_copy(update={"files": file_list(folder)})
+            home.store.rewrite_manifest(artifact.ref, manifest)
+        yield home
+
+
+def as_sent(rows: pd.DataFrame) -> pd.DataFrame:
+    """Check-ins with the fields of `POST /checkins`."""
+    return rows[SENT].assign(
+        **{name: rows[name].map(lambda time: time.isoformat()) for name in ("time", "local_time")}
+    )
 
 
 @contextmanager

@@ -8,12 +8,9 @@ import httpx
 import typer
 
 from benchmarks.common import built
-from benchmarks.service import copy_of, service
+from benchmarks.service import as_sent, before_test_split, service
 from poi_dagster.data.questions import Question
 from poi_dagster.data.timeline import query_ids
-from poi_dagster.store.artifacts import TABLE, file_list
-
-SENT = ["user_id", "poi_id", "time", "local_time", "latitude", "longitude", "category", "name"]
 
 
 def main(city: str, method: str = "ranker") -> None:
@@ -21,20 +18,8 @@ def main(city: str, method: str = "ranker") -> None:
     rows, outcomes = served.require("trajectories").table(), served.scores(method, Question.NEXT).outcomes
     ranks = outcomes[outcomes["split"] == "test"].set_index("query_id")["rank"]
     rows = rows.set_axis(query_ids(rows))
-    test = rows.loc[rows["split"] == "test", SENT]
-    stream = test.assign(
-        **{name: test[name].map(lambda time: time.isoformat()) for name in ("time", "local_time")}
-    )
-    with copy_of(city) as home:
-        # The places that are first seen in the test split go too, so that they arrive as new ones.
-        earlier, catalog = rows[rows["split"] != "test"], served.require("poi_catalog").table()
-        is_known = catalog["fitted"] | catalog["poi_id"].isin(earlier["poi_id"])
-        for key, table in {"checkins": earlier, "poi_catalog": catalog[is_known]}.items():
-            artifact = served.newest(key)
-            folder = home.store.path(artifact.ref)
-            table[artifact.table().columns].to_parquet(folder / TABLE, index=False)
-            manifest = artifact.manifest.model_copy(update={"files": file_list(folder)})
-            home.store.rewrite_manifest(artifact.ref, manifest)
+    stream = as_sent(rows[rows["split"] == "test"])
+    with before_test_split(city) as home:
         hits = {}
         with (
             service(home.path) as (url, _),
