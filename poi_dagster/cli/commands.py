@@ -421,8 +421,8 @@ def doctor(
     accept_loss: bool = flag("--accept-loss", "Instead, go on with what is left of a lost or older record."),
 ) -> None:
     """Check the install, stored files, models, device, endpoint and disk."""
+    from poi_dagster.cli.chat_check import try_on_user
     from poi_dagster.cli.doctor import examine, go_on_after_loss
-    from poi_dagster.cli.trial import try_on_user
     from poi_dagster.store.registration import read_config
 
     if accept_loss:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from poi_dagster.cli.trial import try_chat_model
+from poi_dagster.cli.chat_check import try_chat_model
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.common.progress import Tally, left_to_rules
 from poi_dagster.methods.aware.agent import Agent
