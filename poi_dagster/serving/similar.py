@@ -1,12 +1,12 @@
 """More like this: the places that are most like one, as rows that an app can show."""
 
 from poi_dagster.data.reasons import Fact, sentences
-from poi_dagster.data.recommender import MAX_K
 from poi_dagster.data.similar import Similar, similar_places
-from poi_dagster.errors import NotFound, PoiError
+from poi_dagster.errors import NotFound
 from poi_dagster.serving.answers import Row
 from poi_dagster.serving.completing import known_id
 from poi_dagster.serving.live import LiveCity
+from poi_dagster.serving.paging import check_k
 
 SIMILAR_FIELDS = [
     *("rank", "poi_id", "score", "category", "latitude", "longitude", "reason", "name", "method"),
@@ -16,8 +16,7 @@ SIMILAR_FIELDS = [
 
 def similar_rows(live: LiveCity, poi_id: str, k: int) -> list[Row]:
     """They are the same for everyone who asks."""
-    if not 1 <= k <= MAX_K:
-        raise PoiError(f"k is {k}; ask for 1 to {MAX_K} places.")
+    check_k(k)
     present, catalog = live.present, live.present.catalog
     place = catalog.place_of(known_id(poi_id, catalog))
     if place < 0 or not present.public[place]:
