@@ -33,7 +33,7 @@ def publish(current: Current, methods: Methods, cause: str, hold: bool, may_drop
         served = releases.served_or_latest()
         if served and all(served.refreshed.get(key) == release.artifacts.get(key) for key in REFRESHED[:2]):
             release.refreshed = served.refreshed
-        # A trial that changes nothing must not change the settings that are served either.
+        # A held run that changes nothing must not change the settings that are served either.
         unchanged = served if hold and served and served.artifacts == release.artifacts else None
         release = unchanged or releases.publish(release)
         releases.mark_latest(release)
@@ -50,6 +50,8 @@ def publish(current: Current, methods: Methods, cause: str, hold: bool, may_drop
         log.warning("%s no longer serves %s; `poi rollback %s` undoes that.", city, ", ".join(lost), city)
     else:
         log.info("%s serves release %d.", city, release.number)
+    if not release.held and (trial := releases.trial()) and trial.releases != {release.number}:
+        log.warning("The trial of %s keeps the models that it began with, until it ends.", trial)
 
 
 def publish_refresh(current: Current) -> None:
@@ -63,7 +65,7 @@ def publish_refresh(current: Current) -> None:
         refresh = served.model_copy(update={"cause": "refresh", "created_at": time.time()})
         refresh.refresh_of = served.refresh_of or served.number
         refresh.refreshed = {key: artifact.ref for key, artifact in current.with_inputs(REFRESHED).items()}
-        if releases.publish(refresh).number != served.number:
+        if releases.publish(refresh).number != served.number and served.previous not in releases.in_trial():
             for older in releases.all():
                 if older.number == served.previous and older.cause == served.cause == "refresh":
                     remove_refresh(current, older)

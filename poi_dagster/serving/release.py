@@ -91,11 +91,28 @@ class ServedCity(ReleaseView):
         release = self.release.model_copy(update={"refreshed": {}})
         return ServedCity(self.home, self.city, release, self.services, self.known_methods)
 
+    @cached_property
+    def promoted_method(self) -> str | None:
+        """The one that `poi promote` has made the city's default, if this release has it."""
+        return (
+            method if (method := Releases(self.home, self.city).promoted_method()) in self.methods else None
+        )
+
+    def by_validation(self, question: Question) -> list[str]:
+        """Best first. If no method was scored on the question, on the protocol's own."""
+        is_scored = (self.metrics["question"] == question).any()
+        return by_validation(self.metrics, question if is_scored else self.questions[0])
+
+    def best_methods(self, question: Question) -> list[str]:
+        """The default first: a promoted method, and then the best on validation."""
+        return sorted(self.by_validation(question), key=lambda method: method != self.promoted_method)
+
     def headline(self, among: Sequence[str] = ()) -> pd.Series:
-        """The row of `metrics` with the test HR@1 of the method that is best on validation, of all or of these."""
-        rows = self.metrics[self.metrics["method"].isin(among or self.methods)]
-        method = by_validation(rows, self.questions[0])[0]
-        rows = rows[(rows["method"] == method) & (rows["question"] == self.questions[0])]
+        """The row of `metrics` with the test HR@1 of the default method, of all or of these."""
+        method = next(m for m in self.best_methods(self.questions[0]) if m in (among or self.methods))
+        rows = self.metrics[
+            (self.metrics["method"] == method) & (self.metrics["question"] == self.questions[0])
+        ]
         return rows.query("split == 'test' and slice == 'all' and metric == 'hr@1'").iloc[0]
 
     @cached_property

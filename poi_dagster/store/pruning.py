@@ -52,7 +52,8 @@ def prune(home: Home, city: str, keep: int = KEPT_RELEASES, dry_run: bool = Fals
 def _removable(home: Home, city: str, keep: int) -> Removable:
     """All but the releases that are kept, what any city's releases pin, and what the next run needs.
 
-    It keeps the last `keep` releases in service, those that a rollback left, and the last `keep` that are held.
+    It keeps the last `keep` releases in service, those that a rollback left, the last `keep` that are held, and those
+    of a trial.
     """
     releases = Releases(home, city)
     by_number, kept = {release.number: release for release in releases.all()}, set[int]()
@@ -61,6 +62,7 @@ def _removable(home: Home, city: str, keep: int) -> Removable:
         kept.add(release.number)
         release = by_number.get(release.previous or 0)
     kept |= {r.number for r in newer if not r.held} | set([r.number for r in newer if r.held][-keep:])
+    kept |= releases.in_trial()
     old = [release for number, release in by_number.items() if number not in kept]
     used, sizes = _pinned(home, city, old), home.store.sizes(city)
     try:
@@ -125,8 +127,9 @@ def dependents(home: Home, city: str) -> list[str]:
     """The other cities that serve, or are set to use, this one's models or the files in its folder."""
 
     def depends(other: str) -> bool:
-        served = Releases(home, other).served_or_latest()
-        pinned = served is not None and any(ref.city == city for ref in served.refs)
+        releases = Releases(home, other)
+        served = filter(None, [releases.served_or_latest(), *map(releases.require, releases.in_trial())])
+        pinned = any(ref.city == city for release in served for ref in release.refs)
         reads_its_files = any(path.is_relative_to(home.folder(city)) for path in home.source_files(other))
         return pinned or reads_its_files or city in str(home.choices(other).get("trained_on")).split(",")
 

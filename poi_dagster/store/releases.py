@@ -14,6 +14,7 @@ from poi_dagster.store.artifacts import Ref
 from poi_dagster.store.home import Home
 from poi_dagster.store.migrations.settings import upgrade
 from poi_dagster.store.record import CHOICES, SERVED, Session
+from poi_dagster.store.trials import PROMOTED_METHOD, TRIAL, Trial, trial_of
 
 LATEST = "latest"
 """The entry of the record that has the number of the release which was last built or promoted."""
@@ -149,7 +150,7 @@ class Releases:
         return release
 
     def promote(self, release: Release) -> None:
-        """Serves a recorded release: one that is held, or one that was served before."""
+        """Serves a recorded release: one that is held, or one that was served before. It ends any trial."""
         for ref in sorted(release.refs):
             self.home.store.require(ref)
         served = self.served_or_latest()
@@ -159,6 +160,28 @@ class Releases:
                 session.put(CHOICES, release.choices | {"settings_version": SETTINGS_VERSION})
             session.put(SERVED, release.number)
             session.put(LATEST, release.number)
+            session.put(TRIAL, None)
+
+    def trial(self) -> Trial | None:
+        with self._record.reading() as session:
+            return trial_of(session)
+
+    def in_trial(self) -> set[int]:
+        """The numbers of those that a trial serves."""
+        return trial.releases if (trial := self.trial()) else set()
+
+    def set_trial(self, trial: Trial | None) -> None:
+        with self._record.writing() as session:
+            session.put(TRIAL, trial and trial.model_dump(mode="json"))
+
+    def promoted_method(self) -> str | None:
+        return self._record.get(PROMOTED_METHOD)
+
+    def promote_method(self, method: str | None) -> None:
+        """Makes it the default of each release that has it, or with None lets validation choose. It ends any trial."""
+        with self._record.writing() as session:
+            session.put(PROMOTED_METHOD, method)
+            session.put(TRIAL, None)
 
     def save(self, release: Release) -> None:
         with self._record.writing() as session:
