@@ -15,6 +15,7 @@ from poi_dagster.common.progress import log
 from poi_dagster.errors import PoiError, UnknownCity
 from poi_dagster.serving.http.city_service import CityService, loaded
 from poi_dagster.serving.http.guard import without_values
+from poi_dagster.serving.http.trials import ServedTrial
 from poi_dagster.settings.schema import is_city_name
 from poi_dagster.store.artifacts import Manifest
 from poi_dagster.store.home import Home
@@ -22,15 +23,17 @@ from poi_dagster.store.received.erasure import start_forgetting
 from poi_dagster.store.received.forgotten import Forgotten
 from poi_dagster.store.record import SERVED
 from poi_dagster.store.sources import LIVE_METRICS
+from poi_dagster.store.trials import LETTERS
 
 POLL_SECONDS, RETRY_SECONDS, ERASURE_WAIT_SECONDS, ERASURE_RETRY_SECONDS = 0.25, 5, 60, 10
-LIVE_METRICS_SECONDS = 15
+LIVE_METRICS_SECONDS, SIDE_RETRY_SECONDS = 15, 60
 
 
 class Cities:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.served: dict[str, CityService] = {}
+        self.trials: dict[str, ServedTrial | None] = {}
         self.faults: dict[tuple[str, str], str] = {}
         """Why the latest try failed, by city and by what was tried."""
         self.live_metrics: dict[str, Manifest] = {}
@@ -38,6 +41,7 @@ class Cities:
         self._can_erase = not home.is_read_only and importlib.util.find_spec("dagster") is not None
         """If not, that is left to the sensor `finish_erasures`, or to `poi forget`."""
         self._next_try: dict[str, float] = {}
+        self._next_side_try: dict[str, float] = {}
         self._next_erasure: dict[str, float] = {}
         self._erasing: dict[str, asyncio.Task[bool]] = {}
         self._tasks: set[asyncio.Task] = set()
@@ -139,12 +143,12 @@ class Cities:
     async def _load_releases(self) -> None:
         released = await asyncio.to_thread(self._released)
         for city in self.served.keys() - released:
-            del self.served[city]
+            del self.served[city], self.trials[city]
             log.info("%s is no longer served.", city)
         self.faults = {key: fault for key, fault in self.faults.items() if key[0] in released}
         for city in released:
             service = self.served.get(city)
-            is_due = service is None or service.live.has_new_release()
+            is_due = service is None or service.live.has_new_release() or self._must_retry_side(city)
             if not is_due:
                 self.faults.pop(
                     (city, "loading"), None
@@ -152,19 +156,39 @@ class Cities:
             elif time.monotonic() >= self._next_try.get(city, 0):
                 with self._noting_faults(city, "loading"):
                     self._next_try[city] = time.monotonic() + RETRY_SECONDS
-                    if service:
-                        await service.reload()
-                    else:
-                        self.served[city] = CityService(
-                            *await asyncio.to_thread(loaded, self.home, city, set())
-                        )
+                    await self._load(city)
                     del self._next_try[city]
                     log.info("%s: serving release %d.", city, self.served[city].live.city.release.number)
+
+    def _must_retry_side(self, city: str) -> bool:
+        trial = self.trials[city]
+        return (
+            trial is not None and not all(trial.is_loaded) and time.monotonic() >= self._next_side_try[city]
+        )
+
+    async def _load(self, city: str) -> None:
+        """What was served goes on answering until the release, and both sides of any trial, are ready."""
+        service = self.served.get(city)
+        live, ready = await asyncio.to_thread(loaded, self.home, city, set(service.ready if service else ()))
+        trial = ServedTrial(live.trial) if live.trial else None
+        for index, letter in enumerate(LETTERS):
+            with self._noting_faults(city, f"loading the trial's side {letter}"):
+                if trial:
+                    await asyncio.to_thread(trial.load, index, live, ready)
+        if service:
+            await service.replace(live, ready)
+        self.served[city], self.trials[city] = service or CityService(live, ready), trial
+        self._next_side_try[city] = time.monotonic() + SIDE_RETRY_SECONDS
+        if service:
+            # The old release's models are in reference cycles, which a steady service would seldom get round to.
+            gc.collect()
 
     async def _catch_up(self) -> None:
         for city, service in list(self.served.items()):
             with self._noting_faults(city, "reading the record"):
                 await service.catch_up()
+                for side in trial.services.values() if (trial := self.trials.get(city)) else ():
+                    await side.catch_up()
             with self._noting_faults(city, "storing check-ins"):
                 await service.check_writing()
 
