@@ -19,7 +19,6 @@ from poi_dagster.data.request_ids import request_id
 from poi_dagster.data.timing import Times, times_of_each
 from poi_dagster.data.visits import DAY
 from poi_dagster.evaluation.calibration import MOST_CERTAIN, UNCHANGED, probabilities, user_traits
-from poi_dagster.evaluation.metrics import by_validation
 from poi_dagster.evaluation.predictions import calibration_for, rank_all
 from poi_dagster.methods.baselines.counting import BASELINES
 from poi_dagster.methods.ranker.threads import meanwhile, parallel_map
@@ -63,13 +62,10 @@ class Answers:
         """For request ids. Each process starts somewhere else."""
 
     def best_methods(self, question: Question) -> list[str]:
-        """Best on validation first. If no method was scored on the question, on the protocol's own."""
+        """The default first."""
         if len(self.city.methods) < 2:
             return self.city.methods or [UNTRAINED]
-        metrics = self.city.metrics
-        return by_validation(
-            metrics, question if (metrics["question"] == question).any() else self.city.questions[0]
-        )
+        return self.city.best_methods(question)
 
     def recommender(self, method: str) -> Recommender:
         return (

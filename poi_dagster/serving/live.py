@@ -39,8 +39,9 @@ from poi_dagster.store.received.feedback import Changes, apply_changes, changes_
 from poi_dagster.store.received.forgotten import ERASURES, Forgotten
 from poi_dagster.store.received.log import Received, checkins_after, corrections_after
 from poi_dagster.store.record import Session
-from poi_dagster.store.releases import Releases, stored_as_served
+from poi_dagster.store.releases import Release, Releases, stored_as_served
 from poi_dagster.store.tables import PLACES
+from poi_dagster.store.trials import PROMOTED_METHOD, TRIAL, trial_of
 
 MOST_ADDED_SINGLY = 2000
 """With more unseen check-ins than this, it is faster to build the crowd again."""
@@ -71,7 +72,7 @@ class Seen(NamedTuple):
     last_correction: int = 0
     last_feedback: int = 0
     serving: Any = None
-    """It changes with the release in service, and with each erasure, which changes that release's files."""
+    """It changes with the release in service, a trial, a promoted method, and each erasure, which changes files."""
 
 
 class Unseen(NamedTuple):
@@ -93,6 +94,7 @@ class LiveCity:
         city: Its name.
         services: By resource key, in place of the defaults.
         methods: The code of each method, as for `ServedCity`.
+        release: In place of the one in service, for a side of a trial.
     """
 
     forgotten: Forgotten
@@ -110,12 +112,17 @@ class LiveCity:
     """A correction of places that is about to come, and what it leads to."""
 
     def __init__(
-        self, home: Home, city: str, services: Mapping[str, Any] | None = None, methods: Methods | None = None
+        self,
+        home: Home,
+        city: str,
+        services: Mapping[str, Any] | None = None,
+        methods: Methods | None = None,
+        release: Release | None = None,
     ) -> None:
         self.received = Received(home, city)
         with self.received.reading() as session:
-            self._loaded = _serving(session)
-        self.city = ServedCity(home, city, Releases(home, city).require(), services, methods)
+            self._loaded, self.trial = _serving(session), trial_of(session)
+        self.city = ServedCity(home, city, release or Releases(home, city).require(), services, methods)
         self.answers, self._first_pages = Answers(self.city), FirstPages()
         checkins = self.city.newest("checkins")
         self._released, self._listed = checkins.table(), checkins.optional_table(PLACES)
@@ -398,4 +405,5 @@ class LiveCity:
 
 
 def _serving(session: Session) -> Any:
-    return session.head and session.head.id, stored_as_served(session), session.get(ERASURES)
+    entries = map(session.get, (ERASURES, TRIAL, PROMOTED_METHOD))
+    return session.head and session.head.id, stored_as_served(session), *entries

@@ -26,6 +26,7 @@ from poi_dagster.serving.incoming import Rows, as_time, parsed, parsed_event, pa
 from poi_dagster.serving.live import LiveCity, Receipt
 from poi_dagster.serving.marked import MARKED_FIELDS, marked_places
 from poi_dagster.serving.paging import LaterPage, Page
+from poi_dagster.serving.sides import Answering, Sides
 from poi_dagster.serving.similar import SIMILAR_FIELDS, similar_rows
 from poi_dagster.store.opening import open_home
 
@@ -42,7 +43,7 @@ class NextPlaces:
 
     Args:
         city: The name that it was built under.
-        method: By default, the best on validation for each call's question.
+        method: By default, the city's own for each call's question, or in a trial each user's side.
         home: By default, POI_HOME.
 
     Every call takes these, and the keywords of `Filters`:
@@ -58,11 +59,12 @@ class NextPlaces:
 
     def __init__(self, city: str, method: str | None = None, home: str | Path | None = None) -> None:
         self._live, self._chosen, self._lock = LiveCity(open_home(home), city), method, threading.Lock()
+        self._sides = Sides(method)
         self._live.answers.recommender(self.method)
 
     @property
     def method(self) -> str:
-        """The method that answers the question `next`, as of the latest call."""
+        """The method that answers the question `next`, as of the latest call. It leaves any trial aside."""
         return self._chosen or self._live.answers.best[Question.NEXT]
 
     def for_user(
@@ -85,9 +87,9 @@ class NextPlaces:
         with self._current() as live:
             user_id = known_id(str(user_id), live.present)
             more = None if history is None else self._read(history, user_id)[0]
-            page = Page(k, offset, request_id)
-            query, later = live.paged_query(page, user_id, more, *_times(at, after), filters)
-            return self._table([query], k, explain, later)
+            page, side = Page(k, offset, request_id), self._sides.of_user(live, user_id)
+            query, later = side.live.paged_query(page, user_id, more, *_times(at, after), filters)
+            return _table(side, [query], k, explain, later)
 
     def for_all(
         self, at: When = None, k: int = 10, *, after: When = None, **filters: Unpack[Filters]
@@ -108,9 +110,12 @@ class NextPlaces:
             )
         for start in range(0, len(users) or 1, BATCH_USERS):
             with self._current() as live:
-                queries = live.queries(users[start : start + BATCH_USERS], *times, filters)
-                table = self._table(queries, k, False) if queries else _no_rows(at is not None)
-            yield table
+                tables = [
+                    _table(side, queries, k, False)
+                    for side, own in self._sides.split(live, users[start : start + BATCH_USERS])
+                    if (queries := side.live.queries(own, *times, filters))
+                ]
+            yield _in_order_of_user(tables) if tables else _no_rows(at is not None)
 
     def for_history(
         self,
@@ -130,11 +135,11 @@ class NextPlaces:
         """
         with self._current() as live:
             checkins, owner = self._read(file, None)
-            page = Page(k, offset, request_id)
-            query, later = live.paged_query(
+            page, side = Page(k, offset, request_id), self._sides.of_user(live, owner)
+            query, later = side.live.paged_query(
                 page, owner, checkins, *_times(at, after), filters, ends_with_history=True
             )
-            return self._table([query], k, explain, later)
+            return _table(side, [query], k, explain, later)
 
     def for_newcomer(
         self,
@@ -152,7 +157,7 @@ class NextPlaces:
         """
         with self._current() as live:
             query, later = live.paged_query(Page(k, offset, request_id), "", [], *_times(at, after), filters)
-            return self._table([query], k, False, later)
+            return _table(self._sides.of_user(live, ""), [query], k, False, later)
 
     def add_checkins(self, checkins: Rows) -> Receipt:
         """Keeps them on disk, for every later answer and training. If any is at fault, none is kept.
@@ -248,16 +253,21 @@ class NextPlaces:
             log.warning("%s", note)
         return checkins_in(read.table), owner
 
-    def _table(
-        self, queries: Sequence[Query], k: int, explain: bool, later: LaterPage | None = None
-    ) -> pd.DataFrame:
-        live = self._live
-        rows = list(
-            chain.from_iterable(live.answers.rows(live.present, queries, self._chosen, k, explain, later))
-        )
-        if trouble := live.city.tally.counts():
-            log.info("So far: %s", ", ".join(f"{name} {count}" for name, count in trouble.items()))
-        return pd.DataFrame(rows) if rows else _no_rows(queries[0].time_given)
+
+def _table(
+    side: Answering, queries: Sequence[Query], k: int, explain: bool, later: LaterPage | None = None
+) -> pd.DataFrame:
+    live, method = side
+    rows = list(chain.from_iterable(live.answers.rows(live.present, queries, method, k, explain, later)))
+    if trouble := live.city.tally.counts():
+        log.info("So far: %s", ", ".join(f"{name} {count}" for name, count in trouble.items()))
+    return pd.DataFrame(rows) if rows else _no_rows(queries[0].time_given)
+
+
+def _in_order_of_user(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    if len(filled := [table for table in tables if len(table)] or tables[:1]) == 1:
+        return filled[0]
+    return pd.concat(filled).sort_values("user_id", kind="stable", ignore_index=True)
 
 
 def _no_rows(time_given: bool) -> pd.DataFrame:

@@ -24,6 +24,7 @@ from poi_dagster.store.received.recovery import accept_loss
 from poi_dagster.store.received.tombstones import read_tombstone
 from poi_dagster.store.record import CHOICES, SERVED, Session
 from poi_dagster.store.releases import LATEST, RELEASE, Releases
+from poi_dagster.store.trials import restore_trial
 
 Row = tuple[Any, ...]
 Spans = dict[str, list[tuple[int, int]]]
@@ -117,6 +118,7 @@ def _merge_entries(session: Session, entries: dict[str, Any]) -> None:
     releases = {value["number"]: value for name, value in entries.items() if name.startswith(RELEASE)}
     own = {int(number): release for number, release in session.under(RELEASE).items()}
     numbers = _numbers(releases, own)
+    restore_trial(session, entries, is_empty=not own)
     for number, release in releases.items():
         if numbers[number] not in own or number == entries.get(SERVED):
             renumbered = {name: numbers.get(release[name]) for name in ("number", "previous", "refresh_of")}

@@ -134,6 +134,7 @@ def city_facts(live: LiveCity) -> Row:
         "city": city.city,
         "release": city.release.number,
         "methods": live.answers.methods,
+        "trial": live.trial and live.trial.described(),
         "live": live.is_live,
         "users": len(present.user_ids),
         "checkins": present.checkin_count,

@@ -6,7 +6,6 @@ method, a large or late batch, a correction, and loading a release.
 """
 
 import asyncio
-import gc
 import shutil
 import time
 from collections.abc import Callable, Sequence
@@ -223,15 +222,10 @@ class CityService:
             await asyncio.to_thread(self.live.received.try_writing, MAX_BODY_BYTES)
             self.has_failed = False
 
-    async def reload(self) -> None:
-        """The old release answers until the new one is ready."""
-        city = self.live.city
-        live, ready = await asyncio.to_thread(loaded, city.home, city.city, set(self.ready))
+    async def replace(self, live: LiveCity, ready: set[str]) -> None:
+        """With another release, as `loaded` gave it."""
         async with self._changing:
             self.live, self.ready = await asyncio.to_thread(live.caught_up), ready
-        # The old release's models are in reference cycles, which a steady service would seldom get round to.
-        del city, live
-        gc.collect()
 
     async def _written(self, write: Callable[..., T], *arguments: Any) -> T:
         try:

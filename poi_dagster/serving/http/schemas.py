@@ -36,7 +36,7 @@ class Ask(BaseModel):
         description="With `offset`: that of an earlier page, so that any worker goes on with its list.",
     )
     method: Text | None = Field(
-        default=None, description="By default, the best on validation for the question."
+        default=None, description="By default, the city's own, or in a trial the user's side."
     )
     at: Time | None = Field(default=None, description="When the next check-in comes, if you know.")
     after: Time | None = Field(
@@ -161,10 +161,18 @@ class Erasure(BaseModel):
     note: str
 
 
+class TrialSide(BaseModel):
+    side: str = Field(description="A or B.")
+    release: int
+    method: str | None = Field(description="With none, that release's default.")
+    share: float = Field(description="Of the users.")
+
+
 class CityFacts(BaseModel):
     city: str
     release: int
     methods: list[str]
+    trial: list[TrialSide] | None = Field(description="The sides of the trial that is running, if one is.")
     live: bool = Field(description="Whether a question with no time means now.")
     users: int
     checkins: int
