@@ -8,6 +8,7 @@ import pandas as pd
 import typer
 
 from poi_dagster.cli.results import print_json
+from poi_dagster.cli.trial_text import trial_line
 from poi_dagster.common.progress import size_text, warn_once
 from poi_dagster.data.words import counted
 from poi_dagster.errors import DamagedFile, PoiError
@@ -34,7 +35,10 @@ def print_cities(as_json: bool) -> None:
     if table.empty:
         return print(f"There is no city in {home.path} yet; add one with: poi run CITY --checkins FILE")
     table = table.assign(methods=table["methods"].map(", ".join), size=table.pop("bytes").map(size_text))
-    return print(plain_text(table[["city", "protocol", "checkins", "users", "release", "size", "methods"]]))
+    print(plain_text(table[["city", "protocol", "checkins", "users", "release", "size", "methods"]]))
+    for city in table["city"][table["trial"].notna()]:
+        _print_trial(Releases(home, city))
+    return None
 
 
 def print_releases(city: str, as_json: bool) -> None:
@@ -54,7 +58,12 @@ def print_releases(city: str, as_json: bool) -> None:
     for number, reasons in zip(table["release"], table["held"], strict=True):
         if reasons:
             print(f"Release {number} is held back, since its results {'; they '.join(reasons)}.")
-    return None
+    return _print_trial(releases)
+
+
+def _print_trial(releases: Releases) -> None:
+    if trial := releases.trial():
+        print(f"{releases.city} runs {trial_line(trial)}; see: poi trial {releases.city}")
 
 
 def prune(city: str | None, keep: int, dry_run: bool) -> None:
@@ -130,7 +139,7 @@ def _known(home: Home, city: str) -> str:
 
 
 def _city_row(home: Home, city: str) -> dict[str, Any]:
-    served = Releases(home, city).served_or_latest()
+    served = (releases := Releases(home, city)).served_or_latest()
     data = _checkin_facts(home, served)
     return {
         "city": city,
@@ -139,6 +148,7 @@ def _city_row(home: Home, city: str) -> dict[str, Any]:
         "users": data.get("users"),
         "release": served and served.number,
         "methods": served.methods if served else [],
+        "trial": (trial := releases.trial()) and trial.described(),
         "bytes": pruning.city_size(home, city),
     }
 

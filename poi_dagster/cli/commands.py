@@ -164,7 +164,7 @@ def recommend(
     among: Path | None = option("Only the place ids that this file lists.", "FILE"),
     exclude: list[str] | None = option("Never this place. Repeatable.", "ID"),
     k: int = typer.Option(10, "-k", help="How many places, up to 100."),
-    method: str | None = option("Default: the best on validation for the question.", "M"),
+    method: str | None = option("Default: the city's for the question, or in a trial the user's side.", "M"),
     out: Path | None = option("Write a .csv, .parquet or .jsonl file.", "FILE"),
     as_json: AsJson = False,
 ) -> None:
@@ -246,18 +246,19 @@ def metrics(
     compare: str | None = option("Print method A minus method B, paired by query.", "A,B"),
     question: Question | None = option(ASKED),
     release: int | None = option("Default: the one in service.", "N"),
-    live: bool = flag("--live", "Score the release on the check-ins that came after it."),
+    live: bool = flag(
+        "--live", "Score the release on the check-ins that came after it, and a trial's sides."
+    ),
 ) -> None:
     """Print a city's results."""
     from poi_dagster.cli.live_metrics import print_live_metrics
     from poi_dagster.cli.results import print_metrics, served_city
-    from poi_dagster.serving.release import ServedCity
 
     if not live:
         return print_metrics(served_city(city, release), as_json, compare, question)
     if compare:
         raise PoiError("--compare is for the test split; leave out either it or --live.")
-    return print_live_metrics(ServedCity.open(city, release=release), as_json, question)
+    return print_live_metrics(city, release, as_json, question)
 
 
 @app.command()
@@ -351,18 +352,47 @@ def releases(city: City, as_json: AsJson = False) -> None:
 
 @app.command()
 def rollback(city: City, to: int | None = option("Default: the one before.", "RELEASE")) -> None:
-    """Serve an earlier release again."""
+    """Serve an earlier release again. It ends any trial."""
     from poi_dagster.cli.run import promote_release
 
     promote_release(city, to, rolls_back=True)
 
 
 @app.command()
-def promote(city: City, release: int | None = option("Default: the newest that is held.", "N")) -> None:
-    """Serve a release that is held back, and make its settings the city's."""
-    from poi_dagster.cli.run import promote_release
+def promote(
+    city: City,
+    side: str | None = typer.Argument(None, metavar="[SIDE]", help="A method or a release's number."),
+    release: int | None = option("The same as giving the number.", "N"),
+    auto: bool = flag("--auto", "Let validation choose the default method again."),
+) -> None:
+    """Serve a release with its settings, or make a method the default. It ends any trial.
 
-    promote_release(city, release)
+    With no SIDE, it takes the trial's winner or, if there is no trial, the newest release that is held back.
+    """
+    if (side is not None) + (release is not None) + auto > 1:
+        raise PoiError("Give only one of SIDE, --release and --auto.")
+    from poi_dagster.cli import trials
+
+    trials.promote(city, side if release is None else str(release), auto)
+
+
+@app.command()
+def trial(
+    city: City,
+    sides: list[str] | None = typer.Argument(
+        None, metavar="[A B]", help="Each a method or a release's number."
+    ),
+    share: float | None = option("Of the users, for B. Default: 0.5.", "X"),
+    stop: bool = flag("--stop", "End the trial, and change nothing else."),
+) -> None:
+    """Share the users between two methods or releases. With no sides, show the trial that is running."""
+    from poi_dagster.cli import trials
+
+    if not sides and share is None:
+        return trials.stop_trial(city) if stop else trials.print_trial(city)
+    if stop:
+        raise PoiError("--stop takes no sides and no --share; `poi promote` ends a trial with one side.")
+    return trials.start_trial(city, sides or [], 0.5 if share is None else share)
 
 
 @app.command()

@@ -142,6 +142,10 @@ def print_leaderboard(city: ServedCity, asked: Question | None = None, with_slic
     if entered := [name for name, answered in city.entries if answered == question]:
         lines.append(f"Scored from a file of predictions, and not checked for leaks: {', '.join(entered)}.")
     lines.append(left_out_entries(city))
+    if method := city.promoted_method:
+        lines.append(
+            f"{method} was promoted, and so is the default; `poi promote {city.city} --auto` undoes that."
+        )
     if order := city.facts("metrics/aware").get("list_order"):
         lines.append(
             f"aware's list in its own order, with no model: HR@1 {order['hr@1']:.4f}, HR@10 {order['hr@10']:.4f}"

@@ -152,9 +152,11 @@ def promote_release(city: str, number: int | None, rolls_back: bool = False) -> 
     before = releases.require() if rolls_back else releases.served_or_latest()
     if before and rolls_back and not (number := number or before.previous):
         raise PoiError(f"{city} keeps no release from before its release {before.number}.")
-    release = releases.to_promote(number)
+    release, trial = releases.to_promote(number), releases.trial()
     with running(releases.home, city) as runs:
         runs.require("promote", None, {RELEASE: {"number": release.number}})
+    if trial:
+        print(f"The trial of {trial} has ended.")
     print(f"{city} now serves release {release.number}, with {', '.join(release.methods) or 'no method'}.")
     if before and (lost := [method for method in before.methods if method not in release.methods]):
         print(f"It no longer serves {', '.join(lost)}.")

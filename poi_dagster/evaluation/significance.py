@@ -49,7 +49,7 @@ def paired_variances(one: Scores, other: Scores, users: NDArray[np.intp]) -> Ite
             yield Variance(max(0, scores.mean(axis=0).var(ddof=1) - counted) / seeds, seeds - 1)
 
 
-def tested(difference: float, variances: Sequence[Variance]) -> Difference:
+def tested(difference: float, variances: Sequence[Variance], level: float = LEVEL) -> Difference:
     from scipy.stats import t  # slow to import
 
     values, freedoms = np.array(variances, float).T
@@ -57,7 +57,7 @@ def tested(difference: float, variances: Sequence[Variance]) -> Difference:
         # Every user gains the same, which is usually nothing.
         return Difference(difference, difference, difference, float(np.isclose(difference, 0)))
     freedom = 1 / max(((values / total) ** 2 / freedoms).sum(), 1e-9)
-    margin = t.isf(LEVEL / 2, freedom) * np.sqrt(total)
+    margin = t.isf(level / 2, freedom) * np.sqrt(total)
     p_value = 2 * t.sf(abs(difference) / np.sqrt(total), freedom)
     return Difference(difference, difference - margin, difference + margin, p_value)
 
