@@ -25,6 +25,7 @@ from poi_dagster.serving.http.schemas import MAX_BODY_BYTES, Ask
 from poi_dagster.serving.incoming import NewCheckin, NewFeedback
 from poi_dagster.serving.live import LiveCity, Receipt, Unseen
 from poi_dagster.store.home import Home
+from poi_dagster.store.received.merging import Merged
 
 T = TypeVar("T")
 MAX_SLOW_REQUESTS, LEAST_FREE_BYTES, SECONDS_BETWEEN_TRIALS = 8, 2**20, 1
@@ -98,9 +99,8 @@ class CityService:
     async def recommend(self, ask: Ask) -> list[Row]:
         live, method = self.live, asking.method_for(self.live, ask)
         if method in self.ready and not live.answers.recommender(method).is_slow:
-            is_first_page = not ask.offset and ask.request_id is None
             # A later page may have to read the record.
-            return await (self._answered_soon if is_first_page else self._answered_in_thread)(ask)
+            return await (self._answered_soon if ask.page.starts_a_list else self._answered_in_thread)(ask)
         if self._slow_count >= MAX_SLOW_REQUESTS:
             raise Overloaded
         self._slow_count += 1
@@ -200,6 +200,12 @@ class CityService:
         async with self._correcting_place:
             await asyncio.to_thread(self.live.expect_place, poi_id, fields)
             return await self.correct(self.live.received.put_place, poi_id, fields)
+
+    async def merge(self, user_id: str, guest: str) -> Merged:
+        """As `correct`."""
+        merged = await self._written((await self.catch_up()).merging(user_id, guest))
+        await self.catch_up()
+        return merged
 
     async def correct(self, write: Callable[..., object], *arguments: Any) -> LiveCity:
         """Returns once the correction is on disk and counts in the answers."""
