@@ -42,16 +42,16 @@ def of_sides(**rates):
 
 @pytest.mark.parametrize(
     ("share", "clicks", "fewest"),
-    [(0.5, "unrelated", 4), (0.5, "alike", 4), (0.5, "none", 4), (0.2, "unrelated", 1)],
+    [(0.5, "unrelated", 10), (0.5, "alike", 10), (0.2, "unrelated", 4)],
 )
 def test_a_method_against_itself_wins_about_one_trial_in_twenty(share, clicks, fewest):
-    """Uneven sides get the larger of two variances, and so fewer winners."""
+    """At 5%, 99 in 100 such counts are from 10 to 32. Uneven sides get the larger of two variances, and so fewer winners."""
     dice, users, named = np.random.default_rng(0), [f"u{n}" for n in range(400)], []
-    for seed in range(200):
+    for seed in range(400):
         hits, others = rates(dice, 400, 0.4), rates(dice, 400, 0.1)
-        found = {"hits": hits, "clicks": {"unrelated": others, "alike": hits / 10, "none": np.nan}[clicks]}
+        found = {"hits": hits, "clicks": others if clicks == "unrelated" else hits / 10}
         named.append(judged(trial(seed, share), pd.DataFrame(found, users)).winner is not None)
-    assert fewest <= sum(named) <= 16
+    assert fewest <= sum(named) <= 32
 
 
 def test_the_interval_is_students_and_the_rates_that_count_share_the_level():

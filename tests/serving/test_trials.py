@@ -7,6 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from poi_dagster.errors import PoiError
+from poi_dagster.methods.baselines.counting import BASELINES
 from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.lists import active_lists
 from poi_dagster.serving.live import LiveCity
@@ -104,6 +105,8 @@ def test_every_way_of_asking_gives_a_user_the_same_side_until_one_is_promoted(vi
         wait_for(lambda: set(sides(client).values()) == {(1, other)}, "the promotion")
     assert given(places.for_all()) == alone[1] and poi_json("releases", "village")[0]["default"] == other
     assert f"{other} was promoted" in poi("metrics", "village")
+    poi("run", "village", "--seed", 1, "--methods", default)
+    assert poi_json("releases", "village")[0]["held"] == [f"lack {other} (the default method)"]
     poi("promote", "village", "--auto")
     assert given(places.for_all()) == alone[0]
 
@@ -147,6 +150,26 @@ def test_a_trial_keeps_its_models_through_retraining_and_pruning_and_a_rollback_
     assert {own[:2] for own in everyone.values()} == {(1, "frequent"), (1, "habit")} and "new" in everyone
     assert NextPlaces("village", "habit").for_user("new")["release"][0] == 2
     assert "has ended" in poi("rollback", "village") and running() is None
+
+
+def test_a_trial_that_began_on_a_refresh_outlives_later_ones(village):
+    for count in (1, 2, 3):
+        NextPlaces("village").add_checkins([checkin("user-1", "place-1", 4 * count)])
+        poi("refresh", "village")
+        if count == 1:
+            start("frequent", "habit")
+    assert {own[:2] for own in given(NextPlaces("village").for_all()).values()} == {
+        (4, "frequent"),
+        (4, "habit"),
+    }
+
+
+def test_a_slow_side_is_warned_of_and_answers(village, monkeypatch, caplog):
+    monkeypatch.setattr(BASELINES["frequent"], "is_slow", True)
+    start("habit", "frequent")
+    assert "frequent is slow" in caplog.text
+    with serving() as client:
+        assert client.ask(user_id=on_side(1)[0]).json()[0]["method"] == "frequent"
 
 
 def test_a_side_that_cannot_load_is_named_and_its_users_get_the_default(two_releases, monkeypatch):
