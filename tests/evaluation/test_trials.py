@@ -45,7 +45,7 @@ def of_sides(**rates):
     [(0.5, "unrelated", 10), (0.5, "alike", 10), (0.2, "unrelated", 4)],
 )
 def test_a_method_against_itself_wins_about_one_trial_in_twenty(share, clicks, fewest):
-    """At 5%, 99 in 100 such counts are from 10 to 32. Uneven sides get the larger of two variances, and so fewer winners."""
+    """At 5%, 99 in 100 such counts are from 10 to 32. Uneven sides are judged more strictly."""
     dice, users, named = np.random.default_rng(0), [f"u{n}" for n in range(400)], []
     for seed in range(400):
         hits, others = rates(dice, 400, 0.4), rates(dice, 400, 0.1)
