@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 CASE_VISITS = 8
 KM_PER_DEGREE = 111.2
-WIDE, NARROW = 7, 3.6
+WIDE, CASE_WIDE, NARROW = 7, 4.6, 3.6
 """Inches. A chart is drawn again for a phone, since shrinking it would shrink its text."""
+LABEL_INCHES = 0.19
 DASHES = ("solid", (0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))
 
 
@@ -63,7 +64,7 @@ def distance_curve(outcomes: Mapping[str, pd.DataFrame], width: float) -> str:
     return _data_url(figure)
 
 
-def case_map(case: Case) -> str:
+def case_map(case: Case, width: float) -> str:
     table, recent = case.query.catalog.table, case.query.history.place[-CASE_VISITS:]
     latitude, longitude = case.truth["latitude"], case.truth["longitude"]
 
@@ -76,7 +77,7 @@ def case_map(case: Case) -> str:
     shown = np.hstack([km(recent), km(case.predicted), [[0], [0]]])
     centre, reach = (shown.max(axis=1) + shown.min(axis=1)) / 2, max(np.ptp(shown, axis=1).max() * 0.6, 0.5)
     city = km(np.arange(len(table)))
-    figure, axes = _figure(4.6, 5.1)
+    figure, axes = _figure(width, width + 0.5)
     in_view = city[:, (np.abs(city - centre[:, None]) < reach).all(axis=0)]
     axes.scatter(*in_view[:, :3000], s=4, c="#cfd4da", linewidths=0, rasterized=True)
     if len(case.candidates):
@@ -86,9 +87,22 @@ def case_map(case: Case) -> str:
     axes.plot(*km(recent), ".-", color="#555", linewidth=0.8, label="latest check-ins")
     axes.scatter(0, 0, s=260, marker="*", c="#e0a020", label="truth", zorder=3)
     axes.scatter(*km(case.predicted), s=30, c="#1f5fa8", label="predictions", zorder=4)
-    for rank, point in enumerate(km(case.predicted).T, start=1):
-        axes.annotate(
-            str(rank), point, xytext=(5, 4), textcoords="offset points", color="#1f5fa8", weight="bold"
+    # The axes take all of the width but that of their labels.
+    points, size = km(case.predicted).T, 2 * reach * LABEL_INCHES / (width - 0.7)
+    spots = label_spots(points - centre, -centre, size, reach) + centre
+    for rank, (point, spot) in enumerate(zip(points, spots, strict=True), start=1):
+        axes.plot(*np.transpose([point, spot]), color="#1f5fa8", linewidth=0.6, zorder=4)
+        disc = {"boxstyle": "circle,pad=0.12", "facecolor": "white", "edgecolor": "#1f5fa8", "linewidth": 0.6}
+        axes.text(
+            *spot,
+            str(rank),
+            size=9,
+            weight="bold",
+            color="#1f5fa8",
+            ha="center",
+            va="center",
+            bbox=disc,
+            zorder=5,
         )
     axes.set(
         xlim=centre[0] + [-reach, reach],
@@ -99,6 +113,17 @@ def case_map(case: Case) -> str:
     )
     figure.legend(frameon=False, ncols=2, loc="outside lower center")
     return _data_url(figure)
+
+
+def label_spots(points: np.ndarray, truth: np.ndarray, size: float, reach: float) -> np.ndarray:
+    """For each point, the nearest spot within `reach` of 0, 0 where a label of this size covers no label or point."""
+    steps = np.stack(np.meshgrid(*[np.arange(8, -9, -1) / 2] * 2), axis=-1).reshape(-1, 2)
+    steps, taken = steps[np.argsort(np.hypot(*steps.T), kind="stable")] * size, [truth, *points]
+    for point in points:
+        spots = point + steps
+        is_clear = np.linalg.norm(spots[:, None] - np.array(taken), axis=2).min(axis=1) > 1.05 * size
+        taken.append(spots[np.argmax(is_clear & (np.abs(spots).max(axis=1) < reach - size / 2))])
+    return np.reshape(taken[1 + len(points) :], (-1, 2))
 
 
 def _figure(width: float, height: float) -> tuple["Figure", Any]:

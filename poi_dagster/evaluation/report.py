@@ -1,8 +1,10 @@
 """The report: one HTML file with no script and nothing to fetch."""
 
+import re
 from collections.abc import Iterable
 
 import jinja2
+import numpy as np
 import pandas as pd
 
 from poi_dagster.data.questions import MEANINGS
@@ -25,6 +27,9 @@ ANALYSIS_LABELS = {
     "eq17_bound": "Hit rate needed for the sets to help (Eq. 17)",
     "eq17_holds": "Eq. 17 holds",
 }
+PHONE_CHARACTERS = 41
+"""How many digits of a table fit across a phone."""
+_ESTIMATE = re.compile(r"([+-]?[\d.]+) (\(.*\))")
 
 
 def render(contents: Contents) -> str:
@@ -36,6 +41,8 @@ def render(contents: Contents) -> str:
     )
     environment.filters |= {
         "cells": tables.cells,
+        "for_phone": _for_phone,
+        "value_and_interval": _value_and_interval,
         "markdown": tables.markdown,
         "latex": tables.latex,
         "moment": moment,
@@ -78,6 +85,11 @@ def render(contents: Contents) -> str:
         differences=_differences(contents),
         funnel=pd.DataFrame(contents.data["funnel"]).rename(columns=lambda name: name.replace("_", " ")),
         slices={metric.upper(): _slices(test, metric, methods) for metric in ("hr@1", "hr@10")},
+        slice_meanings={
+            name.replace("_", " "): meaning
+            for name, meaning in tables.SLICE_MEANINGS.items()
+            if name in set(test["slice"])
+        },
         distances=_distances(test, methods),
         distance_curve=[charts.distance_curve(contents.outcomes, width) for width in widths],
         candidates=pd.DataFrame(contents.candidates)
@@ -85,10 +97,30 @@ def render(contents: Contents) -> str:
         .reset_index(names="measure"),
         gains=_gains(pd.DataFrame(contents.fusion.get("gains", []))),
         ablations={method: tables.ablation_table(table) for method, table in contents.ablations.items()},
-        case_map=charts.case_map,
+        case_map=lambda case: [charts.case_map(case, width) for width in (charts.CASE_WIDE, charts.NARROW)],
         case_visits=charts.CASE_VISITS,
         reason=reason,
     )
+
+
+def _value_and_interval(cell: str) -> tuple[str, str]:
+    return (found[1], found[2]) if (found := _ESTIMATE.fullmatch(cell)) else (cell, "")
+
+
+def _for_phone(rows: list[list[str]]) -> list[list[list[str]]]:
+    """The table cut into narrow ones, each with its first column, so that the methods can still be compared."""
+
+    def width(cell: str) -> float:
+        """A text wraps between words, and an interval stands under its value in smaller type."""
+        text, interval = _value_and_interval(cell)
+        return 1 + max([0.7 * len(interval), *map(len, text.split())])
+
+    widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
+    for count in range(1, max(len(widths), 2)):
+        parts = [[0, *columns] for columns in np.array_split(np.arange(1, len(widths)), count)]
+        if all(sum(widths[at] for at in part) <= PHONE_CHARACTERS for part in parts):
+            break
+    return [[[row[at] for at in part] for row in rows] for part in parts]
 
 
 def _leaderboards(metrics: pd.DataFrame, questions: Iterable[str]) -> dict[str, pd.DataFrame]:

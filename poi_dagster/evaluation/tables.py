@@ -8,8 +8,11 @@ import pandas as pd
 from tabulate import tabulate
 
 from poi_dagster.evaluation.metrics import (
+    EASY_WINDOW,
     FIRST_CHECKIN,
+    FIRST_FEW,
     LIST_COLUMNS,
+    LONG_HISTORY,
     SLICE_NAMES,
     by_validation,
     figures,
@@ -25,6 +28,18 @@ VARIETY_LINE = (
 TOO_FEW = "too few for an interval"
 MAIN_METRICS = ("hr@1", "hr@10", "ndcg@10")
 SLICE_TITLES = {FIRST_CHECKIN: f"{FIRST_CHECKIN} (our answer for newcomers)"}
+SLICE_MEANINGS = {
+    "easy": f"The true place is among the user's last {EASY_WINDOW} visits",
+    "hard": f"The true place is not among the last {EASY_WINDOW} visits",
+    "revisit": "The true place is in the history that the query sees",
+    "new_place": "The true place is not in the history that the query sees",
+    "long_history": f"The query sees {LONG_HISTORY} check-ins of its user, or more",
+    "short_history": f"The query sees fewer than {LONG_HISTORY} check-ins",
+    "first_few": f"The query sees fewer than {FIRST_FEW} check-ins",
+    "at_event": "The true place is an event's venue, from two hours before its start to its end",
+    "event_day": "Any other query on the day of such an event",
+    FIRST_CHECKIN: "A person's very first check-in, which is in no other figure",
+}
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",

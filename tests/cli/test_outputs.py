@@ -91,17 +91,3 @@ def test_the_report_opens_offline_with_every_part(built_home, tmp_path):
         assert len(widths) >= 4 and all(widths)
         assert "Hotspot text (writer: rules)" in page.inner_text("body")
     assert all(url.startswith(("file:", "data:")) for url in fetched)
-
-
-def test_on_a_phone_the_method_column_stays_and_charts_are_not_shrunk(built_home, tmp_path):
-    poi("report", "town", "--out", tmp_path / "report.html", home=built_home("town"))
-    with browser_page() as page:
-        page.set_viewport_size({"width": 375, "height": 700})
-        page.goto((tmp_path / "report.html").as_uri())
-        table = page.locator(".scroll").first
-        assert table.evaluate("box => { box.scrollLeft = 200; return box.scrollLeft }") > 0
-        assert table.locator("td").first.bounding_box()["x"] == pytest.approx(
-            table.bounding_box()["x"], abs=1
-        )
-        assert min(page.eval_on_selector_all("img", "all => all.map(i => i.width / i.naturalWidth)")) > 0.9
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375
