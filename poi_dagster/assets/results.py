@@ -41,7 +41,7 @@ def leaderboard_of(methods: Methods) -> dg.AssetsDefinition:
     return leaderboard
 
 
-@dg.asset(**by_city("report"), group_name="results", kinds={"html"}, code_version="5")
+@dg.asset(**by_city("report"), group_name="results", kinds={"html"}, code_version="6")
 @stored
 def report(
     build: Build, leaderboard: Artifact, city: City, poi_store: dg.ResourceParam[ArtifactStore]
