@@ -21,6 +21,7 @@ from poi_dagster.data.query import Query
 from poi_dagster.data.readers.checks import as_id, looks_swapped
 from poi_dagster.data.readers.places import read_place_ids
 from poi_dagster.errors import BadField
+from poi_dagster.serving.spelling import is_usual_kind, looks_mistyped
 
 Mask = NDArray[np.bool_]
 Categories = str | Iterable[str] | None
@@ -45,7 +46,7 @@ class Filters(TypedDict, total=False):
     category: Categories
     """Only places of these categories. A withheld kind, such as `Hospital`, must be named here or in `likes`."""
     exclude_category: Categories
-    """No place of these categories."""
+    """No place of these categories. The city need not have them all, but one that looks mistyped is refused."""
     near: tuple[float, float] | None
     """Latitude and longitude. It goes with `within_km`."""
     within_km: float | None
@@ -77,7 +78,7 @@ def shaping(present: Present, filters: Filters, visible: Callable[[], Mask]) -> 
     if categories := _texts(filters.get("category")):
         masks.append(_in_known_categories(catalog, categories, visible(), "category"))
     if categories := _texts(filters.get("exclude_category")):
-        masks.append(~_in_categories(catalog, categories))
+        masks.append(~_in_known_categories(catalog, categories, visible(), "exclude_category"))
         if masks[-1].all():
             log.warning("exclude_category: the city has no place of these categories.")
     if filters.get("near") is not None or filters.get("within_km") is not None:
@@ -143,13 +144,16 @@ def _of_named_kinds(catalog: Catalog, names: list[str]) -> Mask | None:
 
 
 def _in_known_categories(catalog: Catalog, wanted: list[str], visible: Mask, field: str) -> Mask:
-    known = [name for name in catalog.category_names[np.unique(catalog.category_codes[visible])] if name]
+    codes = np.flatnonzero(np.bincount(catalog.category_codes[visible]))
+    known = [name for name in catalog.category_names[codes] if name]
     unknown = [name for name in wanted if not any(words_of(name) in words_of(other) for other in known)]
-    # One sign-up screen may serve many cities, so a city need not have all that a user likes.
-    if unknown and (field != "likes" or unknown == wanted):
-        close = difflib.get_close_matches(unknown[0], known, 5, 0.5)
-        advice = f"did you mean {', '.join(close)}?" if close else "`poi categories` lists them."
-        raise BadField(f"No place has the category '{unknown[0]}'; {advice}", field)
+    # One app may serve many cities, so a city need not have all that a user likes, or anything that the app shuns.
+    for name in unknown:
+        is_in_vain = unknown == wanted and (field == "likes" or not any(map(is_usual_kind, wanted)))
+        if field == "category" or is_in_vain or looks_mistyped(name, known):
+            close = difflib.get_close_matches(name, known, 5, 0.5)
+            advice = f"did you mean {', '.join(close)}?" if close else "`poi categories` lists them."
+            raise BadField(f"No place has the category '{name}'; {advice}", field)
     return _in_categories(catalog, wanted)
 
 

@@ -3,6 +3,7 @@
 import json
 import time
 from dataclasses import replace
+from itertools import product
 
 import pandas as pd
 import pytest
@@ -65,6 +66,24 @@ def test_elsewhere_and_categories_by_whole_words(village):
     for filters, cause in ({"new_share": 1.5}, "from 0 to 1"), ({"position": (-21.9, 64.1)}, "swapped"):
         with pytest.raises(PoiError, match=cause):
             found(**filters)
+
+
+def test_a_mistyped_kind_is_refused_and_one_that_the_city_only_lacks_is_not(village):
+    places = NextPlaces("village")
+    with serving() as client:
+        for field, kinds in product(
+            ("category", "exclude_category", "likes"),
+            (["Cofee Shop"], ["Park", "Gmy"], ["Park", "Restaurants"], ["Xyzzy"]),
+        ):
+            with pytest.raises(PoiError, match=f"No place has the category '{kinds[-1]}'"):
+                places.for_user("user-1", **{field: kinds})
+            (fault,) = (reply := client.ask(user_id="user-1", **{field: kinds})).json()["detail"]
+            assert (reply.status_code, fault["loc"]) == (422, ["body", field]) and kinds[-1] in fault["msg"]
+        assert "did you mean Coffee Shop" in client.ask(checkins=[], exclude_category="Cofee").text
+        usual = client.places(checkins=[])
+        for lacking in ("Home", "Strip Club", ["Casino", "Zoo"]):
+            assert client.places(checkins=[], exclude_category=lacking) == usual
+        assert client.places(likes=["Park", "Casino"]) == client.places(likes="Park")
 
 
 def test_the_command_and_the_service_take_the_same_words(village):
