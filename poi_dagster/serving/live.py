@@ -252,6 +252,11 @@ class LiveCity:
         return int(found[0])
 
     @property
+    def places_version(self) -> str:
+        """It changes with each correction, and when check-ins make a place public."""
+        return f"{self._seen.last_correction}.{np.count_nonzero(self.present.public)}"
+
+    @property
     def is_live(self) -> bool:
         """Whether a question with no time means now."""
         return not self.city.methods or self._latest_received > time.time() - LIVE_WITHIN

@@ -107,9 +107,10 @@ def _add_city_routes(app: FastAPI, cities: Cities, answers: TimedAnswers, tiles:
         return _json(public_categories((await cities[city].current()).present))
 
     @app.get("/cities/{city}/places", response_model=list[schemas.Place])
-    async def list_places(city: str) -> Response:
-        """The most visited public places, for the page."""
-        return _json(asking.public_places(await cities[city].current()))
+    async def list_places(city: str, user_id: QueryText = "") -> Response:
+        """The most visited public places, for the page. With `user_id`, the places that this user has been to."""
+        live = await cities[city].current()
+        return _json(asking.own_places(live, user_id) if user_id else asking.public_places(live))
 
     @app.get("/cities/{city}/users", response_model=list[str])
     async def list_users(city: str, prefix: QueryText = "", after: QueryText = "") -> Response:

@@ -139,6 +139,7 @@ def city_facts(live: LiveCity) -> Row:
         "checkins": present.checkin_count,
         "folded": present.checkin_count - present.stay_count,
         "latest": clock(present.last_clock),
+        "places_version": live.places_version,
         "synthetic": city.settings.source.synthetic,
     }
 
@@ -151,6 +152,14 @@ def public_places(live: LiveCity) -> list[Row]:
     return [_place(catalog, place) for place in places[order].tolist()]
 
 
+def own_places(live: LiveCity, user_id: str) -> list[Row]:
+    """The open ones that the user has been to, the most visited first."""
+    catalog, visits = live.present.catalog, live.present.checkins(known_id(user_id, live.present))
+    places, counts = np.unique(visits.place[~catalog.closed[visits.place]], return_counts=True)
+    order = np.argsort(-counts, kind="stable")[:LISTED_PLACES]
+    return [_place(catalog, place) for place in places[order].tolist()]
+
+
 def users_starting(live: LiveCity, prefix: str, after: str) -> list[str]:
     """Less any id that an earlier release took in and that no URL can reach."""
     users = (user for user in live.present.user_ids if user > after and user.startswith(prefix))
@@ -158,7 +167,8 @@ def users_starting(live: LiveCity, prefix: str, after: str) -> list[str]:
 
 
 def latest_visits(live: LiveCity, user_id: str, before: datetime | None) -> list[Row]:
-    user_id = live.known_user(user_id)
+    if (user_id := known_id(user_id, live.present)) not in live.standings:
+        user_id = live.known_user(user_id)
     visits = live.present.visits(user_id)
     if before is not None:
         visits = live.present.query(user_id, visits, before, time_given=True).history

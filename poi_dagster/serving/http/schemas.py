@@ -170,6 +170,7 @@ class CityFacts(BaseModel):
     checkins: int
     folded: int = Field(description="How many of the check-ins only continue a stay.")
     latest: str = Field(description="The local time of the latest check-in, with no zone.")
+    places_version: str = Field(description="Within a release, it changes when the places may have.")
     synthetic: bool
 
 
