@@ -17,11 +17,18 @@ export const once = (onClick) => (event) => {
   if (event.detail < 2) onClick();
 };
 
-/** Keeps the choice if it is still offered, and an open list open if nothing has changed. */
+/** Keeps an open list open if nothing has changed. A choice that is no longer offered stays, to be refused by name. */
 export function setOptions(list, values, anyText) {
-  const options = [...(anyText ? [new Option(anyText, "")] : []), ...values.map((value) => new Option(value, value))];
-  const chosen = list.value, valuesOf = (some) => JSON.stringify([...some].map((option) => option.value));
-  if (valuesOf(options) === valuesOf(list.options)) return;
+  const chosen = list.value, offered = chosen && !values.includes(chosen) ? [...values, chosen] : values;
+  const options = [...(anyText ? [new Option(anyText, "")] : []), ...offered.map((value) => new Option(value, value))];
+  const textsOf = (some) => JSON.stringify([...some].map((option) => option.text));
+  if (textsOf(options) === textsOf(list.options)) return;
   list.replaceChildren(...options);
-  if (values.includes(chosen)) list.value = chosen;
+  if (chosen) list.value = chosen;
+}
+
+/** Chooses the value, offered or not. */
+export function choose(list, value) {
+  if (![...list.options].some((option) => option.value === value)) list.append(new Option(value, value));
+  list.value = value;
 }

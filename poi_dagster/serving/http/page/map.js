@@ -4,6 +4,8 @@ import { button, element } from "./dom.js";
 import { nameOf, placeLabel } from "./words.js";
 
 const MARKER_PIXELS = 28, PICK_PIXELS = 18;
+/** One that came from the address has no position, unless it is among the places on the map. */
+const isPlaced = (place) => place?.latitude !== undefined;
 const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 const dot = (at, name, radius, fillOpacity = 1) =>
   L.circleMarker(at, { radius, fillOpacity, fillColor: colour(name), stroke: false, interactive: false });
@@ -21,17 +23,18 @@ export class CityMap {
   #placeDots = L.layerGroup();
   #answer = L.layerGroup();
   #places = [];
-  #visits = [];
+  /** The user's own places and visits. */
+  #visited = [];
   /** For each suggestion: its `place`, `marker`, and the `leader` line between the two. */
   #pins = [];
-  /** The last visit and the chosen position, which no marker may hide. */
+  /** The last visit, the chosen position and the compared place, which no marker may hide. */
   #keptClear = [];
   #longitude = null;
   #onPosition = null;
 
-  /** `onGo` is given a place. `onPoint` is given a suggestion's index, and whether it was clicked. */
-  constructor(root, { onGo, onPoint }) {
-    Object.assign(this, { root, onGo, onPoint });
+  /** `onGo` and `onLike` are given a place. `onPoint` is given a suggestion's index, and whether it was clicked. */
+  constructor(root, { onGo, onLike, onPoint }) {
+    Object.assign(this, { root, onGo, onLike, onPoint });
     // Without animations, a new answer never finds the map half way through a zoom.
     const still = { zoomAnimation: false, fadeAnimation: false, markerZoomAnimation: false };
     this.#map = L.map(root, { preferCanvas: true, attributionControl: false, zoomSnap: 0.25, maxZoom: 19, ...still });
@@ -49,24 +52,34 @@ export class CityMap {
     if (url) this.#tiles ??= L.tileLayer(url, { maxZoom: 19 }).addTo(this.#map);
   }
 
-  setPlaces(places) {
-    [this.#places, this.#longitude] = [places, places[0]?.longitude ?? null];
+  setPlaces(places, isNewCity = true) {
+    this.#places = places;
+    if (isNewCity) this.#longitude = places[0]?.longitude ?? null;
     this.#placeDots.clearLayers();
     for (const place of places) this.#placeDots.addLayer(dot(this.#at(place), "other", 2.5, 0.8));
-    this.#fit(places.map((place) => this.#at(place)));
+    if (isNewCity) this.#fit(places.map((place) => this.#at(place)));
   }
 
   clear() {
     this.#map.closePopup();
     this.#answer.clearLayers();
-    this.#visits = this.#pins = this.#keptClear = [];
+    this.#visited = this.#pins = this.#keptClear = [];
   }
 
-  /** `request` is the one that was answered. */
-  show(visits, suggestions, request) {
+  /** Returns whether one was open. */
+  closePopup() {
+    const popup = this.root.querySelector(".leaflet-popup");
+    if (popup) this.#map.closePopup().getContainer().focus();
+    return Boolean(popup);
+  }
+
+  /** `rows` answer `request`, or are the places that resemble `like`. `own` has every place of the user's. */
+  show({ visits, own, like, rows, request }, shouldFit) {
     const add = (layer) => layer.addTo(this.#answer);
     const point = ([latitude, longitude]) => this.#at({ latitude, longitude });
-    const path = visits.map((visit) => this.#at(visit)), position = request.position && point(request.position);
+    const path = visits.filter(isPlaced).map((visit) => this.#at(visit));
+    const position = request.position && point(request.position), compared = isPlaced(like) && this.#at(like);
+    for (const place of own) add(dot(this.#at(place), "past", 3.5, 0.6));
     if (request.near) {
       const style = { color: colour("here"), weight: 1, fillOpacity: 0.05, interactive: false };
       add(L.circle(point(request.near), { radius: 1000 * request.within_km, ...style }));
@@ -77,13 +90,14 @@ export class CityMap {
       add(isLast ? dot(at, "past", 9) : dot(at, "past", 5, opacity));
     });
     if (position) add(dot(position, "here", 9));
-    this.#visits = visits;
-    this.#keptClear = [path.at(-1), position].filter(Boolean);
-    this.#pins = suggestions.map((place, index) => {
+    if (compared) add(dot(compared, "ink", 9));
+    this.#visited = [...own, ...visits.filter(isPlaced)];
+    this.#keptClear = [path.at(-1), position, compared].filter(Boolean);
+    this.#pins = rows.map((place, index) => {
       add(dot(this.#at(place), "next", 3.5));
       return { place, leader: add(line([], "next")), marker: add(this.#marker(place, index)) };
     });
-    this.#fit([...this.#keptClear.slice(-1), ...suggestions.map((place) => this.#at(place))]);
+    if (shouldFit) this.#fit([...this.#keptClear.slice(-1), ...rows.map((place) => this.#at(place))]);
     this.#spread();
   }
 
@@ -117,7 +131,7 @@ export class CityMap {
     if (this.#onPosition) return this.#onPosition(at.wrap());
     const from = this.#map.project(at);
     let nearest = null, least = withinPixels;
-    for (const place of [...this.#pins.map((pin) => pin.place), ...this.#visits, ...this.#places]) {
+    for (const place of [...this.#pins.map((pin) => pin.place), ...this.#visited, ...this.#places]) {
       const distance = this.#map.project(this.#at(place)).distanceTo(from);
       if (distance < least) [nearest, least] = [place, distance];
     }
@@ -126,12 +140,10 @@ export class CityMap {
 
   #offer(place) {
     const go = button("go", () => this.onGo(place), "Go here");
-    L.popup({ closeButton: false, maxWidth: 220, autoPanPadding: [50, 10] }).setLatLng(this.#at(place))
-      .setContent(element("div", "offer", placeLabel(place), go)).openOn(this.#map);
+    const actions = element("div", "actions", go, button("like", () => this.onLike(place), "More like this"));
+    L.popup({ closeButton: false, minWidth: 190, maxWidth: 220, autoPanPadding: [50, 10] }).setLatLng(this.#at(place))
+      .setContent(element("div", "offer", placeLabel(place), actions)).openOn(this.#map);
     go.focus({ preventScroll: true });
-    go.onkeydown = ({ key }) => {
-      if (key === "Escape") this.#map.closePopup().getContainer().focus();
-    };
   }
 
   /** Moves each marker, likeliest first, to the nearest free spot. One whose place is in view stays in view. */

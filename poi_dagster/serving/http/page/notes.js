@@ -8,15 +8,15 @@ const wordsOf = (text) => ` ${text.normalize("NFKD").toLowerCase().replace(/[\u0
 
 /** Why the list is shorter than `request` asked, or has fewer new places. It is empty if neither is so. */
 export function shortfall(request, rows) {
-  const filters = filtersInWords(), fresh = rows.filter(isNew).length, lines = [];
-  if (rows.length < request.k) lines.push(`${only(rows.length, "place")} can be offered`);
-  if (fresh < (request.new_share ?? 0) * rows.length - 1e-9) {
-    lines.push(`${Math.round(100 * request.new_share)}% new places cannot be met: ${only(fresh, "new place").toLowerCase()} can be offered`);
-  }
-  if (!lines.length) return "";
-  return filters.length
-    ? `${lines.join(". ")} with these filters. ${filters.join(". ")}.`
-    : `${lines.join(". ")}. The city's others are private, closed, dismissed or of a withheld kind, if it has any.`;
+  const filters = filtersInWords(), fresh = rows.filter(isNew).length, share = request.new_share ?? 0;
+  const isShort = rows.length < request.k, lacksNew = fresh < share * rows.length - 1e-9;
+  if (!isShort && !lacksNew) return "";
+  const places = only(rows.length, "place"), newPlaces = only(fresh, "new place");
+  const offered = isShort && lacksNew ? `${places}, and ${newPlaces.toLowerCase()},` : isShort ? places : newPlaces;
+  const cause = filters.length
+    ? ` with these filters. ${filters.join(". ")}`
+    : ". The city's others are private, closed, dismissed or of a withheld kind, if it has any";
+  return `${lacksNew ? `The share of ${Math.round(100 * share)}% new places cannot be met. ` : ""}${offered} can be offered${cause}.`;
 }
 
 const only = (count, noun) => (count ? `Only ${counted(count, noun)}` : `No ${noun}`);

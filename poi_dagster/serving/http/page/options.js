@@ -1,37 +1,43 @@
 // The form that shapes the question: its time, the position, the filters and the method.
 
-import { $, button, element } from "./dom.js";
+import { $, button, choose, element } from "./dom.js";
+import { parsePosition } from "./position.js";
 import { Problem } from "./service.js";
 
 const FILTERS = ["within_km", "elsewhere", "category", "exclude_category", "among", "exclude"];
-const form = $("options");
+const FOLDED = [...FILTERS, "position", "likes", "new_share", "method"];
+const form = $("options"), fold = form.querySelector("details");
 export const fields = form.elements;
 /** For each field that takes many values, the row of those that were added. */
 const chips = new Map();
+let onChange;
 
-export const labelOf = (name) => fields[name]?.labels?.[0].querySelector("span").textContent;
+export const labelOf = (name) => fields.namedItem(name)?.labels?.[0]?.querySelector("span").textContent;
 export const isTimed = () => fields.question.value === "at-time";
+/** It is empty unless the question has one. */
+export const timeAsked = () => (isTimed() ? fields.at.value : "");
 
-/** Calls `onChange` whenever the form asks for something else. */
-export function watchOptions(onChange) {
+/** Calls `listener` with a field's name whenever the form asks for something else. */
+export function watchOptions(listener) {
+  onChange = listener;
   for (const input of form.querySelectorAll("[data-many]")) {
     chips.set(input.name, element("div", "chips"));
     input.labels[0].after(chips.get(input.name));
   }
   form.onchange = ({ target }) => {
-    if (chips.has(target.name)) addChip(target, onChange);
-    onChange();
+    if (chips.has(target.name)) addChip(target);
+    onChange(target.name);
   };
 }
 
-function addChip(input, onRemove) {
+function addChip(input) {
   const value = input.value.trim();
   input.value = "";
   if (!value || valueOf(input.name)?.includes(value)) return;
   const chip = button("", () => {
     input.focus();
     chip.remove();
-    onRemove();
+    onChange(input.name);
   }, `${value} ×`);
   chips.get(input.name).append(Object.assign(chip, { value, ariaLabel: `Remove ${value}` }));
 }
@@ -44,14 +50,45 @@ export function clearFilters() {
   if (fields.question.value === "new") fields.question.value = "next";
 }
 
-export function resetOptions() {
-  form.reset();
-  for (const row of chips.values()) row.replaceChildren();
+/** The fields that are not as the form starts, as pairs of a name and a text. */
+export function formAsParameters() {
+  const textsOf = (name) => (fields[name].type === "number" ? [fields[name].value] : [valueOf(name) || []].flat());
+  return [
+    ...(fields.question.value === "next" ? [] : [["question", fields.question.value]]),
+    ...[...(isTimed() ? ["at"] : []), ...FOLDED, "k"].flatMap((name) => textsOf(name)
+      .filter((text) => text && text !== fields[name].defaultValue).map((text) => [name, text])),
+  ];
 }
 
-/** Shows the fields that the question needs, and how many others are set. */
-export function showOptions() {
-  const count = [...FILTERS, "position", "likes", "new_share", "method"].filter(valueOf).length;
+/** The reverse of `formAsParameters`. Returns those that no field takes, as they were written. */
+export function setForm(parameters) {
+  form.reset();
+  choose(fields.method, "");
+  for (const row of chips.values()) row.replaceChildren();
+  return [...parameters].filter(([name, text]) => !setField(name, text)).map((pair) => `'${pair.join("=")}'`);
+}
+
+function setField(name, text) {
+  if (![...FOLDED, "question", "at", "k"].includes(name)) return false;
+  const field = fields[name];
+  if (field.type === "checkbox") return (field.checked = text === "true") || text === "false";
+  if (name === "method") choose(field, text);
+  else field.value = text;
+  const isTaken = name === "question" ? field.value === text : Boolean(field.value) || !text;
+  if (chips.has(name)) addChip(field);
+  return isTaken;
+}
+
+export function foldAway() {
+  if (fold.contains(document.activeElement)) fold.querySelector("summary").focus();
+  fold.open = false;
+}
+
+/** Shows the fields that the question needs, how many others are set, and the one that is at fault, if any. */
+export function showOptions(atFault) {
+  for (const field of fields) field.ariaInvalid = field.name === atFault ? "true" : null;
+  fold.open ||= Boolean(fold.querySelector("[aria-invalid]"));
+  const count = FOLDED.filter(valueOf).length;
   $("active").textContent = count ? `(${count} set)` : "";
   $("at-label").hidden = !isTimed();
 }
@@ -64,11 +101,10 @@ export function filtersInWords() {
 
 /** The form as a request's fields. `last` is the visit that the question follows, if there is one. */
 export function requestFields(last) {
-  const invalid = [...fields].find((field) => field.type === "number" && !field.validity.valid);
-  if (invalid) throw new Problem(invalid.validationMessage, { field: invalid.name });
+  checkNumbers();
   if (isTimed() && !fields.at.value) throw new Problem("Give a date and a time.", { field: "at" });
   const given = [...FILTERS, "likes", "k", "method"].filter(valueOf).map((name) => [name, valueOf(name)]);
-  const position = chosenPosition(), near = position ?? (last && [last.latitude, last.longitude]);
+  const position = chosenPosition(), near = position ?? (last?.latitude !== undefined && [last.latitude, last.longitude]);
   if (valueOf("within_km") && !near) {
     throw new Problem("There is no visit to measure from, so choose where the user is.", { field: "within_km" });
   }
@@ -82,11 +118,21 @@ export function requestFields(last) {
   };
 }
 
+export function listLength() {
+  checkNumbers();
+  return valueOf("k");
+}
+
+function checkNumbers() {
+  const invalid = [...fields].find((field) => field.type === "number" && !field.validity.valid);
+  if (invalid) throw new Problem(invalid.validationMessage, { field: invalid.name });
+}
+
 function chosenPosition() {
   if (!valueOf("position")) return null;
-  const numbers = valueOf("position").split(/\s*,\s*|\s+/).map(parseFloat);
-  if (numbers.length === 2 && Math.abs(numbers[0]) <= 90 && Math.abs(numbers[1]) <= 180) return numbers;
-  throw new Problem("Write a latitude and a longitude, such as 40.758, -73.985.", { field: "position" });
+  const position = parsePosition(valueOf("position"));
+  if (position) return position;
+  throw new Problem("Write a latitude and a longitude, such as 40.758, -73.985 or 40.758N 73.985W.", { field: "position" });
 }
 
 /** Something false if the field is not set. */

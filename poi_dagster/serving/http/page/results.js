@@ -6,19 +6,22 @@ import { counted, nameOf, percent, placeLabel, worded } from "./words.js";
 const WRITERS = { rules: "the rules", llm: "the chat model", adapter: "the trained model" };
 
 /** Takes the last answer off the screen, so that it never stands under a new selection. */
-export function showWaiting(user, hasImagined) {
+export function showWaiting(title, isOfSimilar, imaginedCount) {
   // What has the focus is about to go. From the title, the next Tab reaches the new first row.
-  if (document.activeElement.closest("#results, .leaflet-pane")) $("title").focus();
-  $("title").textContent = user === undefined ? "Suggestions" : `Suggestions for ${user ?? "someone new"}`;
-  for (const id of ["suggestions", "rest", "visits"]) $(id).replaceChildren();
+  if (document.activeElement.closest(`#results, #problem, .leaflet-pane${imaginedCount ? "" : ", #imagined"}`)) $("title").focus();
+  $("title").textContent = title;
+  for (const id of ["suggestions", "notes", "rest", "visits"]) $(id).replaceChildren();
   for (const id of ["problem", "short", "texts"]) $(id).hidden = true;
+  $("back").hidden = $("like-legend").hidden = !isOfSimilar;
+  $("here-legend").hidden = isOfSimilar;
   $("visits-title").textContent = "Latest visits";
-  $("undo").hidden = !hasImagined;
+  $("imagined").hidden = !imaginedCount;
+  $("imagined").firstChild.textContent = `${counted(imaginedCount, "imagined visit")}, not stored`;
   setStatus("Waiting for the answer", true);
 }
 
 export function showProblem(message, mayPass) {
-  setStatus("");
+  setStatus("No answer. The red bar says why.");
   $("problem").hidden = false;
   $("problem").firstChild.textContent = mayPass ? `${message} The page keeps trying.` : message;
   $("retry").hidden = !mayPass;
@@ -35,28 +38,44 @@ export function showVisits(visits, before) {
   $("visits").replaceChildren(...(items.length ? items : [element("li", "quiet", "There are none.")]));
 }
 
-/** `onPoint` is given a row's index, or null once none is pointed at. `onLocate` is too, and `onGo` the row. */
-export function showSuggestions(rows, { onPoint, onLocate, onGo }) {
-  const [first] = rows;
-  setStatus(first?.earliest
-    ? `80% likely between ${worded(first.earliest)} and ${worded(first.latest)}.`
-    : "");
+/** `onPoint` is given a row's index, or null once none is pointed at. `onLocate` is too, and the others the row. */
+export function showRows(rows, { onPoint, onLocate, onGo, onLike, onDismiss }) {
   $("suggestions").replaceChildren(...rows.map((row, index) => {
     const place = button(
       "place", () => onLocate(index),
-      element("span", "rank", String(row.rank)), placeLabel(row), element("span", "", percent(row.probability)),
+      element("span", "rank", String(row.rank)), placeLabel(row),
+      element("span", "", "probability" in row ? percent(row.probability) : ""),
       row.expected_time ? element("small", "when", `Around ${worded(row.expected_time)}`) : "",
       element("small", "", row.reason),
     );
-    const go = Object.assign(button("go", () => onGo(row), "Go"), { ariaLabel: `Go to ${nameOf(row)}` });
-    const item = element("li", "", place, go);
+    const action = (className, onClick, text, ariaLabel) => Object.assign(button(className, () => onClick(row), text), { ariaLabel });
+    const item = element("li", "", place, element(
+      "div", "actions",
+      action("go", onGo, "Go", `Go to ${nameOf(row)}`),
+      action("like", onLike, "More like this", `More like this: ${nameOf(row)}`),
+      onDismiss ? action("dismiss", onDismiss, "Dismiss…", `Dismiss ${nameOf(row)}`) : "",
+    ));
     for (const type of ["mousemove", "focusin"]) item.addEventListener(type, () => onPoint(index));
     item.addEventListener("focusout", () => onPoint(null));
     return item;
   }));
+}
+
+export function showSimilar(rows) {
+  setStatus(rows.length ? "These are the same for every user, and no filter applies." : "No other place can be offered.");
+}
+
+/** What stands around the rows. `shortfall` says why they are not what was asked for, or is empty. */
+export function showSuggestions(rows, shortfall, hasFilters) {
+  const [first] = rows;
+  setStatus(first?.earliest
+    ? `80% likely between ${worded(first.earliest)} and ${worded(first.latest)}.`
+    : "");
+  $("short").firstChild.textContent = shortfall;
+  [$("short").hidden, $("unfilter").hidden] = [!shortfall, !hasFilters];
   if (!first) return;
   const left = Math.max(0, 1 - rows.reduce((sum, row) => sum + row.probability, 0));
-  $("rest").textContent = `None of these: ${percent(left)}. Method: ${first.method}.`;
+  $("rest").textContent = `None of these: ${percent(left)}. Method: ${first.method}, release ${first.release}.`;
   if (first.context) showTexts(first.method, first.context);
 }
 
@@ -65,14 +84,8 @@ export function pointAtRow(index, shouldScroll) {
   if (shouldScroll) $("suggestions").children[index].scrollIntoView({ block: "nearest" });
 }
 
-/** Says why there are `count` places, which is fewer than were asked for. */
-export function showShortList(count, filters) {
-  const places = count ? `Only ${counted(count, "place")}` : "No place";
-  $("short").firstChild.textContent = filters.length
-    ? `${places} can be offered with these filters. ${filters.join(". ")}.`
-    : `${places} can be offered. The city's others are private or closed, if it has any.`;
-  $("short").hidden = false;
-  $("unfilter").hidden = !filters.length;
+export function showNotes(notes) {
+  $("notes").replaceChildren(...notes.map((note) => element("li", "", note)));
 }
 
 /** Each value of `context` is a text with its writer, or a list. */

@@ -56,5 +56,7 @@ function problemOf(status, fault) {
     return new Problem(`The service could not answer (status ${status}). Its log may say why.`, { mayPass: true });
   }
   if (status === 404 && !fault.loc.length) return new Problem("The service has nobody with that id.");
-  return new Problem(fault.msg, { field: fault.loc[1], mayPass: status >= 500 });
+  // An unknown user is known from their first check-in on.
+  const mayPass = status >= 500 || (status === 404 && fault.loc[1] !== "poi_id");
+  return new Problem(fault.msg, { field: fault.loc[1], mayPass });
 }

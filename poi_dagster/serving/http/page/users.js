@@ -16,6 +16,7 @@ export class UserList {
 
   close() {
     this.#request.abort();
+    this.#show();
     $("users").hidden = true;
     $("browse").ariaExpanded = "false";
   }
