@@ -65,8 +65,10 @@ async function refresh({ isNews = false } = {}) {
     own.order = JSON.stringify(answer.rows.map((row) => row.poi_id));
     own.shown = JSON.stringify([city.version, past, answer], (name, value) => (name === "request_id" ? "" : value));
     if (isNews && own.shown === before.shown) return;
-    clear();
-    showPast(past);
+    if (isNews) {
+      clear();
+      showPast(past);
+    }
     showAnswer(past, answer, !isNews || own.order !== before.order);
   } catch (problem) {
     if (signal.aborted) return;
@@ -84,9 +86,10 @@ async function loadCity(signal) {
   setOptions($("city"), cities.map((one) => one.city));
   const facts = cities.find((one) => one.city === $("city").value);
   if (!facts) throw new Problem(`No city named '${$("city").value}' is served; choose another.`, { mayPass: true });
+  const sides = facts.trial?.map(({ method, release }) => `${method ?? "the default"} of release ${release}`);
   $("facts").textContent = `${facts.synthetic ? "Synthetic: " : ""}${counted(facts.users, "user")}, ` +
-    `${counted(facts.checkins, "check-in")}, release ${facts.release}`;
-  const version = `${facts.release}/${facts.places_version}`;
+    `${counted(facts.checkins, "check-in")}, release ${facts.release}${sides ? `. On trial: ${sides.join(" against ")}` : ""}`;
+  const version = JSON.stringify([facts.release, facts.places_version, facts.trial]);
   city.facts = facts;
   if (city.version === version) return;
   const [places, kinds] = await Promise.all([inCity("places", signal), inCity("categories", signal)]);
@@ -156,16 +159,21 @@ async function askForSimilar(signal) {
   }
 }
 
+function title() {
+  if (like) return `More like ${nameOf(like)}`;
+  return user === undefined ? "Suggestions" : `Suggestions for ${user ?? "someone new"}`;
+}
+
 function clear() {
-  const title = user === undefined ? "Suggestions" : `Suggestions for ${user ?? "someone new"}`;
   options.showOptions();
-  results.showWaiting(like ? `More like ${nameOf(like)}` : title, Boolean(like), imagined.length);
+  results.showWaiting(title(), Boolean(like), imagined.length);
   showDismissed([]);
   map.clear();
   nextTime = null;
 }
 
 function showPast({ visits, at, dismissed }) {
+  $("title").textContent = title();
   results.showVisits(visits, at);
   showDismissed(dismissed, (place) => sendFeedback("cleared", place));
 }
@@ -192,7 +200,7 @@ function showProblem({ message, field, mayPass, needsKey }) {
   if (needsKey) $("key").focus();
 }
 
-/** Refreshes if the user, the places or the release have changed, or the service has gone or may have come back. */
+/** Refreshes if the user, the places, the release or the trial have changed, or the service has gone or may have come back. */
 async function checkForNews() {
   const own = latest, { signal } = own.controller;
   if (document.hidden || own.isChecking) return;
