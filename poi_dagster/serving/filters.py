@@ -145,7 +145,7 @@ def _of_named_kinds(catalog: Catalog, names: list[str]) -> Mask | None:
 
 def _in_known_categories(catalog: Catalog, wanted: list[str], visible: Mask, field: str) -> Mask:
     codes = np.flatnonzero(np.bincount(catalog.category_codes[visible]))
-    known = [name for name in catalog.category_names[codes] if name]
+    known = tuple(filter(None, catalog.category_names[codes]))
     unknown = [name for name in wanted if not any(words_of(name) in words_of(other) for other in known)]
     # One app may serve many cities, so a city need not have all that a user likes, or anything that the app shuns.
     for name in unknown:

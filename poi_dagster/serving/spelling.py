@@ -1,7 +1,7 @@
 """Tells a mistyped category from one that a city merely lacks."""
 
 import difflib
-from collections.abc import Iterable
+from functools import lru_cache
 
 from poi_dagster.data.kinds import kind_of, words_of
 from poi_dagster.data.privacy import is_personal_id, is_public_category
@@ -12,11 +12,12 @@ def is_usual_kind(name: str) -> bool:
     return bool(kind_of(name)) or is_public_category(name) or is_personal_id(name)
 
 
-def looks_mistyped(name: str, categories: Iterable[str]) -> bool:
+@lru_cache(256)
+def looks_mistyped(name: str, categories: tuple[str, ...]) -> bool:
     """Whether a word of it is the plural of one in the categories, or a slip of the finger away from one.
 
     >>> names = "Cofee Shop", "Gmy", "Bars", "Casino", "Winery", "Beach", "Tea Shop"
-    >>> [name for name in names if looks_mistyped(name, ["Coffee Shop", "Gym", "Wine Bar", "Bench"])]
+    >>> [name for name in names if looks_mistyped(name, ("Coffee Shop", "Gym", "Wine Bar", "Bench"))]
     ['Cofee Shop', 'Gmy', 'Bars']
     """
     known = set("".join(map(words_of, categories)).split())
