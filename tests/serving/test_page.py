@@ -540,6 +540,20 @@ def test_a_new_release_reaches_an_open_page_which_keeps_its_view(app, home, open
     assert screen.view() == view
 
 
+def test_a_trial_reaches_an_open_page_which_shows_the_users_side(app, home, opened):
+    screen = opened(app, view="city=village&user=user-18")
+    try:
+        poi("trial", "village", "frequent", "habit", home=home)
+        wait_for(lambda: app.facts()["trial"], "the trial", pause=0.02)
+        screen.watch()
+        expect(screen.page.locator("#facts")).to_contain_text("On trial: frequent of release 1 against habit")
+        method = screen.expect_answer(user_id="user-18")[0]["method"]
+        expect(screen.page.locator("#rest")).to_contain_text(f"Method: {method}, release 1.")
+    finally:
+        poi("trial", "village", "--stop", home=home)
+        wait_for(lambda: not app.facts()["trial"], "the trial's end", pause=0.02)
+
+
 def test_undo_takes_back_one_visit_and_nothing_else(client, opened):
     screen, here, there = opened(client), "64.13, -21.9", "64.14, -21.91"
     position, asked = screen.page.get_by_label("Where the user is"), {"user_id": "user-0"}
