@@ -1,9 +1,9 @@
 """What variety, the withheld kinds and the crowd's hours cost and give: python -m benchmarks.variety CITY...
 
 Each row adds a step to the one above. `scored` are the leaderboard's queries for `new`. `waited` are those of them
-whose gap is over a day, asked at a random moment of it. The next three ask the served release once for each user: just
-after their latest check-in, at 18:00 on the day after the city's, and 30 days later. `places` is how many the lists of ten hold
-together, and `top` the largest share of them that one place is in.
+whose gap is over a day, asked at a random moment of it. The next three ask the served release once for each user:
+just after their latest check-in, at 18:00 on the day after the city's, and 30 days after that. `places` is how many
+the lists of ten hold together, and `top` the largest share of them that one place is in.
 """
 
 from collections.abc import Sequence
@@ -78,7 +78,11 @@ def main(cities: list[str], method: str = "ranker", split: str = "test") -> None
             table[f"{name} ({len(asked):,})"] = {"HR@10": hit_rate(lists, asked, K)} | spread(lists)
         users = live.present.user_ids[:: -(-len(live.present.user_ids) // MOST_QUERIES)]
         evening = clock((live.present.last_clock // DAY + 1) * DAY + 18 * HOUR)
-        for name, after in {"each user": None, "next evening": evening, "a month on": evening + timedelta(30)}.items():
+        for name, after in {
+            "each user": None,
+            "next evening": evening,
+            "a month on": evening + timedelta(30),
+        }.items():
             queries = live.queries(users, None, after, {"new": True})
             table[f"{name} ({len(users):,})"] = spread(lists_of(recommender, queries))
         timed = examples.asking(Question.AT_TIME).sample(MOST_QUERIES, 0)

@@ -163,7 +163,9 @@ class Query:
         if today is None:
             may_see = is_own | self.crowd.is_public(places, self.crowd_until)
         else:
-            may_see = is_own | today.take(places) & (by_today or self.crowd.is_public(places, self.crowd_until))
+            may_see = is_own | today.take(places) & (
+                by_today or self.crowd.is_public(places, self.crowd_until)
+            )
         if self.events and not may_see.all():
             may_see[~may_see] = Agenda(self.events, self).announced(places[~may_see])
         return may_see & ~self.catalog.closed.take(places)
