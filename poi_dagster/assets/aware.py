@@ -58,7 +58,7 @@ def hotspot_texts(build: Build, splits: Splits, events: pd.DataFrame, settings: 
     group_name="aware",
     op_tags=LATER,
     kinds={"parquet"},
-    code_version="7",
+    code_version="6",
 )
 @stored
 def aware_samples(

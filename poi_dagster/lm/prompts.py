@@ -6,8 +6,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
-import numpy as np
-
 from poi_dagster.common.files import read_json
 from poi_dagster.data.query import Query
 from poi_dagster.lm import prose
@@ -48,7 +46,7 @@ class Prompts(Generic[OwnSettings]):
 
     def lines(self, query: Query, start: int) -> list[prose.Line]:
         """The history in prose, from its check-in number `start`."""
-        return prose.visit_lines(query, np.arange(start, len(query.history)), self.ids)
+        return prose.visit_lines(query, start, self.ids)
 
     def question(self, query: Query) -> str:
         return prose.question(query)

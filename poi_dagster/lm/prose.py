@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from poi_dagster.data.catalog import Catalog
 from poi_dagster.data.geo import distance_km
@@ -79,13 +78,14 @@ def window_start(count: int, most: int) -> int:
     return -(-max(count - most, 0) // step) * step
 
 
-def visit_lines(query: Query, rows: NDArray[np.intp], ids: SemanticIds) -> list[Line]:
-    """A line for each of these check-ins of the history."""
+def visit_lines(query: Query, start: int, ids: SemanticIds) -> list[Line]:
+    """The history from its check-in number `start`."""
     history, catalog, lines = query.history, query.catalog, []
-    hops = distance_km(catalog.points[history.place[rows]], catalog.points[history.place[rows - 1]])
-    for row, km in zip(rows.tolist(), hops.tolist(), strict=True):
+    points = catalog.points[history.place[max(start - 1, 0) :]]
+    hops = distance_km(points[1:], points[:-1])[::-1]
+    for row in range(start, len(history)):
         place = int(history.place[row])
-        hop = f" {_word(HOP_WORDS, km)}" if row else ""
+        hop = f" {_word(HOP_WORDS, hops[len(history) - 1 - row])}" if row else ""
         # The id already says in which area a place is.
         named = description(catalog, place) if catalog.addresses[place] else plain(catalog.label(place))
         after = f" {named}{hop}\n"
@@ -127,12 +127,7 @@ def fitted(
 
 def latest(lines: Sequence[Line]) -> list[Piece]:
     """Check-ins that end a context, so that the question follows a check-in as every line does."""
-    return titled("Latest:", lines)
-
-
-def titled(title: str, lines: Sequence[Line]) -> list[Piece]:
-    """Check-ins that are read and not taught."""
-    return [title, *(piece for line in lines for piece in (*line.asking, *line.answer))] if lines else []
+    return ["Latest:", *(piece for line in lines for piece in (*line.asking, *line.answer))] if lines else []
 
 
 def _asking(wait: int | None, local: int) -> str:

@@ -39,7 +39,7 @@ def test_frequency_and_transition_priors():
 
 def test_the_periodic_prior_has_the_targets_weekday_from_before_the_window():
     query = last_query(*(("u", "a", 24 * day) for day in range(71)))
-    chosen = query.history[priors.same_weekday(query, count=4, before=60)]
+    chosen = priors.same_weekday(query, count=4, before=60)
     assert ((query.local_now - chosen.local) // 86400).tolist() == [28, 21, 14]
 
 

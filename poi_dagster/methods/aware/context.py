@@ -31,8 +31,11 @@ def context(query: Query, start: int, hotspot: Hotspot, settings: Aware, ids: Se
                 pieces += [f" {count} {counted_as}", ids.of(place), f" {plain(query.catalog.label(place))},"]
             pieces.append("\n")
     most = int(settings.same_weekday_share * settings.history) if "periodic" in settings.priors else 0
-    # In the form of the history's own lines, so that a model reads them with what it has learned from those.
-    pieces += prose.titled("Earlier:", prose.visit_lines(query, priors.same_weekday(query, most, start), ids))
+    if len(earlier := priors.same_weekday(query, most, start)):
+        pieces.append("Earlier:")
+        for place, local in zip(earlier.place, earlier.local, strict=True):
+            pieces += [f" {prose.time_words(local)}", ids.of(place)]
+        pieces.append("\n")
     return pieces + event_lines(query, settings, ids)
 
 

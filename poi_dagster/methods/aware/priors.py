@@ -3,7 +3,6 @@
 from collections import Counter
 
 import numpy as np
-from numpy.typing import NDArray
 
 from poi_dagster.data.query import Query
 from poi_dagster.data.visits import Visits, weekday_of
@@ -19,10 +18,10 @@ def transitions(history: Visits) -> list[tuple[int, int]]:
     return _ranked(history.place[1:][history.place[:-1] == history.place[-1]]) if len(history) else []
 
 
-def same_weekday(query: Query, count: int, before: int) -> NDArray[np.intp]:
-    """The periodic prior: of the latest `count` (βL) check-ins on the target's weekday, the rows before `before`."""
+def same_weekday(query: Query, count: int, before: int) -> Visits:
+    """The periodic prior: of the latest `count` (βL) check-ins on the target's weekday, those before `before`."""
     rows = np.flatnonzero(weekday_of(query.history.local) == weekday_of(query.local_now))[::-1][:count][::-1]
-    return rows[rows < before]
+    return query.history[rows[rows < before]]
 
 
 def _ranked(places: np.ndarray) -> list[tuple[int, int]]:

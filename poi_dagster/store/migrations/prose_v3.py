@@ -65,7 +65,7 @@ def context(query: Query, start: int, hotspot: Hotspot, settings: Aware, ids: Se
                 pieces += [ids.of(place), f" {plain(query.catalog.label(place))} {count},"]
             pieces.append("\n")
     most = int(settings.same_weekday_share * settings.history) if "periodic" in settings.priors else 0
-    if len(earlier := query.history[priors.same_weekday(query, most, start)]):
+    if len(earlier := priors.same_weekday(query, most, start)):
         pieces.append(f"Earlier {WEEKDAYS[weekday_of(query.local_now)]}s:")
         for place, local in zip(earlier.place, earlier.local, strict=True):
             pieces += [f" {prose.hour_words(local)}", ids.of(place)]
