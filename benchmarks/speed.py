@@ -29,7 +29,7 @@ from poi_dagster.serving.release import ServedCity
 
 PROJECT = Path(__file__).parents[1]
 NYC, BIKES, BESIDE_SASREC = "nyc-own", "guadalajara-bikes", ("chicago", "charlotte", "phoenix")
-CONNECTIONS, TURNS, MOST_P99_MS = (8, 12, 16), 7, 50
+CONNECTIONS, TURNS, MOST_P99_MS = (8, 16, 24, 32), 7, 50
 Part = StrEnum("Part", "nyc service bikes demo sasrec")
 
 
@@ -62,10 +62,7 @@ def recommended_in_turns(versions: Sequence[Version]) -> list[Cost]:
 
 
 def served_in_turns(versions: Sequence[Version], checkins: pd.DataFrame, turns: int) -> dict[str, list[Load]]:
-    """For each version, its best rate with a P99 within the limit, or if it has none, its load of least P99.
-
-    It then gets that load again, while places are corrected.
-    """
+    """Each version's best load, and the same while places are corrected."""
     with ExitStack() as stack:
         services = [
             (
@@ -74,33 +71,31 @@ def served_in_turns(versions: Sequence[Version], checkins: pd.DataFrame, turns: 
             )
             for one in versions
         ]
-        plain = [
-            [
-                [load(url, pid, requests.mixed, count, seconds=2) for count in CONNECTIONS]
+
+        def turn(seconds: int, corrects: bool) -> list[list[Load]]:
+            return [
+                [
+                    load(
+                        url, pid, requests.mixed, count, seconds, requests.correct_place if corrects else None
+                    )
+                    for count in CONNECTIONS
+                ]
                 for url, pid, requests in services
             ]
-            for _ in range(turns + 1)
-        ]
-        # The first turn only warms up.
-        best = [
-            max(
-                zip(CONNECTIONS, starmap(Load, loads), strict=True),
-                key=lambda one: (-max(one[1].p99_ms, MOST_P99_MS), one[1].rate),
-            )
-            for loads in np.median(plain[1:], axis=0)
-        ]
+
+        turn(2, False)  # It only warms up.
+        plain = [turn(2, False) for _ in range(turns)]
         # In three seconds, each kind of correction comes once.
-        corrected = [
-            [
-                load(url, pid, requests.mixed, count, 3, requests.correct_place)
-                for (url, pid, requests), (count, _) in zip(services, best, strict=True)
-            ]
-            for _ in range(turns)
-        ]
-    return {
-        "The service": [figures for _, figures in best],
-        "With one place corrected each second": list(starmap(Load, np.median(corrected, axis=0))),
-    }
+        corrected = [turn(3, True) for _ in range(turns)]
+    return {"The service": best_loads(plain), "With one place corrected each second": best_loads(corrected)}
+
+
+def best_loads(turns: list[list[list[Load]]]) -> list[Load]:
+    """For each version, its best rate with a P99 within the limit, or if it has none, its load of least P99."""
+    return [
+        max(starmap(Load, loads), key=lambda one: (-max(one.p99_ms, MOST_P99_MS), one.rate))
+        for loads in np.median(turns, axis=0)
+    ]
 
 
 def main(

@@ -8,10 +8,14 @@ import socket
 import sys
 import tempfile
 import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, cast
 
 import uvicorn
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
+from uvicorn.supervisors import Multiprocess
 
 from poi_dagster.cli.main import prepare_process
 from poi_dagster.common.progress import log
@@ -45,7 +49,7 @@ def serve(host: str, port: int, workers: int, tiles: str | None) -> None:
     )
     with tempfile.TemporaryDirectory(prefix="poi-metrics-") as counts:
         os.environ |= {_TILES_VARIABLE: tiles or ""} | ({COUNTS_VARIABLE: counts} if workers > 1 else {})
-        uvicorn.run(
+        config = uvicorn.Config(
             f"{__name__}:worker",
             factory=True,
             host=host,
@@ -61,6 +65,39 @@ def serve(host: str, port: int, workers: int, tiles: str | None) -> None:
             timeout_graceful_shutdown=10,
             timeout_worker_healthcheck=120,
         )
+        with suppress(KeyboardInterrupt):
+            if workers == 1:
+                uvicorn.Server(config).run()
+            else:
+                own = cast(socket.socket, _OwnSocket(host, port))
+                Multiprocess(config, [own if sys.platform == "linux" else config.bind_socket()]).run()
+
+
+@dataclass(frozen=True)
+class _OwnSocket:
+    """Arrives in each worker as a socket of its own, and Linux shares the connections out among those.
+
+    On one socket, the worker that wakes first takes all that are waiting, and so an app's whole pool of connections.
+    """
+
+    host: str
+    port: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _bound, (self.host, self.port)
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    """It does not listen yet, so that no connection waits for a worker that is still loading."""
+    own = socket.socket(_family(host))
+    for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+        own.setsockopt(socket.SOL_SOCKET, option, 1)
+    own.bind((host, port))
+    return own
+
+
+def _family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
 def worker() -> ASGIApp:
@@ -93,7 +130,7 @@ def _is_loopback(host: str) -> bool:
 
 def _check_free(host: str, port: int) -> None:
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        socket.create_server((host, port), family=_family(host)).close()
     except OSError as error:
         raise PoiError(
             f"{host}:{port} cannot be used ({error.strerror}); try another --port or --host."

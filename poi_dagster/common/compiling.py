@@ -10,6 +10,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numba import config, njit
 
 from poi_dagster.common.progress import warn_once
@@ -20,6 +21,12 @@ merged = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 """For a step of a hot loop. A call would copy each field of each array that it is given."""
 inlined = njit(inline="always")
 """Without reference counting, only an inlined function can return a slice or a record."""
+
+
+@inlined
+def index(number: int) -> Any:
+    """For one that is never negative. With a signed index, each lookup first checks whether it counts from the end."""
+    return np.uint32(number)
 
 
 def called_from_python(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.common.compiling import called_from_python, compiled, inlined
+from poi_dagster.common.compiling import called_from_python, compiled, index, inlined
 from poi_dagster.data.groups import NEVER, Groups
 from poi_dagster.data.privacy import MIN_PEOPLE
 
@@ -29,7 +29,7 @@ def end_before(groups: Groups, key: int, until: int) -> int:
     # No branch depends on the data, since the processor would guess half of them wrong.
     while count > 1:
         half = count >> 1
-        low += half * (groups.keys[low + half - 1] & NEVER < until)
+        low += half * (groups.keys[index(low + half - 1)] & NEVER < until)
         count -= half
     return low
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.common.compiling import compiled, inlined
+from poi_dagster.common.compiling import compiled, index, inlined
 from poi_dagster.data.crowd_loops import end_before
 from poi_dagster.data.crowd_loops import rows_before as rows_before
 from poi_dagster.data.groups import NEVER, Groups
@@ -138,11 +138,12 @@ def rows_before_hinted(groups: Groups, key: int, until: int, hints: Ints) -> Any
 @compiled
 def add(pool: Pool, key: int) -> int:
     """Adds a place or user if it is absent, and returns its position."""
-    if pool.position[key] == 0:
-        pool.members[0] += 1
-        pool.position[key] = pool.members[0]
-        pool.members[pool.members[0]] = key
-    return pool.position[key]
+    # No branch depends on the data, since the processor would guess a third of them wrong.
+    known, free = pool.position[index(key)], pool.members[0] + 1
+    is_absent = known == 0
+    pool.members[index(free)], pool.members[0] = key, free - 1 + is_absent
+    pool.position[index(key)] = at = known + free * is_absent
+    return index(at)
 
 
 @compiled

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from poi_dagster.common.compiling import compiled
+from poi_dagster.common.compiling import compiled, index
 from poi_dagster.data.crowd import CrowdArrays
 from poi_dagster.data.visits import DAY, HOUR
 from poi_dagster.features.arrays import (
@@ -155,7 +155,7 @@ def survey(
         rings[ring_of(km(catalog.points, row.place, place[-1]))].city += share
         of_category = categories[catalog.category[row.place]]
         of_category.city += share
-        of_category.city_at_hour += share * hours[int(row.hour) % 24]
+        of_category.city_at_hour += share * hours[index(row.hour) % np.uint32(24)]
         newcomers += row.is_first_visit
     nearer = 0.0
     for ring in rings:
@@ -221,13 +221,13 @@ def visitors(
     likeness = from_nearby = from_category = hour_fit = today = np.float32(0)
     for row in rows:
         if row.is_first_visit:
-            peer = peers.pool.position[row.user]
+            peer = peers.pool.position[index(row.user)]
             likeness += peers.likeness[peer] if peer else np.float32(0)
             today += bell((query.until - row.time) / DAY, 2.0)
         if row.origin >= 0:
             from_nearby += bell(km(catalog.points, row.origin, last), 1.0)
-            from_category += np.float32(catalog.category[row.origin] == catalog.category[last])
-        hour_fit += hours[int(row.hour) % 24]
+            from_category += np.float32(catalog.category[index(row.origin)] == catalog.category[last])
+        hour_fit += hours[index(row.hour) % np.uint32(24)]
     out.newcomers_month = ln(1.0 + _newcomers(every, query.until - 30 * DAY))
     """Log number of people who first came in the last 30 days."""
     out.newcomers_season = ln(1.0 + _newcomers(every, query.until - 120 * DAY))

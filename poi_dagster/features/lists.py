@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.common.compiling import called_from_python
+from poi_dagster.common.compiling import called_from_python, index
 from poi_dagster.data.crowd import CrowdArrays
 from poi_dagster.features.arrays import CatalogArrays, Floats, Ints, QueryArrays
 from poi_dagster.features.table import Scratch, fill_pool, fill_row, prepare_rows
@@ -80,4 +80,4 @@ def fill_lists(
             for row in range(start, end):
                 fill_row(query, catalog, crowd, scratch, by_visitors, visited, trips, out.places[row])
                 for k in range(len(columns)):
-                    out.features[row, k] = scratch.row_values[columns[k]]
+                    out.features[row, k] = scratch.row_values[index(columns[k])]

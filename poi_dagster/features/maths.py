@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.common.compiling import compiled, inlined
+from poi_dagster.common.compiling import compiled, index, inlined
 from poi_dagster.data.visits import DAY, DAY_TURNS, HOUR
 
 
@@ -18,7 +18,8 @@ def ln(value: float) -> float:
 @compiled
 def km(points: NDArray[np.float64], a: int, b: int) -> float:
     """The straight line between two places."""
-    x, y, z = points[a, 0] - points[b, 0], points[a, 1] - points[b, 1], points[a, 2] - points[b, 2]
+    i, j = index(a), index(b)
+    x, y, z = points[i, 0] - points[j, 0], points[i, 1] - points[j, 1], points[i, 2] - points[j, 2]
     return np.sqrt(np.float32(x * x + y * y + z * z))
 
 

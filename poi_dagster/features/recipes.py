@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.common.compiling import compiled
+from poi_dagster.common.compiling import compiled, index
 from poi_dagster.data.crowd import CrowdArrays
 from poi_dagster.data.privacy import HOUSEHOLD_VISITORS
 from poi_dagster.data.visits import HOUR
@@ -64,8 +64,8 @@ def fill_new(
     keys, hopes, least, ends, places = room[0], room[1], room[2], room[3], crowd.by_place
     size, waited = pool.members[0] + 1 - first, query.now - query.time[-1]
     visitor_weight = np.float32(0.75 if by_visitors else 0)
-    for at in range(first, first + size):
-        place = pool.members[at]
+    for at in range(index(first), index(first + size)):
+        place = index(pool.members[at])
         distance = km(catalog.points, place, query.place[-1])
         if by_visitors:
             scores[at] = _by_visitors(votes[at], distance, waited, query.time_given)
@@ -73,7 +73,7 @@ def fill_new(
             scores[at] = _by_trips(votes[at], distance, waited, query.time_given)
         # The half is so that rounding cannot put the real score above this one.
         most = ln(1.5 + places.ends[place] - places.starts[place])
-        keys[at - first] = _key(scores[at] + visitor_weight * most, at)
+        keys[index(at - first)] = _key(scores[at] + visitor_weight * most, np.int64(at))
     count: Any = np.int64(0)
     _sort_least(keys[:size], count, hopes, ends)
     worst, next_check = 2**62, 2 * len(new)
@@ -109,13 +109,13 @@ def _sort_least(keys: NDArray[np.int64], count: int, out: NDArray[np.int64], end
         low, high, ends[i] = min(low, keys[i]), max(high, keys[i]), 0
     scale, total, needed = (len(keys) - 1) / (high - low + 1), 0, 0
     for key in keys:
-        ends[np.int64((key - low) * scale)] += 1
+        ends[index((key - low) * scale)] += 1
     for i in range(len(keys)):
         needed = total + ends[i] if total < count else needed
         ends[i], total = total, total + ends[i]
     for key in keys:
-        bucket = np.int64((key - low) * scale)
-        out[ends[bucket]] = key
+        bucket = index((key - low) * scale)
+        out[index(ends[bucket])] = key
         ends[bucket] += 1
     for i in range(1, needed):
         key, at = out[i], i

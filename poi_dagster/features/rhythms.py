@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from poi_dagster.common.compiling import compiled
+from poi_dagster.common.compiling import compiled, index
 from poi_dagster.data.crowd import CrowdArrays
 from poi_dagster.data.visits import DAY, HOUR
 from poi_dagster.features.arrays import (
@@ -107,11 +107,11 @@ def read_city(
     """After `read_routines`, adds the city's latest check-ins to the kinds, and fills `busy`."""
     rows = rows_before(crowd.everyone, np.int32(0), query.until)[-CITY_ROWS:]
     for row in rows:
-        kind = out.kinds[catalog.category[row.place]]
+        kind = out.kinds[index(catalog.category[index(row.place)])]
         kind.visits += 1
         kind.firsts += row.is_first_visit
         kind.quick += row.gap < _AN_HOUR
-        kind.at_hours += hours[int(row.hour) % 24]
+        kind.at_hours += hours[index(row.hour) % np.uint32(24)]
     for spot in range(BUSY_SPOTS):
         place = rows[spot * len(rows) // BUSY_SPOTS].place if len(rows) else query.place[-1]
         for axis in range(3):

@@ -3,9 +3,10 @@
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import pandas as pd
+import psutil
 import pytest
 from typer.testing import CliRunner
 
@@ -185,6 +186,28 @@ def test_replicas_share_a_postgresql(village, tmp_path, monkeypatch):
         Received(
             Home(), "village"
         ).database.engine.dispose()  # PostgreSQL waits for its clients before it stops.
+
+
+def test_a_pool_of_connections_is_shared_among_the_workers(village, tmp_path):
+    with serving_apart(tmp_path / "log", "--workers", 2) as (client, parent), ExitStack() as pool:
+        address, children = (
+            (client.base_url.host, client.base_url.port),
+            psutil.Process(parent.pid).children(),
+        )
+
+        def having(status):
+            return [
+                child for child in children if any(one.status == status for one in child.net_connections())
+            ]
+
+        wait_for(lambda: len(having("LISTEN")) == 2, "both workers to listen")
+        # One is held up meanwhile, as by a long answer, so on a shared socket the other would take them all.
+        (held := having("LISTEN")[0]).suspend()
+        for _ in range(40):
+            pool.enter_context(socket.create_connection(address))
+        wait_for(lambda: set(having("ESTABLISHED")) - {held}, "the other worker to accept")
+        held.resume()
+        wait_for(lambda: sum(one.status == "ESTABLISHED" for one in held.net_connections()) > 1, "its share")
 
 
 def test_workers_see_each_others_checkins_at_once_and_stop_with_their_parent(village, tmp_path):
