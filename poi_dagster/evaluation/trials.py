@@ -1,6 +1,6 @@
 """Which side of a trial is better. Each user is on one side, and counts once, with their own rate.
 
-The test is Student's. Two rates share the 5% chance of a false winner equally, so that the chance of either is 5%.
+The test is Student's. Two rates share the chance of a false winner, so that the chance of either is 5%.
 """
 
 from typing import NamedTuple
