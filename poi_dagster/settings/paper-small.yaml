@@ -22,15 +22,12 @@ sid: &model
   rewire: true
   history: 64
   max_tokens: 2048
-  training: &adapter
+  training:
     <<: *training
     epochs: 1
     learning_rate: 1.0e-4
 aware:
   <<: *model
-  training:
-    <<: *adapter
-    spacing: 4  # every line is a whole question of sid's, but only a prompt's last one comes after aware's context
   prior_places: 5
   hotspots:
     words: 30

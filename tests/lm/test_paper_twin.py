@@ -19,7 +19,7 @@ OF_THE_MODEL = {"model", "layers", "rewire", "embedder", "learning_rate", "token
 BUDGETS = {
     *("samples", "epochs", "max_steps", "batch_size", "checkpoints", "validation_samples", "alignment"),
     *("history", "max_tokens", "prior_places", "words", "initial_candidates", "own_candidates", "set_size"),
-    *("spacing", "validation_queries", "device", "bf16", "gradient_checkpointing"),
+    *("validation_queries", "device", "bf16", "gradient_checkpointing"),
 }
 
 
