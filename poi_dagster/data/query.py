@@ -160,14 +160,15 @@ class Query:
 
     def _may_see(self, places: Places, is_own: NDArray[np.bool_], by_today: bool) -> NDArray[np.bool_]:
         today = self.filter.public_today
-        if today is None:
-            may_see = is_own | self.crowd.is_public(places, self.crowd_until)
+        if today is not None and by_today:
+            public = today.take(places)
         else:
-            may_see = is_own | today.take(places) & (
-                by_today or self.crowd.is_public(places, self.crowd_until)
-            )
-        if self.events and not may_see.all():
-            may_see[~may_see] = Agenda(self.events, self).announced(places[~may_see])
+            public = self.crowd.is_public(places, self.crowd_until)
+            if today is not None:
+                public &= today.take(places)
+        may_see = is_own | public
+        if not may_see.all() and (agenda := self.agenda()):
+            may_see[~may_see] = agenda.announced(places[~may_see])
         return may_see & ~self.catalog.closed.take(places)
 
     def allows(self, places: Places, by_today: bool = False) -> NDArray[np.bool_]:
