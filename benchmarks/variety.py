@@ -21,6 +21,7 @@ from poi_dagster.data.recommender import Ranking, Recommender, Scored, ranking_o
 from poi_dagster.data.timeline import Examples
 from poi_dagster.data.visits import DAY, HOUR, clock
 from poi_dagster.serving.live import LiveCity
+from poi_dagster.serving.queries import operator_queries
 from poi_dagster.store.opening import open_home
 
 MOST_QUERIES, K = 4000, 10
@@ -83,7 +84,7 @@ def main(cities: list[str], method: str = "ranker", split: str = "test") -> None
             "next evening": evening,
             "a month on": evening + timedelta(30),
         }.items():
-            queries = live.queries(users, None, after, {"new": True})
+            queries = operator_queries(live, users, None, after, {"new": True})
             table[f"{name} ({len(users):,})"] = spread(lists_of(recommender, queries))
         timed = examples.asking(Question.AT_TIME).sample(MOST_QUERIES, 0)
         lists = lists_of(recommender, timed)

@@ -40,7 +40,7 @@ def intervals(batch: QueryBatch) -> NDArray[np.int64]:
 
     They are in epoch seconds. A query with no history has none.
     """
-    from poi_dagster.data.timing_loops import fill_seconds_ahead
+    from poi_dagster.data.time_interval_loops import fill_seconds_ahead
 
     levels, stretches = zip(*(_correction(batch.crowd, q.crowd_until) for q in batch.queries), strict=True)
     found, ahead = (np.concatenate(levels), np.cumsum([0, *map(len, levels)])), np.zeros((len(levels), 2))
@@ -63,7 +63,7 @@ def _correction(crowd: Crowd, until: int) -> Correction:
 
 
 def _levels_found(crowd: Crowd, tried: Rows) -> Floats:
-    from poi_dagster.data.timing_loops import fill_levels_found
+    from poi_dagster.data.time_interval_loops import fill_levels_found
 
     by_user, found = crowd.arrays.by_user, np.empty(len(tried))
     starts, counts = by_user.starts[tried["user"]], crowd.own_counts(tried["user"], tried["time"]).clip(1)

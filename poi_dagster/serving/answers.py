@@ -2,10 +2,9 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from functools import cache, partial
-from itertools import accumulate, chain, count, groupby, islice
+from itertools import chain, count, groupby, islice
 from typing import Any, NamedTuple
 
 from poi_dagster.data.newcomers import for_newcomers
@@ -14,7 +13,7 @@ from poi_dagster.data.query import Query
 from poi_dagster.data.query_batch import QueryBatch
 from poi_dagster.data.questions import QUESTIONS, Question
 from poi_dagster.data.reasons import facts_of_each, sentences
-from poi_dagster.data.recommender import MAX_K, RANKS, Ranking, Recommender
+from poi_dagster.data.recommender import RANKS, Ranking, Recommender
 from poi_dagster.data.request_ids import request_id
 from poi_dagster.data.timing import Times, times_of_each
 from poi_dagster.data.visits import DAY
@@ -22,7 +21,7 @@ from poi_dagster.evaluation.calibration import MOST_CERTAIN, UNCHANGED, probabil
 from poi_dagster.evaluation.predictions import calibration_for, rank_all
 from poi_dagster.methods.baselines.counting import BASELINES
 from poi_dagster.methods.ranker.threads import meanwhile, parallel_map
-from poi_dagster.serving.paging import LaterPage, check_k, continued, first_page_of
+from poi_dagster.serving.paging import LaterPage, check_k, first_page_of, later_page
 from poi_dagster.serving.release import ServedCity
 
 Row = dict[str, Any]
@@ -111,7 +110,9 @@ class Answers:
         """
         method = method or self.best[queries[0].question]
         if later:
-            answer, ranks = self._later_page(present, queries[0], method, k, later)
+            answer, ranks = later_page(
+                lambda query, length: self.ranked(present, [query], method, length)[0], queries[0], k, later
+            )
             answers, (own,) = [answer], self._rows(method, later.first.k, [answer])
             rows = [[row | {"rank": rank} for row, rank in zip(own, ranks, strict=True)]]
         else:
@@ -131,37 +132,6 @@ class Answers:
             rows[0] = [row | {"context": None} for row in rows[0]]
             rows[0][0]["context"] = explained(recommender, query, query.catalog.poi_ids[answers[0].places[0]])
         return rows
-
-    def _later_page(
-        self, present: Present, query: Query, method: str, k: int, page: LaterPage
-    ) -> tuple[Answer, list[int]]:
-        """And its ranks. A method's best may change when it is asked for more, so the first page is made as it was."""
-        allowed, end = query.filter, page.offset + k
-        length = page.first.k if allowed.new_share else max(page.first.k, RANKS)
-        first = usual = new = self.ranked(present, [query], method, length)[0]
-        if end > length:
-            plain = replace(allowed, new_share=0.0)
-            usual = new = self.ranked(present, [replace(query, filter=plain)], method, MAX_K)[0]
-            if allowed.new_share and not allowed.new:
-                (new,) = self.ranked(
-                    present, [replace(query, filter=replace(plain, new=True))], method, MAX_K
-                )
-        places = continued(query, first.places, usual.places, new.places)[:end]
-        figures = {
-            place: (one.scores[index], one.chances[index])
-            for one in (new, usual, first)
-            for index, place in enumerate(one.places)
-        }
-        # The lists were scored apart.
-        scores = list(accumulate((figures[place][0] for place in places), min))
-        kept = [
-            i
-            for i in range(page.offset, len(places))
-            if page.dismissed is None or not page.dismissed[places[i]]
-        ]
-        chances = [figures[places[index]][1] for index in kept]
-        answer = Answer(query, first.method, [places[i] for i in kept], [scores[i] for i in kept], chances)
-        return answer, [index + 1 for index in kept]
 
     def _rows(self, asked: str, first_k: int, answers: Sequence[Answer]) -> list[list[Row]]:
         """For answers that share a crowd. `asked` is the method, and `first_k` the length of their first pages."""

@@ -11,6 +11,7 @@ from poi_dagster.data.query import Query
 from poi_dagster.data.questions import Question
 from poi_dagster.data.visits import DAY
 from poi_dagster.serving.live import LiveCity
+from poi_dagster.serving.queries import operator_queries
 from poi_dagster.serving.sides import Sides
 
 USERS_AT_A_TIME = 4096
@@ -28,7 +29,7 @@ def active_lists(
     users = sorted((user_id for user_id in latest if latest[user_id] >= since), key=latest.__getitem__)
     starts = range(0, len(users) or 1, USERS_AT_A_TIME)
     parts = [
-        _rows(side.live, side.live.queries(own, None, None, {}), side.method, k)
+        _rows(side.live, operator_queries(side.live, own, None, None, {}), side.method, k)
         for start in tracked(starts, len(starts), "batches of users")
         for side, own in sides.split(live, users[start : start + USERS_AT_A_TIME])
     ]

@@ -3,7 +3,6 @@
 import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
@@ -14,18 +13,15 @@ import numpy as np
 from poi_dagster.data.catalog_table import listed_catalog
 from poi_dagster.data.checkin import Checkin, Identity, Sent, checkin_table, with_received
 from poi_dagster.data.events.calendar import events_table
-from poi_dagster.data.feedback import Report, Standings, with_feedback
+from poi_dagster.data.feedback import Report, Standings
 from poi_dagster.data.present import NO_VISITS, Present, Relisting
-from poi_dagster.data.query import Query
 from poi_dagster.data.readers.checks import usual_start
-from poi_dagster.data.request_ids import FirstPage
 from poi_dagster.data.visits import DAY, seconds
 from poi_dagster.errors import BadField, NotFound, UnknownCity, UnknownUser
 from poi_dagster.methods.registry import Methods
 from poi_dagster.serving.answers import Answers
 from poi_dagster.serving.completing import known_id
-from poi_dagster.serving.filters import Filters, shaping
-from poi_dagster.serving.paging import FirstPages, LaterPage, Page, first_page_of
+from poi_dagster.serving.paging import FirstPages
 from poi_dagster.serving.release import ServedCity
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.corrections import (
@@ -36,7 +32,7 @@ from poi_dagster.store.received.corrections import (
     person,
     with_sent_events,
 )
-from poi_dagster.store.received.feedback import Changes, apply_changes, changes_after, standings_up_to
+from poi_dagster.store.received.feedback import Changes, apply_changes, changes_after
 from poi_dagster.store.received.forgotten import ERASURES, Forgotten
 from poi_dagster.store.received.log import Received, checkins_after, corrections_after
 from poi_dagster.store.received.merging import Merged, merge
@@ -49,8 +45,6 @@ MOST_ADDED_SINGLY = 2000
 """With more unseen check-ins than this, it is faster to build the crowd again."""
 LIVE_WITHIN = 365 * DAY
 """A city is live if it has received a check-in this recent. Older ones are a replay of the past."""
-NOW_WITHIN = 60
-"""A time that is this many seconds from the clock, at most, is taken to mean now when pages are matched."""
 
 
 class Receipt(NamedTuple):
@@ -127,7 +121,7 @@ class LiveCity:
         with self.received.reading() as session:
             self._loaded, self.trial = _serving(session), trial_of(session)
         self.city = ServedCity(home, city, release or Releases(home, city).require(), services, methods)
-        self.answers, self._first_pages = Answers(self.city), FirstPages()
+        self.answers, self.first_pages = Answers(self.city), FirstPages()
         checkins = self.city.newest("checkins")
         self._released, self._listed = checkins.table(), checkins.optional_table(PLACES)
         self._events = events.table() if (events := self.city.served("events")) else events_table([])
@@ -280,105 +274,6 @@ class LiveCity:
     def is_live(self) -> bool:
         """Whether a question with no time means now."""
         return not self.city.methods or self._latest_received > time.time() - LIVE_WITHIN
-
-    def query(
-        self,
-        user_id: str,
-        history: Sequence[Checkin] | None,
-        at: datetime | None,
-        after: datetime | None,
-        filters: Filters,
-        ends_with_history: bool = False,
-        first: FirstPage | None = None,
-    ) -> Query:
-        """For a user's check-ins, feedback and `history`. Someone of whom nothing at all is said must be known.
-
-        With `first`, it has the moment and the feedback of that page, for which it may have to read the record.
-        """
-        # A forgotten id must not lead to a text that was written about its user.
-        known_as = "" if user_id in self.forgotten else user_id
-        present, visits = self.present.with_history(known_as, history or ())
-        if (
-            not len(visits)
-            and history is None
-            and filters.get("position") is None
-            and not filters.get("likes")
-            and known_as not in self.standings
-        ):
-            raise UnknownUser(
-                f"{self.city.city} has no user '{user_id}'; check the id, or give their check-ins with --history.",
-                "user_id",
-            )
-        end = max(checkin.time for checkin in history) if history and ends_with_history else None
-        when = self._moment(at, after, end, visits.time[-1] if len(visits) else 0)
-        shaped = shaping(
-            present, filters, lambda: present.public | np.isin(present.catalog.places, visits.place)
-        )
-        query, standings = present.query(known_as, visits, when, at is not None), self.standings.get(known_as)
-        if first and first.as_of != query.as_of:
-            query = present.query(known_as, visits, datetime.fromtimestamp(first.as_of, UTC), at is not None)
-        if first and standings and standings.last != first.last_feedback:
-            with self.received.reading() as session:
-                standings = standings_up_to(session, known_as, first.last_feedback)
-        return with_feedback(shaped(query), standings)
-
-    def paged_query(
-        self,
-        page: Page,
-        user_id: str,
-        history: Sequence[Checkin] | None,
-        at: datetime | None,
-        after: datetime | None,
-        filters: Filters,
-        ends_with_history: bool = False,
-    ) -> tuple[Query, LaterPage | None]:
-        """As `query`, with what `Answers.rows` needs for any page but a list's first."""
-        when = at or after
-        if when and when.tzinfo and abs(when.timestamp() - time.time()) <= NOW_WITHIN:
-            when = None
-        asked = (
-            user_id,
-            tuple(history or ()),
-            at is None,
-            when,
-            repr(sorted(filters.items())) if filters else "",
-        )
-        if page.starts_a_list:
-            query = self.query(user_id, history, at, after, filters, ends_with_history)
-            self._first_pages.note(asked, query, page.k)
-            return query, None
-        first = self._first_pages.find(asked, page)
-        query = self.query(user_id, history, at, after, filters, ends_with_history, first)
-        now = with_feedback(replace(query, preferences=None), self.standings.get(query.user_id)).preferences
-        first = first or FirstPage(*first_page_of(query, min(page.k, page.offset)))
-        return query, LaterPage(first, page.offset, now.dismissed if now else None)
-
-    def queries(
-        self, user_ids: Sequence[str], at: datetime | None, after: datetime | None, filters: Filters
-    ) -> list[Query]:
-        """For the operator, who may see every place."""
-        present, queries = self.present, []
-        shaped = shaping(present, filters, lambda: np.ones(len(present.catalog), bool))
-        for user_id in user_ids:
-            if len(visits := present.visits(user_id)):
-                when = self._moment(at, after, None, visits.time[-1])
-                query = shaped(present.query(user_id, visits, when, at is not None))
-                queries.append(with_feedback(query, self.standings.get(user_id)))
-        return queries
-
-    def _moment(
-        self, at: datetime | None, after: datetime | None, end: int | None, latest: int
-    ) -> datetime | None:
-        if at is not None and after is not None:
-            raise BadField(
-                "--at says when the next check-in comes, and --after that this is unknown; give only one.",
-                "after",
-            )
-        if at is not None or after is not None:
-            return after if at is None else at
-        # A check-in may be a little ahead of the clock, and must still count.
-        second = max(int(time.time()), int(latest)) if self.is_live else end
-        return None if second is None else datetime.fromtimestamp(second, UTC)
 
     def _after(self, seen: Seen, forgotten: Forgotten) -> Unseen:
         signal, corrections = self.received.stamps.signal(), Corrections((), seen.last_correction)

@@ -34,6 +34,7 @@ from poi_dagster.serving.incoming import (
 from poi_dagster.serving.live import LiveCity, Receipt
 from poi_dagster.serving.marked import MARKED_FIELDS, marked_places
 from poi_dagster.serving.paging import LaterPage, Page
+from poi_dagster.serving.queries import operator_queries, paged_query
 from poi_dagster.serving.sides import Answering, Sides
 from poi_dagster.serving.similar import SIMILAR_FIELDS, similar_rows
 from poi_dagster.store.opening import open_home
@@ -97,7 +98,7 @@ class NextPlaces:
             user_id = known_id(str(user_id), live.present)
             more = None if history is None else self._read(history, user_id)[0]
             page, side = Page(k, offset, request_id), self._sides.of_user(live, user_id)
-            query, later = side.live.paged_query(page, user_id, more, *_times(at, after), filters)
+            query, later = paged_query(side.live, page, user_id, more, *_times(at, after), filters)
             return _table(side, [query], k, explain, later)
 
     def for_all(
@@ -122,7 +123,7 @@ class NextPlaces:
                 tables = [
                     _table(side, queries, k, False)
                     for side, own in self._sides.split(live, users[start : start + BATCH_USERS])
-                    if (queries := side.live.queries(own, *times, filters))
+                    if (queries := operator_queries(side.live, own, *times, filters))
                 ]
             yield _in_order_of_user(tables) if tables else _no_rows(at is not None)
 
@@ -145,8 +146,8 @@ class NextPlaces:
         with self._current() as live:
             checkins, owner = self._read(file, None)
             page, side = Page(k, offset, request_id), self._sides.of_user(live, owner)
-            query, later = side.live.paged_query(
-                page, owner, checkins, *_times(at, after), filters, ends_with_history=True
+            query, later = paged_query(
+                side.live, page, owner, checkins, *_times(at, after), filters, ends_with_history=True
             )
             return _table(side, [query], k, explain, later)
 
@@ -165,7 +166,7 @@ class NextPlaces:
         For their feedback to count too, give their id to `for_user`.
         """
         with self._current() as live:
-            query, later = live.paged_query(Page(k, offset, request_id), "", [], *_times(at, after), filters)
+            query, later = paged_query(live, Page(k, offset, request_id), "", [], *_times(at, after), filters)
             return _table(self._sides.of_user(live, ""), [query], k, False, later)
 
     def add_checkins(self, checkins: Rows) -> Receipt:

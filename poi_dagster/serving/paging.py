@@ -3,16 +3,21 @@
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from poi_dagster.data.query import Query
-from poi_dagster.data.recommender import MAX_K
+from poi_dagster.data.recommender import MAX_K, RANKS
 from poi_dagster.data.request_ids import FirstPage, origin_of
 from poi_dagster.errors import BadField, PoiError
+
+if TYPE_CHECKING:
+    from poi_dagster.serving.answers import Answer
 
 REMEMBERED, REMEMBERED_SECONDS = 50_000, 30 * 60
 
@@ -74,6 +79,36 @@ def check_k(k: int) -> None:
 def first_page_of(query: Query, k: int) -> tuple[int, int, int]:
     """The fields of a `FirstPage`. Every request needs them, and a plain tuple is quicker to make."""
     return query.as_of, query.preferences.last_feedback if query.preferences else 0, k
+
+
+def later_page(
+    ranked: Callable[[Query, int], "Answer"], query: Query, k: int, page: LaterPage
+) -> tuple["Answer", list[int]]:
+    """And its ranks. A method's best may change when it is asked for more, so the first page is made as it was."""
+    allowed, end = query.filter, page.offset + k
+    length = page.first.k if allowed.new_share else max(page.first.k, RANKS)
+    first = usual = new = ranked(query, length)
+    if end > length:
+        plain = replace(allowed, new_share=0.0)
+        usual = new = ranked(replace(query, filter=plain), MAX_K)
+        if allowed.new_share and not allowed.new:
+            new = ranked(replace(query, filter=replace(plain, new=True)), MAX_K)
+    places = continued(query, first.places, usual.places, new.places)[:end]
+    figures = {
+        place: (one.scores[index], one.chances[index])
+        for one in (new, usual, first)
+        for index, place in enumerate(one.places)
+    }
+    # The lists were scored apart.
+    scores = list(accumulate((figures[place][0] for place in places), min))
+    kept = [
+        i for i in range(page.offset, len(places)) if page.dismissed is None or not page.dismissed[places[i]]
+    ]
+    chances = [figures[places[index]][1] for index in kept]
+    answer = first._replace(
+        places=[places[i] for i in kept], scores=[scores[i] for i in kept], chances=chances
+    )
+    return answer, [index + 1 for index in kept]
 
 
 def continued(query: Query, first: Sequence[int], usual: Sequence[int], new: Sequence[int]) -> list[int]:

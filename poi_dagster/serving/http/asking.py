@@ -22,6 +22,7 @@ from poi_dagster.serving.http.offline import RANKED_BY_RULES
 from poi_dagster.serving.http.schemas import LISTED_PLACES, LISTED_USERS, LISTED_VISITS, Ask
 from poi_dagster.serving.live import LiveCity
 from poi_dagster.serving.paging import LaterPage
+from poi_dagster.serving.queries import paged_query
 
 
 class NeedsChatModel(BadField):
@@ -87,8 +88,8 @@ def _query(live: LiveCity, ask: Ask) -> tuple[Query, LaterPage | None]:
     filters = cast(
         Filters, {name: getattr(ask, name) for name in ask.model_fields_set & Filters.__annotations__.keys()}
     )
-    return live.paged_query(
-        ask.page, user_id, history, ask.at, ask.after, filters, ends_with_history=ask.user_id is None
+    return paged_query(
+        live, ask.page, user_id, history, ask.at, ask.after, filters, ends_with_history=ask.user_id is None
     )
 
 
