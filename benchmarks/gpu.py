@@ -37,8 +37,10 @@ from poi_dagster.settings.schema import merged, resolve
 from poi_dagster.settings.training import Generator, Hardware, Training
 
 STEPS, FIRST_CHECKPOINT, BEAMS = 8, 4, 20
-SHORT_PROMPT = 160
-"""With its answers, this would be padded to 192, a length at which cuDNN has given NaN gradients."""
+USUAL_PROMPT, SEARCHED, NOTES, NOTE_TOKENS = 1300, 48, 64, 16
+"""NYC's prompts for `aware` have about that many tokens. A note's prompt is half as long."""
+SHORT_PROMPT = 280
+"""With its answers, this is near 320, a length at which cuDNN has given NaN gradients."""
 LOSS_TOLERANCE = 0.05
 """Of how far the loss falls in training."""
 LOG_PROBABILITY_TOLERANCE = 0.1
@@ -118,8 +120,10 @@ def compare_with_cpu(shape: Shape, hardware: Hardware, folder: Path) -> str:
 
     recipe.export(work.job, folder / "adapter", as_backbone=False)
     here, on_cpu = (AdapterDecoders(work.job.base, work.ids, h)(folder / "adapter") for h in (hardware, CPU))
-    places, searched = zip(*here.search(work.prompts, BEAMS), strict=True)
-    scored, wanted = (np.concatenate(decoder.score(work.prompts, places)) for decoder in (here, on_cpu))
+    # One prompt alone is read with other kernels than several together.
+    prompts = work.other_prompts(5, SHORT_PROMPT)
+    places, searched = zip(*here.search(prompts[:1], BEAMS), *here.search(prompts[1:], BEAMS), strict=True)
+    scored, wanted = (np.concatenate(decoder.score(prompts, places)) for decoder in (here, on_cpu))
     error = np.abs([np.concatenate(searched) - wanted, scored - wanted]).max()
     _require(error <= LOG_PROBABILITY_TOLERANCE, f"a place's log-probability is {error:.3f} from the CPU's")
     return f"losses within {apart:.4f}, log-probabilities within {error:.4f}"
@@ -141,10 +145,14 @@ def measure(
     ranks = hardware.processes * hardware.nodes
     training = _briefly(training, batch_size=2 * training.micro_batch_size * ranks)
     work = random_workload(shape, length, training, hardware, folder)
+    usual = min(length, USUAL_PROMPT)
     weights, attention = shape.operations(length)
-    # The way back costs the frozen weights one more pass and attention two. Checkpointing repeats the first.
-    again = hardware.gradient_checkpointing
-    operations = {"train": (2 + again) * weights + (3 + again) * attention, "search": weights + attention}
+    # The way back costs the frozen weights one more pass and attention two. What checkpointing repeats is no use.
+    operations = {
+        "train": 2 * weights + 3 * attention,
+        "search": sum(shape.operations(usual)),
+        "write": weights,
+    }
 
     def add_row(task: str, code: str, tokens_per_second: Callable[[], float]) -> None:
         on_gpu = _free_gpu(hardware)
@@ -168,11 +176,14 @@ def measure(
     recipe.export(work.job, folder / "adapter", as_backbone=False)
     one_device = hardware.model_copy(update={"processes": 1})
     decoder = AdapterDecoders(work.job.base, work.ids, one_device)(folder / "adapter")
-    add_row("search", "ours", partial(_search_rate, partial(_checked_search, decoder), work.prompts[:2]))
-    decoder.write(work.prompts[:2], 8)
+    prompts = work.other_prompts(SEARCHED if length > usual else 4, usual)
+    _checked_search(decoder, work.prompts)
+    add_row("search", "ours", partial(_search_rate, partial(_checked_search, decoder), prompts))
     with device_held(hardware):
-        plain_search = partial(beam_search_with_transformers, decoder, beams=BEAMS)
-        add_row("search", "Transformers", partial(_search_rate, plain_search, work.prompts[:1]))
+        plain_search = partial(beam_search_with_transformers, decoder, beams=BEAMS, batch_size=2)
+        add_row("search", "Transformers", partial(_search_rate, plain_search, prompts[:2]))
+    notes = work.other_prompts(NOTES if length > usual else 4, usual // 2)
+    add_row("write", "ours", partial(_writing_rate, decoder, notes))
     return f"trained, resumed and decoded prompts of {length:,} tokens"
 
 
@@ -206,9 +217,9 @@ def _plain_training_rate(work: Workload) -> float:
     device, size = device_for(hardware), job.training.micro_batch_size
     with device_held(hardware):
         network = load_network(job.base, **frozen_loading(hardware))
-        if hardware.gradient_checkpointing:
-            network.lm.activation_checkpointing_enable({"use_reentrant": False})
         add_lora(network, job.training, job.base)
+        if recipe.recomputes(network, job, work.samples[0].length):
+            network.lm.activation_checkpointing_enable({"use_reentrant": False})
         model = network.lm.to(device).train()
         optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 1e-5, fused=True)
         tokens = torch.tensor(np.stack([p.tokens[:, 0] for p in work.prompts[:size]]), device=device).long()
@@ -226,9 +237,17 @@ def _plain_training_rate(work: Workload) -> float:
 
 
 def _search_rate(search: Callable[[list[Prompt]], object], prompts: list[Prompt]) -> float:
-    """In tokens of the prompts. A first, short search pays for starting up."""
-    search([Prompt(prompts[0].tokens[:32])])
+    """In tokens of the prompts. A first search pays for starting up."""
+    search(prompts)
     return sum(len(prompt.tokens) for prompt in prompts) / timed(partial(search, prompts))[1]
+
+
+def _writing_rate(decoder: Decoder, prompts: list[Prompt]) -> float:
+    """In tokens written, with the reading of the prompts. A random model hardly ever ends a text early."""
+    decoder.write(prompts[:2], 2)
+    texts, seconds = timed(partial(decoder.write, prompts, NOTE_TOKENS))
+    _require(any(texts), "nothing was written")
+    return len(prompts) * NOTE_TOKENS / seconds
 
 
 def _checked_search(decoder: Decoder, prompts: list[Prompt]) -> None:

@@ -81,6 +81,11 @@ class Workload:
     prompts: list[Prompt]
     samples: list[Sample]
 
+    def other_prompts(self, count: int, length: int) -> list[Prompt]:
+        """Of the same words. They share no start."""
+        words = np.random.default_rng(1).choice(self.prompts[0].tokens, (count, length))
+        return list(map(Prompt, words))
+
 
 def random_workload(
     shape: Shape, length: int, training: Training, hardware: Hardware, folder: Path, texts: int = 0

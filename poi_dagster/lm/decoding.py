@@ -24,8 +24,6 @@ from poi_dagster.lm.vocabulary import Vocabulary
 
 WRITING_POSITIONS, MOST_WRITING_POSITIONS = 16_384, 131_072
 """Of a batch that writes text. Each step reads every weight, so a wide batch is nearly free. A GPU takes what fits."""
-WRITING_SHARE = 0.5
-"""Of the GPU's memory that the weights leave."""
 
 
 class Batch(NamedTuple):
@@ -56,7 +54,7 @@ class Decoder:
 
     def search(self, prompts: Sequence[Prompt], beams: int) -> list[Scored]:
         """For each prompt, its listed places and those that a beam search spells, with log-probabilities."""
-        plan = read_together(prompts, extra := beams * (self.trie.depth - 1), self.network.device)
+        plan = read_together(prompts, extra := beams * (self.trie.depth - 1), self.network)
         return self._decoded(Decoder._search, prompts, plan, lambda rows: (beams, extra))
 
     def score(
@@ -71,7 +69,7 @@ class Decoder:
         return self._decoded(
             Decoder._score,
             prompts,
-            read_together(prompts, extra, self.network.device),
+            read_together(prompts, extra, self.network),
             lambda rows: ([places[row] for row in rows], [spelled[row] for row in rows], extra),
         )
 
@@ -84,7 +82,8 @@ class Decoder:
         must be something that can be pickled.
         """
         longest = max((len(prompt.tokens) for prompt in prompts), default=0) + most
-        positions = min(self._writing_positions(), -(-len(prompts) // self.ranks) * longest)
+        fitting = min(max(self.network.fitting_positions, WRITING_POSITIONS), MOST_WRITING_POSITIONS)
+        positions = min(fitting, -(-len(prompts) // self.ranks) * longest)
         plan = list(batches(prompts, most, positions))
         return self._decoded(Decoder._write, prompts, plan, lambda rows: (most, gives_up))
 
@@ -139,12 +138,6 @@ class Decoder:
 
     def _write(self, prompts: list[Prompt], most: int, gives_up: Callable[[str], bool] | None) -> list[str]:
         return self._greedy_texts(side_by_side(self.network, prompts), most, gives_up or (lambda text: False))
-
-    def _writing_positions(self) -> int:
-        if (device := self.network.device).type != "cuda":
-            return WRITING_POSITIONS
-        # By the card's whole memory and not what is free, so that the batches are the same each time.
-        return writing_positions(self.network.lm, torch.cuda.get_device_properties(device).total_memory)
 
     def _greedy_texts(self, read: ReadPrompts, most: int, gives_up: Callable[[str], bool]) -> list[str]:
         vocabulary, head = self.vocabulary, self.network.lm.get_output_embeddings()
@@ -215,17 +208,6 @@ class Decoder:
             trie.log_prob_of(self._logits(state, level), level, places) for level, state in enumerate(states)
         ]
         return torch.stack(levels).sum(0).double().cpu().numpy()
-
-
-def writing_positions(lm: Any, memory: int) -> int:
-    """How many positions fit in these bytes beside the model: each one's keys and values, and a layer's workings."""
-    config, width = lm.config, lm.config.hidden_size
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    head = getattr(config, "head_dim", None) or width // config.num_attention_heads
-    workings = 4 * (getattr(config, "intermediate_size", None) or 4 * width) + 8 * width
-    each = (2 * config.num_hidden_layers * heads * head + workings) * lm.dtype.itemsize
-    fitting = int(WRITING_SHARE * (memory - lm.get_memory_footprint()) / each)
-    return min(max(fitting, WRITING_POSITIONS), MOST_WRITING_POSITIONS)
 
 
 def _where(wanted: torch.Tensor) -> torch.Tensor:

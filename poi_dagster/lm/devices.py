@@ -60,6 +60,11 @@ def may_merge(hardware: Hardware) -> bool:
     return device_for(hardware).type == "cpu" and not uses_bf16(hardware) and not hardware.load_in_4bit
 
 
+def may_compile(hardware: Hardware) -> bool:
+    """ZeRO-3 and bitsandbytes make a weight whole only inside its own module, which a compiled layer does not call."""
+    return hardware.zero_stage != 3 and not hardware.load_in_4bit
+
+
 def frozen_loading(hardware: Hardware) -> dict[str, Any]:
     """How to load weights that will not learn, which may be coarse."""
     device, bf16 = device_for(hardware), uses_bf16(hardware)

@@ -19,7 +19,7 @@ from poi_dagster.errors import PoiError
 from poi_dagster.lm.evidence import FOR_NEW_MODELS
 from poi_dagster.lm.network import Network
 from poi_dagster.lm.prompts import WORDING, WORDING_FILE
-from poi_dagster.lm.readiness import loading
+from poi_dagster.lm.readiness import NO_HUB_KERNELS, loading
 from poi_dagster.lm.rewiring import rewire
 from poi_dagster.lm.tokens import ID_FAMILIES, SCALES, SCALES_FILE, TOKENS, first_of
 from poi_dagster.lm.vocabulary import Vocabulary
@@ -65,7 +65,7 @@ def create_base(model: Generator, small: SmallModel, texts: Iterable[str], seed:
 
 def pretrained(name: str) -> tuple[Any, Any]:
     with loading(f"The model '{name}'", "check its name and your access to it"):
-        lm = transformers.AutoModelForCausalLM.from_pretrained(name)
+        lm = transformers.AutoModelForCausalLM.from_pretrained(name, **NO_HUB_KERNELS)
         return lm, transformers.AutoTokenizer.from_pretrained(name)
 
 
@@ -128,7 +128,9 @@ def _new_embeddings(width: int) -> torch.Tensor:
 def load_network(backbone: Path, **options: Any) -> Network:
     """A saved model, with no adapter."""
     network = Network(
-        transformers.AutoModelForCausalLM.from_pretrained(backbone, attn_implementation="sdpa", **options)
+        transformers.AutoModelForCausalLM.from_pretrained(
+            backbone, attn_implementation="sdpa", **NO_HUB_KERNELS, **options
+        )
     )
     network.pointer.load(backbone / POINTER_FILE)
     return network

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from torch import nn
 from torch.nn import functional
 
 from poi_dagster.lm import attention
+from poi_dagster.lm.capacity import card_memory, decoding_positions
+from poi_dagster.lm.compiled_layers import compile_layers
+from poi_dagster.lm.devices import may_compile
 from poi_dagster.lm.pointer import IMPOSSIBLE, Pointer
 from poi_dagster.lm.prefix_tree import depths
 from poi_dagster.lm.samples import (
@@ -31,12 +35,16 @@ class Network(nn.Module):
         super().__init__()
         self.lm = lm
         self.pointer = Pointer(lm.config.hidden_size)
+        self.is_compiled = False
         self.is_sharded = False
         """Under ZeRO-3 a weight is whole only inside its own module, and every rank must call the same ones."""
 
     def choose_attention(self, hardware: Hardware) -> None:
         if attention.uses_flex(hardware, self.lm):
             attention.switch_to_flex(self.lm)
+            if may_compile(hardware):
+                compile_layers(self.lm)
+                self.is_compiled = True
 
     @property
     def has_flex(self) -> bool:
@@ -45,6 +53,11 @@ class Network(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.pointer.key.weight.device
+
+    @cached_property
+    def fitting_positions(self) -> int:
+        """How many its GPU can decode at once, and 0 on a CPU."""
+        return decoding_positions(self.lm, card_memory(self.device))
 
     def hidden(self, tokens: torch.Tensor, **inputs: Any) -> torch.Tensor:
         """The last layer's states for `tokens`, which is [batch, position, slot]."""
@@ -77,14 +90,14 @@ class Network(nn.Module):
         ours = functional.embedding((tokens - first).clamp(min=0), rows) * getattr(table, "embed_scale", 1)
         return torch.where(tokens[..., None] >= first, ours.to(frozen.dtype), frozen)
 
-    def tree_inputs(self, ends: Sequence[NDArray[np.int32]], length: int) -> dict[str, Any]:
+    def tree_inputs(self, ends: Sequence[NDArray[np.int32]], length: int, in_blocks: bool) -> dict[str, Any]:
         """The positions and the mask under which each node of a prefix tree sees its ancestors alone."""
         node = torch.arange(length, device=self.device)
         # Padding sees itself, since a row that sees nothing is NaN in some kernels.
         until = torch.maximum(self.padded(ends, 0, length), node + 1)
         return {
             "position_ids": self.padded([depths(row) for row in ends], 0, length),
-            "attention_mask": attention.tree_mask(until, self.has_flex),
+            "attention_mask": attention.tree_mask(until, in_blocks),
         }
 
     def id_logits(self, hidden: torch.Tensor, span: slice) -> torch.Tensor:
@@ -135,11 +148,19 @@ class Network(nn.Module):
             s.ends if s.is_pack else np.full(len(q), len(q), np.int32)
             for s, q in zip(samples, sequences, strict=True)
         ]
-        longest = max(map(len, sequences))
-        length = bucketed(longest) if self.device.type == "cuda" else longest
-        branches = any(row.min() < len(row) for row in ends)
+        # Long prose that does not branch needs no mask, but with one it takes the compiled layers.
+        in_blocks = self.has_flex and any(
+            s.is_pack or (not s.prompt.copies and s.length > attention.BLOCK) for s in samples
+        )
+        length = max(map(len, sequences))
+        if in_blocks:
+            length = attention.whole_blocks(length)
+        elif self.device.type == "cuda":
+            length = bucketed(length)
+        is_masked = in_blocks or any(row.min() < len(row) for row in ends)
         hidden = self.hidden(
-            self.padded(sequences, BLANK, length), **self.tree_inputs(ends, length) if branches else {}
+            self.padded(sequences, BLANK, length),
+            **self.tree_inputs(ends, length, in_blocks) if is_masked else {},
         )
         _, pointing, listed = self.point(hidden, [sample.prompt for sample in samples])
         wanted = self.padded([s.places[:0] if s.is_pack else s.places for s in samples], NOT_LISTED - 1)

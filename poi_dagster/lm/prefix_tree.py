@@ -40,13 +40,13 @@ def depths(ends: NDArray[np.int32]) -> NDArray[np.int32]:
     return (np.arange(len(ends)) - closed).astype(np.int32)
 
 
-def groups(sequences: Sequence[Tokens], most: int) -> Iterator[list[int]]:
-    """Rows that go into one tree of at most `most` nodes. One that shares little joins only a small tree."""
+def groups(sequences: Sequence[Tokens], most: int, most_unrelated: int) -> Iterator[list[int]]:
+    """Rows that go into one tree of at most `most` nodes. One that shares little may fill it to `most_unrelated`."""
     group: list[int] = []
     size = 0
     for row, shared in _in_order(sequences):
         added = len(sequences[row]) - shared
-        if group and size + added > (most if shared > SHORT_PREFIX else most // 3):
+        if group and size + added > (most if shared > SHORT_PREFIX else most_unrelated):
             yield group
             group, size = [], shared
         group.append(row)

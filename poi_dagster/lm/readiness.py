@@ -11,6 +11,8 @@ from poi_dagster.settings.training import Hardware
 
 GIB = 1024**3
 LEAST_FREE_BYTES = 2 * GIB
+NO_HUB_KERNELS = {"use_kernels": False}
+"""For loading any model. On a GPU, Transformers would fetch programs from its hub and run them, and fail offline."""
 BACKBONE_METHODS = {"backbone": "sid", "aware_backbone": "aware", "comapoi_backbone": "comapoi"}
 METHOD_OF = BACKBONE_METHODS | {
     **dict.fromkeys(("sid_lora", "predictions/sid"), "sid"),

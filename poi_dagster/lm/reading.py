@@ -10,14 +10,17 @@ from numpy.typing import NDArray
 from transformers import DynamicCache
 
 from poi_dagster.data.recommender import Scored
-from poi_dagster.lm.network import Network, bucketed
+from poi_dagster.lm.attention import whole_blocks
+from poi_dagster.lm.network import Network
 from poi_dagster.lm.prefix_tree import PrefixTree, groups
 from poi_dagster.lm.samples import NOT_LISTED, Prompt
 from poi_dagster.lm.tokens import BLANK
 
 POSITIONS_PER_BATCH = 8192
-BRANCH_POSITIONS = {"cpu": 768, "cuda": 4096}
-"""How far a tree grows beyond its longest prompt. Attention costs more in a larger one, but a GPU needs work."""
+BRANCH_POSITIONS = 768
+"""How far a tree under a dense mask grows beyond its longest prompt. Attention costs more in a larger one."""
+FOREST_POSITIONS = 32_768
+"""Of a tree under a block mask, where prompts that share nothing cost nothing. They share each step of the search."""
 
 
 @dataclass
@@ -57,12 +60,15 @@ class ReadPrompts:
         return hidden.reshape(*shape, -1)
 
 
-def read_together(prompts: Sequence[Prompt], extra: int, device: torch.device) -> list[list[int]]:
+def read_together(prompts: Sequence[Prompt], extra: int, network: Network) -> list[list[int]]:
     """Row numbers in the batches that `reads` takes, leaving room for `extra` positions each."""
     if not prompts or any(prompt.copies for prompt in prompts):
         return list(batches(prompts, extra))
     sequences = [prompt.tokens[:, 0] for prompt in prompts]
-    return list(groups(sequences, max(map(len, sequences)) + BRANCH_POSITIONS[device.type]))
+    most = max(map(len, sequences)) + BRANCH_POSITIONS
+    if network.has_flex:
+        most = max(most, min(FOREST_POSITIONS, network.fitting_positions))
+    return list(groups(sequences, most, most if network.has_flex else most // 3))
 
 
 def reads(network: Network, prompts: list[Prompt], extra: int) -> Iterator[tuple[slice, ReadPrompts]]:
@@ -105,11 +111,14 @@ def _in_a_tree(
     network: Network, sequences: list[NDArray[np.int32]], extra: int
 ) -> Iterator[tuple[slice, ReadPrompts]]:
     device, tree, cache = network.device, PrefixTree.of(sequences), DynamicCache()
-    size, together = len(tree.tokens), max(BRANCH_POSITIONS[device.type] // max(extra, 1), 1)
-    # In whole blocks, one compiled kernel serves every tree.
-    length = bucketed(size) if network.has_flex else size
+    size = len(tree.tokens)
+    # A small tree, such as one request's, is not worth the wait for a compiled kernel.
+    in_blocks = network.has_flex and size > max(map(len, sequences)) + BRANCH_POSITIONS
+    length = whole_blocks(size) if in_blocks else size
+    together = max((POSITIONS_PER_BATCH if in_blocks else BRANCH_POSITIONS) // max(extra, 1), 1)
     tokens = network.padded([tree.tokens[:, None]], BLANK, length)
-    hidden = network.hidden(tokens, cache=cache, **network.tree_inputs([tree.ends], length))
+    mask = network.tree_inputs([tree.ends], length, in_blocks) if tree.ends.min() < size else {}
+    hidden = network.hidden(tokens, cache=cache, **mask)
     node, ends = torch.arange(size, device=device), torch.from_numpy(tree.ends).to(device)
     for start in range(0, len(sequences), together):
         paths = tree.paths[start : start + together]

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from poi_dagster.common.files import digest
 from poi_dagster.common.progress import tracked
 from poi_dagster.errors import PoiError
-from poi_dagster.lm.readiness import loading
+from poi_dagster.lm.readiness import NO_HUB_KERNELS, loading
 from poi_dagster.store.home import held
 
 Vectors = NDArray[np.float32]
@@ -81,7 +81,7 @@ class VectorStore:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         with loading(f"The embedder '{model}'", "check its name and your connection"):
-            embedder = SentenceTransformer(model, device=self.device)
+            embedder = SentenceTransformer(model, device=self.device, model_kwargs=dict(NO_HUB_KERNELS))
         return partial(embedder.encode, normalize_embeddings=True, show_progress_bar=False)
 
     def text_index(self, model: str) -> TextIndex:

@@ -3,7 +3,7 @@ embedder: Qwen/Qwen3-Embedding-0.6B  # AWARE, section 4.1
 hardware:
   device: cuda
   bf16: true
-  gradient_checkpointing: true
+  gradient_checkpointing: auto
 backbone:
   # Ours. AWARE starts from the ROS backbone, whose recipe it does not give.
   training: &aware_training

@@ -106,8 +106,8 @@ class Hardware(Section):
     """DeepSpeed's. With 2 each GPU holds the whole model, and with 3 a part."""
     bf16: bool | Literal["auto"] = False
     """`auto` uses it where the device has instructions for it."""
-    gradient_checkpointing: bool = False
-    """Saves memory, and costs time."""
+    gradient_checkpointing: bool | Literal["auto"] = False
+    """Saves memory, and costs time. `auto` leaves it out on a GPU that has room for the longest sample."""
     attention: Literal["auto", "flex", "dense"] = "auto"
     """How a GPU reads prose under its mask. `auto` is FlexAttention if it can be compiled. A CPU always has `dense`."""
     load_in_4bit: bool = False

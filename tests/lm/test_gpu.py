@@ -8,15 +8,20 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from poi_dagster.lm.decoding import Decoder
 from poi_dagster.lm.devices import device_held
-from poi_dagster.lm.models import load_network
+from poi_dagster.lm.models import load_network, pretrained
 from poi_dagster.lm.sid import adapter_samples
+from poi_dagster.lm.training import recipe
+from poi_dagster.lm.training.engines import SingleDevice
+from poi_dagster.services.vectors import VectorStore
+from poi_dagster.settings.services import MINILM
 from poi_dagster.settings.training import Hardware
 from tests.support.cities import examples_of
-from tests.support.models import untrained
+from tests.support.models import job_in, untrained
 
 HOLD = """
 import sys
@@ -57,6 +62,33 @@ def test_no_product_has_the_shape_that_needs_a_compiler_on_cuda(tmp_path, style)
             decoder.score(prompts[:size], [places for places, _ in found])
             decoder.write(prompts[:size], 2)
     assert products.operations and 1 not in products.inner_sizes
+
+
+def test_no_model_fetches_kernels_from_a_hub(tmp_path):
+    """Transformers does on a GPU unless it is told not to, and offline it then fails."""
+    untrained(tmp_path)
+    assert transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base").use_kernels
+    embedder = VectorStore().embedder(MINILM).func.__self__
+    for model in (
+        load_network(tmp_path / "base").lm,
+        pretrained(tmp_path / "base")[0],
+        embedder[0].auto_model,
+    ):
+        assert not model.use_kernels
+
+
+@pytest.mark.parametrize(("memory", "checkpoints"), [(0, True), (2**20, True), (2**30, False)])
+def test_auto_checkpoints_only_where_the_longest_sample_would_not_fit(
+    tmp_path, monkeypatch, memory, checkpoints
+):
+    job = job_in(tmp_path, untrained(tmp_path)("prose"), max_steps=1)
+    job = job.model_copy(update={"hardware": Hardware(device="cpu", gradient_checkpointing="auto")})
+    monkeypatch.setattr(recipe, "card_memory", lambda device: memory)
+    networks = []
+    recipe.train(
+        job, lambda report: None, lambda network, job: networks.append(network) or SingleDevice(network, job)
+    )
+    assert networks[0].lm.is_activation_checkpointing == checkpoints
 
 
 @pytest.fixture

@@ -33,8 +33,8 @@ def test_the_benchmark_runs_at_a_tiny_shape_with_no_download(tmp_path, capsys, m
     gpu.main(folder=folder, tiny=True)
     printed = capsys.readouterr().out
     assert len(re.findall("^ok ", printed, re.MULTILINE)) == 4
-    rates = re.findall(r"(?:train|search) +(?:ours|Transformers) +([\d,]+) .* \d+%", printed)
-    assert len(rates) == 8 and "0" not in rates
+    rates = re.findall(r"(?:train|search|write) +(?:ours|Transformers) +([\d,]+) .* \d+%", printed)
+    assert len(rates) == 10 and "0" not in rates
     assert not list(folder.iterdir())
 
 

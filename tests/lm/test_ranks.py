@@ -7,12 +7,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from torch.nn.attention.flex_attention import create_block_mask
 
 from benchmarks.random_workload import SHAPES
 from poi_dagster.errors import PoiError
-from poi_dagster.lm import attention, decoding, reading
+from poi_dagster.lm import attention, compiled_layers, decoding, reading
+from poi_dagster.lm.capacity import decoding_positions, training_positions
 from poi_dagster.lm.decoders import AdapterDecoders
 from poi_dagster.lm.helpers import Helpers
+from poi_dagster.lm.prefix_tree import PrefixTree
 from poi_dagster.lm.sid import adapter_samples
 from poi_dagster.methods.comapoi.agents import AdapterAgents
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
@@ -98,12 +101,14 @@ def test_the_profiler_writes_in_one_batch_what_it_writes_one_note_at_a_time(mode
     assert together == [notes(decoder, [query])[0] for query in model.queries]
 
 
-def test_a_card_writes_as_many_notes_at_once_as_its_memory_holds():
-    llama = SHAPES["comapoi"].empty_model().to(torch.bfloat16)
-    small, middle, large = (decoding.writing_positions(llama, gib * 2**30) for gib in (16, 40, 141))
-    assert (small, large) == (decoding.WRITING_POSITIONS, decoding.MOST_WRITING_POSITIONS)
-    cache_bytes = middle * 2 * 32 * 8 * 128 * 2
-    assert middle > 2 * small and cache_bytes < (40 - 15) * 2**30 / 2
+def test_a_card_takes_as_many_positions_as_its_memory_holds():
+    llama = SHAPES["comapoi"].empty_model().to(torch.bfloat16).requires_grad_(False)
+    none, middle, large = (decoding_positions(llama, gib * 2**30) for gib in (0, 40, 141))
+    assert none == 0 and decoding.WRITING_POSITIONS < middle < decoding.MOST_WRITING_POSITIONS < large
+    assert middle * 2 * 32 * 8 * 128 * 2 < (40 - 15) * 2**30 / 2
+    # The longest samples of `paper` need checkpointing on 40 GiB, and on 80 only if the layers are not compiled.
+    fitting = [training_positions(llama, gib * 2**30, True) for gib in (40, 80)]
+    assert fitting[0] < 8192 < fitting[1] and training_positions(llama, 80 * 2**30, False) < 8192
 
 
 def test_an_assets_model_leaves_the_card_before_the_next_asset(model, monkeypatch):
@@ -123,30 +128,58 @@ def test_an_assets_model_leaves_the_card_before_the_next_asset(model, monkeypatc
     assert alive == [False]
 
 
-def test_flex_attention_gives_the_losses_and_answers_of_the_dense_mask(model, monkeypatch):
-    """Uncompiled, and forward only: PyTorch has no way back through it on a CPU."""
-    from torch.nn.attention.flex_attention import flex_attention
-
-    calls = []
-
-    def uncompiled(*tensors, training, **options):
-        calls.append(options["block_mask"])
-        return flex_attention(*tensors, **options)
-
-    monkeypatch.setattr(
-        "transformers.integrations.flex_attention.compile_friendly_flex_attention", uncompiled
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_compiled_layers_give_the_losses_and_answers_of_the_dense_mask(model, monkeypatch):
+    """Traced, but with no kernel built, and forward only: PyTorch has no way back through flex on a CPU."""
+    graphs = []
+    traced = torch.compile(
+        compiled_layers._layer,
+        backend=lambda graph, _: graphs.append(graph) or graph,
+        dynamic=True,
+        fullgraph=True,
     )
-    dense, flex, prompter = model.decoders()(None), model.decoders()(None), model.prompter_for("prose")
-    attention.switch_to_flex(flex.network.lm)
-    asked, prompts = examples_of()["train"].sample(6, 0), list(map(prompter, model.queries[:3]))
+    monkeypatch.setattr(compiled_layers, "_compiled", lambda: traced)
+    dense, prompter = model.decoders()(None), model.prompter_for("prose")
+    asked, prompts = examples_of()["train"].sample(6, 0), list(map(prompter, model.queries))
     packs = list(adapter_samples(asked, asked, prompter)[0])[:2]
-    with torch.no_grad(), pytest.warns(UserWarning, match="without torch.compile"):
-        torch.testing.assert_close(flex.network(packs, flex.trie), dense.network(packs, dense.trie))
-    assert calls and calls.pop().shape[0] == len(packs) == 2
-    calls.clear()
-    for found, expected in zip(answers(flex, prompts), answers(dense, prompts), strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-4)
-    assert calls and flex.write(prompts, 4) == dense.write(prompts, 4)
+    with torch.no_grad():
+        losses, expected, texts = (
+            dense.network(packs, dense.trie),
+            answers(dense, prompts),
+            dense.write(prompts, 4),
+        )
+
+    monkeypatch.setattr(attention, "uses_flex", lambda *_: True)
+    monkeypatch.setattr("poi_dagster.lm.network.card_memory", lambda device: 2**30)
+    monkeypatch.setattr(reading, "BRANCH_POSITIONS", 16)
+    flex = model.decoders()(None)
+    with torch.no_grad():
+        torch.testing.assert_close(flex.network(packs, flex.trie), losses)
+    assert graphs and flex.network.lm.config.num_hidden_layers > 1
+    graphs.clear()
+    # One prompt is not worth compiling for.
+    flex.search(prompts[:1], 5)
+    assert not graphs and len(reading.read_together(prompts, 0, flex.network)) == 1
+    for found, wanted in zip(answers(flex, prompts), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+    # All layers, and trees of any size, share one function.
+    assert len(graphs) == 1 and flex.write(prompts, 4) == texts
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_block_mask_lists_the_blocks_that_pytorch_would(seed):
+    random = np.random.default_rng(seed)
+    starts = random.integers(9, size=(3, 700))
+    tree = PrefixTree.of(
+        [np.append(starts[row % 3, : random.integers(700)], random.integers(9, size=200)) for row in range(8)]
+    )
+    length = attention.whole_blocks(len(tree.ends))
+    until = torch.tensor(np.append(tree.ends, np.arange(len(tree.ends), length) + 1))[None]
+    ours = attention.tree_mask(until, in_blocks=True)
+    theirs = create_block_mask(ours.mask_mod, 1, None, length, length, "cpu")
+    assert ours.full_kv_num_blocks.any() and ours.shape == theirs.shape
+    for lists in ("kv_num_blocks", "kv_indices", "full_kv_num_blocks", "full_kv_indices"):
+        assert torch.equal(getattr(ours, lists), getattr(theirs, lists))
 
 
 def test_a_gpu_that_cannot_compile_flex_attention_says_so(model, monkeypatch, caplog):

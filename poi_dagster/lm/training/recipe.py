@@ -12,7 +12,8 @@ from safetensors.torch import load_file, save_file
 
 from poi_dagster.common.files import read_json, write_json
 from poi_dagster.errors import PoiError
-from poi_dagster.lm.devices import frozen_loading, may_merge
+from poi_dagster.lm.capacity import card_memory, training_positions
+from poi_dagster.lm.devices import device_for, frozen_loading, may_merge
 from poi_dagster.lm.models import (
     ADAPTER,
     add_lora,
@@ -42,7 +43,7 @@ def train(
             f"There are {len(samples)} train and {len(held_out)} validation samples, too few; "
             "add check-ins, or raise the training.samples setting."
         )
-    engine = engine_type(_trainable_network(job), job)
+    engine = engine_type(_trainable_network(job, max(sample.length for sample in samples)), job)
     if may_merge(job.hardware) and not engine.network.is_sharded:
         merge_at_each_pass(engine.network)
     trie = Trie(Vocabulary(job.base).own(SemanticIds.load(job.semantic_ids).tokens), engine.device)
@@ -110,7 +111,7 @@ def schedule(samples: Sequence[Sample], training: Training, seed: int) -> list[N
     return batches
 
 
-def _trainable_network(job: Job) -> Network:
+def _trainable_network(job: Job, longest: int) -> Network:
     torch.manual_seed(job.seed)
     hardware = job.hardware
     # Frozen weights may be coarse; those that learn stay in 32 bits.
@@ -118,11 +119,22 @@ def _trainable_network(job: Job) -> Network:
         job.base, **frozen_loading(hardware) if job.tune == "lora" else {"dtype": torch.float32}
     )
     network.choose_attention(hardware)
-    if hardware.gradient_checkpointing:
-        network.lm.activation_checkpointing_enable({"use_reentrant": False})
     if job.tune == "lora":
         add_lora(network, job.training, job.base)
+    if recomputes(network, job, longest):
+        network.lm.activation_checkpointing_enable({"use_reentrant": False})
     return network.train()
+
+
+def recomputes(network: Network, job: Job, longest: int) -> bool:
+    """Whether it trains with gradient checkpointing, if its longest sample has this many positions."""
+    if job.hardware.gradient_checkpointing != "auto":
+        return job.hardware.gradient_checkpointing
+    memory, samples = (
+        card_memory(device_for(job.hardware)),
+        min(job.training.micro_batch_size, job.training.batch_size),
+    )
+    return samples * longest > training_positions(network.lm, memory, network.is_compiled)
 
 
 def _require_finite(what: str, value: float, step: int) -> None:

@@ -21,7 +21,7 @@ from poi_dagster.settings.training import SMALL, Hardware, Training
 
 H100_FLOPS = 989e12
 SHARE_OF_PEAK = {"cpu": 0.7, "cuda": 0.4}
-"""Of the device's rate at one large matrix product. The GPU's share is an assumption."""
+"""Of the device's rate at one large matrix product. The GPU's share is about what an H200 reaches at `paper`."""
 CPU_SECONDS_PER_TOKEN = 10e-6
 """Spent around the model's layers. For the small model it is nearly all."""
 
@@ -94,7 +94,11 @@ def disk_bytes(key: str, settings: Settings, size: ModelSize) -> float:
 def _seconds(tokens: Tokens, size: ModelSize, settings: Settings) -> float:
     """A pass costs 2 operations a parameter and token. LoRA adds one back, and checkpointing one more."""
     kind, flops, _ = device_speed(hardware := settings.hardware)
-    trained = (2 + hardware.gradient_checkpointing) * tokens.trained / (hardware.processes * hardware.nodes)
+    trained = (
+        (2 + (hardware.gradient_checkpointing is True))
+        * tokens.trained
+        / (hardware.processes * hardware.nodes)
+    )
     per_token = 2 * size.in_layers / (SHARE_OF_PEAK[kind] * flops) + CPU_SECONDS_PER_TOKEN * (kind == "cpu")
     return (trained + tokens.read / hardware.processes) * per_token
 
