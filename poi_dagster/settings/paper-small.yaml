@@ -24,7 +24,7 @@ sid: &model
   max_tokens: 2048
   training:
     <<: *training
-    epochs: 1
+    epochs: 2
     learning_rate: 1.0e-4
 aware:
   <<: *model
