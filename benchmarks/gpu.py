@@ -40,7 +40,7 @@ STEPS, FIRST_CHECKPOINT, BEAMS = 8, 4, 20
 USUAL_PROMPT, SEARCHED, NOTES, NOTE_TOKENS = 1300, 48, 64, 16
 """NYC's prompts for `aware` have about that many tokens. A note's prompt is half as long."""
 SHORT_PROMPT = 280
-"""With its answers, this is near 320, a length at which cuDNN has given NaN gradients."""
+"""It spans three blocks of the mask, so that some are skipped, some whole and some cut."""
 LOSS_TOLERANCE = 0.03
 """Of how far the loss falls in training. An H200 in bf16 is off by 0.005 of that, and a lost mask by 0.04."""
 LOG_PROBABILITY_TOLERANCE = 0.1
