@@ -35,7 +35,6 @@ class Network(nn.Module):
         super().__init__()
         self.lm = lm
         self.pointer = Pointer(lm.config.hidden_size)
-        self.is_compiled = False
         self.is_sharded = False
         """Under ZeRO-3 a weight is whole only inside its own module, and every rank must call the same ones."""
 
@@ -44,7 +43,6 @@ class Network(nn.Module):
             attention.switch_to_flex(self.lm)
             if may_compile(hardware):
                 compile_layers(self.lm)
-                self.is_compiled = True
 
     @property
     def has_flex(self) -> bool:

@@ -30,7 +30,7 @@ class Packer:
         while chunk := list(islice(remaining, SORTED_TOGETHER)):
             yield from (sample for sample in chunk if not _can_pack(sample))
             chunk = [sample for sample in chunk if _can_pack(sample) and sample.places[0] < len(self._ids)]
-            for rows in groups([sample.prompt.tokens[:, 0] for sample in chunk], self._most, self._most // 3):
+            for rows in groups([sample.prompt.tokens[:, 0] for sample in chunk], self._most):
                 yield self._pack([chunk[row] for row in rows], teach_history)
 
     def singly(self, samples: Iterable[Sample], teach_history: bool) -> Iterator[Sample]:

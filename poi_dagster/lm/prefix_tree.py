@@ -40,13 +40,16 @@ def depths(ends: NDArray[np.int32]) -> NDArray[np.int32]:
     return (np.arange(len(ends)) - closed).astype(np.int32)
 
 
-def groups(sequences: Sequence[Tokens], most: int, most_unrelated: int) -> Iterator[list[int]]:
-    """Rows that go into one tree of at most `most` nodes. One that shares little may fill it to `most_unrelated`."""
+def groups(sequences: Sequence[Tokens], most: int, mixes_freely: bool = False) -> Iterator[list[int]]:
+    """Rows that go into one tree of at most `most` nodes. One that shares little joins only a small tree.
+
+    With `mixes_freely` it joins any, for a kernel that skips the pairs which do not see each other.
+    """
     group: list[int] = []
     size = 0
     for row, shared in _in_order(sequences):
         added = len(sequences[row]) - shared
-        if group and size + added > (most if shared > SHORT_PREFIX else most_unrelated):
+        if group and size + added > (most if mixes_freely or shared > SHORT_PREFIX else most // 3):
             yield group
             group, size = [], shared
         group.append(row)

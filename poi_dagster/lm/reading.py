@@ -68,7 +68,7 @@ def read_together(prompts: Sequence[Prompt], extra: int, network: Network) -> li
     most = max(map(len, sequences)) + BRANCH_POSITIONS
     if network.has_flex:
         most = max(most, min(FOREST_POSITIONS, network.fitting_positions))
-    return list(groups(sequences, most, most if network.has_flex else most // 3))
+    return list(groups(sequences, most, mixes_freely=network.has_flex))
 
 
 def reads(network: Network, prompts: list[Prompt], extra: int) -> Iterator[tuple[slice, ReadPrompts]]:

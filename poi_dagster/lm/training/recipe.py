@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from poi_dagster.common.files import read_json, write_json
 from poi_dagster.errors import PoiError
 from poi_dagster.lm.capacity import card_memory, training_positions
-from poi_dagster.lm.devices import device_for, frozen_loading, may_merge
+from poi_dagster.lm.devices import device_for, frozen_loading, may_compile, may_merge
 from poi_dagster.lm.models import (
     ADAPTER,
     add_lora,
@@ -130,11 +130,9 @@ def recomputes(network: Network, job: Job, longest: int) -> bool:
     """Whether it trains with gradient checkpointing, if its longest sample has this many positions."""
     if job.hardware.gradient_checkpointing != "auto":
         return job.hardware.gradient_checkpointing
-    memory, samples = (
-        card_memory(device_for(job.hardware)),
-        min(job.training.micro_batch_size, job.training.batch_size),
-    )
-    return samples * longest > training_positions(network.lm, memory, network.is_compiled)
+    is_compiled = network.has_flex and may_compile(job.hardware)
+    fitting = training_positions(network.lm, card_memory(device_for(job.hardware)), is_compiled)
+    return min(job.training.micro_batch_size, job.training.batch_size) * longest > fitting
 
 
 def _require_finite(what: str, value: float, step: int) -> None:
