@@ -82,7 +82,7 @@ class Decoder:
         must be something that can be pickled.
         """
         longest = max((len(prompt.tokens) for prompt in prompts), default=0) + most
-        fitting = min(max(self.network.fitting_positions, WRITING_POSITIONS), MOST_WRITING_POSITIONS)
+        fitting = writing_positions(self.network.fitting_positions)
         positions = min(fitting, -(-len(prompts) // self.ranks) * longest)
         plan = list(batches(prompts, most, positions))
         return self._decoded(Decoder._write, prompts, plan, lambda rows: (most, gives_up))
@@ -208,6 +208,10 @@ class Decoder:
             trie.log_prob_of(self._logits(state, level), level, places) for level, state in enumerate(states)
         ]
         return torch.stack(levels).sum(0).double().cpu().numpy()
+
+
+def writing_positions(fitting: int) -> int:
+    return min(max(fitting, WRITING_POSITIONS), MOST_WRITING_POSITIONS)
 
 
 def _where(wanted: torch.Tensor) -> torch.Tensor:

@@ -17,7 +17,7 @@ from poi_dagster.lm.samples import NOT_LISTED, Prompt
 from poi_dagster.lm.tokens import BLANK
 
 POSITIONS_PER_BATCH = 8192
-BRANCH_POSITIONS = 768
+BRANCH_POSITIONS, GPU_BRANCH_POSITIONS = 768, 4096
 """How far a tree under a dense mask grows beyond its longest prompt. Attention costs more in a larger one."""
 FOREST_POSITIONS = 32_768
 """Of a tree under a block mask, where prompts that share nothing cost nothing. They share each step of the search."""
@@ -65,10 +65,17 @@ def read_together(prompts: Sequence[Prompt], extra: int, network: Network) -> li
     if not prompts or any(prompt.copies for prompt in prompts):
         return list(batches(prompts, extra))
     sequences = [prompt.tokens[:, 0] for prompt in prompts]
-    most = max(map(len, sequences)) + BRANCH_POSITIONS
+    most = max(map(len, sequences)) + _branch_positions(network)
     if network.has_flex:
         most = max(most, min(FOREST_POSITIONS, network.fitting_positions))
     return list(groups(sequences, most, mixes_freely=network.has_flex))
+
+
+def _branch_positions(network: Network) -> int:
+    """A GPU that has no block mask still needs work."""
+    return (
+        GPU_BRANCH_POSITIONS if network.device.type == "cuda" and not network.has_flex else BRANCH_POSITIONS
+    )
 
 
 def reads(network: Network, prompts: list[Prompt], extra: int) -> Iterator[tuple[slice, ReadPrompts]]:
@@ -115,7 +122,7 @@ def _in_a_tree(
     # A small tree, such as one request's, is not worth the wait for a compiled kernel.
     in_blocks = network.has_flex and size > max(map(len, sequences)) + BRANCH_POSITIONS
     length = whole_blocks(size) if in_blocks else size
-    together = max((POSITIONS_PER_BATCH if in_blocks else BRANCH_POSITIONS) // max(extra, 1), 1)
+    together = max((POSITIONS_PER_BATCH if in_blocks else _branch_positions(network)) // max(extra, 1), 1)
     tokens = network.padded([tree.tokens[:, None]], BLANK, length)
     mask = network.tree_inputs([tree.ends], length, in_blocks) if tree.ends.min() < size else {}
     hidden = network.hidden(tokens, cache=cache, **mask)

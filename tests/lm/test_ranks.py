@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from torch.nn.attention.flex_attention import create_block_mask
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 from benchmarks.random_workload import SHAPES
 from poi_dagster.errors import PoiError
@@ -16,6 +16,7 @@ from poi_dagster.lm.capacity import decoding_positions, training_positions
 from poi_dagster.lm.decoders import AdapterDecoders
 from poi_dagster.lm.helpers import Helpers
 from poi_dagster.lm.prefix_tree import PrefixTree
+from poi_dagster.lm.samples import Prompt
 from poi_dagster.lm.sid import adapter_samples
 from poi_dagster.methods.comapoi.agents import AdapterAgents
 from poi_dagster.methods.comapoi.prompts import AgentPrompts
@@ -103,9 +104,13 @@ def test_the_profiler_writes_in_one_batch_what_it_writes_one_note_at_a_time(mode
 
 def test_a_card_takes_as_many_positions_as_its_memory_holds():
     llama = SHAPES["comapoi"].empty_model().to(torch.bfloat16).requires_grad_(False)
-    none, middle, large = (decoding_positions(llama, gib * 2**30) for gib in (0, 40, 141))
-    assert none == 0 and decoding.WRITING_POSITIONS < middle < decoding.MOST_WRITING_POSITIONS < large
-    assert middle * 2 * 32 * 8 * 128 * 2 < (40 - 15) * 2**30 / 2
+    small, middle, large = (
+        decoding.writing_positions(decoding_positions(llama, gib * 2**30)) for gib in (16, 40, 141)
+    )
+    assert (small, large) == (decoding.WRITING_POSITIONS, decoding.MOST_WRITING_POSITIONS)
+    cache_bytes = middle * 2 * 32 * 8 * 128 * 2
+    assert middle > 2 * small and cache_bytes < (40 - 15) * 2**30 / 2
+    assert decoding_positions(llama, 0) == 0
     # The longest samples of `paper` need checkpointing on 40 GiB, and on 80 only if the layers are not compiled.
     fitting = [training_positions(llama, gib * 2**30, True) for gib in (40, 80)]
     assert fitting[0] < 8192 < fitting[1] and training_positions(llama, 80 * 2**30, False) < 8192
@@ -126,6 +131,40 @@ def test_an_assets_model_leaves_the_card_before_the_next_asset(model, monkeypatc
     finally:
         gc.enable()
     assert alive == [False]
+
+
+def test_a_gpu_with_no_block_mask_reads_larger_trees_than_a_cpu():
+    prompts = [Prompt(np.full((300, 1), word, np.int32)) for word in range(4)]
+    on_cpu, on_gpu = (
+        reading.read_together(prompts, 0, SimpleNamespace(device=torch.device(kind), has_flex=False))
+        for kind in ("cpu", "cuda")
+    )
+    assert (len(on_cpu), len(on_gpu)) == (4, 1)
+
+
+def test_flex_attention_gives_the_losses_and_answers_of_the_dense_mask(model, monkeypatch):
+    """In layers that are not compiled, as under ZeRO-3 or in 4 bits."""
+    calls = []
+
+    def uncompiled(*tensors, **options):
+        calls.append(options["block_mask"])
+        return flex_attention(*tensors, **options)
+
+    dense, flex, prompter = model.decoders()(None), model.decoders()(None), model.prompter_for("prose")
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "compile", lambda *_, **__: uncompiled)
+        attention.switch_to_flex(flex.network.lm)
+    flex.network.fitting_positions = 10_000
+    monkeypatch.setattr(reading, "BRANCH_POSITIONS", 16)
+    asked, prompts = examples_of()["train"].sample(6, 0), list(map(prompter, model.queries[:3]))
+    packs = list(adapter_samples(asked, asked, prompter)[0])[:2]
+    with torch.no_grad(), pytest.warns(UserWarning, match="without torch.compile"):
+        torch.testing.assert_close(flex.network(packs, flex.trie), dense.network(packs, dense.trie))
+    assert calls and calls.pop().shape[0] == len(packs) == 2
+    calls.clear()
+    for found, expected in zip(answers(flex, prompts), answers(dense, prompts), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert calls and flex.write(prompts, 4) == dense.write(prompts, 4)
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
