@@ -18,6 +18,8 @@ from poi_dagster.lm.devices import device_for
 from poi_dagster.settings.training import Hardware
 
 NAME, BLOCK = "poi_trees", 128
+WHOLE_BLOCKS: Any = {"IS_DIVISIBLE": True}
+"""A kernel that is compiled for any length cannot know that ours are whole blocks, and would check every read."""
 MOST_COMPILATIONS = 64
 """Training, validation and decoding each need a few. At PyTorch's limit of 8, it would go on with no kernel at all."""
 
@@ -64,15 +66,22 @@ def switch_to_flex(lm: Any) -> None:
         query, key = query.to(value.dtype), key.to(value.dtype)
         if kept is not None:
             kept += [key, value]
+        if query.requires_grad:
+            key, value = _for_each_head(key, query.shape[1]), _for_each_head(value, query.shape[1])
         kernel = flex_attention if torch.compiler.is_compiling() else compiled
-        mixed = kernel(query, key, value, block_mask=mask, scale=options.get("scaling"), enable_gqa=True)
-        return mixed.transpose(1, 2), None
+        settings = {"scale": options.get("scaling"), "enable_gqa": True, "kernel_options": WHOLE_BLOCKS}
+        return kernel(query, key, value, block_mask=mask, **settings).transpose(1, 2), None
 
     AttentionInterface.register(NAME, attend)
     AttentionMaskInterface.register(NAME, AttentionMaskInterface()["sdpa"])
     config = torch.compiler.config
     config.recompile_limit = max(config.recompile_limit, MOST_COMPILATIONS)
     lm.set_attn_implementation(NAME)
+
+
+def _for_each_head(shared: torch.Tensor, heads: int) -> torch.Tensor:
+    """On the way back, one block of threads works through all heads that share a key, while most of the GPU waits."""
+    return shared.transpose(1, 2).repeat_interleave(heads // shared.shape[1], 2).transpose(1, 2)
 
 
 def _on_a_cache(query: Any, key: Any, value: Any, mask: torch.Tensor, scale: float | None) -> torch.Tensor:
