@@ -21,6 +21,7 @@ from poi_dagster.lm.samples import Prompt
 from poi_dagster.lm.semantic_ids import SemanticIds
 from poi_dagster.lm.trie import Trie
 from poi_dagster.lm.vocabulary import Vocabulary
+from poi_dagster.lm.writing import greedy_texts
 
 WRITING_POSITIONS, MOST_WRITING_POSITIONS = 16_384, 131_072
 """Of a batch that writes text. Each step reads every weight, so a wide batch is nearly free. A GPU takes what fits."""
@@ -137,33 +138,8 @@ class Decoder:
         return results
 
     def _write(self, prompts: list[Prompt], most: int, gives_up: Callable[[str], bool] | None) -> list[str]:
-        return self._greedy_texts(side_by_side(self.network, prompts), most, gives_up or (lambda text: False))
-
-    def _greedy_texts(self, read: ReadPrompts, most: int, gives_up: Callable[[str], bool]) -> list[str]:
-        vocabulary, head = self.vocabulary, self.network.lm.get_output_embeddings()
-        hidden, visible = read.asking, read.visible
-        written: list[list[int]] = [[] for _ in hidden]
-        writing = list(range(len(hidden)))
-        for step in range(most):
-            # Our own tokens are not words, so they are never written.
-            tokens = head(hidden)[..., : vocabulary.offset].argmax(-1)
-            going = []
-            for slot, (row, token) in enumerate(zip(writing, tokens[:, 0].tolist(), strict=True)):
-                if token != vocabulary.end:
-                    written[row].append(token)
-                    text = vocabulary.decode(written[row]).lstrip()
-                    if "\n" not in text and not gives_up(text):
-                        going.append(slot)
-            if not going or step == most - 1:
-                break
-            if len(going) < len(writing):
-                kept = torch.tensor(going, device=tokens.device)
-                read.cache.batch_select_indices(kept)
-                read.lengths = read.lengths[kept]
-                writing, tokens, visible = [writing[slot] for slot in going], tokens[kept], visible[kept]
-            visible = torch.cat([visible, visible.new_ones(len(visible), 1, 1)], dim=2)
-            hidden = read.extend(tokens, step, visible)
-        return [vocabulary.decode(tokens).strip().partition("\n")[0] for tokens in written]
+        read = side_by_side(self.network, prompts)
+        return greedy_texts(read, self.vocabulary, most, gives_up or (lambda text: False))
 
     def _logits(self, hidden: torch.Tensor, level: int) -> torch.Tensor:
         return self.network.id_logits(hidden, self.trie.span(level))

@@ -37,12 +37,15 @@ class Network(nn.Module):
         self.pointer = Pointer(lm.config.hidden_size)
         self.is_sharded = False
         """Under ZeRO-3 a weight is whole only inside its own module, and every rank must call the same ones."""
+        self.replays_steps = False
+        """Whether a step of writing is recorded as a CUDA graph."""
 
     def choose_attention(self, hardware: Hardware) -> None:
         if attention.uses_flex(hardware, self.lm):
             attention.switch_to_flex(self.lm)
             if may_compile(hardware):
                 compile_layers(self.lm)
+                self.replays_steps = _never_waits(self.lm)
 
     @property
     def has_flex(self) -> bool:
@@ -92,7 +95,7 @@ class Network(nn.Module):
         """The positions and the mask under which each node of a prefix tree sees its ancestors alone."""
         node = torch.arange(length, device=self.device)
         # Padding sees itself, since a row that sees nothing is NaN in some kernels.
-        until = torch.maximum(self.padded(ends, 0, length), node + 1)
+        until = torch.maximum(self.padded(ends, 0, length), node + 1).int()
         return {
             "position_ids": self.padded([depths(row) for row in ends], 0, length),
             "attention_mask": attention.tree_mask(until, in_blocks),
@@ -108,6 +111,11 @@ class Network(nn.Module):
         return functional.linear(
             hidden, weight.to(hidden.dtype), None if head.bias is None else head.bias[span]
         )
+
+    def frozen_head(self, hidden: torch.Tensor) -> torch.Tensor:
+        """Logits that are right for every word, but not for our tokens. PEFT would copy the table to put those in."""
+        head = self.lm.get_output_embeddings()
+        return (tuned[0] if (tuned := _tuned_rows(head)) else head)(hidden)
 
     def padded(self, arrays: Sequence[NDArray[np.int32]], fill: int, length: int = 1) -> torch.Tensor:
         return torch.from_numpy(padded(arrays, fill, length)).to(self.device)
@@ -219,6 +227,12 @@ def _tuned_rows(layer: Any) -> tuple[Any, int, torch.Tensor] | None:
         return None
     (name,) = adapter.active_adapters
     return adapter.get_base_layer(), adapter.token_indices[name][0], adapter.trainable_tokens_delta[name]
+
+
+def _never_waits(lm: Any) -> bool:
+    """Whether a pass asks the GPU for no value. A rotation that changes with the length asks for the last position."""
+    rotations = str(getattr(lm.config, "rope_parameters", ""))
+    return lm._can_compile_fullgraph and "dynamic" not in rotations and "longrope" not in rotations
 
 
 def bucketed(length: int) -> int:

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, processors
 from poi_dagster.common.cache import DiskCache
 from poi_dagster.common.progress import Tally
 from poi_dagster.errors import PoiError
-from poi_dagster.lm import prose, sid
+from poi_dagster.lm import prose, sid, writing
 from poi_dagster.lm.decoders import AdapterDecoders
 from poi_dagster.lm.network import bucketed
 from poi_dagster.lm.packing import QUESTION_WEIGHT, Packer
@@ -31,7 +31,7 @@ from poi_dagster.methods.comapoi.state import HORIZONS, AgentState
 from poi_dagster.settings.schema import resolve
 from poi_dagster.settings.training import Generator, Hardware
 from tests.support.cities import examples_of
-from tests.support.models import untrained
+from tests.support.models import recorded_on_a_cpu, untrained
 
 PROSE = {"prompt": "prose", "history": 200, "max_tokens": 4096}
 TEXT = Hotspot("They like coffee.", "rules", [], [])
@@ -130,8 +130,13 @@ def test_prompts_that_share_a_cache_are_answered_as_they_are_alone(decoder, one_
     assert read[0] == len(prompts[-1].tokens) and max(read[1:]) <= 20 * len(prompts)
 
 
-def test_a_batch_writes_what_transformers_writes_and_each_text_stops_at_its_end(decoder, monkeypatch):
+@pytest.mark.parametrize("replays", [False, True])
+def test_a_batch_writes_what_transformers_writes_and_each_text_stops_at_its_end(
+    decoder, monkeypatch, replays
+):
     vocabulary, lm = decoder.vocabulary, decoder.network.lm
+    monkeypatch.setattr(decoder.network, "replays_steps", replays)
+    monkeypatch.setattr(writing, "_run_and_record", recorded_on_a_cpu)
     prompts = [
         Prompt(vocabulary.opening([text])[:, None]) for text in ("Bar", "A park at noon is", "has the id")
     ]

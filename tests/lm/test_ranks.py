@@ -11,7 +11,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 from benchmarks.random_workload import SHAPES
 from poi_dagster.errors import PoiError
-from poi_dagster.lm import attention, compiled_layers, decoding, reading
+from poi_dagster.lm import attention, compiled_layers, decoding, reading, writing
 from poi_dagster.lm.capacity import decoding_positions, training_positions
 from poi_dagster.lm.decoders import AdapterDecoders
 from poi_dagster.lm.helpers import Helpers
@@ -26,7 +26,7 @@ from poi_dagster.settings.training import Hardware
 from poi_dagster.store.building import AssetOutput, Build, Recipe, stored_or_built
 from poi_dagster.store.home import Home
 from tests.support.cities import examples_of
-from tests.support.models import untrained
+from tests.support.models import recorded_on_a_cpu, untrained
 
 CPU = Hardware(device="cpu")
 
@@ -189,6 +189,7 @@ def test_compiled_layers_give_the_losses_and_answers_of_the_dense_mask(model, mo
         )
 
     monkeypatch.setattr(attention, "uses_flex", lambda *_: True)
+    monkeypatch.setattr(writing, "_run_and_record", recorded_on_a_cpu)
     monkeypatch.setattr("poi_dagster.lm.network.card_memory", lambda device: 2**30)
     monkeypatch.setattr(reading, "BRANCH_POSITIONS", 16)
     flex = model.decoders()(None)
@@ -202,7 +203,15 @@ def test_compiled_layers_give_the_losses_and_answers_of_the_dense_mask(model, mo
     for found, wanted in zip(answers(flex, prompts), expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-4)
     # All layers, and trees of any size, share one function.
-    assert len(graphs) == 1 and flex.write(prompts, 4) == texts
+    assert len(graphs) == 1 and flex.network.replays_steps and flex.write(prompts, 4) == texts
+
+
+def test_no_step_is_recorded_of_a_model_whose_rotation_depends_on_the_length(model, monkeypatch):
+    monkeypatch.setattr(attention, "uses_flex", lambda *_: True)
+    network = model.decoders()(None).network
+    network.lm.config.rope_parameters |= {"rope_type": "dynamic", "factor": 2.0}
+    network.choose_attention(CPU)
+    assert not network.replays_steps
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,6 +1,9 @@
 """A tiny untrained model, and samples that it can learn."""
 
+from types import SimpleNamespace
+
 import numpy as np
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from poi_dagster.lm import sid
 from poi_dagster.lm.models import create_base
@@ -15,6 +18,11 @@ from tests.support.cities import examples_of
 def by_letters(texts):
     """Stands in for an embedder where the meaning of a cluster does not matter."""
     return np.array([np.bincount([ord(c) % 16 for c in text], minlength=16) for text in texts], np.float32)
+
+
+def recorded_on_a_cpu(step):
+    """Like a CUDA graph, a replay runs the same operations on the same tensors, and none of the step's Python."""
+    return SimpleNamespace(replay=make_fx(lambda: step())())
 
 
 def untrained(folder, model="small", layers=None, catalog=None, rewire=False):
