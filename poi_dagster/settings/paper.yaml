@@ -14,7 +14,7 @@ backbone:
     lora_rank: 64
     lora_alpha: 128
     batch_size: 8            # ours: one for each GPU of a node; each is a pack of about a hundred check-ins
-    micro_batch_size: 1      # ours: prompts run to thousands of tokens
+    micro_batch_size: auto   # ours: prompts run to thousands of tokens
     weight_decay: 0.01       # ours
     token_rate_factor: 10    # ours: the new tokens have more to learn than the layers
     checkpoints: 4           # ours
@@ -51,7 +51,7 @@ comapoi:                     # CoMaPOI, section 5.1
     samples: 6400            # ours: 200 steps of 16, for the Forecaster and for the Predictor
     epochs: 3                # ours: enough that max_steps decides
     checkpoints: 4           # ours
-    micro_batch_size: 1      # ours
+    micro_batch_size: auto   # ours
     validation_samples: 200  # ours
 llm:
   temperature: 0

@@ -25,8 +25,8 @@ class Training(Section):
     """Stops after this many steps, even if `epochs` has more."""
     batch_size: PositiveInt = 64
     """Samples per step, over all devices. With prose, a sample is a pack of prompts that start alike."""
-    micro_batch_size: PositiveInt = 64
-    """Samples that one device holds at a time."""
+    micro_batch_size: PositiveInt | Literal["auto"] = 64
+    """Samples that one device holds at a time. `auto` is as many as take no more room than the longest sample."""
     learning_rate: PositiveFloat = 4e-3
     token_rate_factor: PositiveFloat = 1
     """How many times as fast an adapter's rows for our tokens learn."""

@@ -105,6 +105,23 @@ def test_weights_in_4_bits_train_under_zero_3_as_in_one_process(alone, tmp_path)
     assert_trained_alike(two, one)
 
 
+def test_auto_puts_short_samples_in_one_pass_and_needs_no_more_room_than_the_longest(alone, tmp_path):
+    shapes = []
+
+    class Watched(SingleDevice):
+        def losses(self, samples, trie):
+            shapes.append((len(samples), max(sample.length for sample in samples)))
+            return super().losses(samples, trie)
+
+    training = alone.training.model_copy(update={"micro_batch_size": "auto"})
+    job = alone.model_copy(update={"work": tmp_path / "work", "training": training})
+    recipe.train(job, lambda report: None, Watched)
+    longest = max(sample.length for sample in read_samples(job.train))
+    assert (1, longest) in shapes and max(shapes)[0] > 1
+    assert all(count * length <= longest for count, length in shapes)
+    assert_trained_alike(job, alone)
+
+
 def with_nan_loss(while_training):
     class Faulty(SingleDevice):
         def losses(self, samples, trie):

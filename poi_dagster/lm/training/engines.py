@@ -88,8 +88,8 @@ class DeepSpeed(SingleDevice):
         self.rank, self.ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         self._gathered = deepspeed.zero.GatheredParameters
         config: dict[str, Any] = {
-            "train_micro_batch_size_per_gpu": job.training.micro_batch_size,
-            "gradient_accumulation_steps": micro_batches(job, self.ranks),
+            # DeepSpeed insists on a size. It is given the samples of each pass, and told when a step ends.
+            "train_micro_batch_size_per_gpu": 1,
             "gradient_clipping": MAX_GRADIENT_NORM,
             "bf16": {"enabled": self.bf16},
             "zero_optimization": {
@@ -122,8 +122,9 @@ class DeepSpeed(SingleDevice):
         return self.engine(samples, trie)
 
     def backward(self, loss: torch.Tensor, then_step: bool) -> None:
-        # DeepSpeed takes the mean over ranks and micro-batches, and our loss is already a share of the step's.
-        self.engine.backward(loss * self.ranks * self.engine.gradient_accumulation_steps())
+        self.engine.set_gradient_accumulation_boundary(then_step)
+        # DeepSpeed takes the mean over ranks, and our loss is already a share of the step's.
+        self.engine.backward(loss * self.ranks)
         self.engine.step()
         if then_step:
             # DeepSpeed skips a step whose gradient is not finite, and goes on. The norm is then infinite.
@@ -143,8 +144,3 @@ class DeepSpeed(SingleDevice):
 
     def load(self, folder: Path) -> None:
         self.engine.load_checkpoint(str(folder), "ranks", load_module_strict=False)
-
-
-def micro_batches(job: Job, ranks: int) -> int:
-    """How many passes each rank makes per step."""
-    return -(-job.training.batch_size // (job.training.micro_batch_size * ranks))

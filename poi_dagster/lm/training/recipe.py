@@ -3,6 +3,7 @@
 import math
 import shutil
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ from poi_dagster.lm.network import Network
 from poi_dagster.lm.samples import Sample, read_samples
 from poi_dagster.lm.semantic_ids import SemanticIds
 from poi_dagster.lm.tokens import SCALES_FILE
-from poi_dagster.lm.training.engines import SingleDevice, micro_batches
+from poi_dagster.lm.training.engines import SingleDevice
 from poi_dagster.lm.training.job import Job, OnReport, Report
 from poi_dagster.lm.trie import Trie
 from poi_dagster.lm.vocabulary import Vocabulary
@@ -43,10 +44,12 @@ def train(
             f"There are {len(samples)} train and {len(held_out)} validation samples, too few; "
             "add check-ins, or raise the training.samples setting."
         )
-    engine = engine_type(_trainable_network(job, max(sample.length for sample in samples)), job)
+    longest = max(sample.length for sample in samples)
+    engine = engine_type(_trainable_network(job, longest), job)
     if may_merge(job.hardware) and not engine.network.is_sharded:
         merge_at_each_pass(engine.network)
     trie = Trie(Vocabulary(job.base).own(SemanticIds.load(job.semantic_ids).tokens), engine.device)
+    loss_of = partial(_mean_loss, engine, trie, job.training, longest)
     batches = schedule(samples, job.training, job.seed)
     history = read_history(job)
     if history:
@@ -56,12 +59,12 @@ def train(
         torch.manual_seed(job.seed + step)
         for group, factor in zip(engine.optimizer.param_groups, engine.rate_factors, strict=True):
             group["lr"] = factor * _learning_rate(job.training, step, len(batches))
-        recent.append(_pass(engine, [samples[row] for row in batches[step - 1]], trie, job, learn=True))
+        recent.append(loss_of([samples[row] for row in batches[step - 1]]))
         report = Report(step=step, steps=len(batches), loss=float(np.mean(recent)))
         _require_finite("loss", report.loss, step)
         _require_finite("gradient", engine.gradient_norm, step)
         if step % every == 0 or step == len(batches):
-            validation_loss = _validate(engine, held_out, trie, job)
+            validation_loss = _validate(engine.network, held_out, job.training.batch_size, loss_of)
             _require_finite("validation loss", validation_loss, step)
             report = report.model_copy(update={"validation_loss": validation_loss})
             history, recent = [*history, report], []
@@ -121,18 +124,24 @@ def _trainable_network(job: Job, longest: int) -> Network:
     network.choose_attention(hardware)
     if job.tune == "lora":
         add_lora(network, job.training, job.base)
-    if recomputes(network, job, longest):
+    if _recomputes(network, job, longest):
         network.lm.activation_checkpointing_enable({"use_reentrant": False})
     return network.train()
 
 
-def recomputes(network: Network, job: Job, longest: int) -> bool:
+def _recomputes(network: Network, job: Job, longest: int) -> bool:
     """Whether it trains with gradient checkpointing, if its longest sample has this many positions."""
     if job.hardware.gradient_checkpointing != "auto":
         return job.hardware.gradient_checkpointing
     is_compiled = network.has_flex and may_compile(job.hardware)
     fitting = training_positions(network.lm, card_memory(device_for(job.hardware)), is_compiled)
-    return min(job.training.micro_batch_size, job.training.batch_size) * longest > fitting
+    return samples_at_a_time(job.training, longest, longest) * longest > fitting
+
+
+def samples_at_a_time(training: Training, length: int, longest: int) -> int:
+    """How many of this length one pass takes. With one short pack a pass, a large GPU would wait for Python."""
+    size = max(longest // length, 1) if training.micro_batch_size == "auto" else training.micro_batch_size
+    return min(size, training.batch_size)
 
 
 def _require_finite(what: str, value: float, step: int) -> None:
@@ -148,26 +157,30 @@ def _learning_rate(training: Training, step: int, steps: int) -> float:
     return training.learning_rate * min(step / (warmup + 1), (steps - step + 1) / (steps - warmup))
 
 
-def _pass(engine: SingleDevice, batch: list[Sample], trie: Trie, job: Job, learn: bool) -> float:
-    """The batch's mean loss. Every rank makes as many passes, since they wait for each other."""
-    passes, total = micro_batches(job, engine.ranks), 0.0
-    weight = _weight(batch)
+def _mean_loss(
+    engine: SingleDevice, trie: Trie, training: Training, longest: int, batch: list[Sample]
+) -> float:
+    """In training it also takes a step. Every rank makes as many passes, since they wait for each other."""
+    size = samples_at_a_time(training, max(sample.length for sample in batch), longest)
+    passes, weight, total = math.ceil(len(batch) / (size * engine.ranks)), _weight(batch), 0.0
     for index in range(passes):
         own = batch[engine.rank :: engine.ranks][index::passes]
         loss = engine.losses(own or batch[:1], trie).sum() * bool(own) / weight
         total += loss.item()
-        if learn:
+        if engine.network.training:
             engine.backward(loss, then_step=index == passes - 1)
     return engine.total(total)
 
 
 @torch.no_grad()
-def _validate(engine: SingleDevice, samples: list[Sample], trie: Trie, job: Job) -> float:
-    engine.network.eval()
-    ordered, size = sorted(samples, key=lambda sample: len(sample.prompt.tokens)), job.training.batch_size
+def _validate(
+    network: Network, samples: list[Sample], size: int, loss_of: Callable[[list[Sample]], float]
+) -> float:
+    network.eval()
+    ordered = sorted(samples, key=lambda sample: len(sample.prompt.tokens))
     batches = [ordered[start : start + size] for start in range(0, len(ordered), size)]
-    total = sum(_pass(engine, batch, trie, job, learn=False) * _weight(batch) for batch in batches)
-    engine.network.train()
+    total = sum(loss_of(batch) * _weight(batch) for batch in batches)
+    network.train()
     return total / _weight(samples)
 
 
