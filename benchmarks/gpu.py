@@ -20,7 +20,7 @@ import yaml
 from tabulate import tabulate
 
 from benchmarks.common import timed
-from benchmarks.peers import beam_search_with_transformers
+from benchmarks.peers import beam_search_with_transformers, write_with_transformers
 from benchmarks.random_workload import SHAPES, Shape, Workload, random_workload
 from poi_dagster.errors import PoiError
 from poi_dagster.lm.decoders import AdapterDecoders
@@ -37,7 +37,7 @@ from poi_dagster.settings.schema import merged, resolve
 from poi_dagster.settings.training import Generator, Hardware, Training
 
 STEPS, FIRST_CHECKPOINT, BEAMS = 8, 4, 20
-USUAL_PROMPT, SEARCHED, NOTES, NOTE_TOKENS = 1300, 48, 64, 16
+USUAL_PROMPT, SEARCHED, NOTES, NOTE_TOKENS = 1300, 48, 64, 60
 """NYC's prompts for `aware` have about that many tokens. A note's prompt is half as long."""
 SHORT_PROMPT = 280
 """It spans three blocks of the mask, so that some are skipped, some whole and some cut."""
@@ -106,7 +106,7 @@ def _passes(what: str, check: Callable[[Path], str], folder: Path | None) -> boo
 def compare_with_cpu(shape: Shape, hardware: Hardware, folder: Path) -> str:
     """Trains and decodes with the preset's precision and kernels, and in 32 bits on the CPU."""
     hardware = hardware.model_copy(update={"processes": 1, "nodes": 1, "load_in_4bit": False})
-    training = _briefly(Training(micro_batch_size=1, learning_rate=2e-3, warmup_steps=0), batch_size=2)
+    training = _briefly(Training(micro_batch_size=2, learning_rate=2e-3, warmup_steps=0), batch_size=2)
     work = random_workload(shape, SHORT_PROMPT, training, hardware, folder, texts=1)
     reference = work.job.model_copy(update={"hardware": CPU, "work": folder / "reference"})
     run_job(reference, lambda report: None)
@@ -126,6 +126,10 @@ def compare_with_cpu(shape: Shape, hardware: Hardware, folder: Path) -> str:
     scored, wanted = (np.concatenate(decoder.score(prompts, places)) for decoder in (here, on_cpu))
     error = np.abs([np.concatenate(searched) - wanted, scored - wanted]).max()
     _require(error <= LOG_PROBABILITY_TOLERANCE, f"a place's log-probability is {error:.3f} from the CPU's")
+    replayed = here.write(prompts, NOTE_TOKENS)
+    if here.network.replays_steps:
+        here.network.replays_steps = False
+        _require(replayed == here.write(prompts, NOTE_TOKENS), "a recorded step writes another text")
     return f"losses within {apart:.4f}, log-probabilities within {error:.4f}"
 
 
@@ -143,7 +147,7 @@ def measure(
     needed, free = 4 * shape.empty_model().num_parameters() + GIB // 2, shutil.disk_usage(folder).free
     _require(free >= needed, f"{needed / GIB:.0f} GiB are needed at {folder.parent}; name another --folder")
     ranks = hardware.processes * hardware.nodes
-    training = _briefly(training, batch_size=2 * training.micro_batch_size * ranks)
+    training = _briefly(training, batch_size=2 * recipe.samples_at_a_time(training, length, length) * ranks)
     work = random_workload(shape, length, training, hardware, folder)
     usual = min(length, USUAL_PROMPT)
     weights, attention = shape.operations(length)
@@ -154,7 +158,8 @@ def measure(
         "write": weights,
     }
 
-    def add_row(task: str, code: str, tokens_per_second: Callable[[], float]) -> None:
+    def add_row(task: str, code: str, tokens_per_second: Callable[[], float]) -> bool:
+        """False if there was too little memory."""
         on_gpu = _free_gpu(hardware)
         try:
             rate = tokens_per_second()
@@ -162,17 +167,19 @@ def measure(
             if code == "ours":
                 raise
             rows.append([shape.name, task, code, "-", "too much", "-"])
-            return
+            return False
         # Other processes hold the memory of a training on several GPUs.
         seen = on_gpu and (ranks == 1 or (task, code) != ("train", "ours"))
         memory = f"{torch.cuda.max_memory_allocated() / GIB:.1f} GiB" if seen else "-"
         rows.append(
             [shape.name, task, code, f"{rate:,.0f}", memory, f"{rate * operations[task] / peak_flops:.0%}"]
         )
+        return True
 
     step_tokens = sum(sample.length for sample in work.samples)
     add_row("train", "ours", lambda: step_tokens / ranks / train_and_resume(work.job))
-    add_row("train", "Transformers", partial(_plain_training_rate, work))
+    if not add_row("train", "Transformers", partial(_plain_training_rate, work, recomputes=False)):
+        add_row("train", "with checkpointing", partial(_plain_training_rate, work, recomputes=True))
     recipe.export(work.job, folder / "adapter", as_backbone=False)
     one_device = hardware.model_copy(update={"processes": 1})
     decoder = AdapterDecoders(work.job.base, work.ids, one_device)(folder / "adapter")
@@ -183,7 +190,11 @@ def measure(
         plain_search = partial(beam_search_with_transformers, decoder, beams=BEAMS, batch_size=2)
         add_row("search", "Transformers", partial(_search_rate, plain_search, prompts[:2]))
     notes = work.other_prompts(NOTES if length > usual else 4, usual // 2)
-    add_row("write", "ours", partial(_writing_rate, decoder, notes))
+    add_row("write", "ours", partial(_writing_rate, decoder.write, notes))
+    with device_held(hardware):
+        add_row(
+            "write", "Transformers", partial(_writing_rate, partial(write_with_transformers, decoder), notes)
+        )
     return f"trained, resumed and decoded prompts of {length:,} tokens"
 
 
@@ -211,14 +222,15 @@ def train_and_resume(job: Job) -> float:
     )
 
 
-def _plain_training_rate(work: Workload) -> float:
+def _plain_training_rate(work: Workload, recomputes: bool) -> float:
     """The same model, adapter and precision, with Transformers' own loss on prompts that need no mask."""
     job, hardware = work.job, work.job.hardware
-    device, size = device_for(hardware), job.training.micro_batch_size
+    device, length = device_for(hardware), work.samples[0].length
+    size = recipe.samples_at_a_time(job.training, length, length)
     with device_held(hardware):
         network = load_network(job.base, **frozen_loading(hardware))
         add_lora(network, job.training, job.base)
-        if recipe.recomputes(network, job, work.samples[0].length):
+        if recomputes:
             network.lm.activation_checkpointing_enable({"use_reentrant": False})
         model = network.lm.to(device).train()
         optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 1e-5, fused=True)
@@ -242,10 +254,10 @@ def _search_rate(search: Callable[[list[Prompt]], object], prompts: list[Prompt]
     return sum(len(prompt.tokens) for prompt in prompts) / timed(partial(search, prompts))[1]
 
 
-def _writing_rate(decoder: Decoder, prompts: list[Prompt]) -> float:
+def _writing_rate(write: Callable[[list[Prompt], int], list[str]], prompts: list[Prompt]) -> float:
     """In tokens written, with the reading of the prompts. A random model hardly ever ends a text early."""
-    decoder.write(prompts[:2], 2)
-    texts, seconds = timed(partial(decoder.write, prompts, NOTE_TOKENS))
+    write(prompts[:2], 2)
+    texts, seconds = timed(partial(write, prompts, NOTE_TOKENS))
     _require(any(texts), "nothing was written")
     return len(prompts) * NOTE_TOKENS / seconds
 

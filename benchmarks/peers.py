@@ -50,3 +50,11 @@ def beam_search_with_transformers(
         scores = found.sequences_scores.double().cpu().numpy()
         results += zip(places.reshape(-1, beams), scores.reshape(-1, beams), strict=True)
     return results
+
+
+def write_with_transformers(decoder: Decoder, prompts: Sequence[Prompt], most: int) -> list[str]:
+    """Greedy `generate`, for prompts of one length."""
+    ids = decoder.network.padded([prompt.tokens[:, 0] for prompt in prompts], 0)
+    config = transformers.GenerationConfig(max_new_tokens=most, pad_token_id=0)
+    written = decoder.network.lm.generate(ids, attention_mask=torch.ones_like(ids), generation_config=config)
+    return [decoder.vocabulary.decode(tokens) for tokens in written[:, ids.shape[1] :].tolist()]

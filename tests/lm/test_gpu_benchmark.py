@@ -34,7 +34,7 @@ def test_the_benchmark_runs_at_a_tiny_shape_with_no_download(tmp_path, capsys, m
     printed = capsys.readouterr().out
     assert len(re.findall("^ok ", printed, re.MULTILINE)) == 4
     rates = re.findall(r"(?:train|search|write) +(?:ours|Transformers) +([\d,]+) .* \d+%", printed)
-    assert len(rates) == 10 and "0" not in rates
+    assert len(rates) == 12 and "0" not in rates
     assert not list(folder.iterdir())
 
 
