@@ -29,7 +29,7 @@ from poi_dagster.serving.release import ServedCity
 
 PROJECT = Path(__file__).parents[1]
 NYC, BIKES, BESIDE_SASREC = "nyc-own", "guadalajara-bikes", ("chicago", "charlotte", "phoenix")
-CONNECTIONS, TURNS, MOST_P99_MS = (8, 16, 24, 32), 7, 50
+CONNECTIONS, TURNS, MOST_P99_MS = (8, 16, 24, 32, 48, 64), 7, 50
 Part = StrEnum("Part", "nyc service bikes demo sasrec")
 
 

@@ -113,7 +113,7 @@ class Ranker(Recommender):
         return self._in_parts(partial(super().recommend, k=k), queries)
 
     def propose(self, queries: Sequence[Query], k: int) -> list[Scored]:
-        return self._in_parts(self._scored, queries)
+        return self._in_parts(partial(in_halves, self._scored), queries)
 
     def _in_parts(self, work: Callable[[Sequence[Query]], list[T]], queries: Sequence[Query]) -> list[T]:
         """Shares the queries out among the threads. A part has one crowd."""
@@ -165,11 +165,7 @@ class Ranker(Recommender):
         kept[:, self._usual_count :] = np.array(is_wide)[:, None]
         given = [places if len(q.history) else NO_PLACES for q, places in zip(queries, given, strict=True)]
         recipe = Recipe(about.own_candidates, new, about.rough_score)
-        halves = in_halves(
-            lambda half: candidate_lists(queries[half], recipe, self._columns, given[half], kept[half]),
-            len(queries),
-        )
-        return Lists(*map(np.concatenate, zip(*halves, strict=True))) if len(halves) > 1 else halves[0]
+        return candidate_lists(queries, recipe, self._columns, given, kept)
 
     def log_probs(
         self, features: Floats, is_usual: NDArray[np.bool_], sizes: NDArray[np.int64]

@@ -29,13 +29,13 @@ def parallel_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         yield from pool.map(work, items)
 
 
-def in_halves(work: Callable[[slice], R], count: int) -> list[R]:
-    """For one short call to compiled code. This thread takes a half, as Python would be slow on a cold core."""
-    if count < LEAST_HALVED or _is_one_of_them():
-        return [work(slice(count))]
-    first = _in_background(partial(work, slice(count // 2)))
-    second = work(slice(count // 2, count))
-    return [first.result(), second]
+def in_halves(work: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
+    """For short work that is mostly compiled. This thread takes a half, as Python would be slow on a cold core."""
+    if len(items) < LEAST_HALVED or _is_one_of_them():
+        return work(items)
+    middle = len(items) // 2
+    first, second = _in_background(partial(work, items[:middle])), work(items[middle:])
+    return first.result() + second
 
 
 def meanwhile(work: Callable[[], R], count: int) -> Callable[[], R]:

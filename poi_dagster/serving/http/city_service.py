@@ -29,7 +29,7 @@ from poi_dagster.store.received.merging import Merged
 
 T = TypeVar("T")
 MAX_SLOW_REQUESTS, LEAST_FREE_BYTES, SECONDS_BETWEEN_TRIALS = 8, 2**20, 1
-ANSWERED_AT_A_TIME = 16
+ANSWERED_AT_A_TIME = 32
 """Other requests are let in after this many answers."""
 TURNS_TO_ARRIVE = 4
 """Within this many turns of the event loop, a request gets from its socket to the queue."""
