@@ -16,6 +16,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import typer
 import yaml
+from pydantic import PositiveInt
 
 from poi_dagster.cli.commands import app
 from poi_dagster.common.sentences import with_sentences
@@ -25,6 +26,7 @@ from poi_dagster.settings.schema import Settings
 
 MARK = "<!-- `make docs` writes the rest of this page from the code. -->\n"
 WIDTH, COMMENT_COLUMN = 110, 30
+BESIDE_CHOICES = {bool: ["true", "false"], PositiveInt: ["a number"]}
 API = {
     "poi_dagster": ["train"],
     "poi_dagster.serving": ["NextPlaces", "Results"],
@@ -97,7 +99,8 @@ def choices_of(kind: Any) -> list[str]:
     if get_origin(kind) is dict:
         return []
     choices = [choice for inner in get_args(kind) for choice in choices_of(inner)]
-    return ["true", "false", *choices] if choices and bool in get_args(kind) else choices
+    others = [name for inner in get_args(kind) for name in BESIDE_CHOICES.get(inner, ())] if choices else []
+    return others + choices
 
 
 def commented(line: str, about: str) -> list[str]:
