@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -24,5 +25,9 @@ def postgres(log, password=None):
             [program("initdb"), "-D", data, "-U", "poi", "-N", *access], user=user, cwd=folder, check=True
         )
         command = [program("postgres"), "-D", data, "-p", port, "-h", "127.0.0.1", "-k", folder, "-F"]
-        with running(command, log, lambda: "ready to accept" in log.read_text(), user=user, cwd=folder):
+        with running(
+            command, log, lambda: "ready to accept" in log.read_text(), user=user, cwd=folder
+        ) as server:
             yield port
+            # On SIGTERM it would wait for every pooled connection to close.
+            server.send_signal(signal.SIGINT)
