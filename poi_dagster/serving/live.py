@@ -36,6 +36,7 @@ from poi_dagster.store.received.feedback import Changes, apply_changes, changes_
 from poi_dagster.store.received.forgotten import ERASURES, Forgotten
 from poi_dagster.store.received.log import Received, checkins_after, corrections_after
 from poi_dagster.store.received.merging import Merged, merge
+from poi_dagster.store.received.recovery import from_copy
 from poi_dagster.store.record import Session
 from poi_dagster.store.releases import Release, Releases, stored_as_served
 from poi_dagster.store.tables import PLACES
@@ -103,8 +104,8 @@ class LiveCity:
     _seen: Seen
     _users: dict[str, str]
     """Their ids, by what stands for them in a deletion. It is filled when one comes."""
-    _deleted_from: set[str]
-    """What stands for each user who has a deletion."""
+    _deleted: dict[str, set[tuple[int, int]]]
+    """The first and last second of each deletion, by what stands for its user."""
     _latest_received: int
     _expected: tuple[Mapping[str, Any], Relisting] | None
     """A correction of places that is about to come, and what it leads to."""
@@ -147,6 +148,25 @@ class LiveCity:
 
     def unseen(self) -> Unseen:
         return self._after(self._seen, self.forgotten)
+
+    def withdrawn(self) -> Unseen | None:
+        """For when the record cannot be read: the users, check-ins and places that its copy takes out, if any."""
+        (forgotten, corrections), catalog = from_copy(self.received), self.present.catalog
+        made = [
+            Correction("deletion", key, (first, last))
+            for key, first, last in corrections.deletions
+            if (first, last) not in self._deleted.get(key, ())
+        ]
+        made += [
+            Correction("place", poi_id, {"private": True})
+            for poi_id, fields in corrections.places.items()
+            if fields.get("private") and poi_id in catalog and not catalog.is_private(poi_id)
+        ]
+        if not made and forgotten.hashes <= self.forgotten.hashes:
+            return None
+        # As if of another record, so that all is read again once it can be.
+        seen = self._seen._replace(record=Seen().record)
+        return Unseen(seen, [], Corrections(tuple(made)), self.forgotten.joined(forgotten), {}, False)
 
     def takes_out_or_corrects(self, unseen: Unseen) -> bool:
         return bool(unseen.corrections.made) or unseen.forgotten.hashes != self.forgotten.hashes
@@ -200,7 +220,8 @@ class LiveCity:
     def _mark_seen(self, unseen: Unseen) -> None:
         self._seen, self.forgotten = unseen.seen, unseen.forgotten
         apply_changes(self.standings, unseen.feedback)
-        self._deleted_from.update(key for key, *_ in unseen.corrections.deletions)
+        for key, first, last in unseen.corrections.deletions:
+            self._deleted.setdefault(key, set()).add((first, last))
         self._latest_received = max([self._latest_received, *(checkin.time for checkin in unseen.checkins)])
 
     def to_store(self, sent: Sequence[Sent]) -> list[Sent]:
@@ -310,14 +331,14 @@ class LiveCity:
         deleted_now = {key for key, *_ in corrections.deletions}
         return not any(
             self.present.has_split_place(guest)
-            or (key := person(account)) in self._deleted_from
+            or (key := person(account)) in self._deleted
             or key in deleted_now
             for guest, account in corrections.merges
         )
 
     def _gather(self) -> None:
         unseen, self._latest_received = self._after(Seen(), Forgotten(self.city.city)), 0
-        self.standings, self._deleted_from = {}, set()
+        self.standings, self._deleted = {}, {}
         self._mark_seen(unseen)
         self._users, self._expected = {}, None
         released, listed = unseen.corrections.applied(self._released, self._listed)

@@ -110,6 +110,32 @@ def test_a_restore_under_a_running_service_is_named_and_brings_nobody_back(villa
     assert not files_with(village / "cities", "gone")
 
 
+def test_a_service_takes_out_what_it_had_not_yet_read_when_the_record_was_lost(
+    village, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("poi_dagster.serving.http.cities.POLL_SECONDS", 3600)
+    with serving() as client:
+        client.check_in(*(checkin(name, "place-1") for name in ("ann", "gone", "undone"))).raise_for_status()
+        client.delete("/cities/village/users/ann/checkins/2024-06-03T12:00Z").raise_for_status()
+        client.check_in(checkin("ann", "place-1")).raise_for_status()
+        hidden = next(place for place in client.places(user_id="ann") if place != "place-1")
+        shutil.copytree(village / "stamps", tmp_path / "stamps")
+        shutil.copy(village / RECORD, tmp_path / "backup")
+        NextPlaces("village").put_place(hidden, private=True)
+        poi("forget", "village", "gone")
+        poi("forget", "village", "undone", "--history")
+        (village / RECORD).unlink()
+
+        assert [client.ask(user_id=name).status_code for name in ("gone", "undone")] == [404, 404]
+        assert "place-1" in (listed := client.places(user_id="ann")) and hidden not in listed
+
+        # The record has the last word, once it can be read.
+        shutil.copy(tmp_path / "backup", village / RECORD)
+        shutil.copytree(tmp_path / "stamps", village / "stamps", dirs_exist_ok=True)
+        client.check_in(checkin("cy", "place-1")).raise_for_status()
+        assert client.places(user_id="undone") and hidden in client.places(user_id="ann")
+
+
 def test_a_service_follows_a_restore_of_the_record_with_its_stamp(village, backups, tmp_path):
     back_up, restore = backups
     with serving() as client:

@@ -88,7 +88,7 @@ class CityService:
             async with self._changing:
                 if self.live.has_unseen():
                     with suppress(StoreUnavailable):  # The regular catching up reports it.
-                        await self._take_in(await asyncio.to_thread(self.live.unseen))
+                        await self._take_in_unseen()
         return await self._readable()
 
     async def _readable(self) -> LiveCity:
@@ -215,7 +215,7 @@ class CityService:
     async def catch_up(self) -> LiveCity:
         """Takes in what other machines have received."""
         async with self._changing:
-            await self._take_in(await asyncio.to_thread(self.live.unseen))
+            await self._take_in_unseen()
         return await self.current()
 
     async def check_writing(self) -> None:
@@ -269,6 +269,15 @@ class CityService:
         except Exception as error:  # Each request raises it.
             for batch in batches:
                 _settle(batch.outcome, error)
+
+    async def _take_in_unseen(self) -> None:
+        try:
+            await self._take_in(await asyncio.to_thread(self.live.unseen))
+        except StoreUnavailable:
+            # The answers go on from memory, and must not name someone who was forgotten just before.
+            if withdrawn := await asyncio.to_thread(self.live.withdrawn):
+                await self._take_in(withdrawn)
+            raise
 
     async def _take_in(self, unseen: Unseen) -> None:
         live, only_adds = self.live, not self.live.takes_out_or_corrects(unseen)

@@ -7,8 +7,8 @@ from poi_dagster.errors import DamagedRecord, PoiError
 from poi_dagster.store.database import CORRECTIONS, ENTRIES
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.accounts import accounts_in, move_rows
-from poi_dagster.store.received.corrections import person
-from poi_dagster.store.received.forgotten import Forgotten
+from poi_dagster.store.received.corrections import Correction, Corrections, person
+from poi_dagster.store.received.forgotten import FORGOTTEN, Forgotten
 from poi_dagster.store.received.log import Received, delete_span, delete_users, users_in
 from poi_dagster.store.record import Session
 
@@ -37,6 +37,14 @@ def accept_loss(home: Home, city: str) -> str:
         "may hold lost check-ins, which the next run or refresh drops; `poi export` can save them before that. "
         "Feedback that the record lacks is lost too."
     )
+
+
+def from_copy(received: Received) -> tuple[Forgotten, Corrections]:
+    """As the copy beside the stamp has them. Both are empty if it is lost too."""
+    copy = received.stamps.read_copy() or {ENTRIES: [], CORRECTIONS: []}
+    forgotten = Forgotten.parsed(received.city, json.loads(dict(copy[ENTRIES]).get(FORGOTTEN, "{}")))
+    made = tuple(Correction(kind, key, json.loads(value)) for kind, key, value in copy[CORRECTIONS])
+    return forgotten, Corrections(made)
 
 
 def _put_back(session: Session, entries: list[list[str]], corrections: list[tuple[str, ...]]) -> None:
