@@ -128,4 +128,3 @@ def test_it_serves_a_read_only_copy_of_a_home_as_a_user_who_is_not_root(town, tm
             assert 'poi_erasures_pending{city="town"} 1' in client.get("/metrics").text
             assert client.get("/").is_success and client.get("/health").json() == {"status": "ok"}
         assert "NUMBA_CACHE_DIR" in log.read_text() and "Traceback" not in log.read_text()
-        Home().record("town").database.engine.dispose()  # PostgreSQL waits for its clients before it stops.

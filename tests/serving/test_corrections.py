@@ -45,7 +45,6 @@ def store(request, village, monkeypatch):
     yield received
     if received.url:
         received.delete_all()
-        received.database.engine.dispose()  # PostgreSQL waits for its clients before it stops.
 
 
 def visits(client, user_id):
@@ -196,7 +195,6 @@ def test_forgetting_does_not_wait_for_another_citys_write(village, database_port
         pool.submit(received.erase, "ann".__eq__).result(60)
     assert not received.visits_of("ann")
     received.delete_all()
-    received.database.engine.dispose()
 
 
 def test_health_is_degraded_while_batches_or_an_erasure_fail_and_both_are_tried_again(village, tmp_path):

@@ -183,9 +183,6 @@ def test_replicas_share_a_postgresql(village, tmp_path, monkeypatch):
             poi("forget", "village", "guest-2")
         poi("delete", "village", "--yes")
         assert not any(Received(Home(), "village").state())
-        Received(
-            Home(), "village"
-        ).database.engine.dispose()  # PostgreSQL waits for its clients before it stops.
 
 
 def test_a_pool_of_connections_is_shared_among_the_workers(village, tmp_path):

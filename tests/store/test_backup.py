@@ -50,9 +50,7 @@ def database(request, tmp_path, monkeypatch):
         return
     with postgres(tmp_path / "log") as port:
         monkeypatch.setenv("POI_CHECKINS_URL", f"postgresql://poi@127.0.0.1:{port}/postgres")
-        engine = Home().record("village").database.engine
         yield
-        engine.dispose()  # PostgreSQL waits for its clients before it stops.
 
 
 def test_a_backup_taken_under_load_restores_to_the_same_answers(

@@ -17,7 +17,6 @@ from poi_dagster.data.place_filter import PlaceFilter
 from poi_dagster.errors import PoiError
 from poi_dagster.serving import NextPlaces
 from poi_dagster.serving.release import ServedCity
-from poi_dagster.store.home import Home
 from poi_dagster.store.migrations.format_3 import OLD_FILES
 from poi_dagster.store.opening import open_home
 from tests.support.cities import METHODS, simulated
@@ -167,7 +166,6 @@ def test_what_was_received_in_postgresql_is_kept(as_built, commit, own_home, tmp
         assert places.for_user("sender", among=["stall"])[["name", "category"]].to_numpy().tolist() == [
             ["Stall", "Bakery"]
         ]
-        Home().record("town").database.engine.dispose()  # PostgreSQL waits for its clients before it stops.
 
 
 def test_a_user_can_be_forgotten_and_the_city_built_again(as_built, commit, own_home):

@@ -32,9 +32,6 @@ def backups(request, village, tmp_path, monkeypatch):
             lambda: subprocess.run([program("pg_dump"), "-Fc", "-f", file, url], check=True),
             lambda: subprocess.run([program("pg_restore"), "--clean", "-1", "-d", url, file], check=True),
         )
-        Home().record(
-            "village"
-        ).database.engine.dispose()  # PostgreSQL waits for its clients before it stops.
 
 
 def status(client):
