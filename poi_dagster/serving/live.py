@@ -3,7 +3,6 @@
 import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
-from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Self
@@ -14,10 +13,10 @@ from poi_dagster.data.catalog_table import listed_catalog
 from poi_dagster.data.checkin import Checkin, Identity, Sent, checkin_table, with_received
 from poi_dagster.data.events.calendar import events_table
 from poi_dagster.data.feedback import Report, Standings
-from poi_dagster.data.present import NO_VISITS, Present, Relisting
+from poi_dagster.data.present import Present, Relisting
 from poi_dagster.data.readers.checks import usual_start
 from poi_dagster.data.visits import DAY, seconds
-from poi_dagster.errors import BadField, NotFound, UnknownCity, UnknownUser
+from poi_dagster.errors import UnknownCity
 from poi_dagster.methods.registry import Methods
 from poi_dagster.serving.answers import Answers
 from poi_dagster.serving.completing import known_id
@@ -252,39 +251,6 @@ class LiveCity:
         """What stores the merge. It reads nothing of `present`, so any thread may call it."""
         user_id, guest = known_id(user_id, self.present), known_id(guest, self.present)
         return partial(merge, self.received, user_id, guest, len(self.present.checkins(guest)))
-
-    def known_user(self, user_id: str) -> str:
-        """The id as the city spells it."""
-        if (known := known_id(user_id, self.present)) not in self.present:
-            raise UnknownUser(f"{self.city.city} has no user '{user_id}'; check the id.", "user_id")
-        return known
-
-    def known_event(self, event_id: str) -> str:
-        """The id as the city spells it."""
-        if (known := known_id(event_id, self.sent_events)) not in self.sent_events:
-            raise NotFound(
-                f"{self.city.city} has not been sent an event '{event_id}'; check the id. One of the events file is "
-                "cancelled in that file.",
-                "event_id",
-            )
-        return known
-
-    def venue_of(self, event_id: str) -> str | None:
-        """The id of the place that a sent event is now taken to be at."""
-        if event_id not in self.sent_events or not (agenda := self.present.query("", NO_VISITS).agenda()):
-            return None
-        (place,) = agenda.venues(np.flatnonzero(agenda.calendar.table["id"] == event_id)).places
-        return self.present.catalog.shown_ids[place] if place >= 0 else None
-
-    def second_of(self, user_id: str, when: datetime) -> int:
-        """Of the user's check-in at this time, which without a zone is on their own clock."""
-        own, second = self.present.checkins(user_id), int(when.replace(tzinfo=when.tzinfo or UTC).timestamp())
-        found = np.unique(own.time[(own.time if when.tzinfo else own.local) == second])
-        if len(found) > 1:
-            raise BadField("The user's clock showed that time twice; give it with its zone.", "time")
-        if not len(found):
-            raise NotFound("The user has no check-in at that second.", "time")
-        return int(found[0])
 
     @property
     def places_version(self) -> str:

@@ -32,6 +32,7 @@ from poi_dagster.serving.incoming import (
     parsed_users,
 )
 from poi_dagster.serving.live import LiveCity, Receipt
+from poi_dagster.serving.lookups import known_event, known_user, second_of, venue_of
 from poi_dagster.serving.marked import MARKED_FIELDS, marked_places
 from poi_dagster.serving.paging import LaterPage, Page
 from poi_dagster.serving.queries import operator_queries, paged_query
@@ -208,8 +209,8 @@ class NextPlaces:
     def delete_checkin(self, user_id: str, time: str | datetime) -> None:
         """Takes the user's check-in at that second out of every later answer and training, wherever it came from."""
         with self._current() as live:
-            user_id, when = live.known_user(str(user_id)), _time(time, "time")
-            second = live.second_of(user_id, cast(datetime, when))
+            user_id, when = known_user(live, str(user_id)), _time(time, "time")
+            second = second_of(live, user_id, cast(datetime, when))
             live.received.delete(user_id, second, second)
 
     def put_place(self, poi_id: str, **fields: Any) -> None:
@@ -224,12 +225,12 @@ class NextPlaces:
             if change.is_needed:
                 live.received.put_event(change.event_id, change.fields)
         with self._current() as live:
-            return live.venue_of(change.event_id)
+            return venue_of(live, change.event_id)
 
     def delete_event(self, event_id: str) -> None:
         """Cancels an event that was sent, for every later answer and training."""
         with self._current() as live:
-            live.received.put_event(live.known_event(str(event_id)), None)
+            live.received.put_event(known_event(live, str(event_id)), None)
 
     def similar(self, poi_id: str, k: int = 10) -> pd.DataFrame:
         """The places that are most like this public one, by who goes there, what they are and where."""

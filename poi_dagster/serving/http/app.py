@@ -34,6 +34,7 @@ from poi_dagster.serving.incoming import (
     Time,
 )
 from poi_dagster.serving.live import Receipt
+from poi_dagster.serving.lookups import known_event, known_user, second_of, venue_of
 from poi_dagster.serving.marked import marked_places
 from poi_dagster.store.home import Home
 from poi_dagster.store.received.forgotten import STILL_IN_WEIGHTS
@@ -153,7 +154,7 @@ def _add_corrections(app: FastAPI, cities: Cities) -> None:
     async def delete_checkin(city: str, user_id: UserId, time: Annotated[Time, Path()]) -> Response:
         """Deletes the user's check-in at that second, received or from the source."""
         live = await (service := cities[city]).catch_up()
-        second = live.second_of(user_id := live.known_user(user_id), time)
+        second = second_of(live, user_id := known_user(live, user_id), time)
         count = int((live.present.checkins(user_id).time == second).sum())
         await service.correct(live.received.delete, user_id, second, second)
         return _json({"deleted": count})
@@ -193,13 +194,13 @@ def _add_events(app: FastAPI, cities: Cities) -> None:
         event_id, fields, is_needed = event_change(event_id, event, live.present, live.sent_events)
         if is_needed:
             live = await service.correct(live.received.put_event, event_id, fields)
-        return _json({"event_id": event_id, **fields, "poi_id": live.venue_of(event_id)})
+        return _json({"event_id": event_id, **fields, "poi_id": venue_of(live, event_id)})
 
     @app.delete("/cities/{city}/events/{event_id:path}", response_model=schemas.Deleted)
     async def delete_event(city: str, event_id: Annotated[NewId, Path()]) -> Response:
         """Cancels an event that was sent."""
         live = await (service := cities[city]).catch_up()
-        await service.correct(live.received.put_event, live.known_event(event_id), None)
+        await service.correct(live.received.put_event, known_event(live, event_id), None)
         return _json({"deleted": 1})
 
 

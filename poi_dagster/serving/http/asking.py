@@ -21,6 +21,7 @@ from poi_dagster.serving.filters import Filters
 from poi_dagster.serving.http.offline import RANKED_BY_RULES
 from poi_dagster.serving.http.schemas import LISTED_PLACES, LISTED_USERS, LISTED_VISITS, Ask
 from poi_dagster.serving.live import LiveCity
+from poi_dagster.serving.lookups import known_user
 from poi_dagster.serving.paging import LaterPage
 from poi_dagster.serving.queries import paged_query
 
@@ -169,7 +170,7 @@ def users_starting(live: LiveCity, prefix: str, after: str) -> list[str]:
 
 def latest_visits(live: LiveCity, user_id: str, before: datetime | None) -> list[Row]:
     if (user_id := known_id(user_id, live.present)) not in live.standings:
-        user_id = live.known_user(user_id)
+        user_id = known_user(live, user_id)
     visits = live.present.visits(user_id)
     if before is not None:
         visits = live.present.query(user_id, visits, before, time_given=True).history
