@@ -96,6 +96,8 @@ class Screen:
         self.rows, self.markers = page.locator("#suggestions li"), page.locator(".pin")
         self.notes, self.imagined = page.locator("#notes li"), page.locator(".imagined")
         self.visits, self.alert = page.locator("#visits li"), page.get_by_role("alert")
+        # While it is hidden, it still has the last answer's text.
+        self.shortfall = page.locator("#short:visible")
         page.on("request", lambda request: self.fetched.append(request))
         page.on("pageerror", lambda error: self.errors.append(error))
         # A hidden page does not look for news, so nothing happens until a test makes it happen.
@@ -125,7 +127,7 @@ class Screen:
         """What the map offers when its centre is picked, once a position there is all that it shows."""
         self.enter("Only these ids", "none")
         self.enter("Where the user is", f"{place['latitude']}, {place['longitude']}")
-        expect(self.page.locator("#short")).to_contain_text("No place")
+        expect(self.shortfall).to_contain_text("No place")
         self.page.locator("#map").press("Enter")
         return self.page.locator(".offer .label")
 
@@ -348,14 +350,14 @@ def test_each_field_reaches_the_request(client, opened):
 def test_a_short_list_is_explained(client, opened):
     screen, short = opened(client), client.places(user_id="user-0")[0]
     screen.enter("Only these ids", short)
-    expect(screen.page.locator("#short")).to_contain_text(
+    expect(screen.shortfall).to_contain_text(
         f"Only 1 place can be offered with these filters. Only these ids: {short}."
     )
     screen.enter("Never these ids", short)
-    expect(screen.page.locator("#short")).to_contain_text("No place can be offered")
+    expect(screen.shortfall).to_contain_text("No place can be offered")
     screen.click("Clear the filters")
     screen.expect_answer(user_id="user-0")
-    expect(screen.page.locator("#short")).to_be_hidden()
+    expect(screen.shortfall).to_be_hidden()
 
 
 @both_widths
@@ -655,7 +657,7 @@ def test_a_users_own_place_is_on_their_map_alone_however_long_ago_they_went(app,
     screen.page.locator(".offer .like").click()
     expect(screen.alert).to_contain_text("Only a public place can be compared")
     screen.enter("User", "user-14")
-    expect(screen.page.locator("#short")).to_be_visible()
+    expect(screen.shortfall).to_be_visible()
     screen.page.locator("#map").press("Enter")
     expect(screen.page.locator(".offer")).to_contain_text("place-")
 
@@ -664,12 +666,12 @@ def test_a_share_of_new_places_that_cannot_be_met_is_explained(client, opened):
     new = client.places(user_id="user-0", new=True, k=1)
     known = [visit["poi_id"] for visit in client.get("/cities/dense/users/user-0").json()]
     screen = opened(client, view=urlencode({"among": new + known, "new_share": 60}, doseq=True))
-    expect(screen.page.locator("#short")).to_contain_text(
+    expect(screen.shortfall).to_contain_text(
         "60% new places cannot be met. Only 1 new place can be offered with these filters. Only these ids:"
     )
     screen.click("Clear the filters")
     screen.expect_answer(user_id="user-0", new_share=0.6)
-    expect(screen.page.locator("#short")).to_be_hidden()
+    expect(screen.shortfall).to_be_hidden()
 
 
 def test_the_address_keeps_the_view_through_a_reload_and_back(app, opened):
